@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-gpu lint benchmarks
+
+demo: .venv/installed
+	$(BIN)/trtbot demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+# Fails, rather than skips, where there is no GPU.
+test-gpu: .venv/installed-dev
+	TRTBOT_TEST_REQUIRE_GPU=1 $(BIN)/pytest -m gpu
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Talks to GitHub: webhook, events, store, dispatch, publishing and pages."""

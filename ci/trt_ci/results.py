@@ -1,0 +1,241 @@
+"""The one result type, which flows from suite to judgement to report."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from trt_ci.vocabulary import Change, Evidence, Precision, Status, SuiteName
+
+SCHEMA_VERSION = 1
+MAX_REPRODUCER_BYTES = 256 * 1024
+
+
+class Record(BaseModel):
+    """Immutable data that travels as JSON. Unknown keys are ignored, so releases can add some."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        defer_build=True,
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def optional(default: Any = None, **constraints: Any) -> Any:
+    """A field that is left out of the JSON while it has its default."""
+    return Field(default, exclude_if=lambda value: value == default, **constraints)
+
+
+class Location(Record):
+    """A line of a file, by its path from the repository's root."""
+
+    path: str
+    line: Annotated[int, Field(ge=1)]
+
+
+class Node(Record):
+    name: str
+    operator: str
+    frames: list[Location] = optional([])
+    """The exporter's stack trace, outermost first. Resolved and cleared before reporting."""
+    source: Location | None = optional()
+
+
+class Reproducer(Record):
+    """The smallest model that is confirmed to fail in the same way."""
+
+    file_name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}\.onnx$")]
+    command: str
+    content: Annotated[bytes, Field(max_length=MAX_REPRODUCER_BYTES)]
+
+
+class AppliedRule(Record):
+    reason: str
+    link: str | None = optional(pattern=r"^https?://\S+$")
+
+
+class ConfigChange(Record):
+    """A change to the config that may mend a fault. It is offered only once it is verified."""
+
+    title: str
+    cost: str = ""
+    """What the change gives up, with the real repair named first."""
+    values: list[tuple[list[str | int], Any]]
+    """Each entry's keys from the top of the config, and its new value. None removes it."""
+
+
+class BaseOutcome(Record):
+    """How the same check went on the base commit."""
+
+    status: Status
+    summary: str
+    metrics: dict[str, float] = optional({})
+
+
+class Result(Record):
+    id: str
+    """``model/suite[/precision][/detail]``."""
+    model: str
+    """Empty for a result about the whole repository."""
+    suite: SuiteName
+    status: Status
+    evidence: Evidence | None
+    change: Change | None = None
+    message: str
+    """Stands alone: names the node, tensor, dimension or file, and says what to do."""
+    summary: str = optional("")
+    """A few words for a table cell."""
+    precision: Precision | None = optional()
+    base: BaseOutcome | None = optional()
+    fault: str = optional("")
+    """What makes two failures the same one. It never holds a node's name."""
+    extent: float = optional(0.0)
+    """How far the fault reaches, such as a count of nodes. More than base's is a regression."""
+    nodes: list[Node] = optional([])
+    location: Location | None = optional()
+    """Where an annotation belongs: the source line, or else the model's entry in the config."""
+    shape: dict[str, int] = optional({})
+    metrics: dict[str, float] = optional({})
+    estimate: bool = optional(False)
+    """The figure is the CPU's estimate of what a lower precision would lose."""
+    needs_gpu: bool = optional(False)
+    """The check is ``not_run`` for want of a GPU."""
+    rtx_only: bool = optional(False)
+    """TensorRT-RTX's refusal says nothing about standard TensorRT."""
+    reused: bool = optional(False)
+    rule: AppliedRule | None = optional()
+    reproducer: Reproducer | None = optional()
+    constant_operands: bool | None = optional()
+    remedies: list[ConfigChange] = optional([])
+    """Candidates for suggestions. Cleared before reporting."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _finite(cls, metrics: dict[str, float]) -> dict[str, float]:
+        return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+    @model_validator(mode="after")
+    def _claims_only_what_happened(self) -> Self:
+        if self.status == "not_run" and self.evidence is not None:
+            raise ValueError("a check that was not run has no evidence")
+        if self.status == "passed" and self.evidence is None:
+            raise ValueError("a pass needs evidence")
+        return self
+
+    @property
+    def group(self) -> tuple[str, SuiteName, Precision | None]:
+        """Results of one group answer the same question, whatever their ids."""
+        return self.model, self.suite, self.precision
+
+    @property
+    def brief(self) -> str:
+        return self.summary or self.message
+
+    @property
+    def blocks(self) -> bool:
+        """Whether this is a regression or, with no base, any failure."""
+        return self.status == "failed" and self.change in ("regressed", None)
+
+
+class Suggestion(Record):
+    """Replaces whole lines of a file in head."""
+
+    path: str
+    start_line: Annotated[int, Field(ge=1)]
+    end_line: Annotated[int, Field(ge=1)]
+    replacement: str
+    """The new lines joined by LF, without the last line end. Empty deletes the lines."""
+    verified: bool
+    title: str = optional("")
+    cost: str = optional("")
+    evidence: Evidence | None = optional()
+    mends: list[str] = optional([])
+    """The ids of the results that it mends. Empty for a formatter's."""
+    original: str = optional("")
+    """The lines that it replaces, in the form of ``replacement``."""
+
+
+class Environment(Record):
+    backend: str
+    version: str
+    gpu: str | None = None
+
+
+class OperatorCount(Record):
+    nodes: int
+    unsupported: int = 0
+
+
+class ModelSummary(Record):
+    name: str
+    path: str
+    changed: bool = True
+    """False when its bytes, data and settings are the same on base and head."""
+    operators: dict[str, OperatorCount] = {}
+
+
+class Note(Record):
+    """A remark about the run as a whole. ``weaker``: head's config checks less than base's."""
+
+    kind: Literal["weaker", "info"]
+    message: str
+
+
+Outcome = Literal["passed", "failed", "invalid_config", "incomplete"]
+_EXIT_STATUS: dict[Outcome, int] = {"passed": 0, "failed": 1, "invalid_config": 2, "incomplete": 3}
+CONFIG_RESULT_ID = "config"
+
+
+class Report(Record):
+    """All that one check of one target found. This is ``--format json``."""
+
+    schema_version: Literal[1] = Field(1, alias="schema")
+    environment: Environment
+    results: list[Result]
+    suggestions: list[Suggestion] = []
+    notes: list[Note] = []
+    models: list[ModelSummary] = []
+    target: str | None = None
+    head: str | None = None
+    """The commit that was checked, if it is known."""
+    base: str | None = None
+    """The commit that it was judged against: the merge base."""
+
+    @property
+    def outcome(self) -> Outcome:
+        errors = {result.id for result in self.results if result.status == "error"}
+        if CONFIG_RESULT_ID in errors:
+            return "invalid_config"
+        if any(result.blocks for result in self.results):
+            return "failed"
+        return "incomplete" if errors else "passed"
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.outcome]
+
+    @property
+    def executed(self) -> bool:
+        return any(result.evidence == "executed" for result in self.results)
+
+    @property
+    def touches_models(self) -> bool:
+        """Whether head differs from base in anything that a target checks."""
+        return any(model.changed for model in self.models) or any(
+            result.change != "unchanged" for result in self.results
+        )
+
+    @property
+    def newsworthy(self) -> bool:
+        """Whether the author has anything to learn from a comment."""
+        return (
+            self.outcome != "passed"
+            or self.touches_models
+            or any(note.kind == "weaker" for note in self.notes)
+        )

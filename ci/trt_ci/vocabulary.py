@@ -1,0 +1,14 @@
+"""The fixed names that config, results and commands share."""
+
+from typing import Literal, get_args
+
+BackendName = Literal["auto", "tensorrt", "tensorrt-rtx", "ort-tensorrt", "ort-cuda", "ort-cpu"]
+SuiteName = Literal["load", "contract", "coverage", "shapes", "accuracy", "latency", "conformance"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Status = Literal["passed", "failed", "warned", "skipped", "xfailed", "not_run", "error"]
+Evidence = Literal["static", "cpu", "built", "executed"]
+Change = Literal["regressed", "fixed", "unchanged", "new", "removed"]
+
+BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
+SUITES: tuple[SuiteName, ...] = get_args(SuiteName)
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)

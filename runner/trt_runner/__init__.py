@@ -1,0 +1,1 @@
+"""Does the work of a check: backends, suites, worker processes, sandbox and job agent."""

@@ -1,0 +1,1 @@
+"""The subcommands that need the model libraries, one a module."""

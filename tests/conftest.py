@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache_and_git_identity(tmp_path_factory):
+    """Keeps tests away from the developer's cache and git settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRTBOT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "trtbot tests")
+            patch.setenv(f"GIT_{role}_EMAIL", "tests@trtbot.invalid")
+        yield
