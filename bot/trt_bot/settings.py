@@ -1,0 +1,145 @@
+"""The operator's settings. Each field is the variable ``TRTBOT_<FIELD>``.
+
+``TRTBOT_<FIELD>_FILE`` names a file that holds the value instead. What ``trtbot setup`` saved in
+the data folder fills in the variables that are not set.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+)
+
+from trt_ci.errors import UsageError
+
+SAVED_APP = "app.json"
+DAY = 24 * 3600
+
+
+def web_address(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with https:// or http://")
+    return url.rstrip("/")
+
+
+def _host_and_port(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError("must be HOST:PORT, such as 0.0.0.0:8080")
+    return address
+
+
+def _names(value: object) -> object:
+    return value.lower().replace(",", " ").split() if isinstance(value, str) else value
+
+
+Url = Annotated[str, AfterValidator(web_address)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class StoreSettings(BaseModel):
+    """Where the data lives. This is all that ``trtbot token`` and ``trtbot setup`` need."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    data_dir: Path = Path("~/.local/share/trtbot")
+    database_url: SecretStr | None = None
+    """``postgresql://...``. Default: ``trtbot.db`` in the data folder."""
+
+    @property
+    def folder(self) -> Path:
+        return self.data_dir.expanduser().absolute()
+
+    @property
+    def database(self) -> str:
+        return self._url_or_file(self.database_url, "trtbot.db")
+
+    def _url_or_file(self, url: SecretStr | None, file_name: str) -> str:
+        return url.get_secret_value() if url else f"sqlite:///{self.folder / file_name}"
+
+    @classmethod
+    def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
+        given = {name: value for name in cls.model_fields if (value := _variable(name, environ))}
+        saved = _saved(StoreSettings.model_validate(given).folder / SAVED_APP)
+        try:
+            return cls.model_validate(saved | given)
+        except ValidationError as error:
+            raise UsageError(_explain(error)) from None
+
+
+class Settings(StoreSettings):
+    """The settings of ``trtbot serve``."""
+
+    app_id: int
+    private_key: SecretStr
+    """The App's key, as PEM."""
+    webhook_secret: SecretStr
+    public_url: Url
+    """Where people and GitHub reach the bot. The webhook is at ``/webhook`` below it."""
+    github_api_url: Url = "https://api.github.com"
+    bind: Annotated[str, AfterValidator(_host_and_port)] = "127.0.0.1:8080"
+    broker_url: SecretStr | None = None
+    """Default: ``broker.db`` in the data folder, as a ``sqlite:///`` URL."""
+    allowed_accounts: Annotated[frozenset[str], BeforeValidator(_names)] = frozenset()
+    """The users and organisations whose repositories are served. Default: all."""
+    operator_token: SecretStr | None = None
+    """Opens ``/operator`` and ``/metrics``, which are off without it."""
+    lease_seconds: Positive = 60
+    """How long a silent runner or bot process keeps its work, and a wake-up is trusted."""
+    retry_seconds: Positive = 5
+    """The first wait after GitHub or the broker fails."""
+    max_attempts: Annotated[int, Field(ge=1)] = 3
+    job_timeout_seconds: Positive = 3600
+    queue_timeout_seconds: Positive = 6 * 3600
+    retention_days: Positive = 30
+    link_days: Positive = 7
+    """How long the link to a private repository's report works."""
+
+    @property
+    def broker(self) -> str:
+        return self._url_or_file(self.broker_url, "broker.db")
+
+    def secrets(self) -> list[str]:
+        return [value.get_secret_value() for _, value in self if isinstance(value, SecretStr)]
+
+
+def _variable(field: str, environ: Mapping[str, str]) -> str:
+    name = f"TRTBOT_{field.upper()}"
+    if not (path := environ.get(f"{name}_FILE")):
+        return environ.get(name, "").strip()
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot read {name}_FILE: {error}") from None
+
+
+def _saved(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, TypeError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from None
+
+
+def _explain(error: ValidationError) -> str:
+    missing, lines = [], []
+    for problem in error.errors():
+        name = f"TRTBOT_{str(problem['loc'][0]).upper()}"
+        if problem["type"] == "missing":
+            missing.append(name)
+        else:
+            lines.append(f"{name}: {problem['msg'].removeprefix('Value error, ')}.")
+    if missing:
+        lines.append(f"Set {', '.join(missing)}, or run `trtbot setup` to register the App.")
+    return "\n".join(lines)

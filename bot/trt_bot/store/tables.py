@@ -1,0 +1,257 @@
+"""The tables. Times are seconds since the epoch. A change here needs a migration."""
+
+import secrets
+import zlib
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from trt_ci.config import Target
+from trt_ci.messages import Selection
+from trt_ci.results import Report
+
+
+class Kind(StrEnum):
+    PULL = "pull"
+    MERGE_GROUP = "merge_group"
+    BASELINE = "baseline"
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    """For the targets that it needs."""
+    QUEUED = "queued"
+    RUNNING = "running"
+    REPORTED = "reported"
+    FAILED = "failed"
+    """There is no report."""
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    UNAPPROVED = "unapproved"
+    HELD = "held"
+    """A target that it needs did not pass."""
+    NOT_NEEDED = "not_needed"
+    """The targets that it needs found that no model changed."""
+
+
+ACTIVE = (State.WAITING, State.QUEUED, State.RUNNING)
+
+
+def _names_of(choices: type[StrEnum]) -> Enum:
+    return Enum(choices, native_enum=False, length=20, values_callable=lambda e: list(map(str, e)))
+
+
+def _unguessable() -> str:
+    return secrets.token_hex(16)
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map = {
+        # SQLite numbers rows only in a column whose type is spelt INTEGER.
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        float: Double,
+        str: Text,
+        dict[str, Any]: JSON,
+        list[Any]: JSON,
+        Kind: _names_of(Kind),
+        State: _names_of(State),
+    }
+
+
+class Repository(Table):
+    __tablename__ = "repositories"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    installation_id: Mapped[int]
+    full_name: Mapped[str]
+    clone_url: Mapped[str]
+    private: Mapped[bool]
+
+
+class Subject(Table):
+    """What runs are about: a pull request, a merge group, or the default branch.
+
+    One thread at a time holds a subject, handles its deliveries and brings GitHub up to date.
+    """
+
+    __tablename__ = "subjects"
+    __table_args__ = (UniqueConstraint("repository_id", "kind", "key"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
+    kind: Mapped[Kind]
+    key: Mapped[str]
+    """A pull request's number, or a merge group's commit."""
+    version: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float | None] = mapped_column(index=True)
+    """Since when GitHub may be behind the rows."""
+    holder: Mapped[str | None]
+    held_until: Mapped[float] = mapped_column(default=0)
+    """The end of the holder's lease, or of the wait after a failure."""
+    failures: Mapped[int] = mapped_column(default=0)
+    comment_shown: Mapped[str | None]
+    """The digest of the comment. Empty while a write may or may not have arrived."""
+    has_suggestions: Mapped[bool] = mapped_column(default=False)
+
+    repository: Mapped[Repository] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def number(self) -> int:
+        return int(self.key)
+
+
+class Delivery(Table):
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "handled_at", "subject_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    guid: Mapped[str] = mapped_column(unique=True)
+    event: Mapped[str]
+    """The typed event, as JSON."""
+    received_at: Mapped[float]
+    subject_id: Mapped[int | None]
+    handled_at: Mapped[float | None]
+    crashes: Mapped[int] = mapped_column(server_default="0")
+
+
+class Run(Table):
+    """One check of one commit, on every target."""
+
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "subject_id", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    subject_id: Mapped[int] = mapped_column(ForeignKey("subjects.id"))
+    created_at: Mapped[float] = mapped_column(index=True)
+    head_sha: Mapped[str] = mapped_column(index=True)
+    base_sha: Mapped[str | None]
+    base_ref: Mapped[str]
+    from_fork: Mapped[bool] = mapped_column(default=False)
+    approved_by: Mapped[str | None]
+    asked: Mapped[bool] = mapped_column(default=False)
+    """Someone typed a command, and expects an answer even if there is no news."""
+    selection_json: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    current: Mapped[bool] = mapped_column(default=True)
+    """False once it is replaced, or its pull request has moved on."""
+    patches: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The suggestions that the review could not carry. None until the review is dealt with."""
+
+    subject: Mapped[Subject] = relationship()
+    jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.position")
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.model_validate(self.selection_json)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.selection.suites or self.selection.models)
+
+    @property
+    def over(self) -> bool:
+        return all(job.over for job in self.jobs)
+
+
+class Job(Table):
+    """One target of a run, and its check run."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "state", "due_at"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=_unguessable)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)
+    position: Mapped[int]
+    name: Mapped[str]
+    label: Mapped[str | None]
+    target_json: Mapped[dict[str, Any]]
+    state: Mapped[State]
+    since: Mapped[float]
+    """When it entered its state."""
+    due_at: Mapped[float | None]
+    """Queued: when to wake a runner again. Running: when the lease ends."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    attempt: Mapped[str | None]
+    runner: Mapped[str | None]
+    problem: Mapped[str | None]
+    """In plain text, what kept it from a verdict."""
+    page_key: Mapped[str] = mapped_column(unique=True, default=_unguessable)
+    check_id: Mapped[int | None]
+    check_shown: Mapped[str | None]
+    """The state that the check run shows. Empty while a write may or may not have arrived."""
+    packed_report: Mapped[bytes | None] = mapped_column(deferred=True)
+    packed_log: Mapped[bytes | None] = mapped_column(deferred=True)
+
+    run: Mapped[Run] = relationship(back_populates="jobs")
+
+    @property
+    def target(self) -> Target:
+        return Target.model_validate(self.target_json)
+
+    @property
+    def over(self) -> bool:
+        return self.state not in ACTIVE
+
+    @property
+    def report(self) -> Report | None:
+        if self.state != State.REPORTED or self.packed_report is None:
+            return None
+        return Report.model_validate_json(zlib.decompress(self.packed_report))
+
+    @property
+    def log(self) -> str:
+        return zlib.decompress(self.packed_log).decode() if self.packed_log else ""
+
+    def keep(self, report: Report | None, log: str) -> None:
+        self.packed_report = zlib.compress(report.model_dump_json().encode()) if report else None
+        self.packed_log = zlib.compress(log.encode())
+
+
+class RunnerToken(Table):
+    __tablename__ = "runner_tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    labels: Mapped[list[Any]]
+    created_at: Mapped[float]
+
+
+class Runner(Table):
+    """A runner that has claimed a job, for the operator's view."""
+
+    __tablename__ = "runners"
+
+    token_name: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    seen_at: Mapped[float]
+
+
+class Chore(Table):
+    """Periodic work that one bot process does for all."""
+
+    __tablename__ = "chores"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    started_at: Mapped[float]
+    done_up_to: Mapped[float]
+    """When its last successful round began."""
