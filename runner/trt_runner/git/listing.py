@@ -1,0 +1,51 @@
+"""Lists the files of a folder, and keeps its links from leading out of it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def walk(root: Path) -> tuple[list[str], list[str]]:
+    """The files and links below a folder, and apart from them its Python environments."""
+    files, environments = [], []
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        try:
+            entries = list(os.scandir(root / prefix))
+        except OSError:
+            continue
+        for entry in entries:
+            if entry.name in (".git", "__pycache__"):
+                continue
+            if not entry.is_dir(follow_symlinks=False):
+                files.append(prefix + entry.name)
+            elif is_environment(Path(entry.path)):
+                environments.append(prefix + entry.name)
+            else:
+                pending.append(f"{prefix}{entry.name}/")
+    return sorted(files), sorted(environments)
+
+
+def nameable(root: Path, names: Iterable[str]) -> list[str]:
+    """Those that exist, and that a config or a report could name, which takes valid UTF-8."""
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if name.encode(errors="replace").decode() == name and os.path.lexists(f"{root}/{name}")
+    ]
+
+
+def inside(root: Path, path: Path) -> bool:
+    """Whether a path lies in the root once every link is followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
+def drop_escaping_links(root: Path, links: Iterable[Path]) -> None:
+    # All are judged before any is removed, since one link may lead through another.
+    for link in [link for link in links if not inside(root, link)]:
+        link.unlink()

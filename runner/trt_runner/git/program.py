@@ -1,0 +1,62 @@
+"""Calls git."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trt_ci.errors import TrtbotError
+
+_NO_PROGRAMS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
+# Git sets these for its hooks, from which trtbot may be run. They would point at another tree.
+_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+class GitError(TrtbotError):
+    """Git failed. The message is its own."""
+
+
+@dataclass(frozen=True)
+class Git:
+    """Git in one repository. Settings travel in the environment, which other users cannot read."""
+
+    folder: Path
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        env = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
+        env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for index, (key, value) in enumerate({**_NO_PROGRAMS, **self.settings}.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+            env["GIT_CONFIG_COUNT"] = str(index + 1)
+        pipe = subprocess.PIPE
+        line = ["git", "-C", str(self.folder), *arguments]
+        try:
+            return subprocess.Popen(line, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
+        except FileNotFoundError:
+            raise TrtbotError("git is not installed; install it and try again") from None
+
+    def run(self, *arguments: str, stdin: str = "") -> str:
+        with self.start(*arguments) as process:
+            output, complaint = process.communicate(os.fsencode(stdin))
+        if process.returncode:
+            reason = complaint.decode(errors="replace").strip()[-2000:]
+            raise GitError(f"git {arguments[0]} failed: {reason or 'it gave no reason'}")
+        return os.fsdecode(output).removesuffix("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """The answer to a question that git may answer by failing."""
+        try:
+            return self.run(*arguments)
+        except GitError:
+            return None
+
+    def entries(self, command: str, *arguments: str) -> list[str]:
+        """The lines of a listing, whatever characters its file names have."""
+        return self.run(command, "-z", *arguments).split("\0")[:-1]
+
+    def commit(self, rev: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{rev}^{{commit}}")

@@ -1,0 +1,45 @@
+"""What a child is to run, and what it may do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trt_ci.results import Record
+
+
+class Isolation(Record):
+    """The operator's terms. The default, no sandbox and no limits, suits a laptop."""
+
+    sandbox: bool = False
+    network: bool = False
+    readable: list[Path] = []
+    """More that the sandbox shows, such as a toolchain."""
+    hidden: list[Path] = []
+    """Folders that look empty even where they lie in something readable. The home always does."""
+    memory_bytes: int | None = None
+    """Memory in use by a child and its descendants. Address space is free: CUDA maps terabytes."""
+    processes: int | None = None
+    """Threads count too."""
+    output_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """Paths are the same inside the sandbox as outside.
+
+    A path that is a link gives access to what it leads to, so name a tree's root, never a path
+    that the tree's author chose. ``cwd`` is empty unless it is also readable or writable.
+    """
+
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Laid over our own environment or, in the sandbox, over a clean minimum."""
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    gpu: bool = False
+    offline: bool = False
+    """No network in the sandbox, even where the operator allows it."""
+
+    def online(self, isolation: Isolation) -> bool:
+        return isolation.network and not self.offline
