@@ -1,0 +1,98 @@
+"""Sorts a report's results by what a reader needs to know of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from trt_ci.results import Report, Result
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass
+class Digest:
+    """Each result is in exactly one list."""
+
+    problems: list[Result] = field(default_factory=list)
+    """Failures that block, and errors."""
+    warnings: list[Result] = field(default_factory=list)
+    """Those that base does not have."""
+    news: list[Result] = field(default_factory=list)
+    """Harmless, and worth a row: a repair, a moved score, a change of the model."""
+    known_failures: list[Result] = field(default_factory=list)
+    removed: list[Result] = field(default_factory=list)
+    wanting_gpu: list[Result] = field(default_factory=list)
+    not_run: list[Result] = field(default_factory=list)
+    rest: list[Result] = field(default_factory=list)
+
+
+@dataclass
+class OperatorScore:
+    """One operator's conformance cases."""
+
+    cases: int = 0
+    passed: int = 0
+    gained: int = 0
+    lost: int = 0
+
+
+def digest(report: Report) -> Digest:
+    sorted_out = Digest()
+    for result in report.results:
+        _shelf(sorted_out, result).append(result)
+    return sorted_out
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups: defaultdict[Key, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def is_probe(result: Result) -> bool:
+    """A size that works. There are dozens, so they are counted rather than listed."""
+    return result.suite == "shapes" and result.status == "passed" and bool(result.shape)
+
+
+def describes_changes(result: Result) -> bool:
+    return result.change == "new" and result.id.startswith(f"{result.model}/contract/changes")
+
+
+def operator_scores(report: Report) -> dict[str, OperatorScore]:
+    """By operator. A case of a whole model stands under its own name."""
+    scores: defaultdict[str, OperatorScore] = defaultdict(OperatorScore)
+    for result in report.results:
+        if result.suite == "conformance" and result.change != "removed":
+            name = result.nodes[0].operator if result.nodes else result.id.rpartition("/")[2]
+            score = scores[name]
+            score.cases += 1
+            score.passed += result.status == "passed"
+            score.gained += result.change == "fixed"
+            score.lost += result.change == "regressed"
+    return dict(sorted(scores.items()))
+
+
+def _shelf(shelves: Digest, result: Result) -> list[Result]:
+    if result.blocks or result.status == "error":
+        return shelves.problems
+    if result.suite == "conformance" and result.status != "not_run":
+        return shelves.rest  # Thousands of cases: operator_scores tells their story.
+    if result.status == "failed":
+        return shelves.known_failures
+    if result.change == "removed":
+        return shelves.removed
+    if result.status == "not_run":
+        return shelves.wanting_gpu if result.needs_gpu else shelves.not_run
+    if result.status == "warned" and result.change != "unchanged":
+        return shelves.warnings
+    if result.change in ("fixed", "regressed") or describes_changes(result) or _moved(result):
+        return shelves.news
+    return shelves.rest
+
+
+def _moved(result: Result) -> bool:
+    if result.base is None or "score" not in result.metrics:
+        return False
+    return result.base.summary != result.brief

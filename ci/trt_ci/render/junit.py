@@ -1,0 +1,65 @@
+"""The report as JUnit XML, which fails exactly when the check does."""
+
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from trt_ci.render import wording
+from trt_ci.render.digest import grouped
+from trt_ci.render.escape import visible, visible_lines
+from trt_ci.results import Report, Result
+
+
+def render_junit(report: Report) -> str:
+    root = Element("testsuites", _totals(report.results), name="trtbot")
+    for name, results in grouped(report.results, lambda r: r.model or "repository").items():
+        suite = SubElement(root, "testsuite", _totals(results), name=visible(name))
+        properties = SubElement(suite, "properties")
+        for key, value in report.environment.model_dump(exclude_none=True).items():
+            SubElement(properties, "property", name=key, value=visible(value))
+        suite.extend(_case(report, name, result) for result in results)
+    ElementTree.indent(root)
+    body = ElementTree.tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
+
+
+def _case(report: Report, suite: str, result: Result) -> Element:
+    case = Element(
+        "testcase", name=visible(result.id), classname=visible(f"{suite}.{result.suite}")
+    )
+    if result.location:
+        case.set("file", visible(result.location.path))
+        case.set("line", str(result.location.line))
+    message = wording.full_message(result)
+    if result.status == "failed" and not result.blocks:
+        message = f"Fails on base too. {message}"
+    elif result.status in ("warned", "xfailed", "not_run"):
+        message = f"{wording.STATUS_WORDS[result.status].capitalize()}: {message}"
+    if result.rule:
+        message += f" Rule: {result.rule.reason} {result.rule.link or ''}".rstrip()
+    if evidence := wording.evidence(result, report.environment):
+        message += f" Evidence: {evidence}."
+    if tag := _tag(result):
+        SubElement(case, tag, message=visible(message)).text = visible_lines(message)
+    else:
+        SubElement(case, "system-out").text = visible_lines(message)
+    return case
+
+
+def _tag(result: Result) -> str | None:
+    if result.blocks:
+        return "failure"
+    if result.status == "error":
+        return "error"
+    return None if result.status in ("passed", "warned") else "skipped"
+
+
+def _totals(results: Sequence[Result]) -> dict[str, str]:
+    tags = Counter(map(_tag, results))
+    return {
+        "tests": str(len(results)),
+        "failures": str(tags["failure"]),
+        "errors": str(tags["error"]),
+        "skipped": str(tags["skipped"]),
+    }

@@ -1,0 +1,182 @@
+"""The Markdown about one report, which the comment and the check run share."""
+
+import shlex
+from collections.abc import Sequence
+from functools import partial
+
+from trt_ci.diffs import as_patch
+from trt_ci.render import escape, review, tables, wording
+from trt_ci.render.digest import Digest, describes_changes, digest, grouped, operator_scores
+from trt_ci.render.fitting import Block, Section, Weight
+from trt_ci.results import Report, Result, Suggestion
+
+_MESSAGE_LENGTH = 4000
+_MOST_ROWS = 25
+_MOST_NAMES = 40
+
+
+def next_step(report: Report) -> str:
+    """What the author should do. Empty when there is nothing."""
+    fixes = [each for each in report.suggestions if each.verified and each.mends]
+    if report.outcome == "passed":
+        weaker = any(note.kind == "weaker" for note in report.notes)
+        return "**Next:** have a reviewer confirm that checking less is intended." if weaker else ""
+    if report.outcome == "incomplete":
+        return "**Next:** remove the cause of the error below, then run the check again."
+    if report.outcome == "invalid_config":
+        step = "correct the config as described below"
+    else:
+        several = sum(result.blocks for result in report.results) > 1
+        step = f"mend the {'failures' if several else 'failure'} below"
+    if not fixes:
+        return f"**Next:** {step}."
+    changes = "changes" if len({each.title for each in fixes}) > 1 else "change"
+    files = wording.listed((escape.code(each.path) for each in fixes), 3)
+    return f"**Next:** {step}, or apply the tried {changes} to {files} (`trtbot check --fix`)."
+
+
+def findings(report: Report, url: str | None) -> list[Block]:
+    """All that stays unfolded."""
+    shelves = digest(report)
+    section = partial(Section, url=url)
+    changed = [*shelves.problems, *shelves.warnings, *shelves.news]
+    rows = [] if report.outcome == "invalid_config" else tables.changed_rows(report, changed)
+    remarks = [*shelves.warnings, *filter(describes_changes, shelves.news)]
+    notes = {
+        kind: [f"- {paragraph(note.message)}" for note in report.notes if note.kind == kind]
+        for kind in ("weaker", "info")
+    }
+    return [
+        section(Weight.ROW, rows, tables.layout(report), most=_MOST_ROWS),
+        section(Weight.PROBLEM, [_explained(result, url) for result in shelves.problems]),
+        section(Weight.ADVICE, [_explained(result, url) for result in remarks]),
+        section(Weight.PROBLEM, notes["weaker"], lead="⚠️ **This config checks less than base's:**"),
+        section(Weight.ADVICE, _conformance(report), "\n\n".join),
+        section(
+            Weight.BACKGROUND,
+            [_explained(result, url) for result in shelves.known_failures],
+            lead="**Failing on base too**, so not held against this change:",
+        ),
+        _rules(report, url),
+        section(Weight.BACKGROUND, notes["info"], lead="**Notes:**", most=_MOST_ROWS),
+        section(Weight.ADVICE, _left_out(shelves), "\n\n".join, most=5),
+    ]
+
+
+def other_checks(report: Report, url: str | None) -> Section:
+    """The folded table of all that ``findings`` gives no row."""
+    shelves = digest(report)
+    results = [*shelves.rest, *shelves.not_run, *shelves.wanting_gpu]
+    results = [result for result in results if result.suite != "conformance"]
+    statuses = grouped(results, lambda result: result.status)
+    counts = [
+        f"{len(statuses[status]):,} {words}"
+        for status, words in wording.STATUS_WORDS.items()
+        if status in statuses
+    ]
+    if new := sum(result.change == "new" for result in statuses.get("passed", [])):
+        counts.append(f"{new:,} of the passes new")
+    rows = tables.detailed_rows(report, results)
+    lead = f"{wording.count(len(results), 'other check')}: {', '.join(counts)}"
+    return Section(Weight.DETAIL, rows, tables.layout(report), lead, folded=True, url=url)
+
+
+def patches(suggestions: Sequence[Suggestion], url: str | None) -> Section:
+    def patch(suggestion: Suggestion) -> str:
+        diff = escape.visible_lines(as_patch(suggestion).removesuffix("\n"))
+        return f"{review.explanation(suggestion)}\n\n{escape.fenced(diff, 'diff')}"
+
+    fixes_first = sorted(suggestions, key=lambda suggestion: not suggestion.mends)
+    items = [patch(suggestion) for suggestion in fixes_first]
+    return Section(Weight.ADVICE, items, "\n\n".join, "#### Changes to copy", most=20, url=url)
+
+
+def reproduce(reports: Sequence[Report]) -> Section:
+    def commands(report: Report) -> list[str]:
+        check = ["trtbot", "check", "--backend", report.environment.backend]
+        check += ["--base", report.base] if report.base else []
+        checkout = [["git", "checkout", report.head]] if report.head else []
+        return [escape.visible(shlex.join(command)) for command in (*checkout, check)]
+
+    lines = dict.fromkeys(line for report in reports for line in commands(report))
+    items = [escape.fenced("\n".join(lines), "sh")] if lines else []
+    return Section(Weight.BACKGROUND, items, lead="Reproduce locally", folded=True)
+
+
+def commits(head: str | None, base_ref: str | None, base: str | None) -> str:
+    at = [escape.code(name) for name in (base_ref, base and base[:7]) if name]
+    subject = escape.code(head[:7]) if head else "The working tree" if at else ""
+    return subject + (" against " + " at ".join(at) if at else "")
+
+
+def provenance(report: Report, url: str | None) -> list[str]:
+    """What ran the check, what it took from the cache, and where the whole of it is."""
+    parts = [escape.text(escape.clip(wording.machine(report.environment), 200))]
+    if reused := sum(result.reused for result in report.results):
+        parts.append(f"{wording.count(reused, 'result')} reused from an earlier run")
+    return [*parts, f"[full report]({escape.url(url)})"] if url else parts
+
+
+def paragraph(message: str) -> str:
+    """A message with its line breaks, fit to stand in a list item."""
+    lines = escape.clip(message, _MESSAGE_LENGTH).split("\n")
+    return "  \n  ".join(filter(None, map(escape.text, lines)))
+
+
+def _explained(result: Result, url: str | None) -> str:
+    name = escape.code(escape.clip(result.id, 200))
+    item = f"- {tables.icon(result)} {name}: {paragraph(wording.full_message(result))}"
+    if result.reproducer:
+        source = f"the [full report]({escape.url(url)})" if url else "`--format html`"
+        file_name = escape.code(result.reproducer.file_name)
+        command = escape.code(escape.clip(result.reproducer.command, 500))
+        item += f"  \n  To see it alone, save {file_name} from {source} and run {command}."
+    return item
+
+
+def _conformance(report: Report) -> list[str]:
+    scores = operator_scores(report)
+    if not scores:
+        return []
+    passed = sum(score.passed for score in scores.values())
+    cases = sum(score.cases for score in scores.values())
+    lines = [f"**Conformance:** {passed:,} of {wording.count(cases, 'case')} pass."]
+    for title, moves in (
+        ("lost", {name: score.lost for name, score in scores.items()}),
+        ("gained", {name: score.gained for name, score in scores.items()}),
+    ):
+        names = [
+            f"{escape.code(name)} ({wording.count(moved, 'case')})"
+            for name, moved in moves.items()
+            if moved
+        ]
+        if names:
+            lines.append(f"Operators {title}: {wording.listed(names, _MOST_NAMES)}.")
+    return lines
+
+
+def _rules(report: Report, url: str | None) -> Section:
+    ruled = [result for result in report.results if result.rule]
+    items = []
+    for (rule, status), results in grouped(ruled, lambda r: (r.rule, r.status)).items():
+        assert rule is not None
+        names = wording.listed((escape.code(result.id) for result in results), 2)
+        link = f" <{escape.url(rule.link)}>" if rule.link else ""
+        items.append(f"- {names}, {wording.STATUS_WORDS[status]}: {paragraph(rule.reason)}{link}")
+    if all(result.change == "unchanged" for result in ruled):
+        lead = f"{wording.count(len(ruled), 'check')} under a rule"
+        return Section(Weight.BACKGROUND, items, lead=lead, folded=True, url=url)
+    return Section(Weight.ADVICE, items, lead="**Under a rule:**", url=url)
+
+
+def _left_out(shelves: Digest) -> list[str]:
+    lines = []
+    if shelves.wanting_gpu:
+        lines.append(f"Not run, for want of a GPU: {wording.work_for_a_gpu(shelves.wanting_gpu)}.")
+    if shelves.removed:
+        names = (escape.code(result.id) for result in shelves.removed)
+        lines.append(f"No longer checked: {wording.listed(names, 3)}.")
+    for reason, results in grouped(shelves.not_run, lambda result: result.message).items():
+        suites = ", ".join(dict.fromkeys(result.suite for result in results))
+        lines.append(f"Not run: {suites}. {escape.text(escape.clip(reason, 300))}")
+    return lines

@@ -1,0 +1,107 @@
+"""The report for a terminal or a log: failures first, and the verdict on the last line."""
+
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+
+from trt_ci.diffs import as_patch
+from trt_ci.render import wording
+from trt_ci.render.digest import describes_changes, digest, grouped, is_probe, operator_scores
+from trt_ci.render.escape import visible, visible_lines
+from trt_ci.results import Report, Result, Suggestion
+
+
+def render_text(report: Report) -> str:
+    shelves = digest(report)
+    explained = [*shelves.problems, *shelves.known_failures, *shelves.warnings]
+    explained += [r for r in shelves.rest if r.status == "warned" and r.suite != "conformance"]
+    explained += shelves.news
+    told = {id(result) for result in explained}
+    others = [r for r in report.results if id(r) not in told and not r.needs_gpu]
+    closing = [
+        f"{'Weaker config' if note.kind == 'weaker' else 'Note'}: {note.message}"
+        for note in report.notes
+    ]
+    if shelves.wanting_gpu:
+        closing.append(
+            f"Not run, for want of a GPU: {wording.work_for_a_gpu(shelves.wanting_gpu)}."
+        )
+    paragraphs = [
+        *(_explained(report, result) for result in explained),
+        *map(_suggested, report.suggestions),
+        "\n".join([*_overview(report, others), *_conformance(report)]),
+        "\n".join(closing),
+        f"{_provenance(report)}\n{wording.product([report])}: {wording.verdict(report)}",
+    ]
+    return visible_lines("\n\n".join(filter(None, paragraphs))) + "\n"
+
+
+def _explained(report: Report, result: Result) -> str:
+    status = "changed" if describes_changes(result) else wording.STATUS_WORDS[result.status]
+    change = {"unchanged": "as on base", "new": ""}.get(result.change or "", result.change)
+    facts = ", ".join(filter(None, [change, wording.evidence(result, report.environment)]))
+    lines = [wording.full_message(result), *_rule(result)]
+    if result.base and result.base.summary and result.base.summary != result.brief:
+        lines.append(f"On base: {result.base.summary}")
+    if reproducer := result.reproducer:
+        lines.append(
+            f"To see it alone, save {reproducer.file_name} from --format html "
+            f"and run: {reproducer.command}"
+        )
+    heading = f"{status.upper()} {visible(result.id)}" + (f" ({facts})" if facts else "")
+    return heading + "\n" + _indented("\n".join(lines))
+
+
+def _suggested(suggestion: Suggestion) -> str:
+    place = visible(f"{suggestion.path}:{suggestion.start_line}")
+    changed_lines = as_patch(suggestion).split("\n")[3:-1]
+    lines = [suggestion.cost, wording.trial(suggestion), *changed_lines]
+    heading = f"SUGGESTED {place} {visible(suggestion.title)}".rstrip()
+    hint = " (--fix applies it)" if suggestion.verified else ""
+    return heading + hint + "\n" + _indented("\n".join(filter(None, lines)))
+
+
+def _overview(report: Report, results: Sequence[Result]) -> Iterator[str]:
+    listed = (result for result in results if result.suite != "conformance")
+    for group in grouped(listed, _shared_row).values():
+        first = group[0]
+        name, outcome = first.id, first.brief
+        if len(group) > 1:
+            name = first.id.rpartition("/")[0]
+            outcome = f"{len(group)} {'sizes work' if is_probe(first) else 'checks'}"
+        status = "removed" if first.change == "removed" else first.status.replace("_", " ")
+        evidence = wording.evidence(first, report.environment)
+        line = f"{status:8}{name}: {outcome}" + (f" ({evidence})" if evidence else "")
+        yield visible(" ".join([line, *_rule(first)]))
+
+
+def _shared_row(result: Result) -> tuple[object, ...]:
+    if is_probe(result) or result.change == "removed":
+        return result.group, result.status, result.evidence
+    return (result.id,)
+
+
+def _conformance(report: Report) -> Iterator[str]:
+    if scores := operator_scores(report):
+        passed = sum(score.passed for score in scores.values())
+        yield f"Conformance: {passed:,} of {sum(s.cases for s in scores.values()):,} cases pass."
+    if lost := [name for name, score in scores.items() if score.lost]:
+        yield visible(f"Operators lost: {', '.join(lost)}")
+    if gained := [name for name, score in scores.items() if score.gained]:
+        yield visible(f"Operators gained: {', '.join(gained)}")
+
+
+def _rule(result: Result) -> list[str]:
+    return [f"Rule: {result.rule.reason} {result.rule.link or ''}".rstrip()] if result.rule else []
+
+
+def _provenance(report: Report) -> str:
+    parts = [wording.machine(report.environment)]
+    if report.base:
+        parts.append(f"against {report.base[:7]}")
+    if reused := sum(result.reused for result in report.results):
+        parts.append(f"{wording.count(reused, 'result')} reused")
+    return visible("; ".join(parts))
+
+
+def _indented(text: str) -> str:
+    return indent(visible_lines(text), "    ")

@@ -1,0 +1,145 @@
+"""The words for verdicts, statuses and evidence, so that every format says the same."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from trt_ci.render.escape import visible
+from trt_ci.results import Environment, Outcome, Report, Result, Suggestion
+from trt_ci.vocabulary import Evidence, Status
+
+STATUS_WORDS: dict[Status, str] = {
+    "failed": "failed",
+    "error": "error",
+    "warned": "warning",
+    "xfailed": "expected failure",
+    "passed": "passed",
+    "skipped": "skipped",
+    "not_run": "not run",
+}
+OUTCOME_ICONS: dict[Outcome, str] = {
+    "passed": "✅",
+    "failed": "❌",
+    "invalid_config": "❌",
+    "incomplete": "❗",
+}
+RTX_ONLY = "This holds for TensorRT-RTX; standard TensorRT may accept it."
+
+_BACKEND_NAMES = {
+    "tensorrt": "TensorRT",
+    "tensorrt-rtx": "TensorRT-RTX",
+    "ort-tensorrt": "ONNX Runtime (TensorRT provider)",
+    "ort-cuda": "ONNX Runtime (CUDA)",
+    "ort-cpu": "ONNX Runtime (CPU)",
+}
+_WORK_FOR_A_GPU = {"shapes": "the engine at each shape", "accuracy": "engine accuracy"}
+_TRIALS: dict[Evidence, str] = {
+    "static": "by reading the files",
+    "cpu": "by running on the CPU",
+    "built": "by building the engine",
+    "executed": "by running the engine",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + rest
+
+
+def product(reports: Iterable[Report]) -> str:
+    """What the verdict is about. TensorRT is named only where it took part."""
+    backends = {report.environment.backend for report in reports}
+    if any("tensorrt" in backend for backend in backends):
+        return "TensorRT"
+    return "ONNX Runtime" if backends & _BACKEND_NAMES.keys() else "trtbot"
+
+
+def machine(environment: Environment) -> str:
+    name = _BACKEND_NAMES.get(environment.backend, f"backend {environment.backend}")
+    return f"{name} {environment.version}".strip() + f", {environment.gpu or 'no GPU'}"
+
+
+def evidence(result: Result, environment: Environment) -> str:
+    if result.evidence is None:
+        return ""
+    if result.estimate:
+        return "CPU estimate"
+    on_cpu = result.evidence == "cpu" or environment.backend == "ort-cpu"
+    return "CPU" if on_cpu and result.evidence != "static" else result.evidence
+
+
+def basis(report: Report) -> str:
+    """The highest rung of evidence under a pass."""
+    rungs = {evidence(r, report.environment) for r in report.results if r.status == "passed"}
+    if "executed" in rungs:
+        return "executed on a GPU"
+    if "built" in rungs:
+        return "built, not executed"
+    if rungs & {"CPU", "CPU estimate"}:
+        return "CPU only, no engine built"
+    return "files read, no engine built" if rungs else "no check passed"
+
+
+def verdict(report: Report, name: Callable[[str], str] = visible) -> str:
+    """One line, such as "2 regressions in encoder". ``name`` escapes text from outside."""
+    if report.outcome == "invalid_config":
+        return "the config is invalid"
+    if report.outcome == "failed":
+        blocking = [result for result in report.results if result.blocks]
+        noun = "regression" if compared(report) else "failure"
+        return count(len(blocking), noun) + _place(blocking, name)
+    if report.outcome == "incomplete":
+        errors = [result for result in report.results if result.status == "error"]
+        return f"{count(len(errors), 'check')} could not be done{_place(errors, name)}"
+    if not report.results:
+        return "no models to check"
+    known = sum(result.status == "failed" for result in report.results)
+    opening = "no regression" if compared(report) else "passed"
+    remainder = f", but {count(known, 'failure')} as on base" if known else ""
+    return f"{opening}{remainder} ({basis(report)})"
+
+
+def compared(report: Report) -> bool:
+    return report.base is not None or any(result.change for result in report.results)
+
+
+def question(result: Result) -> str:
+    """What a check asks, such as "accuracy, INT8"."""
+    return result.suite + (f", {result.precision.upper()}" if result.precision else "")
+
+
+def work_for_a_gpu(results: Sequence[Result]) -> str:
+    return ", ".join(dict.fromkeys(_WORK_FOR_A_GPU.get(r.suite, r.suite) for r in results))
+
+
+def full_message(result: Result) -> str:
+    """The message, with the source line and the limits of an RTX verdict if it leaves them out."""
+    parts = [result.message.rstrip()]
+    source = next((node.source for node in result.nodes if node.source), None)
+    if source and f"{source.path}:{source.line}" not in result.message:
+        parts.append(f"It comes from {source.path}:{source.line}.")
+    if result.rtx_only and "RTX" not in result.message:
+        parts.append(RTX_ONLY)
+    return " ".join(parts)
+
+
+def trial(suggestion: Suggestion) -> str:
+    """What a suggestion rests on. Empty for a formatter's, which claims nothing."""
+    if not suggestion.verified:
+        return "This change was not tried."
+    if not suggestion.mends:
+        return ""
+    how = f" {_TRIALS[suggestion.evidence]}" if suggestion.evidence else ""
+    return f"Tried{how}: it mends {listed(suggestion.mends, 3)} and breaks no other check."
+
+
+def _place(results: Sequence[Result], name: Callable[[str], str]) -> str:
+    models = list(dict.fromkeys(result.model for result in results))
+    if "" in models:
+        return " in conformance" if all(r.suite == "conformance" for r in results) else ""
+    if len(models) > 2:
+        return f" in {count(len(models), 'model')}"
+    return " in " + " and ".join(map(name, models))
