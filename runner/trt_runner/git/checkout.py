@@ -73,7 +73,7 @@ def _copy(source: IO[bytes], size: int, path: Path, executable: bool) -> None:
         while size:
             chunk = source.read(min(size, 1024 * 1024))
             if not chunk:
-                raise GitError(f"git stopped in the middle of {path.name}")
+                raise GitError("cat-file", f"it stopped in the middle of {path.name}")
             size -= file.write(chunk)
 
 
@@ -88,7 +88,7 @@ def _write(git: Git, blobs: dict[str, tuple[str, str]], into: Path) -> None:
             os.write(process.stdin.fileno(), f"{oid}\n".encode())
             header = process.stdout.readline().split()
             if header[1:2] != [b"blob"]:
-                raise GitError(f"git does not have the contents of {name!r}; fetch them")
+                raise GitError("cat-file", f"the contents of {name!r} are missing")
             size = int(header[2])
             if mode == _LINK and size <= _MAX_LINK_BYTES:
                 links[into / name] = os.fsdecode(process.stdout.read(size))

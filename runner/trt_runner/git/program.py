@@ -14,7 +14,11 @@ _LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 
 
 class GitError(TrtbotError):
-    """Git failed. The message is its own."""
+    """Git failed. ``reason`` is what it said, if anything."""
+
+    def __init__(self, command: str, reason: str) -> None:
+        super().__init__(f"git {command} failed: {reason or 'it gave no reason'}")
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,7 @@ class Git:
         with self.start(*arguments) as process:
             output, complaint = process.communicate(os.fsencode(stdin))
         if process.returncode:
-            reason = complaint.decode(errors="replace").strip()[-2000:]
-            raise GitError(f"git {arguments[0]} failed: {reason or 'it gave no reason'}")
+            raise GitError(arguments[0], complaint.decode(errors="replace").strip()[-2000:])
         return os.fsdecode(output).removesuffix("\n")
 
     def ask(self, *arguments: str) -> str | None:

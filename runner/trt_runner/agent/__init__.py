@@ -1,0 +1,1 @@
+"""``trtbot runner``: takes jobs from the bot, checks them and uploads the results."""

@@ -1,0 +1,61 @@
+"""The runner's handle on the process that does a job."""
+
+import contextlib
+import os
+import sys
+
+from trt_ci.messages import MAX_LOG_CHARACTERS
+from trt_runner.agent import job
+from trt_runner.agent.workspace import Workspace
+from trt_runner.sandbox import Command, Isolation, start
+
+
+class JobProcess:
+    """Starts at once, in a fresh folder, and waits for the orders of one job."""
+
+    def __init__(self, workspace: Workspace, device: str | None) -> None:
+        with contextlib.ExitStack() as stack:
+            self._folder = stack.enter_context(workspace.job_folder())
+            (self._folder / "tmp").mkdir()
+            env = {"TMPDIR": str(self._folder / "tmp")}
+            if device:
+                # This order is the one in which nvidia-smi counts.
+                env |= {"CUDA_VISIBLE_DEVICES": device, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+            theirs, ours = os.pipe()
+            self._orders = stack.enter_context(os.fdopen(ours, "wb"))
+            argv = [sys.executable, "-P", "-m", job.__name__, str(theirs)]
+            try:
+                self._child = start(Command(argv, self._folder, env), Isolation(), [theirs])
+            finally:
+                os.close(theirs)
+            stack.callback(self._child.kill)
+            self._cleanup = stack.pop_all()
+        self._log = ""
+
+    def begin(self, orders: job.Orders) -> None:
+        with contextlib.suppress(BrokenPipeError), self._orders:  # The verdict reports a death.
+            self._orders.write(orders.model_dump_json().encode())
+
+    def ended(self, within: float = 0) -> bool:
+        return self._child.wait(within) is not None
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    def log(self) -> str:
+        self._log = (self._log + self._child.take_output())[-MAX_LOG_CHARACTERS:]
+        return self._log
+
+    def verdict(self) -> job.Verdict:
+        status = self._child.poll()
+        if status == 0:
+            return job.Verdict.model_validate_json((self._folder / job.VERDICT_FILE).read_bytes())
+        last_words = self.log().strip().rpartition("\n")[2][:500]
+        how = f"by signal {-status}" if status and status < 0 else f"with status {status}"
+        return job.Verdict(
+            error=f"The check ended {how} before it had a result. Its last line: {last_words}"
+        )
+
+    def close(self) -> None:
+        """Kills the process, and removes its folder."""
+        self._cleanup.close()

@@ -1,0 +1,93 @@
+"""Runs a Celery worker that hands job ids to the runner, until it is told to stop."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import socket
+from types import FrameType
+
+from celery.exceptions import Reject
+from celery.worker import state
+
+from trt_ci.broker import TASK_NAME, create_app, queues_for
+from trt_ci.errors import TrtbotError, UsageError
+from trt_runner.agent.client import BotClient, UnauthorisedError
+from trt_runner.agent.runner import Runner
+from trt_runner.agent.settings import Settings
+from trt_runner.agent.workspace import Workspace, holding
+
+logger = logging.getLogger(__name__)
+
+
+def _stopping() -> bool:
+    return state.should_stop is not None
+
+
+def _on_signal(number: int, _frame: FrameType | None) -> None:
+    if _stopping():
+        # The job's processes die with us, and the bot gives the job to another runner.
+        os._exit(128 + number)
+    state.should_stop = 0
+    logger.info("Stopping once the current job is done. Signal again to stop now.")
+
+
+def _open_workspace(settings: Settings, stack: contextlib.ExitStack) -> Workspace:
+    workspace = Workspace(settings.cache_dir / "runner")
+    try:
+        workspace.create()
+        if settings.device:
+            # Two jobs on one GPU would spoil each other's timings and share its memory.
+            stack.enter_context(holding(workspace.device(settings.device), wait=False))
+    except BlockingIOError:
+        raise UsageError(
+            f"Another runner uses GPU {settings.device}. Give each its own TRTBOT_DEVICE."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"Cannot use TRTBOT_CACHE_DIR: {error}") from None
+    return workspace
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT. Raises once the bot rejects the token."""
+    app = create_app(settings.broker)
+    name = socket.gethostname() + (f"/gpu-{settings.device}" if settings.device else "")
+    client = BotClient(settings.bot_url, settings.runner_token.get_secret_value(), name)
+    fatal: list[TrtbotError] = []
+
+    def take(job_id: object) -> None:
+        if _stopping():
+            raise Reject(requeue=True)
+        # Anyone who can write to the broker chooses this text, and it becomes part of a URL.
+        if not re.fullmatch(r"[\w-]{1,100}", str(job_id), re.ASCII):
+            logger.warning("Ignored a message that holds no job id")
+            return
+        try:
+            runner.take(str(job_id))
+        except UnauthorisedError as error:
+            fatal.append(error)
+            state.should_stop = 0
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _on_signal)
+    with contextlib.ExitStack() as stack:
+        runner = Runner(settings, _open_workspace(settings, stack), client)
+        stack.callback(runner.close)
+        app.task(take, name=TASK_NAME, shared=False)
+        queues = queues_for(settings.labels)
+        worker = app.WorkController(
+            hostname=f"runner@{name}",
+            queues=queues,
+            pool="threads",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+            ready_callback=lambda _: logger.info("Ready for jobs from %s", ", ".join(queues)),
+        )
+        worker.start()
+    if fatal:
+        raise fatal[0]
+    if not _stopping():
+        raise TrtbotError("The runner lost its broker for good. The log above has the cause.")

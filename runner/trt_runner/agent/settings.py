@@ -1,0 +1,120 @@
+"""A runner's settings. Each field is the variable ``TRTBOT_<FIELD>``.
+
+``TRTBOT_<FIELD>_FILE`` names a file that holds the value instead.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+import psutil
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+)
+
+from trt_ci.config import Label
+from trt_ci.errors import UsageError
+from trt_runner.sandbox import Isolation
+
+GIB = 2**30
+_OUTPUT_BYTES = 64 * 2**20
+
+
+def _web_address(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with https:// or http://")
+    return url.rstrip("/")
+
+
+def _token(token: SecretStr) -> SecretStr:
+    value = token.get_secret_value()
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("must be the one line that `trtbot token create` printed")
+    return token
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
+Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Labels = Annotated[list[Label], BeforeValidator(lambda text: text.replace(",", " ").split())]
+Paths = Annotated[
+    list[Annotated[Place, AfterValidator(_existing)]],
+    BeforeValidator(lambda text: [path for path in text.split(os.pathsep) if path]),
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    runner_token: Annotated[SecretStr, AfterValidator(_token)]
+    bot_url: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:8080"
+    broker_url: SecretStr | None = None
+    """Default: that of a bot on this host, in its data folder."""
+    data_dir: Place = Field(Path("~/.local/share/trtbot"), validate_default=True)
+    labels: Labels = []
+    device: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
+    """One GPU, by its index or UUID."""
+    cache_dir: Place = Field(Path("~/.cache/trtbot"), validate_default=True)
+    cache_gb: Annotated[float, Field(ge=0)] = 20
+    sandbox: bool = True
+    sandbox_network: bool = False
+    sandbox_paths: Paths = []
+    disposable: bool = False
+    """The machine holds nothing worth stealing and is thrown away: forks need no sandbox."""
+    memory_gb: Annotated[float, Field(gt=0)] | None = None
+    """For each export, formatter or worker. Default: three quarters of the machine's."""
+    max_processes: Annotated[int, Field(ge=1)] = 4096
+    rtx_timings: bool = False
+
+    @classmethod
+    def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
+        given = {name: value for name in cls.model_fields if (value := _variable(name, environ))}
+        if "runner_token" not in given:
+            raise UsageError("Set TRTBOT_RUNNER_TOKEN to a token from `trtbot token create NAME`.")
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            lines = [
+                f"TRTBOT_{str(p['loc'][0]).upper()}: {p['msg'].removeprefix('Value error, ')}."
+                for p in error.errors()
+            ]
+            raise UsageError("\n".join(lines)) from None
+
+    @property
+    def broker(self) -> str:
+        if self.broker_url:
+            return self.broker_url.get_secret_value()
+        return f"sqlite:///{self.data_dir / 'broker.db'}"
+
+    def isolation(self, *, sandbox: bool) -> Isolation:
+        memory = self.memory_gb * GIB if self.memory_gb else psutil.virtual_memory().total * 0.75
+        return Isolation(
+            sandbox=sandbox,
+            network=self.sandbox_network,
+            readable=self.sandbox_paths,
+            hidden=[self.cache_dir, self.data_dir],
+            memory_bytes=int(memory),
+            processes=self.max_processes,
+            output_bytes=_OUTPUT_BYTES,
+        )
+
+
+def _variable(field: str, environ: Mapping[str, str]) -> str:
+    name = f"TRTBOT_{field.upper()}"
+    if not (path := environ.get(f"{name}_FILE")):
+        return environ.get(name, "").strip()
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot read {name}_FILE: {error}") from None

@@ -1,0 +1,29 @@
+"""``trtbot runner``."""
+
+import click
+
+
+@click.command()
+def runner() -> None:
+    """Take jobs from the bot and check them.
+
+    SIGTERM lets the current job finish; a second one stops at once.
+
+    \b
+    TRTBOT_RUNNER_TOKEN  from `trtbot token create` (required)
+    TRTBOT_BOT_URL       default: http://127.0.0.1:8080
+    TRTBOT_BROKER_URL    default: that of a bot on this host
+    TRTBOT_LABELS        the runs_on labels to serve, such as cpu,l4
+    TRTBOT_DEVICE        the GPU to use; run one runner for each
+
+    docs/runners.md has the other settings.
+    """
+    import logging
+
+    from trt_runner.agent.service import serve
+    from trt_runner.agent.settings import Settings
+
+    settings = Settings.load()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("celery").setLevel(logging.WARNING)
+    serve(settings)
