@@ -3,6 +3,7 @@
 import functools
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import jwt
@@ -89,14 +90,14 @@ class App:
     def mint(
         self,
         installation_id: int,
-        permissions: dict[str, str] | None = None,
+        permissions: Mapping[str, str] | None = None,
         repository_ids: list[int] | None = None,
     ) -> Token:
         if not all(_covers(self.permissions, *asked) for asked in (permissions or {}).items()):
             raise Refused(422, "The permissions requested are not granted to this installation.")
         # As long as GitHub's newer tokens, to catch code that assumes 40 characters.
         value = f"ghs_{self.id}_" + ".".join(secrets.token_urlsafe(size) for size in (27, 200, 64))
-        granted = {"metadata": "read"} | (permissions or self.permissions)
+        granted = {"metadata": "read", **(permissions or self.permissions)}
         token = Token(value, installation_id, granted, repository_ids, time.time() + TOKEN_SECONDS)
         self.tokens[value] = token
         return token

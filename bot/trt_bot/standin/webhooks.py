@@ -69,7 +69,8 @@ class Webhooks:
     @contextlib.contextmanager
     def held(self) -> Iterator[list[Delivery]]:
         """Collects deliveries instead of sending them, to ``send`` or ``drop`` in any order."""
-        self._held = collected = []
+        collected: list[Delivery] = []
+        self._held = collected
         try:
             yield collected
         finally:
