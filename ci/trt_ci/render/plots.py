@@ -34,7 +34,7 @@ class DotPlot:
     rows: list[str]
     ticks: list[tuple[float, str]]
     dots: list[Dot]
-    legend: list[tuple[str, str]]
+    legend: Sequence[tuple[str, str]]
     """Each precision, and its name with the evidence that it rests on."""
 
 

@@ -69,13 +69,10 @@ def other_checks(report: Report, url: str | None) -> Section:
     results = [*shelves.rest, *shelves.not_run, *shelves.wanting_gpu]
     results = [result for result in results if result.suite != "conformance"]
     statuses = grouped(results, lambda result: result.status)
-    counts = [
-        f"{len(statuses[status]):,} {words}"
-        for status, words in wording.STATUS_WORDS.items()
-        if status in statuses
-    ]
-    if new := sum(result.change == "new" for result in statuses.get("passed", [])):
-        counts.append(f"{new:,} of the passes new")
+    passes = statuses.pop("passed", [])
+    new = sum(result.change == "new" for result in passes)
+    counts = [f"{len(passes):,} passed" + (f" ({new:,} new)" if new else "")] if passes else []
+    counts += [wording.tally(len(group), status) for status, group in statuses.items()]
     rows = tables.detailed_rows(report, results)
     lead = f"{wording.count(len(results), 'other check')}: {', '.join(counts)}"
     return Section(Weight.DETAIL, rows, tables.layout(report), lead, folded=True, url=url)

@@ -37,7 +37,9 @@ def render_text(report: Report) -> str:
 
 def _explained(report: Report, result: Result) -> str:
     status = "changed" if describes_changes(result) else wording.STATUS_WORDS[result.status]
-    change = {"unchanged": "as on base", "new": ""}.get(result.change or "", result.change)
+    change: str = result.change if result.change in ("regressed", "fixed") else ""
+    if result.change == "unchanged" and result.status != "passed":
+        change = "as on base"
     facts = ", ".join(filter(None, [change, wording.evidence(result, report.environment)]))
     lines = [wording.full_message(result), *_rule(result)]
     if result.base and result.base.summary and result.base.summary != result.brief:

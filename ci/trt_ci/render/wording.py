@@ -43,6 +43,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def tally(number: int, status: Status) -> str:
+    words = STATUS_WORDS[status]
+    is_noun = status in ("error", "warned", "xfailed")
+    return count(number, words) if is_noun else f"{number:,} {words}"
+
+
 def listed(names: Iterable[str], most: int) -> str:
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.reports import (
+    HEALTHY,
+    NARROWING,
+    TOO_LONG,
+    UNSUPPORTED,
+    broken,
+    case,
+    report,
+    result,
+)
+from trt_ci.errors import UsageError
+from trt_ci.render.formats import FORMATS, render
+from trt_ci.results import Report
+
+
+def test_text_opens_with_the_failures_and_ends_with_the_verdict():
+    text = render(broken(), "text")
+    assert text.startswith(f"FAILED {UNSUPPORTED.id} (regressed, built)\n    {UNSUPPORTED.message}")
+    assert text.endswith("\nTensorRT: 2 regressions in encoder\n")
+    for expected in (
+        TOO_LONG.message,
+        "trtbot check Det.onnx",
+        f"+{NARROWING.replacement}",
+        "passed  encoder/shapes/fp32: 3 sizes work (CPU)",
+        "Rule: Attention overflows https://bugs.example/4",
+        "Weaker config: A rule was added",
+        "Not run, for want of a GPU: engine accuracy, latency.",
+    ):
+        assert expected in text
+
+
+def test_text_sums_up_conformance():
+    cases = [case(f"test_add_{n}", "Add") for n in range(100)]
+    text = render(report(*cases, case("test_det", "Det", change="fixed")), "text")
+    assert text.startswith("Conformance: 101 of 101 cases pass.\nOperators gained: Det\n\n")
+
+
+def test_markdown_holds_the_patches_and_no_command_of_the_bot():
+    markdown = render(broken(), "markdown")
+    assert f"+{NARROWING.replacement}" in markdown
+    assert "/run-trt" not in markdown
+
+
+def test_json_reads_back_as_the_same_report():
+    assert Report.model_validate_json(render(broken(), "json")) == broken()
+
+
+def test_junit_fails_only_for_what_blocks():
+    known = TOO_LONG.but(change="unchanged")
+    checked = report(*HEALTHY, UNSUPPORTED, known, result("other/load", "error"))
+    root = ElementTree.fromstring(render(checked, "junit"))
+    totals = {key: root.get(key) for key in ("tests", "failures", "errors", "skipped")}
+    assert totals == {"tests": "10", "failures": "1", "errors": "1", "skipped": "3"}
+    cases = {each.get("name"): each for each in root.iter("testcase")}
+    assert UNSUPPORTED.message in cases[UNSUPPORTED.id].find("failure").get("message")
+    assert cases[UNSUPPORTED.id].get("file") == "model.py"
+    assert cases[known.id].find("skipped").text.startswith("Fails on base too.")
+    assert cases["encoder/latency/fp32"].find("skipped") is not None
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_report_with_no_results_has_every_format(format):
+    assert render(report(), format).endswith("\n")
+
+
+def test_an_unknown_format_is_a_usage_error():
+    with pytest.raises(UsageError, match="choose from text"):
+        render(report(), "pdf")
+
+
+def test_text_loads_no_library_of_the_other_formats():
+    script = (
+        "import sys, trt_ci.render.formats, trt_ci.render.terminal;"
+        "sys.exit(bool({'jinja2', 'tabulate'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
