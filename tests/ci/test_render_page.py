@@ -96,7 +96,7 @@ def test_plots_operators_history_and_log(show):
 
     expect(page.locator("figure").first).to_contain_text("FP16, CPU estimate")
     base, _, head = (
-        dot.bounding_box() for dot in page.locator("figure").last.locator("circle").all()
+        dot.bounding_box() for dot in page.locator("figure").last.locator("rect").all()
     )
     assert base["x"] < head["x"]
     assert base["y"] + base["height"] / 2 == pytest.approx(head["y"] + head["height"] / 2, abs=1)

@@ -44,10 +44,11 @@ def render_comment(
     return _compose(targets, patches, commits, "`/run-trt` runs it again", limit)
 
 
-def render_markdown(report: Report, *, limit: int, base_ref: str | None = None) -> str:
+def render_markdown(target: TargetView, *, limit: int, base_ref: str | None = None) -> str:
     """The same where there is no bot: every suggestion is a patch, and no command runs it again."""
-    commits = sections.commits(report.head, base_ref, report.base)
-    return _compose([TargetView("", report)], report.suggestions, commits, "", limit)
+    report = target.report
+    commits = sections.commits(report.head, base_ref, report.base) if report else ""
+    return _compose([target], report.suggestions if report else [], commits, "", limit)
 
 
 def _compose(

@@ -16,9 +16,9 @@ def render(report: Report, format: str, *, log: str = "") -> str:
 
             return render_text(report)
         case "markdown":
-            from trt_ci.render.comment import render_markdown
+            from trt_ci.render.comment import TargetView, render_markdown
 
-            return render_markdown(report, limit=sys.maxsize)
+            return render_markdown(TargetView("", report), limit=sys.maxsize)
         case "json":
             # The same string to a JSON reader, but no command to the runner of GitHub Actions.
             return report.model_dump_json(indent=2).replace("##[", "#\\u0023[") + "\n"

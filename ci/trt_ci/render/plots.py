@@ -22,20 +22,21 @@ class Dot:
     reach: float
     """Where its whisker ends: the 95th percentile of a latency."""
     precision: str
+    estimate: bool
     caption: str
     on_base: bool
 
 
 @dataclass(frozen=True)
 class DotPlot:
-    """One row for each shape, and one colour for each precision."""
+    """One row for each shape, and one colour for each precision. Estimates are drawn square."""
 
     title: str
     rows: list[str]
     ticks: list[tuple[float, str]]
     dots: list[Dot]
-    legend: Sequence[tuple[str, str]]
-    """Each precision, and its name with the evidence that it rests on."""
+    legend: Sequence[tuple[str, bool, str]]
+    """Each series: its precision, whether it is an estimate, and its name with its evidence."""
 
 
 def model_plots(results: Sequence[Result], environment: Environment) -> list[DotPlot]:
@@ -86,12 +87,13 @@ def _dot_plot(
             place=place(value),
             reach=place(end),
             precision=result.precision or "fp32",
+            estimate=result.estimate,
             caption=f"{series(result)}{', base' if on_base else ''}: {value:.3g}",
             on_base=on_base,
         )
         for result, on_base, value, end in figures
     ]
-    legend = sorted({(result.precision or "fp32", series(result)) for result in measured})
+    legend = sorted({(r.precision or "fp32", r.estimate, series(r)) for r in measured})
     return DotPlot(title, [escape.clip(shape, 30) for shape in rows], ticks, dots, legend)
 
 
