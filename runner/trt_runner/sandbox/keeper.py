@@ -73,7 +73,7 @@ def _exceeded(memory: int | None, processes: int | None, ram_disks: list[str]) -
     return None
 
 
-def _become(argv: list[str], env: dict[str, str], processes: int | None) -> None:
+def _become(argv: list[bytes], env: dict[bytes, bytes], processes: int | None) -> None:
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -86,7 +86,8 @@ def _become(argv: list[str], env: dict[str, str], processes: int | None) -> None
             resource.setrlimit(resource.RLIMIT_NPROC, (2 * processes, 2 * processes))
         os.execvpe(argv[0], argv, env)
     except (OSError, ValueError) as error:
-        print(f"cannot run {argv[0]}: {error}", file=sys.stderr, flush=True)
+        reason = getattr(error, "strerror", error)
+        print(f"cannot run {os.fsdecode(argv[0])}: {reason}", file=sys.stderr, flush=True)
     finally:
         os._exit(127)
 

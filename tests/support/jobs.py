@@ -1,0 +1,26 @@
+"""Assignments for pull requests on the stand-in for GitHub."""
+
+from trt_ci.config import Target
+from trt_ci.messages import Assignment, Selection
+
+
+def assignment(pull, **changes):
+    repository = pull.repository
+    token = repository.github.app.mint(
+        repository.installation_id, {"contents": "read"}, [repository.id]
+    )
+    return Assignment(
+        attempt="attempt-1",
+        heartbeat_seconds=0.1,
+        time_limit_seconds=120,
+        repository_id=repository.id,
+        clone_url=repository.clone_url,
+        git_token=token.value,
+        head_sha=pull.head_sha,
+        base_sha=repository.branches[pull.base],
+        pull_number=pull.number,
+        from_fork=pull.source is not repository,
+        target_name="default",
+        target=Target(backend="ort-cpu"),
+        selection=Selection(),
+    ).but(**changes)
