@@ -21,16 +21,12 @@ from pydantic import (
 
 from trt_ci.config import Label
 from trt_ci.errors import UsageError
+from trt_ci.variables import given_settings, web_address
+from trt_runner.cache import default_cache_dir
 from trt_runner.sandbox import Isolation
 
 GIB = 2**30
 _OUTPUT_BYTES = 64 * 2**20
-
-
-def _web_address(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("must start with https:// or http://")
-    return url.rstrip("/")
 
 
 def _token(token: SecretStr) -> SecretStr:
@@ -58,14 +54,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     runner_token: Annotated[SecretStr, AfterValidator(_token)]
-    bot_url: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:8080"
+    bot_url: Annotated[str, AfterValidator(web_address)] = "http://127.0.0.1:8080"
     broker_url: SecretStr | None = None
     """Default: that of a bot on this host, in its data folder."""
     data_dir: Place = Field(Path("~/.local/share/trtbot"), validate_default=True)
     labels: Labels = []
     device: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
     """One GPU, by its index or UUID."""
-    cache_dir: Place = Field(Path("~/.cache/trtbot"), validate_default=True)
+    cache_dir: Place = Field(default_factory=default_cache_dir, validate_default=True)
     cache_gb: Annotated[float, Field(ge=0)] = 20
     sandbox: bool = True
     sandbox_network: bool = False
@@ -79,7 +75,7 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
-        given = {name: value for name in cls.model_fields if (value := _variable(name, environ))}
+        given = given_settings(cls.model_fields, environ)
         if "runner_token" not in given:
             raise UsageError("Set TRTBOT_RUNNER_TOKEN to a token from `trtbot token create NAME`.")
         try:
@@ -108,13 +104,3 @@ class Settings(BaseModel):
             processes=self.max_processes,
             output_bytes=_OUTPUT_BYTES,
         )
-
-
-def _variable(field: str, environ: Mapping[str, str]) -> str:
-    name = f"TRTBOT_{field.upper()}"
-    if not (path := environ.get(f"{name}_FILE")):
-        return environ.get(name, "").strip()
-    try:
-        return Path(path).read_text().strip()
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"Cannot read {name}_FILE: {error}") from None

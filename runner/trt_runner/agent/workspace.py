@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_runner.cache import prune
+
 
 @contextlib.contextmanager
 def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
@@ -92,8 +94,6 @@ class Workspace:
 
     def tidy(self, max_bytes: int) -> None:
         """Removes dead jobs' folders. Results may fill half the cache, and mirrors the rest."""
-        from trt_runner.cache import prune
-
         for folder in self.root.glob("jobs/*"):
             _remove_unless_held(folder)
         results = self.root / "results"

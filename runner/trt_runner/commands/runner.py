@@ -18,12 +18,10 @@ def runner() -> None:
 
     docs/runners.md has the other settings.
     """
-    import logging
-
+    from trt_ci import logs
     from trt_runner.agent.service import serve
     from trt_runner.agent.settings import Settings
 
     settings = Settings.load()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("celery").setLevel(logging.WARNING)
+    logs.configure("trt_runner", [settings.runner_token.get_secret_value()])
     serve(settings)
