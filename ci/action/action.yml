@@ -2,7 +2,10 @@ name: trtbot
 description: Check that a pull request's ONNX models still work on TensorRT
 inputs:
   backend:
-    description: The backend, as for `trtbot check --backend`. By default, the config's.
+    description: The backend, as for `trtbot check --backend`. By default, the target's.
+    default: ""
+  target:
+    description: The config's target. By default, the first that this machine can run.
     default: ""
   suites:
     description: The suites to run, separated by spaces or commas. By default, all that apply.
@@ -41,6 +44,7 @@ runs:
       env:
         INPUT_BASE: ${{ steps.fetch.outputs.base }}
         INPUT_BACKEND: ${{ inputs.backend }}
+        INPUT_TARGET: ${{ inputs.target }}
         INPUT_SUITES: ${{ inputs.suites }}
       run: |
         "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH/run_check.py"
@@ -51,6 +55,6 @@ runs:
         FOLDER: ${{ steps.check.outputs.folder }}
         STATUS: ${{ steps.check.outputs.status }}
         COMMENT: ${{ inputs.comment }}
-        VARIANT: ${{ inputs.backend }} ${{ inputs.suites }}
+        VARIANT: ${{ inputs.backend }} ${{ inputs.target }} ${{ inputs.suites }}
       run: |
         "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH/publish.py"

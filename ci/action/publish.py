@@ -93,7 +93,7 @@ def _comment(pull: Pull, view: TargetView) -> None:
     repository = os.environ["GITHUB_REPOSITORY"]
     run_url = f"{os.environ['GITHUB_SERVER_URL']}/{repository}/actions/runs/"
     view = replace(view, url=run_url + os.environ["GITHUB_RUN_ID"])
-    # Each job, and each backend of a matrix, keeps a comment of its own.
+    # Each job, and each backend or target of a matrix, keeps a comment of its own.
     job = "\n".join(os.environ[name] for name in ("GITHUB_WORKFLOW", "GITHUB_JOB", "VARIANT"))
     marker = f"<!-- trtbot action {hashlib.sha256(job.encode()).hexdigest()[:12]} -->\n"
     body = marker + render_markdown(view, limit=COMMENT_LIMIT, base_ref=pull.base_ref)

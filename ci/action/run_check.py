@@ -26,6 +26,7 @@ def main() -> None:
     options = [
         ("base", os.environ["INPUT_BASE"]),
         ("backend", os.environ["INPUT_BACKEND"].strip()),
+        ("target", os.environ["INPUT_TARGET"].strip()),
         *(("suite", suite) for suite in os.environ["INPUT_SUITES"].replace(",", " ").split()),
     ]
     command = [str(Path(sys.executable).with_name("trtbot")), "check", "--format=json"]

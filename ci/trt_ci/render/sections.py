@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from functools import partial
 
+from trt_ci.config import DEFAULT_TARGET
 from trt_ci.diffs import as_patch
 from trt_ci.render import escape, review, tables, wording
 from trt_ci.render.digest import Digest, describes_changes, digest, grouped, operator_scores
@@ -91,6 +92,9 @@ def patches(suggestions: Sequence[Suggestion], url: str | None) -> Section:
 def reproduce(reports: Sequence[Report]) -> Section:
     def commands(report: Report) -> list[str]:
         check = ["trtbot", "check", "--backend", report.environment.backend]
+        check += (
+            ["--target", report.target] if report.target and report.target != DEFAULT_TARGET else []
+        )
         check += ["--base", report.base] if report.base else []
         checkout = [["git", "checkout", report.head]] if report.head else []
         return [escape.visible(shlex.join(command)) for command in (*checkout, check)]
@@ -124,10 +128,10 @@ def _explained(result: Result, url: str | None) -> str:
     name = escape.code(escape.clip(result.id, 200))
     item = f"- {tables.icon(result)} {name}: {paragraph(wording.full_message(result))}"
     if result.reproducer:
-        source = f"the [full report]({escape.url(url)})" if url else "`--format html`"
+        source = f"from the [full report]({escape.url(url)})" if url else "with `--reproducers .`"
         file_name = escape.code(result.reproducer.file_name)
         command = escape.code(escape.clip(result.reproducer.command, 500))
-        item += f"  \n  To see it alone, save {file_name} from {source} and run {command}."
+        item += f"  \n  To see it alone, save {file_name} {source} and run {command}."
     return item
 
 

@@ -46,7 +46,7 @@ def _explained(report: Report, result: Result) -> str:
         lines.append(f"On base: {result.base.summary}")
     if reproducer := result.reproducer:
         lines.append(
-            f"To see it alone, save {reproducer.file_name} from --format html "
+            f"To see it alone, save {reproducer.file_name} with `--reproducers .` "
             f"and run: {reproducer.command}"
         )
     heading = f"{status.upper()} {visible(result.id)}" + (f" ({facts})" if facts else "")
