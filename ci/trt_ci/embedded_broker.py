@@ -1,5 +1,7 @@
 """Kombu's SQLite transport, made quick, tidy and safe to open from several processes at once."""
 
+# mypy: allow-untyped-calls
+
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from typing import Any
 from kombu.transport import sqlalchemy
 
 
-class Channel(sqlalchemy.Channel):  # type: ignore[misc]
+class Channel(sqlalchemy.Channel):
     @contextmanager
     def _alone(self) -> Iterator[None]:
         """Kombu looks for a table or a queue and then creates it, which races."""
@@ -29,8 +31,8 @@ class Channel(sqlalchemy.Channel):  # type: ignore[misc]
             super()._new_queue(queue, **options)
             session.commit()
 
-    def _put(self, queue: str, payload: Any, **options: Any) -> None:
-        super()._put(queue, payload, **options)
+    def _put(self, queue: str, message: Any, **options: Any) -> None:
+        super()._put(queue, message, **options)
         # Kombu only hides the messages that it has delivered.
         self.session.query(self.message_cls).filter_by(visible=False).delete()
         self.session.commit()
@@ -41,11 +43,11 @@ class Channel(sqlalchemy.Channel):  # type: ignore[misc]
             self._session.close()
 
 
-class Transport(sqlalchemy.Transport):  # type: ignore[misc]
+class Transport(sqlalchemy.Transport):
     Channel = Channel
     # The default is a second, and this transport rejects the option that would change it.
     polling_interval = 0.1
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, **options: Any) -> None:
         # A worker acknowledges a task only between two waits, and takes no other until it has.
         super().drain_events(connection, timeout=self.polling_interval)

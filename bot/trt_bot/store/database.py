@@ -34,7 +34,7 @@ class Database:
 
     def insert(self, table: type[Table]) -> sqlite.Insert | postgresql.Insert:
         """An insert that can say what to do on a conflict."""
-        return (sqlite if self.engine.name == "sqlite" else postgresql).insert(table)
+        return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
 
     def migrate(self) -> None:
         """Safe when several processes start at once."""

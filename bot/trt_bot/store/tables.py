@@ -162,7 +162,7 @@ class Run(Table):
 
     @property
     def selection(self) -> Selection:
-        return Selection.model_validate(self.selection_json)
+        return Selection.model_validate(self.selection_json or {})
 
     @property
     def partial(self) -> bool:

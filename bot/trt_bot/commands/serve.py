@@ -1,0 +1,20 @@
+"""``trtbot serve``: the bot."""
+
+import click
+
+
+@click.command()
+def serve() -> None:
+    """Run the bot. Its settings are TRTBOT_* variables, and what `trtbot setup` saved."""
+    from trt_bot import logs
+    from trt_bot.context import Bot
+    from trt_bot.server import Server
+    from trt_bot.settings import Settings
+
+    settings = Settings.load()
+    bot = Bot(settings)
+    logs.configure(settings.secrets())
+    bot.database.migrate()
+    # The worker must not share a connection with this process.
+    bot.database.engine.dispose()
+    Server(bot).run()

@@ -1,0 +1,37 @@
+"""What the routes and the background loops of one bot process share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import Event
+
+from trt_bot.github.client import App
+from trt_bot.settings import Settings
+from trt_bot.store.database import Database
+from trt_bot.store.tables import Job
+from trt_ci import broker
+
+
+@dataclass(frozen=True)
+class Wakeups:
+    """Each is set when its loop has new work, which spares the work a wait for the next poll."""
+
+    deliveries: Event = field(default_factory=Event)
+    subjects: Event = field(default_factory=Event)
+    jobs: Event = field(default_factory=Event)
+
+
+class Bot:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.now = clock
+        self.github = App(settings, clock)
+        self.broker = broker.create_app(settings.broker)
+        self.database = Database(settings.database)
+        self.wake = Wakeups()
+
+    def page_url(self, job: Job) -> str | None:
+        """The job's report page. There is one once a runner has had the job and it is over."""
+        if not (job.over and job.attempts):
+            return None
+        return f"{self.settings.public_url}/reports/{job.page_key}"

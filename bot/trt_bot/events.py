@@ -1,0 +1,134 @@
+"""Webhook payloads become typed events here. Only the fields that the bot uses are read."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from trt_bot.github.repository import at
+from trt_ci.messages import Sha
+
+COMMAND = "/run-trt"
+APPROVE_BUTTON = "approve"
+
+Id = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class _Event(BaseModel):
+    # A payload is read by GitHub's paths, and the stored event by the fields' own names.
+    model_config = ConfigDict(frozen=True, validate_by_name=True)
+
+    installation_id: Id = at("installation", "id")
+    repository_id: Id = at("repository", "id")
+    full_name: str = at("repository", "full_name")
+    clone_url: str = at("repository", "clone_url")
+    private: bool = at("repository", "private")
+
+    @property
+    def account(self) -> str:
+        return self.full_name.partition("/")[0].lower()
+
+
+class PullChanged(_Event):
+    kind: Literal["pull_request"] = "pull_request"
+    action: str
+    number: Id
+    before: str | None = None
+    """The head that a push replaced."""
+    old_base: str | None = at("changes", "base", "ref", "from", default=None)
+
+    @property
+    def matters(self) -> bool:
+        actions = ("opened", "reopened", "synchronize", "ready_for_review", "closed")
+        return self.action in actions or self.old_base is not None
+
+
+class Commented(_Event):
+    kind: Literal["issue_comment"] = "issue_comment"
+    action: str
+    number: Id = at("issue", "number")
+    pull_url: str | None = at("issue", "pull_request", "url", default=None)
+    comment_id: Id = at("comment", "id")
+    body: str = at("comment", "body")
+    login: str = at("sender", "login")
+    sender_type: str = at("sender", "type", default="User")
+
+    @property
+    def matters(self) -> bool:
+        by_person = self.action == "created" and self.sender_type != "Bot"
+        return by_person and self.pull_url is not None and COMMAND in self.body.lower()
+
+
+class CheckClicked(_Event):
+    """The re-run button of one check run, or a button of ours on it."""
+
+    kind: Literal["check_run"] = "check_run"
+    action: str
+    job_id: str | None = at("check_run", "external_id", default=None)
+    button: str | None = at("requested_action", "identifier", default=None)
+    login: str = at("sender", "login")
+
+    @property
+    def matters(self) -> bool:
+        return self.action == "rerequested" or self.button == APPROVE_BUTTON
+
+
+class SuiteClicked(_Event):
+    """The button that re-runs all checks."""
+
+    kind: Literal["check_suite"] = "check_suite"
+    action: str
+    head_sha: Sha = at("check_suite", "head_sha")
+    login: str = at("sender", "login")
+
+    @property
+    def matters(self) -> bool:
+        return self.action == "rerequested"
+
+
+class MergeGroupChanged(_Event):
+    kind: Literal["merge_group"] = "merge_group"
+    action: str
+    head_sha: Sha = at("merge_group", "head_sha")
+    base_sha: Sha = at("merge_group", "base_sha")
+    base_ref: str = at("merge_group", "base_ref")
+
+    @property
+    def matters(self) -> bool:
+        return self.action in ("checks_requested", "destroyed")
+
+
+class Pushed(_Event):
+    kind: Literal["push"] = "push"
+    ref: str
+    after: Sha
+    deleted: bool = False
+    default_branch: str = at("repository", "default_branch")
+
+    @property
+    def matters(self) -> bool:
+        return self.ref == f"refs/heads/{self.default_branch}" and not self.deleted
+
+
+Event = PullChanged | Commented | CheckClicked | SuiteClicked | MergeGroupChanged | Pushed
+
+_BY_NAME: dict[str, type[Event]] = {
+    "pull_request": PullChanged,
+    "issue_comment": Commented,
+    "check_run": CheckClicked,
+    "check_suite": SuiteClicked,
+    "merge_group": MergeGroupChanged,
+    "push": Pushed,
+}
+_STORED: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def from_webhook(name: str, payload: bytes) -> Event | None:
+    """None for an event that the bot has no use for. Raises ``ValidationError``."""
+    if name not in _BY_NAME:
+        return None
+    event = _BY_NAME[name].model_validate_json(payload)
+    return event if event.matters else None
+
+
+def from_store(text: str) -> Event:
+    return _STORED.validate_json(text)

@@ -1,0 +1,1 @@
+"""All that is said to GitHub, and how its failures are told apart."""

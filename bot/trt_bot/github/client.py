@@ -1,0 +1,152 @@
+"""Signs in as the App and sends single requests. Retrying is the caller's business."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jwt
+import requests
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from github import Auth, Github, GithubException, RateLimitExceededException
+from github.Requester import Requester
+from requests.utils import parse_header_links
+
+from trt_bot.settings import Settings
+from trt_ci.errors import UsageError
+
+API_VERSION = "2022-11-28"
+_TOKEN_SECONDS = 50 * 60
+_LONGEST_TIMEOUT = 15
+
+
+class Unavailable(Exception):
+    """Try again, after ``wait`` seconds at the soonest. A write may have arrived all the same."""
+
+    def __init__(self, message: str, *, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class Refused(Exception):
+    """GitHub said no, and would say so again."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class App:
+    """Shared by the threads of a process. ``installation=None`` speaks as the App itself."""
+
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        self._base_url = settings.github_api_url
+        # A request has to end while its sender still holds the subject.
+        self._timeout = max(1, int(min(_LONGEST_TIMEOUT, settings.lease_seconds / 2)))
+        self._clock = clock
+        self._auth = _app_auth(settings)
+        self._local = threading.local()
+        self._tokens: dict[int, tuple[str, float]] = {}
+        self._limited_until: dict[int | None, float] = {}
+        self._login: str | None = None
+
+    @property
+    def login(self) -> str:
+        """The author of the App's comments."""
+        if self._login is None:
+            self._login = self.request(None, "GET", "/app")["slug"] + "[bot]"
+        return self._login
+
+    def mint_token(self, installation: int, **scope: Any) -> str:
+        path = f"/app/installations/{installation}/access_tokens"
+        return str(self.request(None, "POST", path, scope)["token"])
+
+    def request(self, installation: int | None, verb: str, path: str, body: Any = None) -> Any:
+        return self._exchange(installation, verb, path, body)[1]
+
+    def pages(self, installation: int | None, path: str) -> Iterator[Any]:
+        url: str | None = Requester.add_parameters_to_url(path, {"per_page": 100})
+        while url:
+            headers, page = self._exchange(installation, "GET", url, None)
+            yield page
+            links = parse_header_links(headers.get("link", ""))
+            url = next((link["url"] for link in links if link.get("rel") == "next"), None)
+
+    def _exchange(
+        self, installation: int | None, verb: str, url: str, body: Any
+    ) -> tuple[dict[str, Any], Any]:
+        what = f"{verb} {url}"
+        if (wait := self._limited_until.get(installation, 0) - self._clock()) > 0:
+            raise Unavailable(f"{what}: waiting for the rate limit", wait=wait)
+        headers = {"Authorization": f"Bearer {self._token(installation)}"}
+        try:
+            return self._requester().requestJsonAndCheck(verb, url, headers=headers, input=body)
+        except requests.Timeout:
+            # GitHub may still be at work on it, so looking for the outcome now would mislead.
+            raise Unavailable(f"{what}: timed out", wait=self._timeout) from None
+        except (requests.RequestException, ValueError) as error:
+            raise Unavailable(f"{what}: {error}") from None
+        except GithubException as error:
+            raise self._classify(installation, what, error) from None
+
+    def _classify(self, installation: int | None, what: str, error: GithubException) -> Exception:
+        message = f"{what}: {error.status} {str(error.data)[:300]}"
+        if (wait := _rate_limit_wait(error)) is not None:
+            self._limited_until[installation] = self._clock() + wait
+            return Unavailable(message, wait=wait)
+        if error.status == 401 and installation is not None:
+            self._tokens.pop(installation, None)
+        if error.status >= 500 or error.status in (401, 408):
+            return Unavailable(message)
+        return Refused(message, error.status)
+
+    def _token(self, installation: int | None) -> str:
+        if installation is None:
+            return self._auth.token
+        token, fresh_until = self._tokens.get(installation, ("", 0))
+        if fresh_until <= self._clock():
+            token = self.mint_token(installation)
+            self._tokens[installation] = token, self._clock() + _TOKEN_SECONDS
+        return token
+
+    def _requester(self) -> Requester:
+        # PyGithub's connection is not safe to share, and its retries would repeat a POST.
+        if not hasattr(self._local, "github"):
+            self._local.github = Github(
+                base_url=self._base_url,
+                timeout=self._timeout,
+                user_agent="trtbot",
+                retry=None,
+                seconds_between_requests=None,
+                seconds_between_writes=None,
+                api_version=API_VERSION,
+            )
+        github: Github = self._local.github
+        return github.requester
+
+
+def _app_auth(settings: Settings) -> Auth.AppAuth:
+    pem = settings.private_key.get_secret_value().replace("\\n", "\n")
+    try:
+        key = load_pem_private_key(pem.encode(), password=None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, RSAPrivateKey):
+        raise UsageError(
+            "TRTBOT_PRIVATE_KEY is not an RSA key in PEM form. Give the text of the App's .pem "
+            "file, or its path as TRTBOT_PRIVATE_KEY_FILE."
+        )
+    # Given the PEM, PyGithub would parse and check the key again for every signature.
+    return Auth.AppAuth(settings.app_id, sign_func=lambda claims: jwt.encode(claims, key, "RS256"))
+
+
+def _rate_limit_wait(error: GithubException) -> float | None:
+    headers: Mapping[str, str] = error.headers or {}
+    if error.status not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
+        return max(1.0, float(headers["x-ratelimit-reset"]) - time.time())
+    return 60 if error.status == 429 or isinstance(error, RateLimitExceededException) else None

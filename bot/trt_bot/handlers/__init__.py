@@ -1,0 +1,1 @@
+"""One module for each kind of event. A handler reads, and returns what is to be done."""

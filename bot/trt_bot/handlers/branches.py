@@ -1,0 +1,28 @@
+"""Commits that are checked outside a pull request: a merge queue's, and the default branch's."""
+
+from sqlalchemy import select
+
+from trt_bot import runs
+from trt_bot.events import MergeGroupChanged, Pushed
+from trt_bot.handlers.repository_config import targets_at
+from trt_bot.store.tables import Run
+from trt_bot.subjects import Turn
+
+
+def merge_group_changed(turn: Turn, event: MergeGroupChanged) -> runs.Decision:
+    if event.action == "destroyed":
+        return runs.Stop("The merge group left the queue.", retire=True)
+    if runs.current(turn.session, turn.subject):
+        return None
+    branch = event.base_ref.removeprefix("refs/heads/")
+    run = Run(head_sha=event.head_sha, base_sha=event.base_sha, base_ref=branch)
+    return runs.Start(run, targets_at(turn.api, event.base_sha))
+
+
+def pushed(turn: Turn, event: Pushed) -> runs.Decision:
+    """A baseline gives the report page its history, and warms the runner's cache."""
+    seen = select(Run.id).filter_by(head_sha=event.after, subject_id=turn.subject.id).limit(1)
+    if turn.session.scalar(seen):
+        return None
+    run = Run(head_sha=event.after, base_ref=event.default_branch)
+    return runs.Start(run, targets_at(turn.api, event.after))

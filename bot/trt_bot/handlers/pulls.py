@@ -1,0 +1,54 @@
+"""A pull request was opened, pushed to, retargeted, marked ready or closed.
+
+Deliveries come late, twice and out of order. So an event only says where to look, and the pull
+request as it is now decides.
+"""
+
+from sqlalchemy import select
+
+from trt_bot import runs
+from trt_bot.events import PullChanged
+from trt_bot.github.client import Unavailable
+from trt_bot.github.repository import Pull
+from trt_bot.handlers.repository_config import targets_at
+from trt_bot.store.tables import Run
+from trt_bot.subjects import Turn
+
+
+def pull_changed(turn: Turn, event: PullChanged, age: float) -> runs.Decision:
+    pull = turn.api.pull(event.number)
+    if pull.state != "open":
+        return runs.Stop("The pull request was closed.", retire=True)
+    if pull.head_sha == event.before and age < 2 * turn.bot.settings.retry_seconds:
+        raise Unavailable("The pull request does not show its newest push yet")
+    standing = [
+        run
+        for run in runs.current(turn.session, turn.subject)
+        if (run.head_sha, run.base_ref) == (pull.head_sha, pull.base_ref)
+    ]
+    if pull.draft:
+        return None if standing else runs.Stop("The draft has changed since.", retire=True)
+    if any(not run.partial for run in standing):
+        return None
+    return start(turn, pull, Run())
+
+
+def start(turn: Turn, pull: Pull, run: Run) -> runs.Start:
+    """Aim ``run`` at the pull request's head. An earlier approval of that commit still counts."""
+    run.head_sha, run.base_ref = pull.head_sha, pull.base_ref
+    # The pull request's own `base.sha` lags behind the branch.
+    run.base_sha = turn.api.branch_tip(pull.base_ref)
+    run.from_fork = from_fork(turn, pull)
+    run.approved_by = run.approved_by or approver(turn, pull)
+    return runs.Start(run, targets_at(turn.api, run.base_sha))
+
+
+def from_fork(turn: Turn, pull: Pull) -> bool:
+    return pull.head_repository_id != turn.subject.repository_id
+
+
+def approver(turn: Turn, pull: Pull) -> str | None:
+    approvals = select(Run.approved_by).filter_by(
+        subject_id=turn.subject.id, head_sha=pull.head_sha
+    )
+    return turn.session.scalar(approvals.where(Run.approved_by.is_not(None)).limit(1))

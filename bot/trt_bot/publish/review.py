@@ -1,0 +1,109 @@
+"""One review of suggested changes for each run, once all its targets are over."""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+
+from trt_bot.github.client import Refused
+from trt_bot.publish.anchors import anchor
+from trt_bot.store.tables import Run, State
+from trt_bot.subjects import Turn
+from trt_ci.render.review import render_suggestion
+from trt_ci.results import Suggestion
+
+log = logging.getLogger(__name__)
+
+MAX_SUGGESTIONS = 25
+_MAX_SUGGESTION_BYTES = 20_000
+_MAX_PATCHES = 100
+_MARKER = "<!-- trtbot:suggestion {} -->\n"
+_FINGERPRINT = re.compile(_MARKER.format(r"(\w+)").strip())
+
+
+def publish_review(turn: Turn, run: Run) -> None:
+    if run.patches is not None or not run.over or not run.current:
+        return
+    wanted = _suggestions(run)
+    inline: Collection[str] = ()
+    if wanted or turn.subject.has_suggestions:
+        try:
+            inline = _bring_up_to_date(turn, run, wanted)
+        except Refused as refusal:
+            log.warning("GitHub refused a review: %s", refusal, extra={"run": run.id})
+    rest = (suggestion for key, suggestion in wanted.items() if key not in inline)
+    run.patches = [suggestion.model_dump(mode="json") for suggestion in islice(rest, _MAX_PATCHES)]
+    turn.session.commit()
+
+
+def _suggestions(run: Run) -> dict[str, Suggestion]:
+    """The verified suggestions of all targets, by fingerprint, with fixes ahead of formatting."""
+    offered = (s for job in run.jobs if (report := job.report) for s in report.suggestions)
+    distinct = {(s.path, s.start_line, s.end_line, s.replacement): s for s in offered if s.verified}
+    found: dict[str, Suggestion] = {}
+    repeats: Counter[tuple[str, ...]] = Counter()
+    for suggestion in sorted(distinct.values(), key=lambda s: (not s.mends, s.path, s.start_line)):
+        # Line numbers are left out, since a push that only moves the lines changes nothing.
+        change = (suggestion.path, suggestion.original, suggestion.replacement)
+        repeats[change] += 1
+        found[hashlib.sha256(ascii((change, repeats[change])).encode()).hexdigest()[:16]] = (
+            suggestion
+        )
+    return found
+
+
+def _bring_up_to_date(turn: Turn, run: Run, wanted: dict[str, Suggestion]) -> set[str]:
+    """Returns the fingerprints of the suggestions that a reader now finds in the diff."""
+    number = turn.subject.number
+    patches = turn.api.patches(number) if wanted else {}
+    # The list of files follows the head, so it is this run's only if the head has not moved.
+    if turn.api.pull(number).head_sha != run.head_sha:
+        return set()
+    live, discussed = _clear_outdated(turn, run, wanted)
+    placeable = (
+        (key, position | {"body": body})
+        for key, suggestion in wanted.items()
+        if (position := anchor(suggestion, patches.get(suggestion.path, "")))
+        and len((body := _MARKER.format(key) + render_suggestion(suggestion)).encode())
+        <= _MAX_SUGGESTION_BYTES
+    )
+    # The cap counts those already posted, so a retry finds none left for a second review.
+    chosen = islice(placeable, MAX_SUGGESTIONS)
+    if new := {key: comment for key, comment in chosen if key not in live | discussed}:
+        turn.subject.has_suggestions = True
+        turn.session.commit()
+        summary = _summary(len(new), len(wanted.keys() - live - new.keys()), run.head_sha)
+        turn.api.create_review(number, run.head_sha, summary, list(new.values()))
+    return live | new.keys()
+
+
+def _clear_outdated(turn: Turn, run: Run, wanted: Collection[str]) -> tuple[set[str], set[str]]:
+    """Returns the fingerprints that still stand in the diff, and those that someone replied to."""
+    comments = turn.api.review_comments(turn.subject.number)
+    answered = {comment.in_reply_to_id for comment in comments}
+    # A run that did not look at everything cannot tell that a suggestion is no longer needed.
+    complete = not run.partial and all(
+        job.state in (State.REPORTED, State.NOT_NEEDED, State.HELD) for job in run.jobs
+    )
+    live, discussed = set(), set()
+    for comment in comments:
+        marker = _FINGERPRINT.match(comment.body)
+        if not marker or comment.author != turn.bot.github.login:
+            continue
+        key = marker[1]
+        if comment.line is not None and key not in live and (key in wanted or not complete):
+            live.add(key)
+        elif comment.id in answered:
+            discussed.add(key)
+        else:
+            with suppress(Refused):
+                turn.api.delete_review_comment(comment.id)
+    return live, discussed
+
+
+def _summary(count: int, others: int, sha: str) -> str:
+    text = f"{count} suggested change{'s' if count > 1 else ''} for `{sha[:7]}`."
+    return f"{text} The check's details have {others} more." if others else text

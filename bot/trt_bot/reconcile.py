@@ -1,0 +1,100 @@
+"""One turn on one subject: handle its deliveries in order, then bring GitHub up to date."""
+
+import logging
+
+from sqlalchemy import select
+
+from trt_bot import events, metrics, runs
+from trt_bot.context import Bot
+from trt_bot.github.client import Refused, Unavailable
+from trt_bot.handlers import branches, buttons, comments, pulls
+from trt_bot.publish.checks import publish_checks
+from trt_bot.publish.comment import publish_comment
+from trt_bot.publish.review import publish_review
+from trt_bot.store.tables import Delivery, Kind
+from trt_bot.subjects import LeaseLost, Turn
+
+log = logging.getLogger(__name__)
+
+_MAX_CRASHES = 5
+
+
+def reconcile_next(bot: Bot) -> bool:
+    """Returns whether a subject had work."""
+    with bot.database.session() as session:
+        if not (turn := Turn.take(bot, session)):
+            return False
+        subject = turn.subject
+        where = {"repository": subject.repository.full_name, subject.kind.value: subject.key}
+        try:
+            _handle_deliveries(turn)
+            _publish(turn)
+        except LeaseLost:
+            log.warning("Another process took over", extra=where)
+        except Unavailable as error:
+            metrics.GITHUB_RETRIES.inc()
+            log.warning("GitHub will be tried again: %s", error, extra=where)
+            turn.retry_later(error.wait)
+        except Exception:
+            log.exception("The turn failed, and will be tried again", extra=where)
+            turn.retry_later()
+        else:
+            turn.finish()
+    return True
+
+
+def _handle_deliveries(turn: Turn) -> None:
+    pending = select(Delivery).filter_by(handled_at=None, subject_id=turn.subject.id)
+    for delivery in turn.session.scalars(pending.order_by(Delivery.id)).all():
+        decision = _decide_or_give_up(turn, delivery)
+        with turn.locked() as session:
+            runs.apply(session, turn.subject, decision, turn.bot.now())
+            delivery.handled_at = turn.bot.now()
+        if decision:
+            turn.bot.wake.jobs.set()
+
+
+def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
+    try:
+        return _decide(turn, events.from_store(delivery.event), delivery.received_at)
+    except (Unavailable, LeaseLost):
+        raise
+    except Refused as refusal:
+        log.warning("Dropped a delivery: %s", refusal, extra={"delivery": delivery.guid})
+    except Exception:
+        # One event that the bot cannot digest must not block those behind it for ever.
+        turn.session.rollback()
+        delivery.crashes += 1
+        turn.session.commit()
+        if delivery.crashes < _MAX_CRASHES:
+            raise
+        log.exception("Gave up on a delivery", extra={"delivery": delivery.guid})
+    return None
+
+
+def _decide(turn: Turn, event: events.Event, received_at: float) -> runs.Decision:
+    match event:
+        case events.PullChanged():
+            return pulls.pull_changed(turn, event, age=turn.bot.now() - received_at)
+        case events.Commented():
+            return comments.commented(turn, event)
+        case events.CheckClicked():
+            return buttons.check_clicked(turn, event)
+        case events.SuiteClicked():
+            return buttons.suite_clicked(turn, event)
+        case events.MergeGroupChanged():
+            return branches.merge_group_changed(turn, event)
+        case events.Pushed():
+            return branches.pushed(turn, event)
+
+
+def _publish(turn: Turn) -> None:
+    if turn.subject.kind == Kind.BASELINE:
+        return
+    publish_checks(turn)
+    if turn.subject.kind == Kind.PULL and (run := runs.latest(turn.session, turn.subject)):
+        for publish in (publish_review, publish_comment):
+            try:
+                publish(turn, run)
+            except Refused as refusal:
+                log.warning("GitHub refused: %s", refusal, extra={"run": run.id})

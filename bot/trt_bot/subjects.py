@@ -1,0 +1,99 @@
+"""The lease under which one thread, of all the bot's processes, works on a subject."""
+
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import case, func, select, update
+from sqlalchemy.orm import Session
+
+from trt_bot.context import Bot
+from trt_bot.github.repository import RepositoryApi
+from trt_bot.store.tables import Subject
+
+_LONGEST_BACKOFF = 64
+"""In units of the first wait."""
+_UNSYNCED = {"synchronize_session": False}
+
+
+class LeaseLost(Exception):
+    """This thread stalled for so long that another took the subject over."""
+
+
+def touch(session: Session, subject_id: int, now: float) -> None:
+    """Mark the subject as having work, and lock it until the transaction ends.
+
+    Whatever changes the state of a job does this first and reads afterwards. So such changes
+    never interleave, on either database, and none goes unpublished.
+    """
+    marks = {"version": Subject.version + 1, "due_at": func.coalesce(Subject.due_at, now)}
+    marking = update(Subject).filter_by(id=subject_id).values(marks).returning(Subject.id)
+    session.execute(marking, execution_options=_UNSYNCED).one()
+
+
+class Turn:
+    """A held subject. Its ``api`` renews the lease, and stops once the lease is lost."""
+
+    def __init__(self, bot: Bot, session: Session, subject: Subject, holder: str) -> None:
+        self.bot = bot
+        self.session = session
+        self.subject = subject
+        self.api = RepositoryApi(bot.github, subject.repository, self._keep)
+        self._mine = update(Subject).filter_by(id=subject.id, holder=holder)
+        self._version = subject.version
+        self._failures = subject.failures
+        self._renewed_at = bot.now()
+
+    @classmethod
+    def take(cls, bot: Bot, session: Session) -> "Turn | None":
+        """Hold the subject that has waited longest, if any has work."""
+        now, holder = bot.now(), secrets.token_hex(8)
+        free = (Subject.due_at.is_not(None), Subject.held_until <= now)
+        waiting = select(Subject.id).where(*free).order_by(Subject.due_at).limit(1)
+        while (subject_id := session.scalar(waiting)) is not None:
+            taken = session.scalar(
+                update(Subject)
+                .where(Subject.id == subject_id, *free)
+                .values(holder=holder, held_until=now + bot.settings.lease_seconds)
+                .returning(Subject.id)
+            )
+            session.commit()
+            if taken is not None:
+                return cls(bot, session, session.get_one(Subject, subject_id), holder)
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[Session]:
+        """A transaction in which the subject's jobs may change. It sees fresh rows."""
+        self._renew()
+        self.session.expire_all()
+        yield self.session
+        self.session.commit()
+
+    def finish(self) -> None:
+        """The subject stays due, at the back of the line, if it was touched meanwhile."""
+        due_at = case((Subject.version == self._version, None), else_=self.bot.now())
+        self._release(held_until=0, failures=0, due_at=due_at)
+
+    def retry_later(self, at_least: float = 0) -> None:
+        self.session.rollback()
+        steps = min(2 ** min(self._failures, 10), _LONGEST_BACKOFF)
+        wait = max(at_least, self.bot.settings.retry_seconds * steps * random.uniform(0.75, 1))
+        self._release(held_until=self.bot.now() + wait, failures=self._failures + 1)
+
+    def _release(self, **values: object) -> None:
+        self.session.execute(self._mine.values(holder=None, **values), execution_options=_UNSYNCED)
+        self.session.commit()
+
+    def _keep(self) -> None:
+        # A request takes at most half a lease, so three quarters of one are enough to start it.
+        if self.bot.now() - self._renewed_at > self.bot.settings.lease_seconds / 4:
+            self._renew()
+            self.session.commit()
+
+    def _renew(self) -> None:
+        self._renewed_at = self.bot.now()
+        renewal = self._mine.values(held_until=self._renewed_at + self.bot.settings.lease_seconds)
+        if not self.session.scalar(renewal.returning(Subject.id), execution_options=_UNSYNCED):
+            raise LeaseLost

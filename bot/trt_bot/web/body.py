@@ -1,0 +1,16 @@
+"""Reads a request's body, within a limit."""
+
+from flask import abort, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+
+def read_body(limit: int) -> bytes:
+    # A chunked body is cut at the maximum in silence, so one byte more has to be asked for.
+    request.max_content_length = limit + 1
+    try:
+        body = request.get_data()
+    except RequestEntityTooLarge:
+        body = None
+    if body is None or len(body) > limit:
+        abort(413, f"The body may have at most {limit:,} bytes.")
+    return body

@@ -1,0 +1,77 @@
+"""The routes that runners call. ``trt_ci.messages`` describes them."""
+
+import logging
+from typing import TypeVar
+
+from flask import Blueprint, Response, abort, jsonify, request
+from pydantic import ValidationError
+
+from trt_bot import jobs, tokens
+from trt_bot.context import Bot
+from trt_bot.github.client import Unavailable
+from trt_bot.store.tables import RunnerToken
+from trt_bot.uploads import InvalidReport
+from trt_bot.web.body import read_body
+from trt_ci.messages import MAX_UPLOAD_BYTES, Claim, Heartbeat, HeartbeatReply, Upload
+from trt_ci.results import Record
+
+log = logging.getLogger(__name__)
+
+_SMALL_BODY_BYTES = 4096
+Message = TypeVar("Message", bound=Record)
+
+
+def routes(bot: Bot) -> Blueprint:
+    blueprint = Blueprint("runners", __name__, url_prefix="/api/v1/jobs/<job_id>")
+
+    @blueprint.post("/claim")
+    def claim(job_id: str) -> Response:
+        token = _authenticate(bot)
+        runner = _read(Claim, _SMALL_BODY_BYTES).runner.replace("\0", "")
+        try:
+            return _answer(jobs.claim(bot, job_id, token, runner))
+        except jobs.WrongLabel as error:
+            abort(403, str(error))
+        except Unavailable as error:
+            log.warning("No git token for a claim: %s", error, extra={"job": job_id})
+            abort(503, "GitHub gave no token for the repository. The job stays queued.")
+
+    @blueprint.post("/heartbeat")
+    def heartbeat(job_id: str) -> Response:
+        _authenticate(bot)
+        attempt = _read(Heartbeat, _SMALL_BODY_BYTES).attempt
+        return _answer(HeartbeatReply(cancel=not jobs.extend_lease(bot, job_id, attempt)))
+
+    @blueprint.post("/result")
+    def result(job_id: str) -> tuple[str, int]:
+        _authenticate(bot)
+        try:
+            jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES))
+        except InvalidReport as error:
+            abort(422, str(error))
+        return "", 204
+
+    @blueprint.errorhandler(jobs.Stale)
+    def stale(_error: jobs.Stale) -> tuple[Response, int]:
+        return jsonify(error="The job is unknown, over, or with another attempt."), 409
+
+    return blueprint
+
+
+def _authenticate(bot: Bot) -> RunnerToken:
+    given = request.authorization.token if request.authorization else None
+    if not given or not (token := tokens.find(bot.database, given)):
+        abort(401, "The runner's token is unknown or revoked. See `trtbot token`.")
+    return token
+
+
+def _read(message: type[Message], limit: int) -> Message:
+    try:
+        return message.model_validate_json(read_body(limit))
+    except ValidationError as error:
+        first = error.errors()[0]
+        abort(422, f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.")
+
+
+def _answer(message: Record) -> Response:
+    return Response(message.model_dump_json(), mimetype="application/json")

@@ -1,0 +1,172 @@
+"""The real app, database and broker against the stand-in. The test plays the runner."""
+
+import time
+from urllib.parse import urlsplit
+
+from tests.support.github import deliver_to
+from trt_bot import dispatch, intake, jobs, reconcile, tokens
+from trt_bot.context import Bot
+from trt_bot.settings import Settings
+from trt_bot.web.app import create_app
+from trt_ci import broker
+from trt_ci.messages import Assignment
+from trt_ci.results import Environment, Location, ModelSummary, Report, Result, Suggestion
+
+CHECK = "trtbot / default"
+CONFIG = "models:\n  encoder:\n    path: encoder.onnx\n"
+TWO_TARGETS = CONFIG + (
+    "targets:\n  quick: {runs_on: cpu}\n  l4: {runs_on: l4, gpu: true, needs: quick}\n"
+)
+NEW_MODEL = {"encoder.onnx": b"\0new"}
+RTX = Environment(backend="tensorrt-rtx", version="1.7.1")
+L4 = Environment(backend="tensorrt", version="10.9", gpu="NVIDIA L4")
+
+BUILDS = Result(
+    id="encoder/coverage",
+    model="encoder",
+    suite="coverage",
+    status="passed",
+    evidence="built",
+    change="unchanged",
+    message="All 3 nodes are supported.",
+)
+UNSUPPORTED = BUILDS.but(
+    status="failed",
+    change="regressed",
+    message="Det is unsupported.",
+    location=Location(path="trtbot.yml", line=2),
+)
+ENCODER = ModelSummary(name="encoder", path="encoder.onnx")
+PASSES = Report(environment=RTX, results=[BUILDS], models=[ENCODER])
+FAILS = PASSES.but(results=[UNSUPPORTED])
+UNCHANGED = PASSES.but(models=[ENCODER.but(changed=False)])
+EXECUTED = PASSES.but(environment=L4, results=[BUILDS.but(evidence="executed")])
+
+
+def suggestion(path, line, replacement, **more):
+    fields = {"end_line": line, "original": f"line {line}", "verified": True} | more
+    return Suggestion(path=path, start_line=line, replacement=replacement, **fields)
+
+
+def variables(github, folder):
+    return {
+        "TRTBOT_DATA_DIR": str(folder),
+        "TRTBOT_APP_ID": str(github.app.id),
+        "TRTBOT_PRIVATE_KEY": github.app.private_key,
+        "TRTBOT_WEBHOOK_SECRET": github.app.webhook_secret,
+        "TRTBOT_PUBLIC_URL": "https://trtbot.example",
+        "TRTBOT_GITHUB_API_URL": github.api_url,
+    }
+
+
+class Attempt:
+    """A claimed job, as its runner holds it."""
+
+    def __init__(self, story, job_id, assignment):
+        self._story = story
+        self.job_id = job_id
+        self.assignment = assignment
+
+    def heartbeat(self):
+        body = {"attempt": self.assignment.attempt}
+        return self._story.call(self.job_id, "heartbeat", body).json
+
+    def upload(self, report=None, **fields):
+        if report:
+            report = report.but(head=report.head or self.assignment.head_sha)
+            fields["report"] = report.model_dump(mode="json")
+        body = {"attempt": self.assignment.attempt, **fields}
+        return self._story.call(self.job_id, "result", body)
+
+    def finish(self, report=None, **fields):
+        answer = self.upload(report, **fields)
+        assert answer.status_code == 204, answer.text
+        self._story.work()
+
+
+class Story:
+    def __init__(self, github, folder, **settings):
+        self.github = github
+        self._skipped = 0
+        given = {f"TRTBOT_{name.upper()}": str(value) for name, value in settings.items()}
+        self.settings = Settings.load(variables(github, folder) | given)
+        self.restart()
+        self.token = tokens.create(self.bot.database, "fleet", ["cpu", "l4"])
+
+    def restart(self):
+        """A new process: only the database and the broker carry over."""
+        self.bot = self.another_process()
+        self.web = create_app(self.bot).test_client()
+        deliver_to(self.github, self.web)
+
+    def another_process(self):
+        bot = Bot(self.settings, clock=lambda: time.time() + self._skipped)
+        bot.database.migrate()
+        return bot
+
+    def repository(self, config=CONFIG, files=None, name="acme/models", **options):
+        first = {"encoder.onnx": b"\0old"} | ({"trtbot.yml": config} if config else {})
+        return self.github.create_repository(name, first | (files or {}), **options)
+
+    def open_pull(self, files=NEW_MODEL, config=CONFIG, **options):
+        pull = self.repository(config).open_pull(files, **options)
+        self.work()
+        return pull
+
+    def say(self, pull, text, **options):
+        """Comments, and gives what the bot added to the conversation."""
+        before = len(pull.bot_comments)
+        pull.comment(text, **options)
+        self.work()
+        return "".join(comment.body for comment in pull.bot_comments[before:])
+
+    def work(self):
+        """Steps the background loops until none has anything to do."""
+        for step in (intake.file_next, reconcile.reconcile_next, dispatch.announce_next):
+            while step(self.bot):
+                pass
+
+    def skip(self, seconds):
+        self._skipped += seconds
+
+    def wait(self, seconds):
+        self.skip(seconds)
+        jobs.expire(self.bot)
+        self.work()
+
+    def call(self, job_id, verb, body, token=None):
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        return self.web.post(f"/api/v1/jobs/{job_id}/{verb}", json=body, headers=headers)
+
+    def announced(self, label=None):
+        """Takes the job ids that wait in one queue of the broker."""
+        found = []
+        with (
+            self.bot.broker.connection_for_read() as connection,
+            connection.SimpleQueue(broker.queue_name(label), no_ack=True) as queue,
+        ):
+            while queue.qsize():
+                found += queue.get_nowait().payload[0]
+        return found
+
+    def claim_all(self, label=None):
+        attempts = []
+        for job_id in self.announced(label):
+            answer = self.call(job_id, "claim", {"runner": "runner-1"})
+            assert answer.status_code in (200, 409), answer.text
+            if answer.status_code == 200:
+                attempts.append(Attempt(self, job_id, Assignment.model_validate_json(answer.data)))
+        self.work()
+        return attempts
+
+    def claim(self, label=None):
+        (attempt,) = self.claim_all(label)
+        return attempt
+
+    def run(self, report, label=None, **fields):
+        attempt = self.claim(label)
+        attempt.finish(report, **fields)
+        return attempt.assignment
+
+    def open_page(self, check):
+        return self.web.get(urlsplit(check.details_url).path)
