@@ -106,6 +106,11 @@ class Bare:
         stream.append(f"\nget-mark :1\nreset refs/hidden/{name}\n\n".encode())
         return self.git("fast-import", "--quiet", stdin=b"".join(stream)).decode().strip()
 
+    def commit_tree(self, tree: str, parents: list[str], message: str) -> str:
+        identity = ["-c", "user.name=GitHub", "-c", "user.email=github@example.invalid"]
+        options = [word for parent in parents for word in ("-p", parent)]
+        return self.git(*identity, "commit-tree", *options, "-m", message, tree).decode().strip()
+
     def read(self, sha: str, path: str) -> bytes | None:
         try:
             return self.git("cat-file", "blob", f"{sha}:{path}")

@@ -134,10 +134,7 @@ class PullRequest:
     def _merge_commit(self) -> str:
         bare, tip = self.repository.bare, self.repository.branches[self.base]
         tree = bare.git("merge-tree", "--write-tree", tip, self.head_sha).decode().strip()
-        identity = ["-c", "user.name=GitHub", "-c", "user.email=merge@example.invalid"]
-        parents = ["-p", tip, "-p", self.head_sha]
-        message = f"Merge pull request #{self.number}"
-        return bare.git(*identity, "commit-tree", *parents, "-m", message, tree).decode().strip()
+        return bare.commit_tree(tree, [tip, self.head_sha], f"Merge pull request #{self.number}")
 
     def merge(self) -> str:
         with self._github.acting():

@@ -51,12 +51,6 @@ def create_token(installation_id: int) -> ResponseReturnValue:
     }, 201
 
 
-@route("DELETE", "/installation/token")
-def revoke_token() -> ResponseReturnValue:
-    site().app.token(credential()).expires = 0
-    return "", 204
-
-
 def _attempt(attempt: Attempt) -> Json:
     payload = attempt.delivery.payload
     failure = "Invalid HTTP Response" if attempt.status else "failed to connect to host"

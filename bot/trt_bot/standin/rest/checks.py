@@ -60,11 +60,6 @@ def get_check_run(repository: Repository, run_id: int) -> ResponseReturnValue:
     return payloads.check_run(repository, _find(repository, run_id))
 
 
-@repository_route("GET", "/check-runs/<int:run_id>/annotations", "checks")
-def list_annotations(repository: Repository, run_id: int) -> ResponseReturnValue:
-    return list(page(_find(repository, run_id).annotations))
-
-
 @repository_route("GET", "/commits/<path:ref>/check-runs", "checks")
 def list_check_runs(repository: Repository, ref: str) -> ResponseReturnValue:
     sha = repository.bare.resolve(ref)

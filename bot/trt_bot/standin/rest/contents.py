@@ -15,7 +15,6 @@ from trt_bot.standin.rest.routing import repository_route
 
 MAX_INLINE_BYTES = 1024 * 1024
 MAX_RAW_BYTES = 100 * 1024 * 1024
-MAX_COMPARED_FILES = 300
 MAX_TREE_ENTRIES = 100_000
 
 
@@ -83,25 +82,3 @@ def get_tree(repository: Repository, ref: str) -> ResponseReturnValue:
 def get_ref(repository: Repository, branch: str) -> ResponseReturnValue:
     ref = f"refs/heads/{branch}"
     return {"ref": ref, "object": {"type": "commit", "sha": _commit(repository, ref)}}
-
-
-@repository_route("GET", "/branches/<path:branch>", "contents")
-def get_branch(repository: Repository, branch: str) -> ResponseReturnValue:
-    return {"name": branch, "commit": {"sha": _commit(repository, f"refs/heads/{branch}")}}
-
-
-@repository_route("GET", "/compare/<path:span>", "contents")
-def compare(repository: Repository, span: str) -> ResponseReturnValue:
-    first, _, second = span.partition("...")
-    base, head = _commit(repository, first), _commit(repository, second)
-    shared = repository.bare.merge_base(base, head)
-    if shared is None:
-        raise Refused(404, f"No common ancestor between {first} and {second}.")
-    changes = repository.bare.changes(base, head)[:MAX_COMPARED_FILES]
-    status = {base: "ahead", head: "behind"}.get(shared, "diverged")
-    return {
-        "status": "identical" if base == head else status,
-        "base_commit": {"sha": base},
-        "merge_base_commit": {"sha": shared},
-        "files": [payloads.changed_file(change) for change in changes],
-    }

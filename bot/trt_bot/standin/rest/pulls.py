@@ -59,12 +59,6 @@ def create_review(repository: Repository, number: int) -> ResponseReturnValue:
     return payloads.review(pull, review)
 
 
-@repository_route("GET", "/pulls/<int:number>/reviews", "pull_requests")
-def list_reviews(repository: Repository, number: int) -> ResponseReturnValue:
-    pull = pull_numbered(repository, number)
-    return [payloads.review(pull, review) for review in page(pull.reviews)]
-
-
 @repository_route("GET", "/pulls/<int:number>/comments", "pull_requests")
 def list_review_comments(repository: Repository, number: int) -> ResponseReturnValue:
     pull = pull_numbered(repository, number)

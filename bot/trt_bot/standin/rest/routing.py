@@ -73,7 +73,7 @@ def _answer(view: Callable[[], ResponseReturnValue]) -> tuple[flask.Response, st
         return refusal(Refused(500, "Server Error")), traceback.format_exc()
 
 
-def route(method: str, *rules: str) -> Callable[[View], View]:
+def route(method: str, rule: str) -> Callable[[View], View]:
     def register(view: View) -> View:
         @functools.wraps(view)
         def serve(**arguments: Any) -> flask.Response:
@@ -88,8 +88,7 @@ def route(method: str, *rules: str) -> Callable[[View], View]:
                 return _failure(fault)
             return response
 
-        for rule in rules:
-            blueprint.add_url_rule(rule, view_func=serve, methods=[method])
+        blueprint.add_url_rule(rule, view_func=serve, methods=[method])
         return view
 
     return register
@@ -99,14 +98,11 @@ def repository_route(method: str, rule: str, *permissions: str) -> Callable[[Vie
     """A route below a repository, for a token that holds any one of ``permissions``."""
 
     def register(view: View) -> View:
-        @route(method, f"/repos/<owner>/<name>{rule}", f"/repositories/<int:repository_id>{rule}")
+        @route(method, f"/repos/<owner>/<name>{rule}")
         @functools.wraps(view)
-        def authorised(
-            owner: str = "", name: str = "", repository_id: int = 0, **arguments: Any
-        ) -> ResponseReturnValue:
+        def authorised(owner: str, name: str, **arguments: Any) -> ResponseReturnValue:
             token = site().app.token(credential())
-            by_id = (r for r in site().repositories if r.id == repository_id and not r.deleted)
-            repository = site().find(f"{owner}/{name}") or next(by_id, None)
+            repository = site().find(f"{owner}/{name}")
             if repository is None or not reaches(token, repository):
                 raise Refused(404)
             level = "read" if method == "GET" else "write"
