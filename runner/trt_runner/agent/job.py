@@ -57,7 +57,7 @@ def prepare(orders: Orders, folder: Path) -> CheckRequest:
 
 
 def main() -> None:
-    # The process starts before its job is known, so this import costs the author no time.
+    # Here, since the runner imports this module too. The job is not yet known, so no one waits.
     from trt_runner.check import run_check
 
     with os.fdopen(int(sys.argv[1]), "rb") as pipe:

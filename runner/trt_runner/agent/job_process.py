@@ -13,14 +13,11 @@ from trt_runner.sandbox import Command, Isolation, start
 class JobProcess:
     """Starts at once, in a fresh folder, and waits for the orders of one job."""
 
-    def __init__(self, workspace: Workspace, device: str | None) -> None:
+    def __init__(self, workspace: Workspace, env: dict[str, str]) -> None:
         with contextlib.ExitStack() as stack:
             self._folder = stack.enter_context(workspace.job_folder())
             (self._folder / "tmp").mkdir()
-            env = {"TMPDIR": str(self._folder / "tmp")}
-            if device:
-                # This order is the one in which nvidia-smi counts.
-                env |= {"CUDA_VISIBLE_DEVICES": device, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+            env = env | {"TMPDIR": str(self._folder / "tmp")}
             theirs, ours = os.pipe()
             self._orders = stack.enter_context(os.fdopen(ours, "wb"))
             argv = [sys.executable, "-P", "-m", job.__name__, str(theirs)]

@@ -28,7 +28,7 @@ class Runner:
         self._no_sandbox = sandbox_problem() if settings.sandbox else "TRTBOT_SANDBOX is off"
         if self._no_sandbox:
             logger.warning("Jobs will run with no sandbox: %s", self._no_sandbox)
-        self._process = JobProcess(workspace, settings.device)
+        self._process = JobProcess(workspace, settings.job_environment())
         self._tidy()
 
     def close(self) -> None:
@@ -52,7 +52,7 @@ class Runner:
 
     def _renew(self) -> None:
         self._process.close()
-        self._process = JobProcess(self._workspace, self._settings.device)
+        self._process = JobProcess(self._workspace, self._settings.job_environment())
 
     def _tidy(self) -> None:
         self._workspace.tidy(int(self._settings.cache_gb * GIB))

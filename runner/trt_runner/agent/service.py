@@ -75,6 +75,7 @@ def serve(settings: Settings) -> None:
         runner = Runner(settings, _open_workspace(settings, stack), client)
         stack.callback(runner.close)
         app.task(take, name=TASK_NAME, shared=False)
+        app.set_default()  # The pool's thread looks the task up there.
         queues = queues_for(settings.labels)
         worker = app.WorkController(
             hostname=f"runner@{name}",

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
@@ -36,6 +37,12 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
+def _one_gpu(name: str) -> str:
+    if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[0-9a-f-]+", name):
+        raise ValueError("must name one GPU, by the index or UUID that `nvidia-smi -L` shows")
+    return name
+
+
 def _existing(path: Path) -> Path:
     if not path.exists():
         raise ValueError(f"{path} does not exist")
@@ -59,8 +66,7 @@ class Settings(BaseModel):
     """Default: that of a bot on this host, in its data folder."""
     data_dir: Place = Field(Path("~/.local/share/trtbot"), validate_default=True)
     labels: Labels = []
-    device: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
-    """One GPU, by its index or UUID."""
+    device: Annotated[str, AfterValidator(_one_gpu)] | None = None
     cache_dir: Place = Field(default_factory=default_cache_dir, validate_default=True)
     cache_gb: Annotated[float, Field(ge=0)] = 20
     sandbox: bool = True
@@ -71,6 +77,8 @@ class Settings(BaseModel):
     memory_gb: Annotated[float, Field(gt=0)] | None = None
     """For each export, formatter or worker. Default: three quarters of the machine's."""
     max_processes: Annotated[int, Field(ge=1)] = 4096
+    time_limit: Annotated[float, Field(gt=0)] | None = None
+    """Seconds for one step, as for ``trtbot check``. The bot limits the job as a whole."""
     rtx_timings: bool = False
 
     @classmethod
@@ -92,6 +100,14 @@ class Settings(BaseModel):
         if self.broker_url:
             return self.broker_url.get_secret_value()
         return f"sqlite:///{self.data_dir / 'broker.db'}"
+
+    def job_environment(self) -> dict[str, str]:
+        """A job's process inherits no ``TRTBOT_*`` variable but those given here."""
+        env = {"TRTBOT_TIME_LIMIT": str(self.time_limit)} if self.time_limit else {}
+        if self.device:
+            # This order is the one in which nvidia-smi counts.
+            env |= {"CUDA_VISIBLE_DEVICES": self.device, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return env
 
     def isolation(self, *, sandbox: bool) -> Isolation:
         memory = self.memory_gb * GIB if self.memory_gb else psutil.virtual_memory().total * 0.75
