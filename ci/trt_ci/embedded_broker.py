@@ -31,8 +31,8 @@ class Channel(sqlalchemy.Channel):
             super()._new_queue(queue, **options)
             session.commit()
 
-    def _put(self, queue: str, message: Any, **options: Any) -> None:
-        super()._put(queue, message, **options)
+    def _put(self, queue: str, payload: Any, **options: Any) -> None:  # type: ignore[override]
+        super()._put(queue, payload, **options)
         # Kombu only hides the messages that it has delivered.
         self.session.query(self.message_cls).filter_by(visible=False).delete()
         self.session.commit()
@@ -48,6 +48,6 @@ class Transport(sqlalchemy.Transport):
     # The default is a second, and this transport rejects the option that would change it.
     polling_interval = 0.1
 
-    def drain_events(self, connection: Any, **options: Any) -> None:
+    def drain_events(self, connection: Any, timeout: Any = None) -> None:  # type: ignore[override]
         # A worker acknowledges a task only between two waits, and takes no other until it has.
         super().drain_events(connection, timeout=self.polling_interval)

@@ -14,6 +14,13 @@ def github(tmp_path):
 
 
 @pytest.fixture
+def refusing_github(tmp_path):
+    """For a story in which GitHub is meant to answer 422."""
+    with strict_github(tmp_path / "refusing", expect_refusals=True) as github:
+        yield github
+
+
+@pytest.fixture
 def begin(github, tmp_path, caplog):
     """Starts a bot with the given settings. An error in its log fails the test."""
     stories = []

@@ -1,6 +1,7 @@
 """The real app, database and broker against the stand-in. The test plays the runner."""
 
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from tests.support.github import deliver_to
@@ -144,8 +145,9 @@ class Story:
         with (
             self.bot.broker.connection_for_read() as connection,
             connection.SimpleQueue(broker.queue_name(label), no_ack=True) as queue,
+            suppress(queue.Empty),
         ):
-            while queue.qsize():
+            while True:
                 found += queue.get_nowait().payload[0]
         return found
 

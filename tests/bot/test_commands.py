@@ -1,0 +1,135 @@
+import html
+import json
+import os
+import re
+import stat
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import requests
+from click.testing import CliRunner
+
+from tests.bot.story import CHECK, NEW_MODEL, variables
+from tests.support.github import strict_github
+from tests.support.programs import TRTBOT
+from tests.support.services import free_port
+from trt_bot.context import Bot
+from trt_bot.registration import Plan
+from trt_bot.settings import Settings
+from trt_ci.cli import main
+
+
+@pytest.fixture(autouse=True)
+def data_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTBOT_DATA_DIR", str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+def trtbot(*arguments, **env):
+    return CliRunner().invoke(main, arguments, env=env, catch_exceptions=False)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(requests.ConnectionError):
+            if condition():
+                return
+        time.sleep(0.05)
+    pytest.fail("It never happened")
+
+
+def test_tokens_are_made_listed_and_revoked_and_never_stored(data_dir):
+    token = trtbot("token", "create", "rack-1", "--label", "L4", "--label", "cpu").stdout.strip()
+    assert re.fullmatch("trtbot_[0-9a-f]{64}", token)
+    assert not any(token.encode() in file.read_bytes() for file in data_dir.iterdir())
+    assert re.search(r"rack-1 +cpu l4", trtbot("token", "list").stdout)
+
+    for arguments, cause in [
+        (["create", "rack-1"], "exists"),
+        (["create", "a b"], "cannot name"),
+        (["create", "b", "--label", "no good"], "no runner label"),
+        (["revoke", "rack-2"], "No token is named"),
+    ]:
+        refusal = trtbot("token", *arguments)
+        assert (refusal.exit_code, cause in refusal.stderr) == (2, True)
+    trtbot("token", "revoke", "rack-1")
+    assert "rack-1" not in trtbot("token", "list").stdout
+
+
+def test_serve_names_every_setting_that_is_missing_or_wrong(github, data_dir):
+    refusal = trtbot("serve")
+    assert refusal.exit_code == 2
+    assert "TRTBOT_APP_ID, TRTBOT_PRIVATE_KEY, TRTBOT_WEBHOOK_SECRET" in refusal.stderr
+    for name, value in [
+        ("TRTBOT_WEBHOOK_SECRET", " "),
+        ("TRTBOT_PRIVATE_KEY", "app.pem"),
+        ("TRTBOT_PRIVATE_KEY_FILE", str(data_dir / "missing.pem")),
+        ("TRTBOT_PUBLIC_URL", "trtbot.example"),
+        ("TRTBOT_BIND", "8080"),
+        ("TRTBOT_LEASE_SECONDS", "0"),
+        ("TRTBOT_DATABASE_URL", "mysql://bot:hunter2@127.0.0.1/trtbot"),
+        ("TRTBOT_BROKER_URL", "127.0.0.1"),
+    ]:
+        refusal = trtbot("serve", **variables(github, data_dir) | {name: value})
+        assert (refusal.exit_code, name in refusal.stderr) == (2, True), refusal.stderr
+        assert "hunter2" not in refusal.stderr
+
+
+def test_serve_works_in_the_background_logs_json_and_stops_cleanly(github, data_dir):
+    address = f"127.0.0.1:{free_port()}"
+    env = os.environ | variables(github, data_dir) | {"TRTBOT_BIND": address}
+    with subprocess.Popen([TRTBOT, "serve"], env=env, stderr=subprocess.PIPE, text=True) as bot:
+        try:
+            eventually(lambda: requests.get(f"http://{address}/readyz").ok)
+            github.webhooks.url = f"http://{address}/webhook"
+            pull = github.create_repository(files={"README.md": "Hi"}).open_pull(NEW_MODEL)
+            eventually(lambda: CHECK in pull.checks)
+        finally:
+            bot.terminate()
+        lines = [json.loads(line) for line in bot.stderr]
+    assert bot.returncode == 0
+    assert {line["level"] for line in lines} == {"info"}
+
+
+def test_setup_registers_an_app_that_serve_can_use(tmp_path, data_dir):
+    with strict_github(tmp_path / "enterprise", enterprise=True) as github:
+        options = ["--public-url", "https://trtbot.example/", "--github-url", github.web_url]
+        command = [TRTBOT, "setup", *options, "--org", "acme"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as setup:
+            try:
+                start = next(line for line in setup.stdout if line.startswith("http")).strip()
+                stranger = start.partition("?")[0] + "registered?code=1&state=guess"
+                assert requests.get(stranger).status_code == 403
+
+                form = re.findall('(?:action|value)="(.*?)"', requests.get(start).text)
+                action, manifest = map(html.unescape, form)
+                back = requests.post(action, {"manifest": manifest}, allow_redirects=False)
+                done = requests.get(back.headers["Location"], allow_redirects=False)
+                assert setup.wait(60) == 0
+            finally:
+                setup.kill()
+        assert "/organizations/acme/" in action
+        assert done.headers["Location"].endswith("/installations/new")
+        asked = json.loads(manifest)
+        assert asked["hook_attributes"]["url"] == "https://trtbot.example/webhook"
+        writes = [name for name, level in asked["default_permissions"].items() if level == "write"]
+        assert (writes, asked["public"]) == (["checks", "pull_requests"], False)
+        assert stat.S_IMODE((data_dir / "app.json").stat().st_mode) == 0o600
+        assert Bot(Settings.load()).github.login == github.app.login
+        assert "holds an App already" in trtbot("setup", *options).stderr
+
+
+@pytest.mark.parametrize(
+    ("web", "api"),
+    [
+        ("https://github.com", "https://api.github.com"),
+        ("https://acme.ghe.com", "https://api.acme.ghe.com"),
+        ("https://git.example", "https://git.example/api/v3"),
+    ],
+)
+def test_the_api_is_found_from_the_web_address(web, api):
+    assert Plan("https://trtbot.example", web, None, "trtbot", Path()).api_url == api

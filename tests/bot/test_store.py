@@ -1,0 +1,48 @@
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import run
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from tests.support.programs import TRTBOT
+from trt_bot import tokens
+from trt_bot.store.database import Database
+from trt_bot.store.tables import Table
+from trt_ci.errors import TrtbotError
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/new/trtbot.db"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def database(url):
+    database = Database(url)
+    yield database
+    database.engine.dispose()
+
+
+def test_the_migrations_give_the_tables_that_the_code_expects(database):
+    database.migrate()
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+def test_processes_that_start_together_migrate_once(url, database, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTBOT_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("TRTBOT_DATABASE_URL", url)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: run([TRTBOT, "token", "create", name], check=True), "abc"))
+    assert [token.name for token in tokens.list_all(database)] == ["a", "b", "c"]
+
+
+def test_a_database_of_a_newer_release_is_refused(database):
+    database.migrate()
+    with database.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(TrtbotError, match="A newer trtbot"):
+        database.migrate()

@@ -1,0 +1,92 @@
+import pytest
+
+from tests.bot.story import (
+    CONFIG,
+    EXECUTED,
+    FAILS,
+    PASSES,
+    TWO_TARGETS,
+    UNCHANGED,
+    UNSUPPORTED,
+)
+
+QUICK, L4 = "trtbot / quick", "trtbot / l4"
+RTX_ONLY = UNSUPPORTED.but(id="encoder/coverage/NonZero", rtx_only=True)
+
+
+def test_a_gpu_job_waits_for_the_target_that_it_needs(either_story):
+    story = either_story
+    pull = story.open_pull(config=TWO_TARGETS)
+    assert story.announced("l4") == []
+    assert pull.checks[L4].status == "queued" and "`quick`" in pull.checks[L4].summary
+
+    story.run(PASSES, "cpu")
+    assert "⏳" in pull.bot_comments[0].body
+    story.run(EXECUTED, "l4")
+    assert pull.checks[QUICK].passes and pull.checks[L4].passes
+    (comment,) = pull.bot_comments
+    assert "NVIDIA L4" in comment.body and "⏳" not in comment.body
+
+
+@pytest.mark.parametrize(
+    "upload",
+    [
+        {"report": FAILS},
+        {"report": FAILS.but(results=[RTX_ONLY, UNSUPPORTED])},
+        {"error": "git fetch failed"},
+    ],
+)
+def test_a_failure_holds_back_all_that_depends_on_it(story, upload):
+    pull = story.open_pull(config=TWO_TARGETS + "  h100: {needs: l4}\n")
+    story.claim("cpu").finish(**upload)
+    assert story.announced("l4") == story.announced() == []
+    assert [(c.status, c.passes) for c in pull.checks.values()] == [("completed", False)] * 3
+    assert "needs quick" in pull.checks[L4].summary
+
+
+def test_a_fault_that_only_rtx_has_lets_the_gpu_decide(story):
+    pull = story.open_pull(config=TWO_TARGETS)
+    story.run(FAILS.but(results=[RTX_ONLY]), "cpu")
+    story.run(EXECUTED, "l4")
+    assert pull.checks[L4].passes
+
+
+def test_a_target_waits_for_all_that_it_needs(story):
+    story.open_pull(config=CONFIG + "targets: {a: {}, b: {}, c: {runs_on: l4, needs: [a, b]}}")
+    first, second = story.claim_all()
+    first.finish(PASSES)
+    assert story.announced("l4") == []
+    second.finish(PASSES)
+    assert len(story.announced("l4")) == 1
+
+
+def test_changing_no_model_costs_no_gpu_time_unless_a_fresh_run_is_asked_for(story):
+    pull = story.open_pull({"README.md": "Hello"}, config=TWO_TARGETS + "  h100: {needs: l4}\n")
+    story.run(UNCHANGED, "cpu")
+    assert story.announced("l4") == story.announced() == []
+    assert [check.conclusion for check in pull.checks.values()] == ["success"] * 3
+    assert pull.checks[L4].title == "No model changed"
+    assert pull.bot_comments == []
+
+    story.say(pull, "/run-trt fresh")
+    story.run(UNCHANGED, "cpu")
+    assert len(story.announced("l4")) == 1
+
+
+def test_a_target_with_plugins_runs_even_if_no_model_changed(story):
+    story.open_pull(config=TWO_TARGETS.replace("gpu: true", "plugins: plugin.so"))
+    story.run(UNCHANGED, "cpu")
+    assert len(story.announced("l4")) == 1
+
+
+def test_a_gpu_target_never_passes_without_executing(story):
+    pull = story.open_pull(config=CONFIG + "targets: {l4: {gpu: true}}")
+    story.run(PASSES)
+    assert pull.checks[L4].conclusion == "failure"
+    body = pull.bot_comments[0].body
+    assert "nothing was executed" in body and "✅" not in body
+
+    pull.push({"encoder.onnx": b"\0old"})
+    story.work()
+    story.run(UNCHANGED)
+    assert pull.checks[L4].conclusion == "success"
