@@ -21,15 +21,10 @@ from pydantic import (
 )
 
 from trt_ci.errors import UsageError
+from trt_ci.variables import given_settings, web_address
 
 SAVED_APP = "app.json"
 DAY = 24 * 3600
-
-
-def web_address(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("must start with https:// or http://")
-    return url.rstrip("/")
 
 
 def _host_and_port(address: str) -> str:
@@ -69,7 +64,7 @@ class StoreSettings(BaseModel):
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
-        given = {name: value for name in cls.model_fields if (value := _variable(name, environ))}
+        given = given_settings(cls.model_fields, environ)
         saved = _saved(StoreSettings.model_validate(given).folder / SAVED_APP)
         try:
             return cls.model_validate(saved | given)
@@ -111,16 +106,6 @@ class Settings(StoreSettings):
 
     def secrets(self) -> list[str]:
         return [value.get_secret_value() for _, value in self if isinstance(value, SecretStr)]
-
-
-def _variable(field: str, environ: Mapping[str, str]) -> str:
-    name = f"TRTBOT_{field.upper()}"
-    if not (path := environ.get(f"{name}_FILE")):
-        return environ.get(name, "").strip()
-    try:
-        return Path(path).read_text().strip()
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"Cannot read {name}_FILE: {error}") from None
 
 
 def _saved(path: Path) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from sqlalchemy import func, select
 
 from tests.bot.story import CHECK, FAILS, PASSES, TWO_TARGETS
 from trt_bot import chores
-from trt_bot.logs import JsonFormatter
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Delivery, Job, Run, Runner, Subject
+from trt_ci.logs import JsonFormatter
 
 BEARER = {"Authorization": "Bearer open-sesame"}
 

@@ -6,11 +6,10 @@ from contextlib import suppress
 import click
 
 from trt_ci.errors import UsageError
+from trt_ci.variables import web_address
 
 
 def _address(_context: click.Context, _option: click.Parameter, url: str) -> str:
-    from trt_bot.settings import web_address
-
     try:
         return web_address(url)
     except ValueError as error:
