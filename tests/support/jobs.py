@@ -1,5 +1,8 @@
 """Assignments for pull requests on the stand-in for GitHub."""
 
+import json
+
+from tests.support.processes import DAEMON, eventually
 from trt_ci.config import Target
 from trt_ci.messages import Assignment, Selection
 
@@ -24,3 +27,14 @@ def assignment(pull, **changes):
         target=Target(backend="ort-cpu"),
         selection=Selection(),
     ).but(**changes)
+
+
+def exporting(script):
+    """The files of a repository whose one model comes from this shell command."""
+    config = {"models": {"net": {"path": "net.onnx", "export": "sh export.sh"}}}
+    return {"trtbot.yml": json.dumps(config), "export.sh": script, "daemon.py": DAEMON}
+
+
+def await_daemon(cache):
+    """Opens the file that ``python daemon.py`` holds, once an export has run that."""
+    return eventually(lambda: next(cache.glob("runner/jobs/*/head/held"), None)).open()

@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 
-from trt_ci.messages import MAX_LOG_CHARACTERS
+from pydantic import ValidationError
+
 from trt_runner.agent import job
 from trt_runner.agent.workspace import Workspace
 from trt_runner.sandbox import Command, Isolation, start
@@ -40,13 +41,17 @@ class JobProcess:
         self._child.kill()
 
     def log(self) -> str:
-        self._log = (self._log + self._child.take_output())[-MAX_LOG_CHARACTERS:]
+        self._log += self._child.take_output()
         return self._log
 
     def verdict(self) -> job.Verdict:
         status = self._child.poll()
         if status == 0:
-            return job.Verdict.model_validate_json((self._folder / job.VERDICT_FILE).read_bytes())
+            try:
+                written = (self._folder / job.VERDICT_FILE).read_bytes()
+                return job.Verdict.model_validate_json(written)
+            except (OSError, ValidationError) as error:
+                return job.Verdict(error=f"The check's report cannot be read: {error}")
         last_words = self.log().strip().rpartition("\n")[2][:500]
         how = f"by signal {-status}" if status and status < 0 else f"with status {status}"
         return job.Verdict(

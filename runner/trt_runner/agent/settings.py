@@ -77,7 +77,7 @@ class Settings(BaseModel):
     memory_gb: Annotated[float, Field(gt=0)] | None = None
     """For each export, formatter or worker. Default: three quarters of the machine's."""
     max_processes: Annotated[int, Field(ge=1)] = 4096
-    time_limit: Annotated[float, Field(gt=0)] | None = None
+    time_limit: Annotated[float, Field(gt=0, lt=1e7)] | None = None
     """Seconds for one step, as for ``trtbot check``. The bot limits the job as a whole."""
     rtx_timings: bool = False
 

@@ -141,15 +141,14 @@ def main() -> None:
     for passed in orders["fds"]:
         os.close(passed)
 
-    events = select.poll()
-    events.register(_CONTROL, select.POLLIN)
-    events.register(woken, select.POLLIN)
     watching = bool(memory or processes)
     next_look = time.monotonic() + _WATCH_SECONDS
     status = exceeded = None
     try:
         while status is None and exceeded is None:
-            ready = dict(events.poll(_WATCH_SECONDS * 1000 if watching else None))
+            ready = select.select([_CONTROL, woken], [], [], _WATCH_SECONDS if watching else None)[
+                0
+            ]
             if _CONTROL in ready:
                 break
             if woken in ready:
