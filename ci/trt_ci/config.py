@@ -21,6 +21,13 @@ from trt_ci.vocabulary import BackendName, Precision, SuiteName
 MAX_MODELS = 500
 MAX_TARGETS = 20
 DEFAULT_TARGET = "default"
+DEFAULT_TOLERANCE: dict[Precision, tuple[float, float]] = {
+    "fp32": (1e-3, 1e-4),
+    "fp16": (1e-2, 2e-2),
+    "bf16": (5e-2, 1e-1),
+    "int8": (1e-1, 2e-1),
+}
+"""rtol, and atol as a share of the output's largest magnitude."""
 
 
 def _lower(value: object) -> object:
@@ -232,7 +239,7 @@ class Condition(Section):
     backend: OneOrMore[AnyCase[BackendName]] = []
     precision: OneOrMore[AnyCase[Precision]] = []
     gpu: bool | str | None = None
-    """Whether there is a GPU, or part of its name."""
+    """Whether there is a GPU, or a word of its name."""
 
 
 class Rule(Section):

@@ -16,13 +16,12 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from trt_ci.config import MAX_MODELS, Config, Model
 from trt_ci.errors import ConfigError, UsageError
+from trt_ci.results import Key
 
 CONFIG_PATHS = (".github/trtbot.yml", ".github/trtbot.yaml", "trtbot.yml", "trtbot.yaml")
 MAX_CONFIG_BYTES = 256 * 1024
 MAX_VALUES = 100_000
 MAX_DEPTH = 30
-
-Key = str | int
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def read_config(content: bytes, path: str) -> ConfigFile:
     if len(content) > MAX_CONFIG_BYTES:
         raise _error(path, 1, f"a config may have at most {MAX_CONFIG_BYTES // 1024} KiB")
     text, encoding = decode(content, path)
-    root = _compose(text, path)
+    root = compose(text, path)
     data = _Expansion(path).plain(root) if root else {}
     try:
         return ConfigFile(path, text, encoding, root, Config.model_validate(data))
@@ -113,7 +112,7 @@ def _error(path: str, line: int, cause: str) -> ConfigError:
     return ConfigError(f"{path}:{line}: {cause}.", path=path, line=line)
 
 
-def _compose(text: str, path: str) -> Node | None:
+def compose(text: str, path: str) -> Node | None:
     try:
         # Pasted text often has no-break spaces, which YAML takes for part of a key.
         root: Node | None = YAML(typ="safe", pure=True).compose(text.replace("\xa0", " "))

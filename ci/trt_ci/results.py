@@ -10,6 +10,11 @@ from trt_ci.vocabulary import Change, Evidence, Precision, Status, SuiteName
 SCHEMA_VERSION = 1
 MAX_REPRODUCER_BYTES = 256 * 1024
 
+Key = str | int
+"""One step of the way to an entry of the config."""
+APPEND = -1
+"""As the last key: a new item at the end of a list."""
+
 
 class Record(BaseModel):
     """Immutable data that travels as JSON. Unknown keys are ignored, so releases can add some."""
@@ -66,7 +71,7 @@ class ConfigChange(Record):
     title: str
     cost: str = ""
     """What the change gives up, with the real repair named first."""
-    values: list[tuple[list[str | int], Any]]
+    values: list[tuple[list[Key], Any]]
     """Each entry's keys from the top of the config, and its new value. None removes it."""
 
 
@@ -165,6 +170,12 @@ class Environment(Record):
     backend: str
     version: str
     gpu: str | None = None
+    tensorrt: str | None = optional()
+    """The version of TensorRT beneath a backend that is not TensorRT itself."""
+
+    @property
+    def tensorrt_version(self) -> str | None:
+        return self.version if self.backend.startswith("tensorrt") else self.tensorrt
 
 
 class OperatorCount(Record):

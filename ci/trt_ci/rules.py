@@ -1,0 +1,123 @@
+"""Applies the config's skip and xfail rules, and flags those that have gone stale."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.specifiers import SpecifierSet
+
+from trt_ci.config import Condition, Rule
+from trt_ci.results import AppliedRule, ConfigChange, Environment, Result
+from trt_ci.vocabulary import Precision
+
+_NEEDS_BASE = re.compile("contract|latency|dataset")
+
+
+def glob_matches(pattern: str, text: str) -> bool:
+    """Only ``*`` is special, since names of nodes and dimensions hold brackets."""
+    first, *rest = pattern.split("*")
+    if not rest:
+        return text == pattern
+    *middle, last = rest
+    if not (text.startswith(first) and text.endswith(last)) or len(first + last) > len(text):
+        return False
+    text = text[len(first) : len(text) - len(last)]
+    for part in filter(None, middle):
+        _, found, text = text.partition(part)
+        if not found:
+            return False
+    return True
+
+
+def skips_all(
+    rules: Sequence[Rule], step_id: str, precision: Precision | None, environment: Environment
+) -> bool:
+    """Whether every result at or below this id would be skipped, so that it need not run."""
+    rule = _first(rules, step_id, precision, environment)
+    return rule is not None and rule.action == "skip"
+
+
+def apply_rules(
+    rules: Sequence[Rule], results: list[Result], environment: Environment
+) -> list[Result]:
+    """The first rule that matches a result decides."""
+
+    def ruled(result: Result) -> Result:
+        if (rule := _first(rules, result.id, result.precision, environment)) is None:
+            return result
+        applied = AppliedRule(reason=rule.reason, link=rule.link)
+        if rule.action == "skip":
+            bare = result.model_dump(include={"id", "model", "suite", "precision"})
+            return Result(
+                **bare, status="skipped", evidence=None, message="Skipped by a rule.", rule=applied
+            )
+        if result.status in ("failed", "error", "warned"):
+            return result.but(status="xfailed", rule=applied)
+        return result
+
+    return [ruled(result) for result in results]
+
+
+def stale_rules(
+    rules: Sequence[Rule], results: list[Result], environment: Environment, *, compared: bool
+) -> list[Result]:
+    """Takes results from before the rules. ``compared`` is false when there was no base."""
+    flagged = []
+    # With a check left undone, no one knows what a rule for the ids below it would match.
+    undone = [r for r in results if r.status in ("not_run", "skipped", "error")]
+    undone += [r.but(id=r.model) for r in results if r.suite == "load" and r.status == "failed"]
+    for index, rule in enumerate(rules):
+        if not _holds(rule.when, environment) or (not compared and _NEEDS_BASE.search(rule.match)):
+            continue
+        matched = [r for r in results if _applies(rule, r.id, r.precision)]
+        if matched and (rule.action == "skip" or any(r.status != "passed" for r in matched)):
+            continue
+        if not matched and any(
+            rule.match.startswith((f"{r.id}/", "*")) for r in undone if not r.needs_gpu
+        ):
+            continue
+        state = "now passes" if matched else "matches nothing"
+        advice = (
+            "Remove it." if matched else "Remove it if its fault is mended, or correct its `match`."
+        )
+        removal = ConfigChange(title="Remove a stale rule", values=[(["rules", index], None)])
+        flagged.append(
+            Result(
+                id=f"rules/{index + 1}",
+                model="",
+                suite="load",
+                status="warned",
+                evidence="static",
+                message=f"The {rule.action} rule for {rule.match} {state}. {advice}",
+                summary=f"{rule.match} {state}",
+                fault=f"stale {rule.match}",
+                remedies=[removal] if rule.action == "xfail" else [],
+            )
+        )
+    return flagged
+
+
+def _first(
+    rules: Sequence[Rule], check_id: str, precision: Precision | None, environment: Environment
+) -> Rule | None:
+    fitting = (r for r in rules if _applies(r, check_id, precision) and _holds(r.when, environment))
+    return next(fitting, None)
+
+
+def _applies(rule: Rule, check_id: str, precision: Precision | None) -> bool:
+    if rule.when.precision and precision not in rule.when.precision:
+        return False
+    return glob_matches(rule.match, check_id) or glob_matches(f"{rule.match}/*", check_id)
+
+
+def _holds(when: Condition, environment: Environment) -> bool:
+    if when.backend and environment.backend not in when.backend:
+        return False
+    if when.tensorrt is not None:
+        version = environment.tensorrt_version
+        if not version or not SpecifierSet(when.tensorrt).contains(version, prereleases=True):
+            return False
+    if isinstance(when.gpu, str):
+        # By whole words, so that L4 does not match an L40S.
+        word = re.escape(when.gpu.strip("*")).replace(r"\*", ".{0,40}")
+        return bool(re.search(rf"(?<![a-z0-9]){word}(?![a-z0-9])", environment.gpu or "", re.I))
+    return when.gpu is None or when.gpu == (environment.gpu is not None)

@@ -1,0 +1,92 @@
+"""What every backend offers. Only worker processes make one."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from trt_ci.config import Target
+from trt_ci.errors import TrtbotError
+from trt_ci.results import Environment
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Tensors = dict[str, "NDArray[Any]"]
+Bounds = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+
+
+class BackendUnavailableError(TrtbotError):
+    """The backend cannot start here."""
+
+
+class RunError(Exception):
+    """An engine or session refused an input, or failed while it ran."""
+
+
+class OutOfMemoryError(TrtbotError):
+    """The device is too small or too full. This says nothing against the model."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Min, opt and max for each dynamic input's shape, and for each shape input's values."""
+
+    shapes: Mapping[str, Bounds] = field(default_factory=dict)
+    values: Mapping[str, Bounds] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """One complaint of a parser or builder, in its own words."""
+
+    stage: Literal["parse", "build", "profile"]
+    text: str
+    node: str = ""
+
+
+class Engine(ABC):
+    @abstractmethod
+    def run(self, feed: Tensors, profile: int = 0) -> Tensors:
+        """The outputs, as arrays of the caller's own. Raises ``RunError``."""
+
+    def timer(self, feed: Tensors, profile: int = 0) -> Callable[[], float]:
+        """A function that runs once more and gives the milliseconds that it took."""
+
+        def once() -> float:
+            start = time.perf_counter()
+            self.run(feed, profile)
+            return (time.perf_counter() - start) * 1000
+
+        return once
+
+
+@dataclass(frozen=True)
+class Build:
+    refusals: Sequence[Refusal] = ()
+    inconsistencies: Sequence[str] = ()
+    """Warnings that some size of a profile contradicts the model."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The type that each input and output is bound as, by NumPy's names."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    load: Callable[[], Engine] | None = None
+    """None where the model was refused, or where nothing can run it."""
+
+
+class Backend(ABC):
+    environment: Environment
+
+    @abstractmethod
+    def __init__(self, name: str, target: Target, plugins: Sequence[Path]) -> None:
+        """Raises ``BackendUnavailableError``."""
+
+    @abstractmethod
+    def build(self, model: Path, profiles: Sequence[Profile]) -> Build: ...
+
+    def parse(self, model: Path) -> Sequence[Refusal]:
+        """The refusals that can be had without the cost of a build."""
+        return self.build(model, []).refusals

@@ -1,0 +1,71 @@
+"""Cuts out the smallest model that a backend still refuses for the same cause."""
+
+import re
+
+from onnx import NodeProto
+from onnx.external_data_helper import uses_external_data
+
+from trt_ci.results import MAX_REPRODUCER_BYTES, Reproducer
+from trt_runner.blockers.causes import Cause
+from trt_runner.blockers.search import Search
+from trt_runner.blockers.surgery import Fragment
+from trt_runner.graph import walk
+
+_SIZES = (1, 2, 4, 8, 16, 32)
+
+
+def reproducer(search: Search, tag: str, cause: Cause) -> Reproducer | None:
+    """It holds none of the model's weights: each large constant becomes an input."""
+    subject, bench = search.subject, search.subject.bench
+    order = {name: index for index, name in enumerate(bench.nodes)}
+    culprit = bench.nodes[tag]
+
+    def fragment(nodes: list[NodeProto]) -> Fragment:
+        return search.surgeon.fragment(
+            sorted(nodes, key=lambda node: order[node.name]), weights=False
+        )
+
+    def fails_alike(nodes: list[NodeProto]) -> bool:
+        made = fragment(nodes)
+        if any(map(uses_external_data, walk.stored_tensors(made.model))):
+            return False
+        about_it = (r for r in search.refusals(made) if bench.tags_in(r.node) in ([], [tag]))
+        return any(
+            r.stage != "profile" and search.cause(culprit, r.text) == cause for r in about_it
+        )
+
+    nearest = _ancestors(search, culprit)
+    nodes = next(
+        (
+            nearest[:size]
+            for size in _SIZES
+            if size // 2 < len(nearest) and fails_alike(nearest[:size])
+        ),
+        None,
+    )
+    if nodes is None:
+        return None
+    for node in nodes[:0:-1]:
+        if fails_alike(fewer := [other for other in nodes if other is not node]):
+            nodes = fewer
+    model = fragment(nodes).model
+    for node in walk.all_nodes(model.graph.node):
+        node.name = bench.untagged(node.name)
+    if model.ByteSize() > MAX_REPRODUCER_BYTES:
+        return None
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", f"{subject.task.name}-{cause.name}").lstrip("-")[-100:]
+    name = f"{stem.lstrip('-')}.onnx"
+    command = f"trtbot check {name} --backend {subject.task.environment.backend} --suite coverage"
+    return Reproducer(file_name=name, command=command, content=model.SerializeToString())
+
+
+def _ancestors(search: Search, node: NodeProto) -> list[NodeProto]:
+    """The node and those before it, nearest first."""
+    bench, found = search.subject.bench, [node]
+    for current in found:
+        for name in walk.reads(current):
+            producer = bench.producers.get(name)
+            if producer and name not in bench.constants and producer.name not in search.blockers:
+                if len(found) < _SIZES[-1] and all(producer is not other for other in found):
+                    found.append(producer)
+    return found

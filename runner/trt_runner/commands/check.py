@@ -1,0 +1,63 @@
+"""``trtbot check``."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trt_ci.vocabulary import BACKENDS, SUITES
+
+_FORMATS = ("text", "markdown", "json", "junit", "html")
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
+@click.option("--base", metavar="REV", help="Judge against the merge base with this revision.")
+@click.option(
+    "--backend", type=click.Choice(BACKENDS, case_sensitive=False), help="Default: the target's."
+)
+@click.option("--target", metavar="NAME", help="Default: the first that this machine can run.")
+@click.option(
+    "--suite",
+    "suites",
+    type=click.Choice(SUITES, case_sensitive=False),
+    multiple=True,
+    help="Run only this suite. Repeatable.",
+)
+@click.option(
+    "--model", "models", metavar="NAME", multiple=True, help="Check only this model. Repeatable."
+)
+@click.option("--format", "form", type=click.Choice(_FORMATS, case_sensitive=False), default="text")
+@click.option("--no-cache", is_flag=True, help="Neither reuse nor store results.")
+@click.option("--fix", is_flag=True, help="Apply the verified suggestions, then check again.")
+@click.option(
+    "--reproducers",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Save the smallest failing models here.",
+)
+def check(
+    path: Path, base: str | None, form: str, fix: bool, reproducers: Path | None, **options: Any
+) -> None:
+    """Check a repository's working tree, or one .onnx file.
+
+    Exits with 0 if nothing got worse, 1 for a regression (with no --base: any failure), 2 for bad
+    usage or config, and 3 if the check could not be done.
+    """
+    from trt_ci.render.formats import render
+    from trt_runner.local import LocalCheck
+    from trt_runner.progress import progress_display
+
+    with tempfile.TemporaryDirectory(prefix="trtbot-") as scratch, progress_display() as progress:
+        local = LocalCheck(path, base, Path(scratch), progress, **options)
+        report = local.run_and_fix() if fix else local.run()
+    if reproducers:
+        local.save_reproducers(report, reproducers)
+    if report.outcome == "invalid_config" and not (form == "text" and sys.stdout.isatty()):
+        click.echo(f"trtbot: {report.results[0].message}", err=True)
+    output = render(report, form, log="".join(local.log)).rstrip("\n") + "\n"
+    sys.stdout.buffer.write(output.encode(errors="replace"))
+    sys.stdout.flush()
+    sys.exit(report.exit_status)

@@ -1,0 +1,111 @@
+"""Finds where a mismatch begins: the first overflow, NaN or tensor that diverges."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt_ci.vocabulary import Precision
+from trt_runner.backends.base import RunError, Tensors
+from trt_runner.comparison.measure import Allowance, measure
+from trt_runner.comparison.outputs import compare
+from trt_runner.graph import flow, retype, walk
+from trt_runner.graph.expose import FLOAT_TYPES, float_tensors, shown_as
+from trt_runner.inputs.archive import Batch
+from trt_runner.laboratory import Laboratory
+from trt_runner.runnable import Runnable
+from trt_runner.workers.channel import NotRunError
+
+_MOST_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Overflow:
+    tensor: str
+    peak: float
+    tag: str
+    """The node that makes the tensor or, for a constant or an input, the first that reads it."""
+    region: list[str]
+    """The tags of all nodes that make or read a tensor whose overflow does harm."""
+
+
+def first_nan(
+    lab: Laboratory, batch: Batch, outputs: list[str], *, infinite: bool = False
+) -> str | None:
+    """The tag of the first node on the way to these outputs that gives a NaN, or an infinity."""
+    names = _before(lab, outputs)
+    peaks = lab.reference.peaks([batch], names)
+    is_bad = math.isinf if infinite else math.isnan
+    return next((lab.bench.producers[name].name for name in names if is_bad(peaks[name])), None)
+
+
+def first_divergence(
+    lab: Laboratory, candidate: Runnable, batch: Batch, outputs: list[str], precision: Precision
+) -> str | None:
+    """The first tensor on the way to these outputs that is beyond the precision's tolerance."""
+    names = _before(lab, outputs)
+    try:
+        actual, expected = candidate.run(batch, names), lab.reference.run(batch, names)
+    except (RunError, NotRunError):
+        return None
+    differences = (
+        measure(n, actual[shown_as(n)], expected[shown_as(n)], Allowance(precision)) for n in names
+    )
+    return next((difference.name for difference in differences if difference.problem), None)
+
+
+def overflow(
+    lab: Laboratory, batch: Batch, expected: Tensors, outputs: list[str], allowance: Allowance
+) -> Overflow | None:
+    """The first value beyond FP16 that harms these outputs. One in a mask, say, does not."""
+    bench, before = lab.bench, flow.upstream(lab.bench, outputs)
+    peaks = {
+        name: float(np.abs(values.astype(np.float64)).max(initial=0))
+        for name in (*batch.feed, *bench.constants)
+        if name in before and bench.element_type(name) in FLOAT_TYPES
+        if (values := batch.feed[name] if name in batch.feed else bench.value(name)) is not None
+    }
+    peaks |= lab.reference.peaks([batch], _before(lab, outputs))
+    regions = _regions(lab, [name for name, peak in peaks.items() if peak > retype.FP16_MAX])
+    if len(regions) > 1 and lab.task.facts.precision == "fp32":
+        everything = {tag for _, tags in regions for tag in tags}
+
+        def harms(tags: list[str]) -> bool:
+            alone = retype.lowered(bench, "fp16", lab.kept | (everything - set(tags)))
+            found = compare(lab, lab.estimate("fp16", alone), batch, expected, allowance)
+            return any(difference.problem for difference in found)
+
+        regions = [r for index, r in enumerate(regions) if index >= _MOST_TRIALS or harms(r[1])]
+    if not regions:
+        return None
+    tensor, tags = regions[0]
+    made = tensor in bench.producers and tensor not in bench.constants
+    tag = bench.producers[tensor].name if made else tags[0]
+    return Overflow(tensor, peaks[tensor], tag, [tag for _, tags in regions for tag in tags])
+
+
+def _before(lab: Laboratory, outputs: list[str]) -> list[str]:
+    before = flow.upstream(lab.bench, outputs)
+    return [name for name in float_tensors(lab.reference.typed, lab.bench.model) if name in before]
+
+
+def _regions(lab: Laboratory, tensors: list[str]) -> list[tuple[str, list[str]]]:
+    """Overflowing tensors that touch, as each group's first tensor and its nodes in order."""
+    bench, order = lab.bench, {tag: index for index, tag in enumerate(lab.bench.nodes)}
+    regions: list[tuple[str, set[str]]] = []
+    for tensor in tensors:
+        makers = (
+            [bench.producers[tensor]]
+            if tensor in bench.producers and tensor not in bench.constants
+            else []
+        )
+        tags = {
+            node.name for node in walk.all_nodes([*makers, *bench.consumers.get(tensor, [])])
+        } - lab.kept
+        touching = [region for region in regions if region[1] & tags]
+        if tags:
+            first = touching[0][0] if touching else tensor
+            regions = [region for region in regions if region not in touching]
+            regions.append((first, tags.union(*(region[1] for region in touching))))
+    ordered = [(first, sorted(tags, key=order.__getitem__)) for first, tags in regions]
+    return sorted(ordered, key=lambda region: order[region[1][0]])

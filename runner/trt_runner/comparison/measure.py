@@ -1,0 +1,93 @@
+"""How far one tensor lies from another."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trt_ci.config import DEFAULT_TOLERANCE, Tolerance
+from trt_ci.vocabulary import Precision
+
+# Rounding moves a few values across any threshold, and so flips a few whole-number results.
+_FLIPS: dict[Precision, float] = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.05, "int8": 0.1}
+
+
+@dataclass(frozen=True)
+class Allowance:
+    precision: Precision
+    given: Tolerance | None = None
+
+    def of(self, reference: NDArray[Any]) -> NDArray[Any]:
+        """The error that each element may have."""
+        rtol, share = DEFAULT_TOLERANCE[self.precision]
+        magnitude = np.where(np.isfinite(reference), np.abs(reference), 0)
+        # The floor is for an output that should be zero, and holds only rounding noise.
+        atol = share * max(_typical_peak(magnitude), 1e-2 if self.precision == "fp32" else 1e-4)
+        if self.given:
+            rtol = rtol if self.given.rtol is None else self.given.rtol
+            atol = atol if self.given.atol is None else self.given.atol
+        return np.asarray(atol + rtol * magnitude)
+
+
+def _typical_peak(magnitude: NDArray[Any]) -> float:
+    """The largest magnitude, without the huge values that mark masked elements."""
+    return float(magnitude.max(initial=0, where=magnitude < 1e8) or magnitude.max(initial=0))
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    problem: str = ""
+    """Empty when the two agree."""
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+    cosine: float = 1.0
+
+    def figures(self) -> str:
+        return (
+            f"max absolute error {self.max_abs_error:.2g}, max relative error "
+            f"{self.max_rel_error:.2g}, cosine {self.cosine:.6f}"
+        )
+
+
+def measure(name: str, actual: Any, expected: Any, allowance: Allowance) -> Difference:
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.dtype != expected.dtype:
+        return Difference(name, f"is {actual.dtype}, and the reference's is {expected.dtype}")
+    if actual.shape != expected.shape:
+        return Difference(
+            name,
+            f"has the shape {list(actual.shape)}, and the reference's is {list(expected.shape)}",
+        )
+    if expected.dtype.kind in "OUS" or not expected.size:
+        return Difference(
+            name, "" if np.array_equal(actual, expected) else "differs from the reference's"
+        )
+    ours, theirs = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+    same = (actual == expected).ravel() | (np.isnan(ours) & np.isnan(theirs))
+    if allowance.precision == "fp16":
+        # A masked element is as good at FP16's lowest value as at FP32's.
+        same |= (theirs <= -1e8) & (ours <= -6e4)
+    ours[same & ~(np.abs(theirs) < 1e8)] = 0
+    theirs[same & ~(np.abs(theirs) < 1e8)] = 0
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not finite.all():
+        kind = "NaN" if np.isnan(ours).any() else "infinite" if np.isinf(ours).any() else "finite"
+        problem = f"has {np.count_nonzero(~finite):,} of {finite.size:,} values {kind} where the reference's are not"
+        return Difference(name, problem, np.inf, np.inf, np.nan)
+    error = np.abs(ours - theirs)
+    is_whole = expected.dtype.kind in "biu"
+    wrong = np.count_nonzero(~same if is_whole else error > allowance.of(theirs))
+    if is_whole and expected.dtype.itemsize == 1 and expected.dtype.kind != "b":
+        # Pixels and quantised values are measurements, where one step is rounding.
+        wrong = np.count_nonzero(error > np.maximum(1, allowance.of(theirs)))
+    forgiven = _FLIPS[allowance.precision] * error.size if is_whole and not allowance.given else 0
+    norms = np.linalg.norm(ours) * np.linalg.norm(theirs)
+    return Difference(
+        name,
+        f"has {wrong:,} of {error.size:,} values beyond the tolerance" if wrong > forgiven else "",
+        float(error.max()),
+        float((error / np.maximum(np.abs(theirs), 1e-6 * np.abs(theirs).max() or 1e-12)).max()),
+        float(ours @ theirs / norms) if norms else float(not error.any()),
+    )

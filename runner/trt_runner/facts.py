@@ -1,0 +1,51 @@
+"""What reading a model's graph tells, in a form that needs no model library."""
+
+from pathlib import Path
+
+from trt_ci.results import Record
+from trt_ci.vocabulary import Precision
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: str
+    """NumPy's name for the element type, or the kind of a value that is no tensor."""
+    dims: list[int | str | None] | None
+    """A size, a name, or None for an unnamed dynamic axis. None as a whole: unknown rank."""
+    is_shape: bool = False
+    """An input whose values, not only its size, decide the shape of other tensors."""
+
+    def describe(self) -> str:
+        if self.dims is None:
+            return self.dtype
+        return f"{self.dtype}[{', '.join('?' if d is None else str(d) for d in self.dims)}]"
+
+
+class ModelFacts(Record):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    precision: Precision
+    """The lowest precision that the file itself computes in."""
+    ir_version: int
+    opsets: dict[str, int]
+    metadata: dict[str, str]
+    operators: dict[str, int]
+    size: int
+    """In bytes, with external data."""
+
+
+class ModelFile(Record):
+    root: Path
+    file: Path
+    shown: str
+    """Its path as messages give it."""
+
+
+class Inspection(Record):
+    """The outcome of loading a model: its facts, or the one reason why there are none."""
+
+    facts: ModelFacts | None = None
+    fault: str = ""
+    problem: str = ""
+    external_files: list[str] = []
+    """As the model names them, relative to its folder."""

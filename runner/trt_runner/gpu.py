@@ -1,0 +1,29 @@
+"""Asks the NVIDIA driver which GPU this process would use."""
+
+import ctypes
+import functools
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    cuda_version: int
+    """The newest CUDA that the driver supports, as 1000 * major + 10 * minor."""
+
+
+@functools.cache
+def find_gpu() -> Gpu | None:
+    """The first device that ``CUDA_VISIBLE_DEVICES`` leaves visible."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetName(name, len(name), device)
+        or driver.cuDriverGetVersion(ctypes.byref(version))
+    )
+    return None if failed else Gpu(name.value.decode(), version.value)

@@ -1,0 +1,1 @@
+"""Reads, inspects and rewrites ONNX graphs. Only workers import this."""

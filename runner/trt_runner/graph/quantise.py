@@ -1,0 +1,92 @@
+"""INT8 as TensorRT wants it: symmetric Q/DQ pairs before each weighted layer, with float biases."""
+
+import contextlib
+from collections.abc import Mapping
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
+
+from trt_runner.graph import walk
+from trt_runner.graph.retype import Typed, as_it_is
+from trt_runner.graph.workbench import Workbench
+from trt_runner.workers.channel import NotRunError
+
+_PER_CHANNEL_OPSET = 13
+_FIRST_OPSET = 10
+
+
+def layers(bench: Workbench, keep: set[str]) -> list[NodeProto]:
+    return [
+        node
+        for node in bench.model.graph.node
+        if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+        and node.name not in keep
+        and node.input[1] in bench.constants
+        and bench.constants[node.input[1]].data_type == TensorProto.FLOAT
+    ]
+
+
+def quantised(bench: Workbench, keep: set[str], peaks: Mapping[str, float]) -> Typed:
+    """``peaks`` holds the largest magnitude that calibration saw in each layer's input."""
+    chosen = {node.name for node in layers(bench, keep)}
+    if not chosen:
+        raise NotRunError("the model has no Conv, Gemm or MatMul with FP32 weights to quantise")
+    model = _with_quantisation_opset(bench.model)
+    per_channel = walk.opset(model) >= _PER_CHANNEL_OPSET
+    nodes = []
+    for node in model.graph.node:
+        if node.name in chosen and (weights := bench.value(node.input[1])) is not None:
+            axis = _channel_axis(node, weights.ndim) if per_channel else None
+            others = tuple(index for index in range(weights.ndim) if index != axis)
+            nodes += _pair(model, node, 0, np.array(peaks[node.input[0]]), None)
+            nodes += _pair(model, node, 1, np.abs(weights).max(axis=others), axis)
+        nodes.append(node)
+    walk.set_nodes(model.graph, nodes)
+    return Typed(model, as_it_is(bench).types)
+
+
+def _with_quantisation_opset(source: ModelProto) -> ModelProto:
+    model = walk.copy_of(source)
+    if walk.opset(model) < _PER_CHANNEL_OPSET:
+        # The converter lacks adapters for some operators. Scales are then per tensor.
+        with contextlib.suppress(Exception):
+            converted = version_converter.convert_version(source, _PER_CHANNEL_OPSET)
+            walk.set_nodes(model.graph, converted.graph.node)
+            known = {tensor.name for tensor in model.graph.initializer}
+            model.graph.initializer.extend(
+                t for t in converted.graph.initializer if t.name not in known
+            )
+            model.ClearField("opset_import")
+            model.opset_import.extend(converted.opset_import)
+    if walk.opset(model) < _FIRST_OPSET:
+        raise NotRunError(f"opset {walk.opset(model)} has no quantisation; export with 13 or later")
+    return model
+
+
+def _channel_axis(node: NodeProto, rank: int) -> int | None:
+    if node.op_type == "Gemm":
+        return 0 if walk.attribute(node, "transB", 0) else 1
+    if node.op_type == "MatMul":
+        return 1 if rank == 2 else None
+    return 1 if node.op_type == "ConvTranspose" else 0
+
+
+def _pair(
+    model: ModelProto, node: NodeProto, operand: int, peak: np.ndarray, axis: int | None
+) -> list[NodeProto]:
+    """Each layer gets a pair of its own, which TensorRT can then fuse into it."""
+    prefix = f"{node.name}operand{operand}"
+    scale = np.where(np.isfinite(peak) & (peak > 0), peak / 127, 1).astype(np.float32)
+    terms = [f"{prefix}_scale", f"{prefix}_zero"]
+    model.graph.initializer.extend(
+        map(numpy_helper.from_array, (scale, np.zeros(scale.shape, np.int8)), terms)
+    )
+    source, node.input[operand] = node.input[operand], f"{prefix}_dq"
+    return [
+        helper.make_node(
+            "QuantizeLinear", [source, *terms], [f"{prefix}_q"], f"{prefix}_q", axis=axis
+        ),
+        helper.make_node(
+            "DequantizeLinear", [f"{prefix}_q", *terms], [f"{prefix}_dq"], f"{prefix}_dq", axis=axis
+        ),
+    ]

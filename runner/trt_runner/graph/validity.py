@@ -1,0 +1,79 @@
+"""Decides whether a graph is valid, without holding against it what TensorRT accepts."""
+
+import re
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, helper
+
+from trt_runner.backends.base import RunError
+from trt_runner.backends.ort import cpu_session
+from trt_runner.graph import walk
+from trt_runner.graph.workbench import Workbench, is_standard
+
+_CUSTOM = "trtbot.custom"
+
+
+class InvalidModelError(Exception):
+    """Its text follows the file's name."""
+
+    def __init__(self, fault: str, text: str) -> None:
+        super().__init__(text)
+        self.fault = fault
+
+
+def check_versions(model: ModelProto) -> None:
+    """TensorRT builds any version without a word, so ONNX's own libraries must set the limit."""
+    if model.ir_version > onnx.IR_VERSION:
+        raise InvalidModelError(
+            "IR-too-new",
+            f"has IR version {model.ir_version}, which is newer than the backend knows "
+            f"({onnx.IR_VERSION}). Export it with an older IR version.",
+        )
+    wanted = walk.opset(model)
+    newest = next(
+        filter(_runtime_takes, range(min(wanted, onnx.defs.onnx_opset_version()), 0, -1)), wanted
+    )
+    if wanted > newest:
+        raise InvalidModelError(
+            "opset-too-new",
+            f"uses opset {wanted}, which is newer than the backend knows ({newest} at most). "
+            "Export it with an older opset.",
+        )
+
+
+def _runtime_takes(version: int) -> bool:
+    text = f'<ir_version: 8, opset_import: ["": {version}]> g(float x) => (float y) {{y = Identity(x)}}'
+    try:
+        cpu_session(onnx.parser.parse_model(text).SerializeToString())
+    except RunError:
+        return False
+    return True
+
+
+def check_graph(bench: Workbench, file: Path) -> None:
+    try:
+        lenient = _lenient(bench.model)
+        onnx.checker.check_model(lenient)
+        onnx.shape_inference.infer_shapes(lenient, check_type=True, strict_mode=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        # ONNX's checker is stricter than any runtime, so ONNX Runtime has the last word.
+        try:
+            cpu_session(file)
+        except RunError:
+            cause = re.sub(r"\[\w+Error\] |Inference error\(s\): |==> Context: ", "", str(error))
+            cause = " ".join(bench.untagged(cause).split())[:500].rstrip(".")
+            text = f"is an invalid graph: {cause}. Mend the export or the tool that edited it."
+            raise InvalidModelError("invalid-graph", text) from None
+
+
+def _lenient(model: ModelProto) -> ModelProto:
+    """Plugin operators and the shapes of outputs are for other suites to judge."""
+    model = walk.copy_of(model)
+    model.graph.name = model.graph.name or "unnamed"
+    model.opset_import.append(helper.make_opsetid(_CUSTOM, 1))
+    for node in walk.all_nodes(model.graph.node):
+        if not is_standard(node):
+            node.domain = _CUSTOM
+    model.graph.ClearField("output")
+    return model

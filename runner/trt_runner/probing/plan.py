@@ -1,0 +1,58 @@
+"""Which sizes to try."""
+
+import math
+import random
+from collections.abc import Iterator
+
+from trt_ci.config import Dim
+from trt_runner.space import Sizes, Space
+
+_SEEDED = 4
+
+
+def corners(space: Space) -> list[Sizes]:
+    return _distinct([space.corner(which) for which in ("min", "opt", "max")])
+
+
+def beyond_corners(space: Space, anchor: Sizes, budget: int) -> list[Sizes]:
+    """The most telling sizes first, so that a small budget cuts the least.
+
+    ``anchor`` is the smallest size known to work. Guessed dimensions stay at it, since a failure
+    at an odd size of a guessed range would tell nothing.
+    """
+    free = {
+        name: dim for name, dim in space.dims.items() if name in space.sources and dim.max > dim.min
+    }
+    opt = anchor | {name: dim.opt for name, dim in free.items()}
+    odd = {name: _odd(dim) for name, dim in free.items()}
+    sizes = [anchor | odd]
+    sizes += [anchor | {name: dim.max} for name, dim in free.items()]
+    sizes += [opt | {name: dim.min} for name, dim in free.items()]
+    sizes += [anchor | {name: size} for name, size in odd.items()]
+    sizes += _seeded(free, anchor)
+    known = corners(space)
+    return [size for size in _distinct(sizes) if size not in known][: max(0, budget - len(known))]
+
+
+def _odd(dim: Dim) -> int:
+    """An odd multiple of the dimension's step, next to opt."""
+    step = dim.multiple_of
+    near = (dim.opt + offset * step for offset in (1, -1, 2, -2))
+    return next((n for n in near if dim.min < n < dim.max and n // step % 2), dim.opt)
+
+
+def _seeded(free: dict[str, Dim], anchor: Sizes) -> Iterator[Sizes]:
+    """Even on a log scale: small sizes are cheap, and find faults as well as large ones."""
+    rng = random.Random(0)
+    for _ in range(_SEEDED):
+        sizes = dict(anchor)
+        for name, dim in free.items():
+            steps = (dim.max - dim.min) // dim.multiple_of
+            sizes[name] = dim.min + dim.multiple_of * round(
+                math.exp(rng.uniform(0, math.log(steps)))
+            )
+        yield sizes
+
+
+def _distinct(sizes: list[Sizes]) -> list[Sizes]:
+    return list({tuple(size.items()): size for size in sizes}.values())

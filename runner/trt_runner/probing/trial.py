@@ -1,0 +1,114 @@
+"""Runs a model at one size, and says what is wrong there."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trt_ci.vocabulary import Evidence
+from trt_runner.backends.base import RunError, Tensors
+from trt_runner.comparison.blame import first_nan
+from trt_runner.comparison.measure import Allowance
+from trt_runner.comparison.outputs import compare
+from trt_runner.facts import TensorSpec
+from trt_runner.inputs.archive import Batch
+from trt_runner.laboratory import Laboratory, has_nan
+from trt_runner.native_text import plain
+from trt_runner.runnable import Runnable
+from trt_runner.space import Sizes, evaluate
+from trt_runner.steps.accuracy import metrics_of
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    """Equal for failures that may have one cause. It holds an operator, but no node's name."""
+    detail: str
+    evidence: Evidence
+    tag: str | None = None
+
+
+@dataclass
+class Trials:
+    lab: Laboratory
+    profile: int
+    reference: Runnable | None
+    engine: Runnable | None
+    ignored: set[str] = field(default_factory=set)
+    """Kinds of fault that the accuracy suite reports."""
+    outcomes: dict[tuple[int, ...], Fault | None] = field(default_factory=dict)
+    metrics: dict[tuple[int, ...], dict[str, float]] = field(default_factory=dict)
+
+    def at(self, sizes: Sizes, *, again: bool = False) -> Fault | None:
+        key = tuple(sizes.values())
+        if again or key not in self.outcomes:
+            self.outcomes[key] = self._try(self.lab.generated(sizes, self.profile))
+        fault = self.outcomes[key]
+        return None if fault and fault.kind.partition(" ")[0] in self.ignored else fault
+
+    def _try(self, batch: Batch) -> Fault | None:
+        lab, expected = self.lab, None
+        evidence: Evidence = "cpu"
+        try:
+            if self.reference:
+                expected = self.reference.run(batch)
+                if fault := self._declaration(expected, batch.sizes, evidence):
+                    return fault
+                if nans := has_nan(expected):
+                    return self._fault("nan", "it gives NaN", evidence, first_nan(lab, batch, nans))
+            if not self.engine:
+                return None
+            evidence = lab.task.kind.ran
+            if expected is None:
+                return self._declaration(self.engine.run(batch), batch.sizes, evidence)
+            precision = lab.task.facts.precision
+            allowance = Allowance(precision, lab.task.model.tolerance.get(precision))
+            found = compare(lab, self.engine, batch, expected, allowance)
+        except RunError as error:
+            text = str(error)
+            # Inside a subgraph, the innermost node is named last.
+            named = re.findall(r"Name:'(\w+)'", text)
+            tag = next(iter(lab.bench.tags_in(" ".join(named[::-1]))), None) or lab.bench.named_in(
+                text
+            )
+            return self._fault("fails", plain(lab.bench.untagged(text)), evidence, tag)
+        self.metrics[tuple(batch.sizes.values())] = metrics_of(found) if found else {}
+        wrong = next((difference for difference in found if difference.problem), None)
+        return wrong and Fault("mismatch", f"the engine's {wrong.name} {wrong.problem}", evidence)
+
+    def _fault(self, kind: str, detail: str, evidence: Evidence, tag: str | None) -> Fault:
+        operator = self.lab.bench.origins[tag].node.operator if tag else ""
+        return Fault(f"{kind} {operator}".strip(), detail, evidence, tag)
+
+    def _declaration(self, outputs: Tensors, sizes: Sizes, evidence: Evidence) -> Fault | None:
+        for spec in self.lab.task.facts.outputs:
+            value = outputs[spec.name]
+            if isinstance(value, np.ndarray) and not _as_declared(spec, value, sizes):
+                detail = (
+                    f"the output {spec.name} is {value.dtype}{list(value.shape)}, but the model "
+                    f"declares {spec.describe()}"
+                )
+                return Fault(f"declaration {spec.name}", detail, evidence, self._shaper(spec.name))
+        return None
+
+    def _shaper(self, name: str) -> str | None:
+        """The node that last decides this output's shape, as far as one can be told."""
+        producers = self.lab.bench.producers
+        node = last = producers.get(name)
+        while node and node.op_type not in _SHAPERS and node.input:
+            node = producers.get(node.input[0])
+        return chosen.name if (chosen := node or last) else None
+
+
+_SHAPERS = ("Reshape", "Flatten", "Squeeze", "Slice", "Resize", "Expand", "Tile", "Concat")
+
+
+def _as_declared(spec: TensorSpec, value: np.ndarray, sizes: Sizes) -> bool:
+    if value.dtype.kind != "O" and value.dtype.name != spec.dtype:
+        return False
+    if spec.dims is None:
+        return True
+    wanted = [evaluate(dim, sizes) if isinstance(dim, str) else dim for dim in spec.dims]
+    return len(wanted) == value.ndim and all(
+        w in (None, n) for w, n in zip(wanted, value.shape, strict=True)
+    )

@@ -1,0 +1,159 @@
+"""Runs the suites' steps in workers, side by side, and never the same work twice."""
+
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from trt_ci.results import Record, Result
+from trt_ci.rules import skips_all
+from trt_runner.cache import key_of
+from trt_runner.loader import Loaded
+from trt_runner.side import Side
+from trt_runner.suites import SUITES
+from trt_runner.suites.base import Checked, Lane, StepCall, Task
+from trt_runner.venue import Venue, surroundings, time_limit
+from trt_runner.workers.channel import NotRunError
+from trt_runner.workers.pool import cores
+from trt_runner.workers.worker import Worker, WorkerDiedError, WorkerError
+
+MAX_WORKERS = 6
+MAX_RESULTS_A_STEP = 5000
+
+
+class _Stored(Record):
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class _Work:
+    key: str
+    side: Side
+    call: StepCall
+
+
+def parallelism() -> int:
+    return max(2, min(cores(), MAX_WORKERS))
+
+
+class Scheduler:
+    def __init__(self, venue: Venue) -> None:
+        self._venue = venue
+        self._done: dict[str, list[Result]] = {}
+        # One engine at a time has the GPU, so that none runs short of memory through another.
+        self._device = threading.Lock() if venue.environment.gpu else nullcontext()
+
+    def check(self, *sides: tuple[Side, dict[str, Loaded]]) -> list[dict[str, Checked]]:
+        """Give base first: work that both sides share is done once, in the first one's workers."""
+        lanes: dict[tuple[str, Lane], dict[str, _Work]] = defaultdict(dict)
+        plans: list[tuple[Checked, list[str | Result]]] = []
+        outcome: list[dict[str, Checked]] = []
+        keys = [{loaded.key for loaded in models.values()} for _, models in sides]
+        unchanged = keys[0] & keys[1] if len(keys) > 1 else set()
+        for side, models in sides:
+            outcome.append({})
+            for name, loaded in models.items():
+                checked = outcome[-1][name] = self._checked(name, side, loaded)
+                plan: list[str | Result] = []
+                plans.append((checked, plan))
+                for item in self._plan(side, checked, loaded.key in unchanged):
+                    plan.append(item.key if isinstance(item, _Work) else item)
+                    if isinstance(item, _Work) and not self._recall(item.key):
+                        lanes[loaded.key, item.call.step.lane].setdefault(item.key, item)
+        self._run([list(lane.values()) for lane in lanes.values()])
+        for checked, plan in plans:
+            for entry in plan:
+                checked.results += self._done[entry] if isinstance(entry, str) else [entry]
+            for suite in SUITES.values():
+                checked.results = suite.tidy(checked.results)
+        return outcome
+
+    def _checked(self, name: str, side: Side, loaded: Loaded) -> Checked:
+        if not (loaded.facts and loaded.file):
+            return Checked(loaded.key, results=[loaded.failure] if loaded.failure else [])
+        task = Task(
+            name=name,
+            root=side.root,
+            file=loaded.file,
+            model=side.models[name],
+            configured=name in side.config.models,
+            facts=loaded.facts,
+            target=side.target,
+            environment=self._venue.environment,
+        )
+        return Checked(loaded.key, loaded.data_key, task)
+
+    def _plan(self, side: Side, checked: Checked, unchanged: bool) -> list[_Work | Result]:
+        if (task := checked.task) is None:
+            return []
+        venue = self._venue
+        spare_gpu = unchanged and venue.environment.gpu and not venue.request.selection.fresh
+        plan: list[_Work | Result] = []
+        for step in (step for name in venue.suites for step in SUITES[name].steps(task)):
+            if isinstance(step, Result):
+                plan.append(step)
+                continue
+            key = key_of(checked.key, venue.environment, step)
+            if skips_all(side.config.rules, step.id, step.precision, venue.environment):
+                plan.append(step.result("skipped", None, "Not run."))
+            elif spare_gpu and step.lane == "engine" and not self._recall(key):
+                message = "The model is the same as on base, so no GPU time was spent on it."
+                plan.append(step.result("skipped", None, message, summary="model unchanged"))
+            else:
+                plan.append(_Work(key, side, StepCall(task=task, step=step)))
+        return plan
+
+    def _recall(self, key: str) -> bool:
+        if key not in self._done and (stored := self._venue.cache.get(key, _Stored)):
+            self._done[key] = [result.but(reused=True) for result in stored.results]
+        return key in self._done
+
+    def _run(self, lanes: list[list[_Work]]) -> None:
+        lanes.sort(key=lambda lane: -lane[0].call.task.facts.size)
+        threads = ThreadPoolExecutor(parallelism())
+        try:
+            list(threads.map(self._run_lane, lanes))
+        finally:
+            # Without waiting, so that an interrupt reaches the code that kills the workers.
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _run_lane(self, lane: list[_Work]) -> None:
+        role = lane[0].call.step.lane
+        fatal: list[str] = []
+        with self._device if role == "engine" else nullcontext():
+            while lane:
+                where = surroundings(self._venue.request, lane[0].side, role)
+                with self._venue.pool.worker(where) as worker:
+                    side = lane[0].side
+                    while (
+                        lane and lane[0].side is side and self._perform(worker, lane.pop(0), fatal)
+                    ):
+                        pass
+
+    def _perform(self, worker: Worker, work: _Work, fatal: list[str]) -> bool:
+        """Run one step. False if the worker did not survive it."""
+        step, results = work.call.step, list[Result]()
+        self._done[work.key] = results
+        self._venue.progress(f"{work.side.name}: {step.id}")
+        try:
+            for result in worker.call(
+                "trt_runner.subject:perform",
+                work.call,
+                Result,
+                time_limit=time_limit(),
+                fatal=fatal,
+            ):
+                # A worker reads untrusted files, so it may speak only for its own step.
+                if result.id.startswith(step.id) and len(results) < MAX_RESULTS_A_STEP:
+                    results.append(result.but(model=step.model, change=None))
+        except NotRunError as reason:
+            results.append(step.not_run(str(reason)))
+        except WorkerError as error:
+            results.append(step.result("error", None, str(error), summary="could not be checked"))
+            if isinstance(error, WorkerDiedError):
+                fatal.append(error.doing)
+            return not isinstance(error, WorkerDiedError)
+        if work.side.trusted and not fatal and all(r.status != "error" for r in results):
+            self._venue.cache.put(work.key, _Stored(results=results))
+        return True

@@ -1,0 +1,218 @@
+"""The sizes that a model must handle: its dynamic dimensions, with their configured ranges.
+
+Each element of a shape input counts as one more dimension, named like ``target_size[0]``.
+"""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from trt_ci.config import Dim, Input, Model
+from trt_ci.results import Key
+from trt_runner.backends.base import Bounds, Profile
+from trt_runner.facts import ModelFacts, TensorSpec
+
+Sizes = dict[str, int]
+ConfigKeys = tuple[str, ...]
+
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+
+
+@dataclass(frozen=True)
+class Space:
+    """One optimisation profile."""
+
+    name: str
+    """Empty for a model's only profile."""
+    inputs: list[TensorSpec]
+    axes: dict[str, list[int | str]]
+    """For each input: sizes, keys of ``dims``, or sums and products of such keys."""
+    dims: dict[str, Dim]
+    sources: dict[str, ConfigKeys]
+    """Where in the model's config each dimension is set. A guessed one is absent."""
+
+    @property
+    def guessed(self) -> list[str]:
+        return [name for name in self.dims if name not in self.sources]
+
+    def corner(self, which: str) -> Sizes:
+        """Every dimension at its ``min``, ``opt`` or ``max``."""
+        return {name: getattr(dim, which) for name, dim in self.dims.items()}
+
+    def shape_of(self, spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(
+            axis if isinstance(axis, int) else evaluate(axis, sizes) or 0
+            for axis in self.axes[spec.name]
+        )
+
+    def profile(self, pinned: Sizes | None = None) -> Profile:
+        """For the builder: the whole range, or only the ``pinned`` sizes."""
+        low, opt, high = (pinned or self.corner(which) for which in ("min", "opt", "max"))
+
+        def bounds(
+            measure: Callable[[TensorSpec, Sizes], tuple[int, ...]], s: TensorSpec
+        ) -> Bounds:
+            return measure(s, low), measure(s, opt), measure(s, high)
+
+        return Profile(
+            shapes={
+                spec.name: bounds(self.shape_of, spec)
+                for spec in self.inputs
+                if any(isinstance(axis, str) for axis in self.axes[spec.name])
+            },
+            values={spec.name: bounds(values_of, spec) for spec in self.inputs if spec.is_shape},
+        )
+
+
+def label(sizes: Mapping[str, int]) -> str:
+    return ",".join(f"{name}={size}" for name, size in sizes.items()) or "static"
+
+
+def elements(spec: TensorSpec) -> list[str]:
+    """The names of the dimensions that stand for a shape input's values."""
+    count = math.prod(size for size in spec.dims or [] if isinstance(size, int))
+    return [spec.name] if count == 1 else [f"{spec.name}[{index}]" for index in range(count)]
+
+
+def values_of(spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(sizes[name] for name in elements(spec))
+
+
+def evaluate(expression: str, sizes: Mapping[str, int]) -> int | None:
+    """The size of a dimension named like ``seq`` or ``past + seq``, if ``sizes`` settles it."""
+
+    def value(node: ast.expr) -> int:
+        if isinstance(node, ast.BinOp):
+            return _ARITHMETIC[type(node.op)](value(node.left), value(node.right))
+        if isinstance(node, ast.Constant) and isinstance(node.value, int):
+            return node.value
+        return sizes[node.id if isinstance(node, ast.Name) else ""]
+
+    if expression in sizes:
+        return sizes[expression]
+    try:
+        return value(ast.parse(expression[:200].strip(), mode="eval").body)
+    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+        return None
+
+
+def is_anonymous(dim: int | str | None) -> bool:
+    """Converters invent names such as ``unk__12``, which tie nothing together."""
+    return dim is None or (isinstance(dim, str) and bool(re.fullmatch(r"unk__\d+|\?|-1|", dim)))
+
+
+def spaces(facts: ModelFacts, model: Model) -> list[Space]:
+    return [_space(facts, model, name) for name in model.profiles or [""]]
+
+
+def unused_keys(facts: ModelFacts, model: Model) -> list[str]:
+    """The dimensions and inputs that the config names and the model does not have."""
+    known = {spec.name for spec in facts.inputs}
+    unused = [f"inputs.{name}" for name in model.inputs if name not in known]
+    axes = {
+        key
+        for spec in facts.inputs
+        for index, dim in enumerate(spec.dims or [])
+        if not isinstance(dim, int)
+        for key in (dim, f"{spec.name}:{index}")
+    }
+    configured = [*model.dims, *(name for dims in model.profiles.values() for name in dims)]
+    return [f"dims.{name}" for name in dict.fromkeys(configured) if name not in axes] + unused
+
+
+def _space(facts: ModelFacts, model: Model, profile: str) -> Space:
+    configured = {name: (dim, ("dims", name)) for name, dim in model.dims.items()} | {
+        name: (dim, ("profiles", profile, name))
+        for name, dim in model.profiles.get(profile, {}).items()
+    }
+    named = {dim: 1 for spec in facts.inputs for dim in spec.dims or [] if isinstance(dim, str)}
+    plain = {name: 1 for name in named if name.isidentifier()}
+    space = Space(profile, facts.inputs, {}, {}, {})
+    unnamed: dict[tuple[int, Dim, bool], str] = {}
+
+    def key_for(spec: TensorSpec, index: int, declared: str | None) -> str:
+        key = f"{spec.name}:{index}"
+        if declared and key not in configured:
+            if declared in configured or not is_anonymous(declared):
+                key = declared
+            if key not in configured and key not in plain and evaluate(key, plain) is not None:
+                return key
+        dim = configured[key][0] if key in configured else _guess(spec, index)
+        if is_anonymous(declared):
+            # With no name to go by, axes in the same place with the same range move together.
+            key = unnamed.setdefault((index, dim, key in configured), key)
+        space.dims.setdefault(key, dim)
+        if key in configured:
+            space.sources[key] = configured[key][1]
+        return key
+
+    for spec in facts.inputs:
+        space.axes[spec.name] = [
+            dim if isinstance(dim, int) else key_for(spec, index, dim)
+            for index, dim in enumerate(spec.dims or [])
+        ]
+        if spec.is_shape:
+            _add_shape_input(space, spec, model.inputs.get(spec.name, Input()))
+    return space
+
+
+def _add_shape_input(space: Space, spec: TensorSpec, given: Input) -> None:
+    names = elements(spec)
+    for index, name in enumerate(names):
+        low, opt, high = 1, 2, 4
+        if given.values and len(given.values[0]) == len(names):
+            low, opt, high = (row[index] for row in given.values)
+            space.sources[name] = ("inputs", spec.name, "values")
+        elif given.range:
+            low, high = int(given.range[0]), int(given.range[1])
+            opt = (low + high) // 2
+            space.sources[name] = ("inputs", spec.name, "range")
+        # Unvalidated, because a shape input may hold -1.
+        space.dims[name] = Dim.model_construct(min=low, opt=opt, max=high)
+
+
+def _guess(spec: TensorSpec, index: int) -> Dim:
+    dims = spec.dims or []
+    name = str(dims[index]).lower()
+    if "batch" in name or (index == 0 and not re.search("seq|len|time", name)):
+        return Dim(min=1, opt=2, max=4)
+    if len(dims) == 4 and ("channel" in name or name == "c" or (index == 1 and dims[3] != 3)):
+        return Dim(min=3, opt=3, max=3)
+    # Multiples of 32 survive the halving and doubling of most image models.
+    return Dim(min=32, opt=64, max=128, multiple_of=32)
+
+
+def as_config(model: str, space: Space, dims: Mapping[str, Dim]) -> list[tuple[list[Key], object]]:
+    """The entries of the config that would give these dimensions these ranges."""
+    entries: list[tuple[list[Key], object]] = []
+    remaining = dict(dims)
+    for spec in space.inputs:
+        names = elements(spec) if spec.is_shape else []
+        if remaining.keys() & names:
+            ranges = [remaining.pop(name, space.dims[name]) for name in names]
+            rows = [[getattr(dim, which) for dim in ranges] for which in ("min", "opt", "max")]
+            by_value = "values" in space.sources.get(names[0], ()) or len(set(ranges)) > 1
+            key, value = ("values", rows) if by_value else ("range", [rows[0][0], rows[2][0]])
+            entries.append((["models", model, "inputs", spec.name, key], value))
+    for name, dim in remaining.items():
+        keys = space.sources.get(name, ("dims", name))
+        entry = dim.model_dump() if dim.multiple_of > 1 else [dim.min, dim.opt, dim.max]
+        entries.append((["models", model, *keys], entry))
+    return entries
+
+
+def extent_of(space: Space) -> str:
+    """Such as ``batch 1–8, seq 1–512``."""
+    ranges = [
+        f"{name} {dim.min}" + (f"–{dim.max}" if dim.max > dim.min else "")
+        for name, dim in space.dims.items()
+    ]
+    return ", ".join(ranges) or "its static shape"

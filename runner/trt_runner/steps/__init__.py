@@ -1,0 +1,1 @@
+"""The work of the suites, as it runs inside workers."""

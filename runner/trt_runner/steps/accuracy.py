@@ -1,0 +1,185 @@
+"""Holds an engine's outputs, or the CPU's estimate of them, against the reference."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trt_ci.results import ConfigChange, Node, Result
+from trt_ci.vocabulary import Evidence, Precision, Status
+from trt_ci.wording import listing
+from trt_runner.backends.base import RunError, Tensors
+from trt_runner.comparison import blame
+from trt_runner.comparison.measure import Allowance, Difference
+from trt_runner.comparison.outputs import compare
+from trt_runner.graph.retype import FP16_MAX
+from trt_runner.inputs.archive import Batch
+from trt_runner.laboratory import Laboratory
+from trt_runner.native_text import plain
+from trt_runner.runnable import Runnable
+from trt_runner.space import label
+from trt_runner.subject import Subject
+from trt_runner.suites.base import Step
+from trt_runner.workers.channel import NotRunError
+
+_GROSS_COSINE = 0.9
+
+
+def estimate(subject: Subject, step: Step) -> Iterator[Result]:
+    precision = step.precision or "fp32"
+    candidate = subject.lab.estimate(precision)
+    for result in _Comparison(subject.lab, step, precision, candidate, "cpu").results():
+        yield result.but(estimate=True)
+
+
+def execute(subject: Subject, step: Step) -> Iterator[Result]:
+    precision = step.precision or "fp32"
+    candidate = subject.lab.on_backend(precision)
+    candidate.engine()
+    yield from _Comparison(subject.lab, step, precision, candidate, subject.task.kind.ran).results()
+
+
+def metrics_of(differences: list[Difference]) -> dict[str, float]:
+    return {
+        "max_abs_error": max((d.max_abs_error for d in differences), default=0),
+        "max_rel_error": max((d.max_rel_error for d in differences), default=0),
+        "cosine": min((d.cosine for d in differences), default=1),
+    }
+
+
+@dataclass
+class _Comparison:
+    lab: Laboratory
+    step: Step
+    precision: Precision
+    candidate: Runnable
+    evidence: Evidence
+
+    @property
+    def _allowance(self) -> Allowance:
+        return Allowance(self.precision, self.lab.task.model.tolerance.get(self.precision))
+
+    @property
+    def _what(self) -> str:
+        if self.step.name == "estimate":
+            return f"The CPU's estimate of {self.precision.upper()}"
+        return f"{self.lab.task.kind.title} in {self.precision.upper()}"
+
+    def results(self) -> Iterator[Result]:
+        seen: list[tuple[Batch, list[Difference]]] = []
+        for batch, expected in self.lab.trials():
+            try:
+                found = compare(self.lab, self.candidate, batch, expected, self._allowance)
+            except RunError as error:
+                cause = plain(self.lab.bench.untagged(str(error)))
+                message = f"{self._what} fails at {label(batch.sizes)}, where the reference runs: {cause}."
+                yield self.step.result(
+                    "failed", self.evidence, message, summary="fails to run", fault="run"
+                )
+                return
+            if not found:
+                raise NotRunError("every output is random, so there is nothing to compare")
+            if any(difference.problem for difference in found):
+                yield self._mismatch(batch, expected, found)
+                return
+            seen.append((batch, found))
+        worst = [_worst(same) for same in zip(*(found for _, found in seen), strict=True)]
+        yield self._agreement(worst, self.lab.real_inputs or "generated inputs")
+        if not self.lab.real_inputs and len(seen) > 1:
+            for batch, found in seen:
+                detail = "/".join(
+                    filter(None, [self.lab.subject.spaces[batch.profile].name, label(batch.sizes)])
+                )
+                yield self._agreement(found, label(batch.sizes), detail).but(shape=batch.sizes)
+
+    def _agreement(self, found: list[Difference], inputs: str, detail: str = "") -> Result:
+        figures = "; ".join(f"{d.name}: {d.figures()}" for d in found[:20])
+        metrics = metrics_of(found)
+        message = f"{self._what} matches the reference on {inputs}. {figures}."
+        summary = f"max error {metrics['max_abs_error']:.2g}"
+        return self.step.result(
+            "passed", self.evidence, message, detail, summary=summary, metrics=metrics
+        )
+
+    def _mismatch(self, batch: Batch, expected: Tensors, found: list[Difference]) -> Result:
+        wrong = [difference for difference in found if difference.problem]
+        names = [difference.name for difference in wrong]
+        how = "; ".join(
+            f"{d.name} {d.problem}{f' ({d.figures()})' if 0 < d.max_abs_error < float('inf') else ''}"
+            for d in wrong[:5]
+        )
+        at = f" at {label(batch.sizes)}" if batch.sizes else ""
+        result = self.step.result(
+            self._gravity(wrong),
+            self.evidence,
+            f"{self._what} misses the reference{at}: {how}.",
+            summary=f"{listing(names, 2)} off"
+            + (f" by {error:.2g}" if (error := wrong[0].max_abs_error) else ""),
+            fault="mismatch",
+            extent=len(wrong),
+            metrics=metrics_of(found),
+            shape=batch.sizes,
+        )
+        if self.precision == "fp16" and (
+            over := blame.overflow(self.lab, batch, expected, names, self._allowance)
+        ):
+            return self._overflowing(result, over)
+        tensor = blame.first_divergence(self.lab, self.candidate, batch, names, self.precision)
+        if tensor is None:
+            return result.but(
+                message=f"{result.message} No single node is to blame; check that the tolerance suits this precision."
+            )
+        origin = self.lab.bench.origins[self.lab.bench.producers[tensor].name]
+        derived = self.precision != self.lab.task.facts.precision
+        advice = (
+            "Keep it and the nodes that feed it in FP32 (keep_fp32), or" if derived else "Try to"
+        )
+        message = f"{result.message} The first tensor that diverges is {tensor}, from node {origin}. {advice} rewrite it in a stabler form."
+        return result.but(
+            message=message, nodes=[origin.node], remedies=self._keeping([origin.node])
+        )
+
+    def _gravity(self, wrong: list[Difference]) -> Status:
+        """INT8 always loses something. Only the user's tolerance or dataset says what is too much."""
+        slight = all(
+            difference.max_abs_error and difference.cosine > _GROSS_COSINE for difference in wrong
+        )
+        return (
+            "warned"
+            if self.precision == "int8" and slight and not self._allowance.given
+            else "failed"
+        )
+
+    def _overflowing(self, result: Result, over: blame.Overflow) -> Result:
+        bench = self.lab.bench
+        origin, region = bench.origins[over.tag], [bench.origins[tag].node for tag in over.region]
+        if over.tensor in bench.producers and over.tensor not in bench.constants:
+            culprit, brief = f"Node {origin}", origin.node.name
+        else:
+            kind = "constant" if over.tensor in bench.constants else "input"
+            culprit, brief = f"The {kind} {over.tensor}, read by node {origin},", over.tensor
+        reach = f"reaches {over.peak:.2g}, beyond" if over.peak < float("inf") else "goes beyond"
+        return result.but(
+            message=f"{culprit} overflows FP16: it {reach} {FP16_MAX:.0f}. {result.message} Rescale "
+            "it or use a fused operator such as LayerNormalization, or keep "
+            f"{listing([node.name for node in region], 6)} in FP32.",
+            summary=f"{brief} overflows FP16",
+            fault="overflow",
+            nodes=[origin.node],
+            remedies=self._keeping(region),
+        )
+
+    def _keeping(self, nodes: list[Node]) -> list[ConfigChange]:
+        task = self.lab.task
+        if self.precision == task.facts.precision:
+            return []
+        names = list(dict.fromkeys([*task.model.keep_fp32, *(node.name for node in nodes)]))
+        change = ConfigChange(
+            title=f"Keep {listing([node.name for node in nodes], 4)} in FP32",
+            cost="The real repair is to keep these values in range inside the model. This gives up "
+            "some speed, and the conversion that you deploy must keep the same nodes in FP32.",
+            values=[(["models", task.name, "keep_fp32"], names)],
+        )
+        return [change]
+
+
+def _worst(same: tuple[Difference, ...]) -> Difference:
+    return Difference(same[0].name, "", **metrics_of(list(same)))

@@ -1,0 +1,65 @@
+"""Parses and builds a model, and lists all that stands in the way."""
+
+from collections.abc import Iterator
+
+from trt_ci.results import Result
+from trt_ci.wording import file_size, listing
+from trt_runner.backends.base import Build
+from trt_runner.subject import Subject
+from trt_runner.suites.base import Step
+from trt_runner.workers.channel import NotRunError, activity
+
+_DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "RoiAlign")
+
+
+def check(subject: Subject, step: Step) -> Iterator[Result]:
+    task, build = subject.task, _build_at_any_size(subject)
+    if build.refusals:
+        from trt_runner.blockers.results import blockers
+
+        yield from blockers(subject, step, build.refusals)
+    else:
+        nodes, operators = sum(task.facts.operators.values()), len(task.facts.operators)
+        plan = (
+            f" The plan has {file_size(size)}." if (size := build.metrics.get("plan_bytes")) else ""
+        )
+        yield step.result(
+            "passed",
+            task.kind.built,
+            f"{task.kind.title} supports {nodes}/{nodes} nodes and {operators}/{operators} operators.{plan}",
+            summary=f"{nodes}/{nodes} nodes",
+            metrics=build.metrics,
+        )
+    if task.kind.on_gpu and task.facts.operators.keys() & _DATA_DEPENDENT:
+        yield _data_dependent(subject, step)
+
+
+def _build_at_any_size(subject: Subject) -> Build:
+    """A profile that contradicts the model is for the shapes suite, and says nothing of its nodes."""
+    build, space = subject.build, subject.spaces[0]
+    for sizes in (space.corner("min"), space.corner("max"), dict.fromkeys(space.dims, 1), None):
+        if not any(refusal.stage == "profile" for refusal in build.refusals) or not space.dims:
+            break
+        if sizes is None:
+            raise NotRunError(
+                "the model parses, but builds at none of the sizes tried; see its shapes"
+            )
+        with activity("building the model at one size"):
+            build = subject.backend.build(subject.task.file, [space.profile(sizes)])
+    return build
+
+
+def _data_dependent(subject: Subject, step: Step) -> Result:
+    origins = [o for o in subject.bench.origins.values() if o.node.operator in _DATA_DEPENDENT]
+    return step.result(
+        "warned",
+        "static",
+        f"Data-dependent shapes: {listing(origins, 3)} make the GPU wait for the host on every run. "
+        "TensorRT 10.0 to 10.7 is known to be slow with them, and no later fix is confirmed. Use a "
+        "fixed-size TopK or mask, move them out of the engine (exclude_ops for ort-tensorrt), or "
+        "try the target's keep_gpu_memory.",
+        "data-dependent",
+        summary=f"data-dependent shape: {listing(list(dict.fromkeys(o.node.operator for o in origins)))}",
+        fault="data-dependent",
+        nodes=[origin.node for origin in origins],
+    )

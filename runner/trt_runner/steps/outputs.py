@@ -1,0 +1,139 @@
+"""Are the reference's own outputs fit to compare: numbers, repeatable, and not constant?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trt_ci.results import Result
+from trt_ci.wording import listing
+from trt_runner.backends.base import RunError, Tensors
+from trt_runner.comparison.blame import first_nan
+from trt_runner.inputs.archive import Batch
+from trt_runner.laboratory import Laboratory, has_nan
+from trt_runner.space import label
+from trt_runner.subject import Subject
+from trt_runner.suites.base import Step
+from trt_runner.workers.channel import NotRunError
+
+_RERUNS = 4
+
+
+def check(subject: Subject, step: Step) -> Iterator[Result]:
+    lab = subject.lab
+    batch, outputs = typical_run(lab)
+    found = [*_not_numbers(lab, step, batch, outputs), *_random(lab, step, batch, outputs)]
+    if not has_nan(outputs):
+        found += [*_narrowed_inputs(lab, step, batch), *_constant(lab, step, batch, outputs)]
+    if not any(result.status == "failed" for result in found):
+        message = "On the CPU the outputs have no NaN and nothing makes them random."
+        yield step.result("passed", "cpu", message, summary="no NaN, not random")
+    yield from found
+
+
+def typical_run(lab: Laboratory) -> tuple[Batch, Tensors]:
+    if not lab.real_inputs:
+        batch = lab.generated(lab.subject.spaces[0].corner("opt"))
+        try:
+            return batch, lab.reference.run(batch)
+        except RunError:
+            pass
+    return next(lab.trials())
+
+
+def _not_numbers(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
+    nans = has_nan(outputs)
+    # Minus infinity is how a model masks a score.
+    infinite = [
+        n for n, v in outputs.items() if np.asarray(v).dtype.kind == "f" and np.isposinf(v).any()
+    ]
+    if not (names := nans or infinite):
+        return
+    kind = "NaN" if nans else "infinity"
+    tag = first_nan(lab, batch, names, infinite=not nans)
+    origins = [lab.bench.origins[tag]] if tag else []
+    yield step.result(
+        "failed",
+        "cpu",
+        f"The output {listing(names)} holds {kind} on the CPU at {label(batch.sizes)}"
+        f"{f', first in node {origins[0]}' if origins else ''}. Guard that operation, or if the "
+        "inputs were not valid, give their `range` under `inputs`.",
+        "not-a-number",
+        summary=f"{kind}{f' from {origins[0].node.name}' if origins else ''}",
+        fault="not-a-number",
+        extent=len(names),
+        nodes=[origin.node for origin in origins],
+    )
+
+
+def _narrowed_inputs(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Result]:
+    """Says so where only narrower inputs than the usual ones avoided a NaN."""
+    usual = lab.plain_generator
+    if lab.real_inputs or lab.generator.style.floats == usual.style.floats:
+        return
+    wide = Batch(usual.feed(lab.subject.spaces[batch.profile], batch.sizes), batch.sizes)
+    try:
+        tag = first_nan(lab, wide, has_nan(lab.reference.run(wide)))
+    except RunError:
+        return
+    if tag:
+        origin, (low, high) = lab.bench.origins[tag], lab.generator.style.floats
+        yield step.result(
+            "warned",
+            "cpu",
+            f"Node {origin} gives NaN for inputs from -1 to 1, so the model was checked from {low:g} "
+            f"to {high:g}. Give the real `range` under `inputs`.",
+            "range",
+            summary=f"NaN from {origin.node.name} on wider inputs",
+            fault="range",
+            nodes=[origin.node],
+        )
+
+
+def _random(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
+    varying: set[str] = set()
+    for _ in range(_RERUNS):
+        if varying == lab.random_nodes.keys():
+            break
+        again = lab.reference.run(batch)
+        varying |= {name for name in lab.random_nodes if not _same(again[name], outputs[name])}
+    if varying:
+        names = [name for name in lab.random_nodes if name in varying]
+        tags = dict.fromkeys(tag for name in names for tag in lab.random_nodes[name])
+        origins = [lab.bench.origins[tag] for tag in tags]
+        yield step.result(
+            "failed",
+            "cpu",
+            f"The output {listing(names)} is random: two runs on one input differ, because of "
+            f"{listing(origins)}. Export in eval mode, or pass the noise in as an input.",
+            "random",
+            summary=f"random, from {origins[0].node.name}",
+            fault="random",
+            nodes=[origin.node for origin in origins],
+        )
+
+
+def _constant(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
+    constant = [name for name in outputs if name not in lab.random_nodes]
+    for seed in range(1, _RERUNS + 1):
+        if not constant:
+            return
+        try:
+            other = lab.reference.run(lab.generated(batch.sizes, batch.profile, seed))
+        except (RunError, NotRunError):
+            return
+        constant = [name for name in constant if _same(other[name], outputs[name])]
+    if constant:
+        yield step.result(
+            "warned",
+            "cpu",
+            f"The output {listing(constant)} is constant over {_RERUNS + 1} different inputs, so "
+            "comparing it proves nothing. Give real inputs as `samples`, or a `range` under `inputs`.",
+            "constant",
+            summary=f"{listing(constant, 2)} is constant",
+            fault="constant",
+            extent=len(constant),
+        )
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.array_equal(first, second, equal_nan=np.asarray(first).dtype.kind == "f"))

@@ -1,0 +1,79 @@
+"""Runs a model across its profiles."""
+
+import math
+from collections.abc import Iterator
+
+from trt_ci.results import Result
+from trt_ci.wording import count, listing
+from trt_runner.probing import findings, plan
+from trt_runner.probing.trial import Trials
+from trt_runner.runnable import Runnable
+from trt_runner.space import Sizes, Space, extent_of, label
+from trt_runner.subject import Subject
+from trt_runner.suites.base import Step
+from trt_runner.workers.channel import NotRunError
+
+
+def check(subject: Subject, step: Step) -> Iterator[Result]:
+    lab, task = subject.lab, subject.task
+    # Inputs that are too large are refused before any work is spent.
+    for space in subject.spaces:
+        lab.plain_generator.require_room(space, space.corner("max"))
+    reference: Runnable | None = lab.reference
+    engine: Runnable | None = lab.on_backend(task.facts.precision) if task.executes else None
+    if engine:
+        try:
+            engine.engine()
+        except NotRunError as reason:
+            engine = None
+            yield step.not_run(str(reason), "engine")
+    try:
+        lab.reference.engine()
+    except NotRunError:
+        if not engine:
+            raise
+        reference = None
+    for index, space in enumerate(subject.spaces):
+        yield from _probe(space, Trials(lab, index, reference, engine), step)
+
+
+def _probe(space: Space, trials: Trials, step: Step) -> Iterator[Result]:
+    task = trials.lab.task
+    # Wrong numbers at the usual size have nothing to do with size.
+    if (usual := trials.at(space.corner("opt"))) and usual.kind.startswith(("nan", "mismatch")):
+        trials.ignored.add(usual.kind.partition(" ")[0])
+    probes = plan.corners(space)
+    anchor = next((sizes for sizes in probes if not trials.at(sizes)), space.corner("opt"))
+    probes += plan.beyond_corners(space, anchor, task.model.probes)
+    if trials.engine:
+        _up_and_down(probes, trials)
+    faults = [
+        findings.report(f, space, trials, step, len(probes))
+        for f in findings.gather(space, probes, trials)
+    ]
+    yield from faults
+    evidence = task.kind.ran if trials.engine else "cpu"
+    where = f"on {task.kind.title}" if trials.engine else "on the CPU"
+    if not faults:
+        guessed = f" trtbot guessed {listing(space.guessed)}." if space.guessed else ""
+        message = f"Runs {where} at {count(len(probes), 'size')} over {extent_of(space)}.{guessed}"
+        yield step.result("passed", evidence, message, space.name, summary=extent_of(space))
+    for sizes in probes if space.dims else []:
+        if not trials.at(sizes):
+            yield step.result(
+                "passed",
+                evidence,
+                f"Runs {where} at {label(sizes)}, with outputs as declared.",
+                "/".join(filter(None, [space.name, label(sizes)])),
+                summary="runs",
+                shape=sizes,
+                metrics=trials.metrics.get(tuple(sizes.values()), {}),
+            )
+
+
+def _up_and_down(probes: list[Sizes], trials: Trials) -> None:
+    """An engine can keep a buffer or a shape from its last run, which only a smaller one shows."""
+    rising = sorted(probes, key=lambda sizes: math.prod(sizes.values()))
+    worked = [sizes for sizes in rising if not trials.at(sizes)]
+    for sizes in worked[-2::-1]:
+        trials.at(sizes, again=True)

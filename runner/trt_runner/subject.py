@@ -1,0 +1,87 @@
+"""One model inside a worker. What a step makes of it is kept for the next step of its lane.
+
+The ONNX libraries load only when a step needs them, so that a plain build stays light.
+"""
+
+from __future__ import annotations
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from trt_ci.config import Target
+from trt_ci.errors import TrtbotError
+from trt_ci.results import Result
+from trt_runner import backends
+from trt_runner.backends.base import Backend, Build, Profile
+from trt_runner.paths import OutsideRepositoryError, locate
+from trt_runner.space import spaces
+from trt_runner.suites.base import StepCall, Task
+from trt_runner.workers.channel import activity
+
+if TYPE_CHECKING:
+    from trt_runner.graph.workbench import Workbench
+    from trt_runner.laboratory import Laboratory
+
+
+class Subject:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.spaces = spaces(task.facts, task.model)
+        self.folder = Path(tempfile.mkdtemp())
+
+    @cached_property
+    def backend(self) -> Backend:
+        task = self.task
+        try:
+            plugins = tuple(locate(task.root, plugin) for plugin in task.target.plugins)
+        except OutsideRepositoryError as error:
+            raise TrtbotError(f"The plugin {error}.") from None
+        with activity("starting the backend"):
+            return _backend(task.environment.backend, task.target.model_dump_json(), plugins)
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        return [space.profile() for space in self.spaces]
+
+    @cached_property
+    def build(self) -> Build:
+        """Of the file as it is."""
+        with activity("building the model"):
+            return self.backend.build(self.task.file, self.profiles)
+
+    @cached_property
+    def bench(self) -> Workbench:
+        from onnx import ModelProto
+
+        from trt_runner.graph.workbench import Workbench
+
+        file = self.task.file
+        return Workbench(ModelProto.FromString(file.read_bytes()), file.parent, self.folder)
+
+    @cached_property
+    def lab(self) -> Laboratory:
+        from trt_runner.laboratory import Laboratory
+
+        return Laboratory(self)
+
+
+@functools.lru_cache(maxsize=1)
+def _backend(name: str, target: str, plugins: tuple[Path, ...]) -> Backend:
+    return backends.start(name, Target.model_validate_json(target), plugins)
+
+
+_current: list[Subject] = []
+
+
+def perform(call: StepCall) -> Iterator[Result]:
+    if _current and _current[0].task != call.task:
+        shutil.rmtree(_current.pop().folder)
+    if not _current:
+        _current.append(Subject(call.task))
+    yield from resolve_name(call.step.function)(_current[0], call.step)

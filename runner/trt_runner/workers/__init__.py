@@ -1,0 +1,1 @@
+"""Worker processes, in which all native code runs."""

@@ -1,0 +1,45 @@
+"""A worker's way back to its parent: lines of JSON on a socket of their own.
+
+Native libraries write to standard output, so that cannot carry messages. Nothing is pickled,
+because a worker reads untrusted models and its parent must not trust it.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO
+
+
+class NotRunError(Exception):
+    """A check cannot be done, for a reason that is no fault of its own."""
+
+
+@dataclass
+class Channel:
+    stream: IO[bytes] | None = None
+    fatal: list[str] = field(default_factory=list)
+    """Activities that have already killed a worker."""
+    doing: list[str] = field(default_factory=list)
+
+    def send(self, **message: object) -> None:
+        if self.stream:
+            self.stream.write(json.dumps(message).encode() + b"\n")
+            self.stream.flush()
+
+
+channel = Channel()
+
+
+@contextmanager
+def activity(doing: str) -> Iterator[None]:
+    """Names native work, so that a crash or hang is blamed on it and not repeated."""
+    if doing in channel.fatal:
+        raise NotRunError(f"an earlier check crashed or hung while {doing}")
+    channel.doing.append(doing)
+    channel.send(doing=doing)
+    try:
+        yield
+    finally:
+        channel.doing.pop()
+        channel.send(doing=channel.doing[-1] if channel.doing else "")
