@@ -49,6 +49,7 @@ class Background:
 
     def _repeat(self, step: Step, wakeup: Event) -> None:
         while not self._stopping.is_set():
+            self._bot.inbox.give_way()
             wakeup.clear()
             try:
                 if not step(self._bot):

@@ -8,6 +8,7 @@ from threading import Event
 from trt_bot.github.client import App
 from trt_bot.settings import Settings
 from trt_bot.store.database import Database
+from trt_bot.store.inbox import Inbox
 from trt_bot.store.tables import Job
 from trt_ci import broker
 
@@ -25,9 +26,11 @@ class Bot:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.settings = settings
         self.now = clock
+        self.started_at = clock()
         self.github = App(settings, clock)
         self.broker = broker.create_app(settings.broker)
         self.database = Database(settings.database)
+        self.inbox = Inbox(self.database)
         self.wake = Wakeups()
 
     def page_url(self, job: Job) -> str | None:

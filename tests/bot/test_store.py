@@ -4,11 +4,13 @@ from subprocess import run
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import select
 
 from tests.support.programs import TRTBOT
 from trt_bot import tokens
 from trt_bot.store.database import Database
-from trt_bot.store.tables import Table
+from trt_bot.store.inbox import Inbox
+from trt_bot.store.tables import Delivery, Table
 from trt_ci.errors import TrtbotError
 
 
@@ -46,3 +48,17 @@ def test_a_database_of_a_newer_release_is_refused(database):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(TrtbotError, match="A newer trtbot"):
         database.migrate()
+
+
+def test_each_delivery_of_a_burst_is_committed_once_by_the_time_it_is_answered(database):
+    database.migrate()
+    inbox = Inbox(database)
+
+    def store_and_count(number):
+        guid = str(number // 2)
+        inbox.store(guid, "{}", now=0)
+        with database.session() as session:
+            return len(session.scalars(select(Delivery).filter_by(guid=guid)).all())
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(store_and_count, range(100))) == {1}

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from trt_bot import events, metrics
 from trt_bot.context import Bot
-from trt_bot.store.tables import Delivery
 from trt_bot.web.body import read_body
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,6 @@ def routes(bot: Bot) -> Blueprint:
     blueprint = Blueprint("webhook", __name__)
     secret = bot.settings.webhook_secret.get_secret_value().encode()
     allowed = bot.settings.allowed_accounts
-    insert = bot.database.insert(Delivery).on_conflict_do_nothing()
 
     @blueprint.post("/webhook")
     def receive() -> tuple[str, int]:
@@ -47,9 +45,7 @@ def routes(bot: Bot) -> Blueprint:
         if not event:
             metrics.WEBHOOKS.labels("ignored").inc()
             return "ignored\n", 202
-        row = {"guid": guid, "event": event.model_dump_json(), "received_at": bot.now()}
-        with bot.database.engine.begin() as connection:
-            connection.execute(insert, row)
+        bot.inbox.store(guid, event.model_dump_json(), bot.now())
         bot.wake.deliveries.set()
         metrics.WEBHOOKS.labels("stored").inc()
         return "stored\n", 202
