@@ -140,6 +140,9 @@ def accept(bot: Bot, job_id: str, upload: Upload) -> None:
 def expire(bot: Bot) -> None:
     """Retry or end the jobs whose runner went silent, and end those that took too long."""
     settings, now = bot.settings, bot.now()
+    # While the bot was down no heartbeat could arrive, so runners get time to send one.
+    if now < bot.started_at + settings.lease_seconds / 2:
+        return
     # The runner enforces the time limit itself, and is given a while to say so.
     longest = settings.job_timeout_seconds + 2 * settings.lease_seconds
     overdue = or_(

@@ -92,9 +92,10 @@ def _publish(turn: Turn) -> None:
     if turn.subject.kind == Kind.BASELINE:
         return
     publish_checks(turn)
-    if turn.subject.kind == Kind.PULL and (run := runs.latest(turn.session, turn.subject)):
-        for publish in (publish_review, publish_comment):
-            try:
-                publish(turn, run)
-            except Refused as refusal:
-                log.warning("GitHub refused: %s", refusal, extra={"run": run.id})
+    if turn.subject.kind == Kind.PULL and (latest := runs.latest(turn.session, turn.subject)):
+        for run in runs.current(turn.session, turn.subject):
+            publish_review(turn, run)
+        try:
+            publish_comment(turn, latest)
+        except Refused as refusal:
+            log.warning("GitHub refused a comment: %s", refusal, extra={"run": latest.id})

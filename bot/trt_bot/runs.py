@@ -32,6 +32,9 @@ def current(session: Session, subject: Subject) -> Sequence[Run]:
 
 
 def latest(session: Session, subject: Subject) -> Run | None:
+    """The run with the newest news. A full and a partial run can be under way side by side."""
+    if standing := current(session, subject):
+        return max(standing, key=lambda run: (max(job.since for job in run.jobs), run.id))
     newest = select(Run).filter_by(subject_id=subject.id).order_by(Run.id.desc()).limit(1)
     return session.scalar(newest)
 

@@ -82,3 +82,13 @@ def test_a_closed_pull_request_is_not_run(story):
     pull.close()
     assert "closed" in story.say(pull, "/run-trt")
     assert story.claim_all() == []
+
+
+def test_a_full_run_that_ends_after_a_partial_one_has_the_last_word(story):
+    pull = story.open_pull()
+    full = story.claim()
+    story.say(pull, "/run-trt shapes")
+    story.run(PASSES)
+    full.finish(FAILS)
+    (comment,) = pull.bot_comments
+    assert "❌" in comment.body and "partial" not in comment.body

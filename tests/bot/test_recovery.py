@@ -242,3 +242,14 @@ def test_several_processes_share_the_work_and_double_none(either_story):
     work_together()
     for pull in pulls:
         assert_shown_once(pull)
+
+
+def test_a_runner_that_worked_through_the_downtime_of_the_bot_keeps_its_job(story):
+    pull = story.open_pull()
+    attempt = story.claim()
+    story.skip(5 * story.settings.lease_seconds)
+    story.restart()
+    story.wait(attempt.assignment.heartbeat_seconds)
+    assert attempt.heartbeat() == {"cancel": False}
+    attempt.finish(PASSES)
+    assert pull.checks[CHECK].passes

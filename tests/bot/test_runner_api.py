@@ -84,3 +84,7 @@ def test_an_invalid_upload_is_refused_with_its_cause_and_the_attempt_lives_on(ei
     attempt.finish(error="Broken\0 by @maintainer\n```", log="A \0 in the log")
     assert pull.checks[CHECK].conclusion == "failure"
     assert pull.checks[CHECK].summary.startswith("````text\nBroken by @maintainer\n```\n````")
+
+
+def test_an_id_that_no_database_could_hold_is_refused(either_story):
+    assert either_story.call("a%00b", "claim", CLAIM).status_code in (400, 409)

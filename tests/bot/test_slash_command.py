@@ -6,7 +6,7 @@ from trt_ci.messages import Selection
 SHA = "ab" * 20
 
 
-def read(comment, models=("Encoder", "my_net_v2", "to")):
+def read(comment, models=("Encoder", "my_net_v2")):
     words = find_words(comment)
     return None if words is None else interpret(words, models)
 
@@ -54,6 +54,7 @@ def test_a_command_is_read_as_people_type_it(comment, command):
         "<!--\n/run-trt\n-->",
         "<pre>\n/run-trt\n</pre>",
         "Have you tried /run-trt yet?",
+        pytest.param("See " + "<!--" * 16_000 + "\n/run-trt", id="unclosed comments"),
         "/run-trtx",
         "/run-trt-now",
     ],

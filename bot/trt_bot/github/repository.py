@@ -41,7 +41,6 @@ class CheckRun(BaseModel):
     id: int
     external_id: str | None = None
     status: str
-    annotations: int = at("output", "annotations_count", default=0)
 
 
 class RepositoryApi:

@@ -25,7 +25,7 @@ _FINGERPRINT = re.compile(_MARKER.format(r"(\w+)").strip())
 
 
 def publish_review(turn: Turn, run: Run) -> None:
-    if run.patches is not None or not run.over or not run.current:
+    if run.patches is not None or not run.over:
         return
     wanted = _suggestions(run)
     inline: Collection[str] = ()

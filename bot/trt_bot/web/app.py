@@ -3,7 +3,7 @@
 import logging
 
 from flask import Flask, Response, jsonify
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DataError, OperationalError
 from werkzeug.exceptions import HTTPException
 
 from trt_bot.context import Bot
@@ -20,6 +20,10 @@ def create_app(bot: Bot) -> Flask:
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> tuple[Response, int]:
         return jsonify(error=error.description), error.code or 500
+
+    @app.errorhandler(DataError)
+    def unstorable(error: DataError) -> tuple[Response, int]:
+        return jsonify(error=f"The request holds a value that cannot be stored: {error.orig}"), 400
 
     @app.errorhandler(OperationalError)
     def no_database(error: OperationalError) -> tuple[Response, int]:
