@@ -33,7 +33,10 @@ def test_the_verdict_and_the_next_step_come_first_then_the_rows_that_changed():
     markdown = comment(broken())
     verdict, step = markdown.split("\n\n")[:2]
     assert verdict == "### ❌ TensorRT: 2 regressions in `encoder`"
-    assert step.startswith("**Next:** mend the failures below, or apply the tried change")
+    assert step == (
+        "**Next:** mend the failures below. For some of them you can apply "
+        "the tried change to `trtbot.yml`: Narrow seq to 512."
+    )
     assert Page(markdown).rows[:4] == [
         ["", "Check", "Base", "This PR", "Evidence"],
         ["❌", "coverage, FP32", "412/412 nodes", "Det is unsupported", "built"],
@@ -49,7 +52,7 @@ def test_the_verdict_and_the_next_step_come_first_then_the_rows_that_changed():
         UNSUPPORTED.message,
         "It comes from model.py:57.",
         "standard TensorRT may accept it",
-        "save Det.onnx from the full report and run trtbot check Det.onnx",
+        "1 reproducer",
         "A rule was added for encoder/accuracy/fp16.",
         "Attention overflows https://bugs.example/4",
         "Not run, for want of a GPU: engine accuracy, latency.",
@@ -62,6 +65,17 @@ def test_the_verdict_and_the_next_step_come_first_then_the_rows_that_changed():
 )
 def test_this_is_seen_without_a_click(expected):
     assert expected in Page(comment(broken(), patches=[NARROWING])).unfolded
+
+
+def test_a_reproducer_comes_with_its_command_and_a_run_with_its_target():
+    page = Page(comment(broken().but(target="l4")))
+    assert f"{UNSUPPORTED.id}: trtbot check Det.onnx" in page.text
+    assert "--target l4" in page.text
+
+
+def test_a_change_that_mends_every_failure_is_offered_as_a_way_out():
+    markdown = comment(report(TOO_LONG, suggestions=[NARROWING]))
+    assert "mend the failure below, or apply the tried change to `trtbot.yml`" in markdown
 
 
 def test_passes_are_folded_and_sizes_are_counted():
@@ -136,7 +150,7 @@ def test_repairs_warnings_removals_and_harmless_changes_are_seen():
         "The opset went from 13 to 17.",
         "NonZero can be slow.",
         "No longer checked: gone/load.",
-        "Not run: shapes. The engine did not build.",
+        "m/shapes/fp32 did not run: The engine did not build.",
     ):
         assert expected in page.unfolded
     assert "An old warning." in page.text

@@ -19,7 +19,22 @@ from trt_ci.results import AppliedRule, Location, Note, Reproducer
 
 PIECES = [
     *"\\`*_~$@#<>&|[]()!-+=:.,; \n\r\t\0\x1b\u202e\u2028é1a",
-    *["```", "**", "__", "---", "    ", "1. ", "\n\n", "\n# ", "\n- ", "\n> ", "[^1]", "[x] "],
+    *[
+        "```",
+        " `a b` ",
+        "`@a`",
+        "**",
+        "__",
+        "---",
+        "    ",
+        "1. ",
+        "\n\n",
+        "\n# ",
+        "\n- ",
+        "\n> ",
+        "[^1]",
+        "[x] ",
+    ],
     *["@maintainer", "#12", "GH-12", "a/b#1", ":tada:", "deadbeef1", "&amp;", "&#64;", "$x$"],
     *["<b>", "<!--", "</details>", "[a](b)", "![a](b)", "[a]: b", "[!NOTE]", "| a |\n|-|"],
     *["https://example.com", "www.example.com", "a@example.com", "\n::error::x", "##[error]"],
@@ -29,8 +44,8 @@ HOSTILE = st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_s
 FOUND_LATER = re.compile(r"@|#\d|\bGH-\d|\$|:\w+:|\bdeadbeef1\b")
 
 
-def words(text):
-    return " ".join(text.split())
+def unquoted(text):
+    return " ".join(text.split()).replace("`", "")
 
 
 def assert_no_commands(output):
@@ -48,7 +63,7 @@ def test_text_reads_as_it_was_written(escaped, value):
         page = Page(frame.format(escaped(value)))
         assert set(page.tags) <= {"code", *Page(frame.format("plain")).tags}
         seen = page.rows[1][0] if page.rows else page.text
-        assert words(seen) == words(escape.visible(value))
+        assert unquoted(seen) == unquoted(escape.visible(value))
         assert not FOUND_LATER.search(page.prose)
 
 
@@ -57,6 +72,7 @@ def test_text_reads_as_it_was_written(escaped, value):
     [
         "position_lookup fails at batch=8,seq=600 in /embeddings/Add_1 (Add).",
         "Give seq: [1, 128, 512]; seq > 512 & batch < 2 in onnx::MatMul_1527, 96.5% of 10000000.",
+        "Run `git lfs pull`, or (`pip install a[b]>=1`).",
         "layer__0 of größe_1 in model.py:57",
     ],
 )
@@ -85,7 +101,7 @@ def report_saying(words):
     return report(
         failure,
         result("m/load", evidence="static").but(id=words, message=words, model=words),
-        result("m/shapes", "not_run", message=words).but(model=words),
+        result("m/shapes", "not_run", message=words).but(id=words),
         environment=RTX.but(version=words, gpu=words),
         notes=[Note(kind="weaker", message=words)],
         suggestions=[suggestion],

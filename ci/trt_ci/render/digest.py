@@ -15,11 +15,13 @@ class Digest:
     """Each result is in exactly one list."""
 
     problems: list[Result] = field(default_factory=list)
-    """Failures that block, and errors."""
+    """Failures that block, then errors."""
     warnings: list[Result] = field(default_factory=list)
     """Those that base does not have."""
     news: list[Result] = field(default_factory=list)
-    """Harmless, and worth a row: a repair, a moved score, a change of the model."""
+    """Harmless, and worth a row: a repair, or a score that moved."""
+    changes: list[Result] = field(default_factory=list)
+    """What differs in a model without failing: its opset, its operators, its size."""
     known_failures: list[Result] = field(default_factory=list)
     removed: list[Result] = field(default_factory=list)
     wanting_gpu: list[Result] = field(default_factory=list)
@@ -41,6 +43,7 @@ def digest(report: Report) -> Digest:
     sorted_out = Digest()
     for result in report.results:
         _shelf(sorted_out, result).append(result)
+    sorted_out.problems.sort(key=lambda result: not result.blocks)
     return sorted_out
 
 
@@ -54,10 +57,6 @@ def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key
 def is_probe(result: Result) -> bool:
     """A size that works. There are dozens, so they are counted rather than listed."""
     return result.suite == "shapes" and result.status == "passed" and bool(result.shape)
-
-
-def describes_changes(result: Result) -> bool:
-    return result.change == "new" and result.id.startswith(f"{result.model}/contract/changes")
 
 
 def operator_scores(report: Report) -> dict[str, OperatorScore]:
@@ -87,7 +86,9 @@ def _shelf(shelves: Digest, result: Result) -> list[Result]:
         return shelves.wanting_gpu if result.needs_gpu else shelves.not_run
     if result.status == "warned" and result.change != "unchanged":
         return shelves.warnings
-    if result.change in ("fixed", "regressed") or describes_changes(result) or _moved(result):
+    if result.change == "new" and result.id.startswith(f"{result.model}/contract/changes"):
+        return shelves.changes
+    if result.change in ("fixed", "regressed") or _moved(result):
         return shelves.news
     return shelves.rest
 

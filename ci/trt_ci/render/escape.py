@@ -18,6 +18,8 @@ _MEANINGFUL = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# Messages quote commands as `git lfs pull`. Such a span holds text, whoever wrote it.
+_QUOTED = re.compile(r"(?<![^ ])(\(?`[^`| ](?:[^`|]*[^`| ])?`[.,;:)]*)(?![^ ])")
 _BLOCK_MARKER = re.compile(r"^(?=[-+>=:\[])|^\d+(?=[.)](?: |$))")
 
 
@@ -41,8 +43,9 @@ def clip(value: str, length: int) -> str:
 
 def text(value: str) -> str:
     """One line of Markdown that reads as ``value``, in a paragraph, a heading or a table."""
-    words = re.split(r"( |\|)", " ".join(visible(value).split()))
-    line = "".join(r"\|" if word == "|" else _word(word) for word in words)
+    parts = _QUOTED.split(" ".join(visible(value).split()))
+    parts[::2] = [re.sub(r"[^ |]+|\|", _word, part) for part in parts[::2]]
+    line = "".join(parts)
     return _BLOCK_MARKER.sub(lambda marker: marker[0] + "\\", line)
 
 
@@ -63,7 +66,10 @@ def url(address: str) -> str:
     return quote(address, safe=":/?#@!$&+,;=%", errors="replace")
 
 
-def _word(word: str) -> str:
+def _word(found: re.Match[str]) -> str:
+    word = found[0]
+    if word == "|":
+        return r"\|"
     if not _MEANINGFUL.search(word):
         return word
     inner = word.rstrip(".,;:)")

@@ -10,7 +10,7 @@ import jinja2
 
 from trt_ci.diffs import as_patch
 from trt_ci.render import escape, plots, wording
-from trt_ci.render.digest import digest, grouped, operator_scores
+from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
 from trt_ci.render.history import HistoryPoint, arrange
 from trt_ci.results import Report
 
@@ -62,7 +62,7 @@ def render_page(
         attention=attention[:_MOST_CARDS],
         more_attention=len(attention[_MOST_CARDS:]),
         wanting_gpu=shelves.wanting_gpu,
-        results=sorted(report.results, key=lambda result: statuses.index(result.status)),
+        results=sorted(report.results, key=lambda r: (statuses.index(r.status), is_probe(r))),
         plots={
             model: drawn
             for model, results in by_model.items()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trt_ci.render import escape, wording
+from trt_ci.render import wording
 from trt_ci.render.digest import grouped
 from trt_ci.results import Environment, Result
 
@@ -63,6 +63,9 @@ def _dot_plot(
     environment: Environment,
 ) -> DotPlot | None:
     measured = [result for result in results if metric in result.metrics]
+    # A result with no shape beside others that have one only repeats the worst of them.
+    by_shape = {(result.group, result.estimate) for result in measured if result.shape}
+    measured = [r for r in measured if r.shape or (r.group, r.estimate) not in by_shape]
     measured.sort(key=lambda result: (math.prod(result.shape.values()), _shape(result)))
     rows = {shape: row for row, shape in enumerate(grouped(measured, _shape))}
     sides = [(result, True, result.base.metrics) for result in measured if result.base]
@@ -94,7 +97,7 @@ def _dot_plot(
         for result, on_base, value, end in figures
     ]
     legend = sorted({(r.precision or "fp32", r.estimate, series(r)) for r in measured})
-    return DotPlot(title, [escape.clip(shape, 30) for shape in rows], ticks, dots, legend)
+    return DotPlot(title, list(rows), ticks, dots, legend)
 
 
 def _shape(result: Result) -> str:

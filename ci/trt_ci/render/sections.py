@@ -7,13 +7,14 @@ from functools import partial
 from trt_ci.config import DEFAULT_TARGET
 from trt_ci.diffs import as_patch
 from trt_ci.render import escape, review, tables, wording
-from trt_ci.render.digest import Digest, describes_changes, digest, grouped, operator_scores
+from trt_ci.render.digest import Digest, digest, grouped, operator_scores
 from trt_ci.render.fitting import Block, Section, Weight
 from trt_ci.results import Report, Result, Suggestion
 
 _MESSAGE_LENGTH = 4000
 _MOST_ROWS = 25
 _MOST_NAMES = 40
+_SAVE_REPRODUCERS = "`trtbot check --reproducers .` saves the files."
 
 
 def next_step(report: Report) -> str:
@@ -31,36 +32,45 @@ def next_step(report: Report) -> str:
         step = f"mend the {'failures' if several else 'failure'} below"
     if not fixes:
         return f"**Next:** {step}."
-    changes = "changes" if len({each.title for each in fixes}) > 1 else "change"
+    titles = list(dict.fromkeys(each.title for each in fixes))
     files = wording.listed((escape.code(each.path) for each in fixes), 3)
-    return f"**Next:** {step}, or apply the tried {changes} to {files} (`trtbot check --fix`)."
+    offer = f"the {len(titles)} tried changes to {files}"
+    if len(titles) == 1:
+        title = escape.clip(titles[0].removesuffix("."), 200)
+        offer = f"the tried change to {files}: {escape.text(title)}"
+    mended = {name for each in fixes for name in each.mends}
+    if all(result.id in mended for result in report.results if result.blocks):
+        return f"**Next:** {step}, or apply {offer}."
+    return f"**Next:** {step}. For some of them you can apply {offer}."
 
 
 def findings(report: Report, url: str | None) -> list[Block]:
-    """All that stays unfolded."""
+    """All that the author should read."""
     shelves = digest(report)
     section = partial(Section, url=url)
     changed = [*shelves.problems, *shelves.warnings, *shelves.news]
     rows = [] if report.outcome == "invalid_config" else tables.changed_rows(report, changed)
-    remarks = [*shelves.warnings, *filter(describes_changes, shelves.news)]
+    changes = [f"ℹ️ {escape.code(r.model)}: {paragraph(r.message)}" for r in shelves.changes]
     notes = {
         kind: [f"- {paragraph(note.message)}" for note in report.notes if note.kind == kind]
         for kind in ("weaker", "info")
     }
     return [
         section(Weight.ROW, rows, tables.layout(report), most=_MOST_ROWS),
-        section(Weight.PROBLEM, [_explained(result, url) for result in shelves.problems]),
-        section(Weight.ADVICE, [_explained(result, url) for result in remarks]),
+        section(Weight.PROBLEM, [_explained(result) for result in shelves.problems]),
+        section(Weight.ADVICE, [_explained(result) for result in shelves.warnings]),
         section(Weight.PROBLEM, notes["weaker"], lead="⚠️ **This config checks less than base's:**"),
         section(Weight.ADVICE, _conformance(report), "\n\n".join),
         section(
             Weight.BACKGROUND,
-            [_explained(result, url) for result in shelves.known_failures],
+            [_explained(result) for result in shelves.known_failures],
             lead="**Failing on base too**, so not held against this change:",
         ),
+        section(Weight.BACKGROUND, changes, "\n\n".join, most=_MOST_ROWS),
         _rules(report, url),
         section(Weight.BACKGROUND, notes["info"], lead="**Notes:**", most=_MOST_ROWS),
         section(Weight.ADVICE, _left_out(shelves), "\n\n".join, most=5),
+        _reproducers(report, url),
     ]
 
 
@@ -96,8 +106,8 @@ def reproduce(reports: Sequence[Report]) -> Section:
             ["--target", report.target] if report.target and report.target != DEFAULT_TARGET else []
         )
         check += ["--base", report.base] if report.base else []
-        checkout = [["git", "checkout", report.head]] if report.head else []
-        return [escape.visible(shlex.join(command)) for command in (*checkout, check)]
+        steps = (["git", "checkout", report.head], check) if report.head else ()
+        return [escape.visible(shlex.join(step)) for step in steps]
 
     lines = dict.fromkeys(line for report in reports for line in commands(report))
     items = [escape.fenced("\n".join(lines), "sh")] if lines else []
@@ -124,15 +134,26 @@ def paragraph(message: str) -> str:
     return "  \n  ".join(filter(None, map(escape.text, lines)))
 
 
-def _explained(result: Result, url: str | None) -> str:
+def _explained(result: Result) -> str:
     name = escape.code(escape.clip(result.id, 200))
-    item = f"- {tables.icon(result)} {name}: {paragraph(wording.full_message(result))}"
-    if result.reproducer:
-        source = f"from the [full report]({escape.url(url)})" if url else "with `--reproducers .`"
-        file_name = escape.code(result.reproducer.file_name)
-        command = escape.code(escape.clip(result.reproducer.command, 500))
-        item += f"  \n  To see it alone, save {file_name} {source} and run {command}."
-    return item
+    return f"- {tables.icon(result)} {name}: {paragraph(wording.full_message(result))}"
+
+
+def _reproducers(report: Report, url: str | None) -> Section:
+    items = [
+        f"- {escape.code(escape.clip(result.id, 200))}: "
+        + escape.code(escape.clip(result.reproducer.command, 500))
+        for result in report.results
+        if result.reproducer
+    ]
+    source = f"The [full report]({escape.url(url)}) has the files." if url else _SAVE_REPRODUCERS
+
+    def layout(shown: Sequence[str]) -> str:
+        opening = f"Each is the smallest model that fails in the same way. {source}"
+        return "\n".join([opening, "", *shown])
+
+    lead = wording.count(len(items), "reproducer")
+    return Section(Weight.BACKGROUND, items, layout, lead, folded=True, url=url)
 
 
 def _conformance(report: Report) -> list[str]:
@@ -177,7 +198,10 @@ def _left_out(shelves: Digest) -> list[str]:
     if shelves.removed:
         names = (escape.code(result.id) for result in shelves.removed)
         lines.append(f"No longer checked: {wording.listed(names, 3)}.")
-    for reason, results in grouped(shelves.not_run, lambda result: result.message).items():
-        suites = ", ".join(dict.fromkeys(result.suite for result in results))
-        lines.append(f"Not run: {suites}. {escape.text(escape.clip(reason, 300))}")
+    # That a failure holds up the model's other checks goes without saying.
+    failing = {result.model for result in shelves.problems}
+    surprising = (result for result in shelves.not_run if result.model not in failing)
+    for reason, results in grouped(surprising, lambda result: result.message).items():
+        ids = wording.listed((escape.code(result.id) for result in results), 2)
+        lines.append(f"{ids} did not run: {paragraph(reason.removeprefix('Not run: '))}")
     return lines

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tabulate import tabulate
 
 from trt_ci.render import escape, wording
-from trt_ci.render.digest import describes_changes, grouped, is_probe
+from trt_ci.render.digest import grouped, is_probe
 from trt_ci.results import Report, Result
 from trt_ci.vocabulary import Status
 
@@ -26,7 +26,7 @@ _ICONS: dict[Status, str] = {
 def icon(result: Result) -> str:
     if result.status == "failed" and not result.blocks:
         return "🔸"
-    return "ℹ️" if describes_changes(result) else _ICONS[result.status]
+    return _ICONS[result.status]
 
 
 def layout(report: Report) -> Callable[[Sequence[Row]], str]:
@@ -65,7 +65,7 @@ def detailed_rows(report: Report, results: Sequence[Result]) -> list[Row]:
     rows = []
     for first, *others in grouped(listed, lambda r: r.group if is_probe(r) else r.id).values():
         if others and is_probe(first):
-            name = escape.code(first.id.rpartition("/")[0])
+            name = escape.code(first.id.rpartition("/")[0] + "/*")
             evidence = dict.fromkeys(
                 wording.evidence(probe, report.environment) for probe in (first, *others)
             )
@@ -77,7 +77,7 @@ def detailed_rows(report: Report, results: Sequence[Result]) -> list[Row]:
 
 def _row(report: Report, name: str, result: Result) -> Row:
     base = result.base.summary or wording.STATUS_WORDS[result.base.status] if result.base else ""
-    outcome = result.brief
+    outcome = "needs a GPU" if result.needs_gpu and result.status == "not_run" else result.brief
     if result.status in ("xfailed", "skipped", "not_run"):
         status = "removed" if result.change == "removed" else wording.STATUS_WORDS[result.status]
         outcome = outcome if outcome.lower().startswith(status) else f"{status}: {outcome}"

@@ -5,7 +5,7 @@ from textwrap import indent
 
 from trt_ci.diffs import as_patch
 from trt_ci.render import wording
-from trt_ci.render.digest import describes_changes, digest, grouped, is_probe, operator_scores
+from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
 from trt_ci.render.escape import visible, visible_lines
 from trt_ci.results import Report, Result, Suggestion
 
@@ -16,8 +16,10 @@ def render_text(report: Report) -> str:
     explained += [r for r in shelves.rest if r.status == "warned" and r.suite != "conformance"]
     explained += shelves.news
     told = {id(result) for result in explained}
-    others = [r for r in report.results if id(r) not in told and not r.needs_gpu]
-    closing = [
+    told |= {id(result) for result in (*shelves.changes, *shelves.wanting_gpu)}
+    others = [result for result in report.results if id(result) not in told]
+    closing = [f"{result.model}: {result.message}" for result in shelves.changes]
+    closing += [
         f"{'Weaker config' if note.kind == 'weaker' else 'Note'}: {note.message}"
         for note in report.notes
     ]
@@ -36,7 +38,7 @@ def render_text(report: Report) -> str:
 
 
 def _explained(report: Report, result: Result) -> str:
-    status = "changed" if describes_changes(result) else wording.STATUS_WORDS[result.status]
+    status = wording.STATUS_WORDS[result.status]
     change: str = result.change if result.change in ("regressed", "fixed") else ""
     if result.change == "unchanged" and result.status != "passed":
         change = "as on base"
@@ -66,9 +68,9 @@ def _overview(report: Report, results: Sequence[Result]) -> Iterator[str]:
     listed = (result for result in results if result.suite != "conformance")
     for group in grouped(listed, _shared_row).values():
         first = group[0]
-        name, outcome = first.id, first.brief
+        name, outcome = first.id, first.message if first.status == "not_run" else first.brief
         if len(group) > 1:
-            name = first.id.rpartition("/")[0]
+            name = first.id.rpartition("/")[0] + "/*"
             outcome = f"{len(group)} {'sizes work' if is_probe(first) else 'checks'}"
         status = "removed" if first.change == "removed" else first.status.replace("_", " ")
         evidence = wording.evidence(first, report.environment)

@@ -64,8 +64,10 @@ def product(reports: Iterable[Report]) -> str:
 
 
 def machine(environment: Environment) -> str:
-    name = _BACKEND_NAMES.get(environment.backend, f"backend {environment.backend}")
-    return f"{name} {environment.version}".strip() + f", {environment.gpu or 'no GPU'}"
+    if not environment.version:
+        return "no backend was started"
+    name = _BACKEND_NAMES.get(environment.backend, environment.backend)
+    return f"{name} {environment.version}, {environment.gpu or 'no GPU'}"
 
 
 def evidence(result: Result, environment: Environment) -> str:
