@@ -109,3 +109,19 @@ def test_git_applies_the_patch(tmp_path, new):
     command = [require("git"), "apply", "--unidiff-zero"]
     subprocess.run(command, input=as_patch(suggestion), text=True, cwd=tmp_path, check=True)
     assert (tmp_path / "f").read_text() == new
+
+
+@given(st.permutations(range(12)), st.lists(st.integers(0, 14), max_size=14))
+def test_moved_lines(before, after):
+    old, new = ("".join(f"{line}\n" for line in lines) for lines in (before, after))
+    assert applied(old, new) == new
+
+
+@pytest.mark.parametrize(("pattern", "hunks"), [("0=1", 500), ("=1", 5000)])
+def test_a_long_file_with_changes_throughout_keeps_its_hunks_small(pattern, hunks):
+    old = "".join(f"x{number}=1\n\n" for number in range(5000))
+    new = old.replace(pattern, pattern.replace("=", " = "))
+    suggestions = suggestions_between("f", old, new)
+    assert len(suggestions) == hunks
+    assert all(each.start_line == each.end_line for each in suggestions)
+    assert apply_suggestions(old, suggestions) == new
