@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import requests
-from sqlalchemy import exists, or_, select
+from sqlalchemy import Exists, exists, or_, select
 
 from trt_bot import tokens
 from trt_bot.demo.service import Service
@@ -123,12 +123,18 @@ class Deployment:
 
         self.wait_for(ready, "the bot to start", START_SECONDS)
 
+    def jobs_are_over(self) -> bool:
+        return self._none(exists().where(Job.state.in_(ACTIVE)))
+
     def is_idle(self) -> bool:
         """Whether all is done and posted. GitHub cannot tell: the bot may rightly say nothing."""
-        work = or_(
+        return self._none(
             exists().where(Delivery.handled_at.is_(None)),
             exists().where(Job.state.in_(ACTIVE)),
             exists().where(Subject.due_at.is_not(None)),
         )
+
+    def _none(self, *kinds_of_work: Exists) -> bool:
+        # In one statement, since work passes from one table to the next.
         with self.database.session() as session:
-            return not session.scalar(select(work))
+            return not session.scalar(select(or_(*kinds_of_work)))

@@ -1,6 +1,7 @@
 """A ``trtbot`` command that runs in the background, with its output in a log file."""
 
 import contextlib
+import json
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -8,6 +9,15 @@ from pathlib import Path
 
 STOP_SECONDS = 5
 _SHOWN_LINES = 20
+
+
+def _readable(line: str) -> str:
+    """Most lines of a log are JSON, in which a traceback is hard to read."""
+    try:
+        entry = json.loads(line)
+        return f"{entry['level']}: {entry['message']}\n{entry.get('exception', '')}".strip()
+    except (ValueError, TypeError, KeyError):
+        return line
 
 
 class Service:
@@ -44,6 +54,7 @@ class Service:
 
     def last_words(self) -> str:
         lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
+        lines = "\n".join(map(_readable, lines[-_SHOWN_LINES:])).splitlines()
         return "\n".join(f"  {line}" for line in lines[-_SHOWN_LINES:])
 
     def terminate(self) -> None:

@@ -78,15 +78,12 @@ def _show_answer(deployment: Deployment, pull: PullRequest, folder: Path) -> Non
     def started() -> bool:
         return any(run.status != "queued" for run in pull.checks.values())
 
-    def finished() -> bool:
-        return all(run.status == "completed" for run in pull.checks.values())
-
     deployment.wait_for(started, "the runner to take the job", _REACTION_SECONDS)
     click.echo(f"  The runner is checking {pull.head_sha[:7]} against its base…")
     # The bot ends a job that overruns, so this limit is met only if the bot itself is stuck.
     limit = JOB_SECONDS * len(pull.checks) + _REACTION_SECONDS
-    deployment.wait_for(finished, "the checks to finish", limit)
-    deployment.wait_for(deployment.is_idle, "the bot to post its answer", limit)
+    deployment.wait_for(deployment.jobs_are_over, "the checks to finish", limit)
+    deployment.wait_for(deployment.is_idle, "the bot to post its answer", _REACTION_SECONDS)
     transcript.posts(pull)
     for number, run in enumerate(pull.checks.values(), 1):
         if run.details_url and (page := fetch(run.details_url)):

@@ -21,15 +21,16 @@ def difference(before: Mapping[str, str], after: Mapping[str, str]) -> None:
                 click.secho(f"  {path:<11} {line}", fg=colour)
 
 
-def _post(heading: str, body: str) -> None:
+def _post(heading: str, body: str, *, dim: bool = False) -> None:
     click.secho(f"\n── {heading} ".ljust(_WIDTH, "─"), fg="cyan")
-    click.echo(body.strip())
+    click.secho(body.strip(), dim=dim)
 
 
 def _check_run(run: CheckRun) -> None:
     _post(
         f"Check run “{run.name}”: {run.conclusion or run.status}",
         "\n\n".join(filter(None, [run.title, run.summary, run.text])),
+        dim=True,  # Much of it is in the comment too.
     )
     for note in run.annotations:
         _post(

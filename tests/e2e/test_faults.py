@@ -1,0 +1,119 @@
+"""Two bots and three runners on PostgreSQL and Redis, while everything goes wrong.
+
+TRTBOT_TEST_FAULT_EVENTS=200 runs the full form, and TRTBOT_TEST_FAULT_SEED another storm. The seed
+fixes the traffic and the order of kills; how they meet the processes' timing is left to chance.
+"""
+
+import collections
+import itertools
+import os
+import random
+import time
+
+from sqlalchemy import select
+
+from tests.e2e import storm
+from tests.support import ranker
+from tests.support.github import strict_github
+from tests.support.programs import require
+from trt_bot.demo.deployment import Deployment
+from trt_bot.store.tables import Delivery, Job
+
+EVENTS = int(os.environ.get("TRTBOT_TEST_FAULT_EVENTS", "24"))
+SEED = int(os.environ.get("TRTBOT_TEST_FAULT_SEED", "1"))
+EVENTS_A_KILL = 6
+MEAN_SECONDS_AN_EVENT = 1.0
+
+
+def kills(deployment, broker, chance):
+    """Every three kills strike a bot, a runner and the broker, in a random order."""
+    kinds = {
+        "bot": list(deployment.bots.values()),
+        "runner": deployment.runners,
+        "broker": [broker],
+    }
+    while True:
+        for kind in chance.sample(list(kinds), len(kinds)):
+            victim = chance.choice(kinds[kind])
+            victim.kill()
+            victim.start()
+            yield kind
+
+
+def all_arrived(github, deployment):
+    """Whether the bots hold every pull-request event, the dropped ones too."""
+    sent = {a.delivery.guid for a in github.webhooks.attempts if a.delivery.event == "pull_request"}
+    with deployment.database.session() as session:
+        return len(sent) == EVENTS and sent <= set(session.scalars(select(Delivery.guid)))
+
+
+def job_figures(deployment):
+    with deployment.database.session() as session:
+        jobs = session.scalars(select(Job)).all()
+    states = collections.Counter(job.state.value for job in jobs)
+    return dict(states, retried=sum(job.attempts > 1 for job in jobs))
+
+
+def test_nothing_is_lost_doubled_or_stuck(tmp_path, postgres_url, redis_server, survivors):
+    require("bwrap")
+    settings = {
+        "TRTBOT_DATABASE_URL": postgres_url,
+        "TRTBOT_BROKER_URL": redis_server.url,
+        "TRTBOT_LEASE_SECONDS": "6",
+        "TRTBOT_RETRY_SECONDS": "0.25",
+        # A job that is killed too often rightly fails, and that would blur what was lost.
+        "TRTBOT_MAX_ATTEMPTS": "50",
+    }
+    chance = random.Random(SEED)
+    with (
+        strict_github(tmp_path / "github") as github,
+        Deployment(github, tmp_path, settings) as deployment,
+    ):
+        for _ in range(2):
+            deployment.add_bot()
+        for url in itertools.islice(itertools.cycle(deployment.bots), 3):
+            deployment.add_runner(bot_url=url)
+        deployment.wait_until_ready()
+        repo = github.create_repository(files=ranker.files(), private=True)
+        traffic = storm.Traffic(repo, chance)
+        post = storm.Post(github.webhooks, list(deployment.bots), random.Random(SEED))
+        github.faults.at_random(0.1, SEED)
+
+        started, killer, killed = time.monotonic(), kills(deployment, redis_server, chance), []
+        for number in range(1, EVENTS + 1):
+            with github.webhooks.held() as deliveries:
+                traffic.step()
+            post.carry(deliveries)
+            time.sleep(chance.uniform(0, 2 * MEAN_SECONDS_AN_EVENT))
+            if number % EVENTS_A_KILL == 0:
+                killed.append(next(killer))
+        post.carry([], keep=0)
+
+        # GitHub goes on failing while the fleet catches up.
+        calmed = time.monotonic()
+        deployment.wait_for(
+            lambda: all_arrived(github, deployment) and deployment.is_idle(),
+            "the fleet to catch up",
+            180 + 2 * EVENTS,
+        )
+        figures = {
+            "events": dict(traffic.acts),
+            "kills": dict(collections.Counter(killed)),
+            "deliveries": dict(post.mishaps, attempts=len(github.webhooks.attempts)),
+            "requests": len(github.calls),
+            "failures injected": sum(call.injected for call in github.calls),
+            "jobs": job_figures(deployment),
+            "check runs": len(repo.check_runs),
+            "comments": sum(len(pull.bot_comments) for pull in repo.pulls),
+            "reviews": sum(len(pull.reviews) for pull in repo.pulls),
+            "seconds of storm": round(calmed - started),
+            "seconds to catch up": round(time.monotonic() - calmed),
+        }
+    print(*(f"{name}: {figure}" for name, figure in figures.items()), sep="\n")
+
+    assert [*storm.lost(traffic), *storm.doubled(traffic), *storm.stuck(traffic)] == []
+    assert survivors(tmp_path) == []
+    assert set(killed) == {"bot", "runner", "broker"}
+    assert all(post.mishaps[kind] for kind in ("dropped", "repeated", "overtook"))
+    assert figures["failures injected"]
+    assert figures["reviews"]
