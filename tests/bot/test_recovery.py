@@ -253,3 +253,14 @@ def test_a_runner_that_worked_through_the_downtime_of_the_bot_keeps_its_job(stor
     assert attempt.heartbeat() == {"cancel": False}
     attempt.finish(PASSES)
     assert pull.checks[CHECK].passes
+
+
+def test_a_report_that_cannot_be_rendered_still_gives_its_verdict(story, monkeypatch, caplog):
+    for renderer in ("checks.render_check", "comment.render_comment", "review.render_suggestion"):
+        monkeypatch.setattr(f"trt_bot.publish.{renderer}", lambda *_, **__: 1 / 0)
+    pull = story.open_pull(FILES)
+    story.run(WITH_FIX)
+    assert pull.checks[CHECK].conclusion == "failure"
+    assert "could not be shown" in pull.bot_comments[0].body
+    assert "ZeroDivisionError" in caplog.text
+    caplog.clear()

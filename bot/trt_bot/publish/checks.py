@@ -9,10 +9,11 @@ from sqlalchemy import select
 from trt_bot import replies, verdict
 from trt_bot.events import APPROVE_BUTTON
 from trt_bot.github.client import Refused
+from trt_bot.publish.fallback import UNSHOWN, rendered_or
 from trt_bot.store.tables import Job, Run, State
 from trt_bot.subjects import Turn
 from trt_ci.render import escape
-from trt_ci.render.check_run import render_check
+from trt_ci.render.check_run import CheckOutput, render_check
 from trt_ci.results import Report
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ _TITLES = {
     State.HELD: "Not run: a target that it needs did not pass",
     State.NOT_NEEDED: "No model changed",
 }
+_BARE = CheckOutput(title="See the details", summary=UNSHOWN, text="", annotations=[])
 _APPROVE = {
     "label": "Approve and run",
     "description": "Run this commit's code on your runners",
@@ -79,9 +81,8 @@ def _send(turn: Turn, job: Job, fields: dict[str, Any]) -> None:
 
 def _send_bare(turn: Turn, job: Job, fields: dict[str, Any]) -> None:
     """Whatever GitHub disliked about the output, the check must not be left spinning."""
-    output = {"title": "See the details", "summary": "GitHub refused this check's report."}
     try:
-        _send(turn, job, fields | {"output": output})
+        _send(turn, job, fields | {"output": asdict(_BARE)})
     except Refused as refusal:
         log.warning("Gave up on a check run: %s", refusal, extra={"job": job.id})
 
@@ -101,7 +102,7 @@ def _fields(job: Job, url: str | None) -> dict[str, Any]:
 
 def _output(job: Job, report: Report | None, url: str | None) -> dict[str, Any]:
     if report and not job.problem:
-        return asdict(render_check(report, url=url))
+        return asdict(rendered_or(_BARE, render_check, report, url=url))
     link = f"\n\n[Details and log]({escape.url(url)})" if url else ""
     return {"title": _TITLES[job.state], "summary": _summary(job) + link}
 

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from trt_bot.publish.fallback import UNSHOWN, rendered_or
 from trt_bot.store.tables import Job, Run, State
 from trt_bot.subjects import Turn
 from trt_ci.render import escape
@@ -16,7 +17,8 @@ def publish_comment(turn: Turn, run: Run) -> None:
     jobs = [job for job in run.jobs if job.state != State.NOT_NEEDED]
     views = [_view(job, turn.bot.page_url(job)) for job in jobs]
     body = _body(run, views)
-    digest = hashlib.sha256(body.encode()).hexdigest()
+    news = any(_is_news(job, view) for job, view in zip(jobs, views, strict=True))
+    digest = hashlib.sha256(f"{news} {body}".encode()).hexdigest()
     if digest == subject.comment_shown:
         return
     subject.comment_shown = ""
@@ -27,7 +29,7 @@ def publish_comment(turn: Turn, run: Run) -> None:
             turn.api.edit_comment(existing[0].id, body)
         for double in existing[1:]:
             turn.api.delete_comment(double.id)
-    elif any(_is_news(job, view) for job, view in zip(jobs, views, strict=True)):
+    elif news:
         turn.api.create_comment(subject.number, body)
     subject.comment_shown = digest
     turn.session.commit()
@@ -53,7 +55,9 @@ def _body(run: Run, views: list[TargetView]) -> str:
     if run.partial:
         chosen = escape.clip(" ".join([*run.selection.suites, *run.selection.models]), 200)
         lead += f"> A partial run, of {escape.code(chosen)} only.\n\n"
-    return lead + render_comment(
+    return lead + rendered_or(
+        f"{UNSHOWN} The checks of `{run.head_sha[:7]}` have the verdict.",
+        render_comment,
         views,
         head_sha=run.head_sha,
         base_ref=run.base_ref,

@@ -10,6 +10,7 @@ from itertools import islice
 
 from trt_bot.github.client import Refused
 from trt_bot.publish.anchors import anchor
+from trt_bot.publish.fallback import rendered_or
 from trt_bot.store.tables import Run, State
 from trt_bot.subjects import Turn
 from trt_ci.render.review import render_suggestion
@@ -64,11 +65,11 @@ def _bring_up_to_date(turn: Turn, run: Run, wanted: dict[str, Suggestion]) -> se
         return set()
     live, discussed = _clear_outdated(turn, run, wanted)
     placeable = (
-        (key, position | {"body": body})
+        (key, position | {"body": _MARKER.format(key) + body})
         for key, suggestion in wanted.items()
         if (position := anchor(suggestion, patches.get(suggestion.path, "")))
-        and len((body := _MARKER.format(key) + render_suggestion(suggestion)).encode())
-        <= _MAX_SUGGESTION_BYTES
+        and (body := rendered_or("", render_suggestion, suggestion))
+        and len(body.encode()) <= _MAX_SUGGESTION_BYTES
     )
     # The cap counts those already posted, so a retry finds none left for a second review.
     chosen = islice(placeable, MAX_SUGGESTIONS)
