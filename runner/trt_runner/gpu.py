@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,12 @@ def find_gpu() -> Gpu | None:
         or driver.cuDriverGetVersion(ctypes.byref(version))
     )
     return None if failed else Gpu(name.value.decode(), version.value)
+
+
+def driver_version() -> str | None:
+    """Of the kernel module, which is there even where no device is visible."""
+    try:
+        found = re.search(r"\d+\.\d+[.\d]*", Path("/proc/driver/nvidia/version").read_text())
+    except OSError:
+        return None
+    return found[0] if found else None

@@ -35,6 +35,8 @@ class Kind:
 KINDS: dict[str, Kind] = {
     "tensorrt": Kind("tensorrt:TensorRT", "TensorRT", newest_opset=25),
     "tensorrt-rtx": Kind("tensorrt:TensorRT", "TensorRT-RTX", newest_opset=25),
+    "ort-tensorrt": Kind("ort_gpu:OrtGpu", "ONNX Runtime with TensorRT"),
+    "ort-cuda": Kind("ort_gpu:OrtGpu", "ONNX Runtime with CUDA"),
     "ort-cpu": Kind("ort:OrtCpu", "ONNX Runtime", on_gpu=False, built="cpu"),
 }
 _LIBRARIES = ("tensorrt", "onnx", "polygraphy", "numpy", "ml_dtypes", "nvidia_cud")

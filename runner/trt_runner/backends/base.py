@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trt_ci.config import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import Environment
+from trt_ci.results import Environment, Node
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +31,21 @@ class RunError(Exception):
 
 class OutOfMemoryError(TrtbotError):
     """The device is too small or too full. This says nothing against the model."""
+
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOfMemory|cuda ?Error:? 2\b|insufficient memory"
+    r"|(failed to|could not) allocate",
+    re.IGNORECASE,
+)
+
+
+def raise_if_out_of_memory(complaint: str, doing: str) -> None:
+    if _OUT_OF_MEMORY.search(complaint):
+        raise OutOfMemoryError(
+            f"Ran out of memory while {doing}. Lower the largest sizes in `dims`, or free the GPU "
+            "or use a larger one."
+        )
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,15 @@ class Engine(ABC):
 
 
 @dataclass(frozen=True)
+class Placement:
+    """How ONNX Runtime divided a model between the provider that was asked for and the others."""
+
+    inside: int
+    partitions: int
+    outside: Sequence[Node]
+
+
+@dataclass(frozen=True)
 class Build:
     refusals: Sequence[Refusal] = ()
     inconsistencies: Sequence[str] = ()
@@ -75,10 +100,13 @@ class Build:
     metrics: Mapping[str, float] = field(default_factory=dict)
     load: Callable[[], Engine] | None = None
     """None where the model was refused, or where nothing can run it."""
+    placement: Placement | None = None
 
 
 class Backend(ABC):
     environment: Environment
+    gpu_problem = ""
+    """Why it only builds, although the machine has a GPU."""
 
     @abstractmethod
     def __init__(self, name: str, target: Target, plugins: Sequence[Path]) -> None:

@@ -1,9 +1,12 @@
 """ONNX Runtime on the CPU: a backend of its own, and the sessions that serve as the reference."""
 
+import ctypes
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from trt_ci.config import Target
@@ -11,6 +14,7 @@ from trt_ci.results import Environment
 from trt_runner.backends.base import Backend, Build, Engine, Profile, Refusal, RunError, Tensors
 
 _FATAL_ONLY = 4
+_BEYOND_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
 class Session(Engine):
@@ -22,13 +26,43 @@ class Session(Engine):
             )
         except Exception as error:
             raise RunError(str(error)) from error
+        self._outputs = [output.name for output in self.session.get_outputs()]
+        bound = (*self.session.get_inputs(), *self.session.get_outputs())
+        self._as_bytes = any(_BEYOND_NUMPY.fullmatch(value.type) for value in bound)
 
     def run(self, feed: Tensors, profile: int = 0) -> Tensors:
         try:
-            values = self.session.run(None, feed)
+            if self._as_bytes:
+                given = {name: _to_value(array) for name, array in feed.items()}
+                values = list(map(_to_array, self.session.run_with_ort_values(None, given)))
+            else:
+                values = self.session.run(None, feed)
         except Exception as error:
             raise RunError(str(error)) from error
-        return dict(zip((out.name for out in self.session.get_outputs()), values, strict=True))
+        return dict(zip(self._outputs, values, strict=True))
+
+
+def _to_value(array: Any) -> Any:
+    """ONNX Runtime's own conversions know only the types that NumPy has."""
+    from onnx import numpy_helper
+
+    tensor = numpy_helper.from_array(np.asarray(array))
+    if tensor.string_data:
+        raise RunError("strings cannot be fed together with a type that NumPy lacks")
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
+    size = min(len(tensor.raw_data), value.tensor_size_in_bytes())
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, size)
+    return value
+
+
+def _to_array(value: Any) -> Any:
+    from onnx import TensorProto, numpy_helper
+
+    if not _BEYOND_NUMPY.fullmatch(value.data_type()):
+        return value.numpy()
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=raw)
+    return numpy_helper.to_array(tensor)
 
 
 def session_options(*, optimise: bool) -> Any:

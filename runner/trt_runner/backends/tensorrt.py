@@ -11,16 +11,19 @@ from typing import Any
 
 from trt_ci.config import Target
 from trt_ci.results import Environment
+from trt_runner.backends import cuda
 from trt_runner.backends.base import (
     Backend,
     BackendUnavailableError,
     Build,
     Engine,
-    OutOfMemoryError,
     Profile,
     Refusal,
+    RunError,
+    raise_if_out_of_memory,
 )
 from trt_runner.gpu import find_gpu
+from trt_runner.native_text import plain
 
 _TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 _PROFILE_ERROR = re.compile(
@@ -28,7 +31,6 @@ _PROFILE_ERROR = re.compile(
 )
 # With no GPU, every ordinary error is followed by this one.
 _NO_DRIVER = re.compile(r"catchCudaError|cudaError 35")
-OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|cudaError 2\b|insufficient memory", re.I)
 
 
 @functools.cache
@@ -73,6 +75,8 @@ class TensorRT(Backend):
         self.environment = Environment(
             backend=name, version=self.trt.__version__, gpu=gpu.name if gpu else None
         )
+        if gpu:
+            self._try_gpu(gpu.name)
 
     def errors(self) -> list[str]:
         """What TensorRT has logged as errors since the last parse began."""
@@ -110,6 +114,27 @@ class TensorRT(Backend):
             load=functools.partial(self._load, plan) if self.environment.gpu else None,
         )
 
+    def _try_gpu(self, gpu: str) -> None:
+        """A GPU or driver that the library does not support must not be blamed on the models."""
+        network = self._network()
+        given = network.add_input("x", self.trt.float32, (1, 4))
+        relu = network.add_activation(given, self.trt.ActivationType.RELU)
+        network.mark_output(relu.get_output(0))
+        try:
+            if (plan := self._builder.build_serialized_network(network, self._config())) is None:
+                raise RunError(self._build_refusal().text)
+            self._load(plan)
+        except (RunError, RuntimeError, BackendUnavailableError) as error:
+            name = self.environment.backend
+            self.gpu_problem = f"The backend {name} cannot run on the {gpu}: {plain(str(error))}."
+            if not self.is_rtx or self.target.gpu:
+                raise BackendUnavailableError(f"{self.gpu_problem} Run `trtbot doctor`.") from error
+            # RTX still builds, as on a machine with no GPU.
+            self.environment = self.environment.but(gpu=None)
+        else:
+            if self.target.keep_gpu_memory:
+                cuda.keep_memory()
+
     def _load_plugin(self, library: Path) -> None:
         try:
             # Older plugins register themselves as they load; newer ones export their creators.
@@ -119,10 +144,13 @@ class TensorRT(Backend):
         if hasattr(loaded, "getCreators") or hasattr(loaded, "getPluginCreators"):
             self.trt.get_plugin_registry().load_library(str(library))
 
-    def _parse(self, model: Path) -> tuple[Any, Any, list[Refusal]]:
+    def _network(self) -> Any:
         self.logger.messages.clear()
         flags = 1 << int(self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-        network = self._builder.create_network(flags)
+        return self._builder.create_network(flags)
+
+    def _parse(self, model: Path) -> tuple[Any, Any, list[Refusal]]:
+        network = self._network()
         parser = self.trt.OnnxParser(network, self.logger)
         if parser.parse_from_file(str(model)):
             return network, parser, []
@@ -156,11 +184,7 @@ class TensorRT(Backend):
 
     def _build_refusal(self) -> Refusal:
         text = " ".join(self.errors()) or "The builder failed and logged no reason."
-        if OUT_OF_MEMORY.search(text):
-            raise OutOfMemoryError(
-                "Ran out of memory while building the engine. Lower the profile's maximum sizes, "
-                "or free the GPU or use a larger one."
-            )
+        raise_if_out_of_memory(text, "building the engine")
         return Refusal("profile" if _PROFILE_ERROR.search(text) else "build", text)
 
     def _load(self, plan: Any) -> Engine:

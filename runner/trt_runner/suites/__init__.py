@@ -3,8 +3,10 @@
 from trt_ci.vocabulary import SuiteName
 from trt_runner.suites.accuracy import Accuracy
 from trt_runner.suites.base import Suite
+from trt_runner.suites.conformance import Conformance
 from trt_runner.suites.contract import Contract
 from trt_runner.suites.coverage import Coverage
+from trt_runner.suites.latency import Latency
 from trt_runner.suites.load import Load
 from trt_runner.suites.shapes import Shapes
 
@@ -14,4 +16,6 @@ SUITES: dict[SuiteName, Suite] = {
     "coverage": Coverage(),
     "shapes": Shapes(),
     "accuracy": Accuracy(),
+    "latency": Latency(),
+    "conformance": Conformance(),
 }

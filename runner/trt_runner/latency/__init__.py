@@ -1,0 +1,1 @@
+"""Times base and head against each other."""

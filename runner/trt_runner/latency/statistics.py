@@ -1,0 +1,56 @@
+"""From timings to a verdict, with no assumption about their distribution."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+LEAST_SLOWDOWN = 1.10
+LEAST_MILLISECONDS = 0.02
+"""Less than this is within the jitter of launching any work at all."""
+_SURE = 0.99
+
+
+def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
+    """The narrowest symmetric pair of order statistics that holds the median so surely."""
+    ordered, size = sorted(values), len(values)
+    rank, tail = 0, 1 / 2**size
+    while (tail := tail + math.comb(size, rank + 1) / 2**size) <= (1 - confidence) / 2:
+        rank += 1
+    return ordered[rank], ordered[-1 - rank]
+
+
+def describe(times: Sequence[float]) -> dict[str, float]:
+    low, high = median_interval(times, 0.95)
+    return {
+        "median_ms": statistics.median(times),
+        "p95_ms": sorted(times)[math.ceil(0.95 * len(times)) - 1],
+        "ci_low_ms": low,
+        "ci_high_ms": high,
+    }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Head's time over base's, with its 99% interval."""
+
+    ratio: float
+    low: float
+    high: float
+    milliseconds: float
+
+    @property
+    def slower(self) -> bool:
+        large = self.ratio >= LEAST_SLOWDOWN and self.milliseconds >= LEAST_MILLISECONDS
+        return large and self.low > 1
+
+
+def compare(base: Sequence[float], head: Sequence[float]) -> Comparison:
+    """Takes the times of rounds that went base, head, head, base.
+
+    Within a round, a drifting clock and a cache left warm favour neither side.
+    """
+    rounds = [(sum(base[i : i + 2]), sum(head[i : i + 2])) for i in range(0, len(base), 2)]
+    ratios = [after / max(before, 1e-9) for before, after in rounds]
+    gap = statistics.median(after - before for before, after in rounds) / 2
+    return Comparison(statistics.median(ratios), *median_interval(ratios, _SURE), gap)

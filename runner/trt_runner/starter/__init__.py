@@ -1,0 +1,1 @@
+"""A first config, from the models that a repository holds."""
