@@ -17,31 +17,39 @@ def main() -> None:
             "pull_request_target would run a fork's export commands beside this repository's "
             "secrets. Start the workflow on pull_request instead."
         )
-    server = os.environ["GITHUB_SERVER_URL"]
-    remote = f"{server}/{os.environ['GITHUB_REPOSITORY']}.git"
-    git = _git(server, remote)
+    remote = f"{os.environ['GITHUB_SERVER_URL']}/{os.environ['GITHUB_REPOSITORY']}.git"
+    git = Git(Path.cwd())
     if git.commit("HEAD") is None:
         raise UsageError("The workspace holds no repository. Run actions/checkout first.")
-    base = _fetch_base(git, remote)
-    if base and Path(git.run("rev-parse", "--git-common-dir"), "lfs", "objects").is_dir():
-        # The check has no token for this. It names any file that is still a pointer.
-        git.ask("lfs", "fetch", remote, git.ask("merge-base", base, "HEAD") or base)
-    with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
-        outputs.write(f"base={base or ''}\n")
-
-
-def _git(server: str, remote: str) -> Git:
-    # A committed .lfsconfig could name another endpoint.
-    settings = {"lfs.url": f"{remote}/info/lfs"}
-    if Git(Path.cwd()).ask("config", "--get-urlmatch", "http.extraheader", remote):
+    if _has_credentials(remote):
         print(
             "::warning::The checkout left its token where export commands can read it. "
             "Give actions/checkout `persist-credentials: false`."
         )
-    else:
-        credentials = b64encode(f"x-access-token:{os.environ['TOKEN']}".encode()).decode()
-        settings[f"http.{server}/.extraheader"] = f"Authorization: Basic {credentials}"
-    return Git(Path.cwd(), settings)
+    base = _fetch_base(Git(git.folder, _credentials(remote)), remote)
+    if base and Path(git.run("rev-parse", "--git-common-dir"), "lfs", "objects").is_dir():
+        _fetch_lfs(remote, git.ask("merge-base", base, "HEAD") or base)
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
+        outputs.write(f"base={base or ''}\n")
+
+
+def _has_credentials(url: str) -> bool:
+    return bool(Git(Path.cwd()).ask("config", "--get-urlmatch", "http.extraheader", url))
+
+
+def _credentials(url: str) -> dict[str, str]:
+    """The git setting that sends the token to ``url``. A second such header would be refused."""
+    secret = b64encode(f"x-access-token:{os.environ['TOKEN']}".encode()).decode()
+    header = f"Authorization: Basic {secret}"
+    return {} if _has_credentials(url) else {f"http.{url}.extraheader": header}
+
+
+def _fetch_lfs(remote: str, commit: str) -> None:
+    """The check has no token to do this with. It names any file that is still a pointer."""
+    # A committed .lfsconfig could name another endpoint. The downloads bring their own header.
+    endpoint = f"{remote}/info/lfs"
+    settings = {"lfs.url": endpoint, **_credentials(f"{endpoint}/objects/batch")}
+    Git(Path.cwd(), settings).ask("lfs", "fetch", remote, commit)
 
 
 def _fetch_base(git: Git, remote: str) -> str | None:

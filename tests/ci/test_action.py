@@ -139,7 +139,8 @@ def check_out(repository, sha, temp):
         ["fetch", "--depth=1", repository.bare.path.as_uri(), sha],
         ["checkout", sha],
     ):
-        subprocess.run(["git", *arguments], cwd=workspace, check=True, capture_output=True)
+        env = os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}
+        subprocess.run(["git", *arguments], cwd=workspace, env=env, check=True, capture_output=True)
     return workspace
 
 
@@ -220,6 +221,45 @@ def test_pull_request_target_is_refused(repository, run):
     job = run(repository.open_pull({"README.md": "Models"}), event="pull_request_target")
     assert job.status == 2
     assert "Start the workflow on pull_request" in job.commands[0]
+
+
+def fetch_base(repository, workspace, name, event):
+    """Runs the first step alone, and gives its log and its outputs."""
+    github, temp = repository.github, workspace.parent
+    (temp / "event.json").write_text(json.dumps(event))
+    env = os.environ | {
+        "GITHUB_EVENT_NAME": name,
+        "GITHUB_EVENT_PATH": str(temp / "event.json"),
+        "GITHUB_OUTPUT": str(temp / "output"),
+        "GITHUB_REPOSITORY": repository.full_name,
+        "GITHUB_SERVER_URL": github.web_url,
+        "TOKEN": github.app.mint(repository.installation_id, READ).value,
+    }
+    command = [sys.executable, ACTION / "fetch_base.py"]
+    log = subprocess.check_output(command, cwd=workspace, env=env, text=True)
+    return log, (temp / "output").read_text()
+
+
+def test_a_merge_group_gets_its_base_with_the_lfs_objects(repository, tmp_path):
+    require("git-lfs")
+    attributes = "*.onnx filter=lfs -text\n"
+    base = repository.commit({".gitattributes": attributes, "m.onnx": repository.lfs(model())})
+    group = repository.open_pull({"m.onnx": repository.lfs(model("pixels"))}).enqueue()
+    workspace = check_out(repository, group, tmp_path)
+    objects = workspace / ".git" / "lfs" / "objects"
+    objects.mkdir(parents=True, exist_ok=True)
+    event = {"merge_group": {"base_sha": base}}
+    assert fetch_base(repository, workspace, "merge_group", event) == ("", f"base={base}\n")
+    assert [path.read_bytes() for path in objects.rglob("*") if path.is_file()] == [model()]
+
+
+def test_a_push_has_no_base_and_a_token_left_in_git_is_pointed_out(repository, tmp_path):
+    workspace = check_out(repository, repository.branches["main"], tmp_path)
+    key = f"http.{repository.github.web_url}/.extraheader"
+    subprocess.run(["git", "config", key, "Authorization: basic x"], cwd=workspace, check=True)
+    log, outputs = fetch_base(repository, workspace, "push", {})
+    assert "persist-credentials: false" in log
+    assert outputs == "base=\n"
 
 
 def test_actionlint_accepts_the_example_and_the_steps(tmp_path):

@@ -82,9 +82,8 @@ def _headline(ranked: Sequence[TargetView], reports: Sequence[Report]) -> str:
     worst = ranked[0]
     verdict = _verdict(worst)
     if len(ranked) > 1 and worst.state == "passed":
-        bases = wording.listed(map(wording.basis, reports), 1)
-        alike = len(set(map(wording.basis, reports))) == 1
-        verdict = f"no regression on {len(ranked)} targets" + (f" ({bases})" if alike else "")
+        bases = "; ".join(dict.fromkeys(map(wording.basis, reports)))
+        verdict = f"no regression on {len(ranked)} targets ({bases})"
     elif len(ranked) > 1:
         names = (escape.code(target.name) for target in ranked if _verdict(target) == verdict)
         verdict += f" on {wording.listed(names, 3)}"

@@ -13,6 +13,7 @@ from trt_ci.render import escape, plots, wording
 from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
 from trt_ci.render.history import HistoryPoint, arrange
 from trt_ci.results import Report
+from trt_ci.wording import count, file_size
 
 __all__ = ["CONTENT_SECURITY_POLICY", "HistoryPoint", "render_page"]
 
@@ -59,6 +60,7 @@ def render_page(
         script=_SCRIPT,
         policy=_FILE_POLICY,
         wording=wording,
+        count=count,
         attention=attention[:_MOST_CARDS],
         more_attention=len(attention[_MOST_CARDS:]),
         wanting_gpu=shelves.wanting_gpu,
@@ -96,7 +98,7 @@ def _template() -> jinja2.Template:
 def _figure(value: float, metric: str) -> str:
     name = _METRIC_NAMES.get(metric, metric.replace("_", " "))
     if metric.endswith("_bytes"):
-        return f"{name} {value / 1e6:,.1f} MB" if value >= 1e5 else f"{name} {value / 1e3:.1f} kB"
+        return f"{name} {file_size(value)}"
     if metric.endswith("_ms"):
         return f"{name} {value:.4g} ms"
     return f"{name} {value:.{6 if metric == 'cosine' else 4}g}"

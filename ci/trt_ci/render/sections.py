@@ -10,6 +10,7 @@ from trt_ci.render import escape, review, tables, wording
 from trt_ci.render.digest import Digest, digest, grouped, operator_scores
 from trt_ci.render.fitting import Block, Section, Weight
 from trt_ci.results import Report, Result, Suggestion
+from trt_ci.wording import count
 
 _MESSAGE_LENGTH = 4000
 _MOST_ROWS = 25
@@ -85,7 +86,7 @@ def other_checks(report: Report, url: str | None) -> Section:
     counts = [f"{len(passes):,} passed" + (f" ({new:,} new)" if new else "")] if passes else []
     counts += [wording.tally(len(group), status) for status, group in statuses.items()]
     rows = tables.detailed_rows(report, results)
-    lead = f"{wording.count(len(results), 'other check')}: {', '.join(counts)}"
+    lead = f"{count(len(results), 'other check')}: {', '.join(counts)}"
     return Section(Weight.DETAIL, rows, tables.layout(report), lead, folded=True, url=url)
 
 
@@ -124,7 +125,7 @@ def provenance(report: Report, url: str | None) -> list[str]:
     """What ran the check, what it took from the cache, and where the whole of it is."""
     parts = [escape.text(escape.clip(wording.machine(report.environment), 200))]
     if reused := sum(result.reused for result in report.results):
-        parts.append(f"{wording.count(reused, 'result')} reused from an earlier run")
+        parts.append(f"{count(reused, 'result')} reused from an earlier run")
     return [*parts, f"[full report]({escape.url(url)})"] if url else parts
 
 
@@ -152,7 +153,7 @@ def _reproducers(report: Report, url: str | None) -> Section:
         opening = f"Each is the smallest model that fails in the same way. {source}"
         return "\n".join([opening, "", *shown])
 
-    lead = wording.count(len(items), "reproducer")
+    lead = count(len(items), "reproducer")
     return Section(Weight.BACKGROUND, items, layout, lead, folded=True, url=url)
 
 
@@ -162,13 +163,13 @@ def _conformance(report: Report) -> list[str]:
         return []
     passed = sum(score.passed for score in scores.values())
     cases = sum(score.cases for score in scores.values())
-    lines = [f"**Conformance:** {passed:,} of {wording.count(cases, 'case')} pass."]
+    lines = [f"**Conformance:** {passed:,} of {count(cases, 'case')} pass."]
     for title, moves in (
         ("lost", {name: score.lost for name, score in scores.items()}),
         ("gained", {name: score.gained for name, score in scores.items()}),
     ):
         names = [
-            f"{escape.code(name)} ({wording.count(moved, 'case')})"
+            f"{escape.code(name)} ({count(moved, 'case')})"
             for name, moved in moves.items()
             if moved
         ]
@@ -186,7 +187,7 @@ def _rules(report: Report, url: str | None) -> Section:
         link = f" <{escape.url(rule.link)}>" if rule.link else ""
         items.append(f"- {names}, {wording.STATUS_WORDS[status]}: {paragraph(rule.reason)}{link}")
     if all(result.change == "unchanged" for result in ruled):
-        lead = f"{wording.count(len(ruled), 'check')} under a rule"
+        lead = f"{count(len(ruled), 'check')} under a rule"
         return Section(Weight.BACKGROUND, items, lead=lead, folded=True, url=url)
     return Section(Weight.ADVICE, items, lead="**Under a rule:**", url=url)
 

@@ -8,6 +8,7 @@ from trt_ci.render import wording
 from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
 from trt_ci.render.escape import visible, visible_lines
 from trt_ci.results import Report, Result, Suggestion
+from trt_ci.wording import count
 
 
 def render_text(report: Report) -> str:
@@ -103,7 +104,7 @@ def _provenance(report: Report) -> str:
     if report.base:
         parts.append(f"against {report.base[:7]}")
     if reused := sum(result.reused for result in report.results):
-        parts.append(f"{wording.count(reused, 'result')} reused")
+        parts.append(f"{count(reused, 'result')} reused")
     return visible("; ".join(parts))
 
 

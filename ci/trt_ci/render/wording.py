@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from trt_ci.render.escape import visible
 from trt_ci.results import Environment, Outcome, Report, Result, Suggestion
 from trt_ci.vocabulary import Evidence, Status
+from trt_ci.wording import count, listing
 
 STATUS_WORDS: dict[Status, str] = {
     "failed": "failed",
@@ -39,10 +40,6 @@ _TRIALS: dict[Evidence, str] = {
 }
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def tally(number: int, status: Status) -> str:
     words = STATUS_WORDS[status]
     is_noun = status in ("error", "warned", "xfailed")
@@ -50,9 +47,7 @@ def tally(number: int, status: Status) -> str:
 
 
 def listed(names: Iterable[str], most: int) -> str:
-    distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
-    return ", ".join(distinct[:most]) + rest
+    return listing(list(dict.fromkeys(names)), most)
 
 
 def product(reports: Iterable[Report]) -> str:
