@@ -39,8 +39,10 @@ def _listed(value: object) -> object:
 
 
 def _inside_repository(path: str) -> str:
+    if re.search(r"[\x00-\x1f]", path.strip()):
+        raise ValueError("a backslash in double quotes is an escape; write /")
     clean = posixpath.normpath(path.strip().replace("\\", "/"))
-    if re.match(r"/|~|[A-Za-z]:|\.\.(/|$)", clean) or "\0" in clean:
+    if re.match(r"/|~|[A-Za-z]:|\.\.(/|$)", clean):
         raise ValueError(f"{path!r} leaves the repository; give a path from its root")
     if clean == ".":
         raise ValueError("give a path from the repository's root")

@@ -26,7 +26,7 @@ def edit_config(file: ConfigFile, values: Sequence[tuple[Sequence[Key], Any]]) -
     closed = text.endswith("\n")
     text += "" if closed else "\n"
     # Later items go first, so that the indices of earlier ones still hold.
-    removals = sorted((keys for keys, value in values if value is None), reverse=True)
+    removals = sorted((tuple(keys) for keys, value in values if value is None), reverse=True)
     for keys in removals:
         text = _remove(text, compose(text, file.path), keys)
     for keys, value in values:
@@ -132,8 +132,8 @@ def _replace(text: str, owner: Node, node: Node, value: Any) -> str:
     if isinstance(node, SequenceNode) and isinstance(value, list) and len(value) == len(node.value):
         pairs = [(item, item, new) for item, new in zip(node.value, value, strict=True)]
     elif isinstance(node, MappingNode) and isinstance(value, dict):
-        if {key.value for key, _ in node.value} == set(value):
-            pairs = [(key, item, value[key.value]) for key, item in node.value]
+        same_keys = {key.value for key, _ in node.value} == set(value)
+        pairs = [(key, item, value[key.value]) for key, item in node.value if same_keys]
     for key, item, new in reversed(pairs):
         text = _replace(text, key, item, new)
     if pairs:

@@ -62,19 +62,19 @@ def _nearest(name: str, by_name: dict[str, Result]) -> Result | None:
 
 
 def _outcome(result: Result | None) -> BaseOutcome | None:
-    return result and BaseOutcome(
-        status=result.status, summary=result.brief, metrics=result.metrics
-    )
+    if result is None:
+        return None
+    return BaseOutcome(status=result.status, summary=result.brief, metrics=result.metrics)
 
 
 def _judge_question(head: list[Result], base: list[Result]) -> list[Result]:
     old_by_name = {_name(result): result for result in base}
     open_faults = defaultdict(list)
-    for old in sorted(base, key=lambda result: result.extent):
-        if old.status in _FAULTY:
-            open_faults[old.fault or _name(old)].append(old)
-    judged: dict[int, Result] = {}
-    for index, new in enumerate(head):
+    for fault in sorted(base, key=lambda result: result.extent):
+        if fault.status in _FAULTY:
+            open_faults[fault.fault or _name(fault)].append(fault)
+    judged = []
+    for new in head:
         same = old_by_name.get(_name(new))
         old = same
         change: Change = new.change or ("unchanged" if same else "new")
@@ -89,9 +89,9 @@ def _judge_question(head: list[Result], base: list[Result]) -> list[Result]:
             change = "unchanged" if twin else "regressed" if worse else "new"
         elif new.status == "passed" and same and same.status in _FAULTY:
             change = "fixed"
-        judged[index] = new.but(change=change, base=new.base or _outcome(old))
+        judged.append(new.but(change=change, base=new.base or _outcome(old)))
     gone = [old for faults in open_faults.values() for old in faults if old.status in _FAILING]
-    return _with_fixes(list(judged.values()), gone)
+    return _with_fixes(judged, gone)
 
 
 def _with_fixes(head: list[Result], gone: list[Result]) -> list[Result]:

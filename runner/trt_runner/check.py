@@ -10,7 +10,15 @@ from pathlib import Path
 
 from trt_ci.config_file import ConfigFile
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
-from trt_ci.results import Environment, ModelSummary, Note, OperatorCount, Report, Result
+from trt_ci.results import (
+    Environment,
+    ModelSummary,
+    Note,
+    OperatorCount,
+    Report,
+    Result,
+    Suggestion,
+)
 from trt_ci.vocabulary import SuiteName
 from trt_ci.weakening import weakenings
 from trt_ci.wording import listing
@@ -119,7 +127,7 @@ def _check(
     log: Sink,
 ) -> Report:
     cache, limit = Cache(request.cache_dir, fresh=request.selection.fresh), time_limit()
-    formatting, notes = [], list(report.notes)
+    formatting, notes = list[Suggestion](), list(report.notes)
     if base and head.config.formatters and not request.only_file:
         from trt_runner.formatters import format_suggestions
 

@@ -1,4 +1,4 @@
-"""Suggested changes to the config. Each is tried, and offered only if it mends and breaks nothing."""
+"""Suggested changes to the config, each offered only if it mends a fault and breaks nothing."""
 
 import re
 from collections import defaultdict

@@ -10,7 +10,8 @@ _NOISE = re.compile(
             r"Load model from .{1,300}? failed:",
             r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
             # A C++ file and line, and the signature of the function there.
-            r"\S*\.(?:cc|h|cpp):\d+ (?:[\w:<>&*,\[\] ]{1,200}\([^()]{0,600}\)(?: const)?(?: \[with [^\]]*\])?|\w+) ",
+            r"\S*\.(?:cc|h|cpp):\d+ "
+            r"(?:[\w:<>&*,\[\] ]{1,200}\([^()]{0,600}\)(?: const)?(?: \[with [^\]]*\])?|\w+) ",
             r"\bIn \S+ at \S+:\d+\.?",
             r"\[\w+\.cpp::\w+::\d+\] ",
             r"\b\w+::\w+: (?=Error Code)",

@@ -120,6 +120,8 @@ class Scheduler:
 
     def _run_lane(self, lane: list[_Work]) -> None:
         role = lane[0].call.step.lane
+        # The first step to build takes the blame for a crash, and that is coverage's to report.
+        lane.sort(key=lambda work: work.call.step.suite != "coverage")
         fatal: list[str] = []
         with self._device if role == "engine" else nullcontext():
             while lane:

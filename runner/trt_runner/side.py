@@ -1,5 +1,8 @@
 """One side of a check: a tree, its config, and the models that its exports have written."""
 
+import contextlib
+import glob
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,7 +69,7 @@ def run_exports(
         return side
     tree = side.tree if side.tree.disposable else git.scratch_copy(side.tree, scratch / side.name)
     if not request.head.disposable:
-        git.bring_ignored(request.head.root, tree.root, [m.path for m in exported.values()])
+        _bring_ignored(request.head.root, tree.root, side)
     finished: dict[str, sandbox.Finished] = {}
     for command in dict.fromkeys(str(model.export) for model in exported.values()):
         for model in exported.values():
@@ -79,6 +82,21 @@ def run_exports(
     outcomes = {name: finished[str(model.export)] for name, model in exported.items()}
     failed = {name: outcome for name, outcome in outcomes.items() if outcome.problem}
     return replace(side, root=tree.root, failed_exports=failed)
+
+
+def _bring_ignored(source: Path, root: Path, side: Side) -> None:
+    """What the check itself reads is copied however large, since it follows no link out."""
+    models = side.models.values()
+    read = [*side.target.plugins, *(m.path for m in models if not m.export)]
+    read += [m.samples for m in models if m.samples] + [m.dataset.path for m in models if m.dataset]
+    git.bring_ignored(source, root, [*read, *(m.path for m in models if m.export)])
+    untracked = set(read) - set(git.working_tree(source).files)
+    for original in (source / relative for relative in untracked):
+        for file in filter(Path.is_file, original.parent.glob(f"{glob.escape(original.name)}*")):
+            with contextlib.suppress(OutsideRepositoryError):
+                copy = locate(root, str(file.relative_to(source)))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(locate(source, str(file.relative_to(source))), copy)
 
 
 def _make_room(tree: Tree, relative: str) -> None:

@@ -210,7 +210,7 @@ def as_config(model: str, space: Space, dims: Mapping[str, Dim]) -> list[tuple[l
 
 
 def extent_of(space: Space) -> str:
-    """Such as ``batch 1–8, seq 1–512``."""
+    """Each dimension with its range, in words."""
     ranges = [
         f"{name} {dim.min}" + (f"–{dim.max}" if dim.max > dim.min else "")
         for name, dim in space.dims.items()

@@ -55,12 +55,13 @@ _BY_TEXT = (
         ),
     ),
     (
-        r"isInFlight|cannot be used to compute a shape tensor|[Ss]hape tensor.*must have type|is a shape tensor",
+        r"isInFlight|cannot be used to compute a shape tensor|[Ss]hape tensor.*must have type",
         Cause(
             "shape-from-data",
             "shape computed from data",
             "a shape is computed from the values of a float tensor, which the builder cannot bound",
-            "Compute that size outside the model and pass it in as an int64 input, or split the model there.",
+            "Compute that size outside the model and pass it in as an int64 input, or split the "
+            "model there.",
         ),
     ),
     (
@@ -115,7 +116,8 @@ def cause_of(node: NodeProto, text: str, *, rtx: bool, gpu: bool) -> Cause:
         return Cause(
             "integer-operators",
             "dynamic or QOperator quantisation",
-            "these are the integer operators of dynamic or QOperator quantisation, and only Q/DQ is supported",
+            "these are the integer operators of dynamic or QOperator quantisation, and only Q/DQ "
+            "is supported",
             _REQUANTISE,
         )
     if kind == "DequantizeLinear" and re.search("(?i)int32", text):
@@ -136,7 +138,8 @@ def cause_of(node: NodeProto, text: str, *, rtx: bool, gpu: bool) -> Cause:
             kind,
             f"{kind} needs a plugin",
             f"{kind} is no standard ONNX operator, and no plugin of that name is loaded",
-            "List its library under the target's `plugins`, or export without fused or custom operators.",
+            "List its library under the target's `plugins`, or export without fused or custom "
+            "operators.",
         )
     if text.strip() == "false" or re.search(
         "Plugin not found|Could not find an implementation", text

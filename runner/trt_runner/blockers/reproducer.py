@@ -8,21 +8,25 @@ from onnx.external_data_helper import uses_external_data
 from trt_ci.results import MAX_REPRODUCER_BYTES, Reproducer
 from trt_runner.blockers.causes import Cause
 from trt_runner.blockers.search import Search
-from trt_runner.blockers.surgery import Fragment
+from trt_runner.blockers.surgery import Fragment, Weights
 from trt_runner.graph import walk
 
 _SIZES = (1, 2, 4, 8, 16, 32)
 
 
 def reproducer(search: Search, tag: str, cause: Cause) -> Reproducer | None:
-    """It holds none of the model's weights: each large constant becomes an input."""
+    """It holds none of the model's weights: they become inputs or, failing that, a few ones."""
+    return _attempt(search, tag, cause, "inputs") or _attempt(search, tag, cause, "tiny")
+
+
+def _attempt(search: Search, tag: str, cause: Cause, weights: Weights) -> Reproducer | None:
     subject, bench = search.subject, search.subject.bench
     order = {name: index for index, name in enumerate(bench.nodes)}
     culprit = bench.nodes[tag]
 
     def fragment(nodes: list[NodeProto]) -> Fragment:
         return search.surgeon.fragment(
-            sorted(nodes, key=lambda node: order[node.name]), weights=False
+            sorted(nodes, key=lambda node: order[node.name]), weights=weights
         )
 
     def fails_alike(nodes: list[NodeProto]) -> bool:
@@ -65,7 +69,8 @@ def _ancestors(search: Search, node: NodeProto) -> list[NodeProto]:
     for current in found:
         for name in walk.reads(current):
             producer = bench.producers.get(name)
-            if producer and name not in bench.constants and producer.name not in search.blockers:
-                if len(found) < _SIZES[-1] and all(producer is not other for other in found):
-                    found.append(producer)
+            if not producer or name in bench.constants or producer.name in search.blockers:
+                continue
+            if len(found) < _SIZES[-1] and all(producer is not other for other in found):
+                found.append(producer)
     return found

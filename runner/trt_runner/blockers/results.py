@@ -28,7 +28,10 @@ def blockers(subject: Subject, step: Step, refusals: Sequence[Refusal]) -> Itera
     for tags in by_cause.values():
         yield _result(search, step, tags, search.blockers[tags[0]])
     if not (interface or by_cause):
-        message = f"{task.kind.title} refuses the model: {plain(refusals[0].text)}. No single node is to blame; try a simpler export."
+        message = (
+            f"{task.kind.title} refuses the model: {plain(refusals[0].text)}. No single node is "
+            "to blame; try a simpler export."
+        )
         yield step.result(
             "failed", task.kind.built, message, "refused", summary="refused", fault="refused"
         )
@@ -63,8 +66,7 @@ def _interface(subject: Subject, step: Step) -> Iterator[Result]:
 def _result(search: Search, step: Step, tags: list[str], cause: Cause) -> Result:
     task, bench = search.subject.task, search.subject.bench
     origins = [bench.origins[tag] for tag in tags]
-    # Long names are many alike; short ones were chosen by a person, who will look for each.
-    most = 3 if len(origins[0].node.name) > 24 and len(origins) > 8 else 8
+    most = 3 if len(origins) > 8 else 8
     first_of_kind = {origin.node.operator: origin for origin in reversed(origins)}.values()
     shown = sorted(origins, key=lambda origin: not any(origin is first for first in first_of_kind))
     which = (
@@ -75,7 +77,8 @@ def _result(search: Search, step: Step, tags: list[str], cause: Cause) -> Result
     nodes = [origin.node for origin in origins]
     if cause.needs_gpu:
         message = (
-            f"Not run: without a GPU, {task.kind.title} cannot parse {which}, because {cause.reason}. "
+            f"Not run: without a GPU, {task.kind.title} cannot parse {which}, because "
+            f"{cause.reason}. "
             "Standard TensorRT supports it, and so does RTX from 1.5. Add a GPU target to check it."
         )
         return step.result(

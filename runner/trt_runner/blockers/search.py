@@ -91,7 +91,7 @@ class Search:
                     self.blockers[node.name] = cause
 
     def _culprits(self, refusals: Sequence[Refusal]) -> dict[str, str]:
-        bench, culprits = self.subject.bench, {}
+        bench, culprits = self.subject.bench, dict[str, str]()
         for refusal in refusals:
             tags = bench.tags_in(refusal.node) or bench.tags_in(refusal.text)
             if len(tags) == 1 and tags[0] not in self._cut:

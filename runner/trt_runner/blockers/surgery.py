@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -21,6 +22,9 @@ _NUMPY_TYPES = (*_PLAIN_TYPES, _T.DOUBLE, _T.INT8, _T.UINT8)
 BINDABLE_TYPES = (*_NUMPY_TYPES, _T.BFLOAT16, _T.FLOAT8E4M3FN, _T.INT4)
 _SMALL = 64
 _CUT = "trtbot_cut_"
+
+Weights = Literal["kept", "inputs", "tiny"]
+"""What becomes of large constants."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,9 @@ class Surgeon:
         return self._subject.spaces[0].profile(self._sizes)
 
     def fragment(
-        self, nodes: Sequence[NodeProto], cut: Collection[str] = (), *, weights: bool = True
+        self, nodes: Sequence[NodeProto], cut: Collection[str] = (), *, weights: Weights = "kept"
     ) -> Fragment:
-        """These nodes, less the ``cut`` tags at any depth. Without ``weights``, large ones are inputs."""
+        """These nodes, less the ``cut`` tags at any depth."""
         source = self._bench.model
         model = ModelProto(
             ir_version=source.ir_version,
@@ -81,16 +85,20 @@ class Surgeon:
         self._add_outputs(graph)
         return made
 
-    def _supply(self, name: str, made: Fragment, defined: set[str], weights: bool) -> bool:
+    def _supply(self, name: str, made: Fragment, defined: set[str], weights: Weights) -> bool:
         graph, original = made.model.graph, name.removeprefix(_CUT)
         constant = self._bench.constants.get(original)
         if name in self._inputs:
             if self._inputs[name].type.tensor_type.elem_type not in BINDABLE_TYPES:
                 return False
             graph.input.append(self._inputs[name])
-        elif constant is not None and (weights or math.prod(constant.dims) <= _SMALL):
+        elif constant is not None and (weights == "kept" or math.prod(constant.dims) <= _SMALL):
             graph.initializer.append(constant)
             graph.initializer[-1].name = name
+        elif constant is not None and weights == "tiny":
+            dtype = helper.tensor_dtype_to_np_dtype(constant.data_type)
+            ones = np.ones([min(size, 2) for size in constant.dims], dtype)
+            graph.initializer.append(numpy_helper.from_array(ones, name))
         else:
             stand_in = self._stand_in(original)
             if stand_in.element_type not in BINDABLE_TYPES:
@@ -150,7 +158,7 @@ class Surgeon:
 
     @cached_property
     def _trace(self) -> dict[str, StandIn]:
-        """Each tensor's type, shape and small value in one run on the CPU, if the model runs there."""
+        """Each tensor's type, shape and small value in one run on the CPU, if there can be one."""
         bench, model = self._bench, walk.copy_of(self._bench.model)
         names = [name for node in model.graph.node for name in node.output if name]
         model.graph.ClearField("output")

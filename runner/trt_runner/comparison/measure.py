@@ -1,5 +1,6 @@
 """How far one tensor lies from another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,12 +44,24 @@ class Difference:
     max_abs_error: float = 0.0
     max_rel_error: float = 0.0
     cosine: float = 1.0
+    is_whole: bool = False
+    """Indices, counts or truth values."""
 
     def figures(self) -> str:
         return (
             f"max absolute error {self.max_abs_error:.2g}, max relative error "
             f"{self.max_rel_error:.2g}, cosine {self.cosine:.6f}"
         )
+
+
+def metrics_of(differences: Sequence[Difference]) -> dict[str, float]:
+    """The worst of each figure. The distance between two indices would drown the others."""
+    differences = [d for d in differences if not d.is_whole] or differences
+    return {
+        "max_abs_error": max((d.max_abs_error for d in differences), default=0),
+        "max_rel_error": max((d.max_rel_error for d in differences), default=0),
+        "cosine": min((d.cosine for d in differences), default=1),
+    }
 
 
 def measure(name: str, actual: Any, expected: Any, allowance: Allowance) -> Difference:
@@ -74,7 +87,10 @@ def measure(name: str, actual: Any, expected: Any, allowance: Allowance) -> Diff
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not finite.all():
         kind = "NaN" if np.isnan(ours).any() else "infinite" if np.isinf(ours).any() else "finite"
-        problem = f"has {np.count_nonzero(~finite):,} of {finite.size:,} values {kind} where the reference's are not"
+        problem = (
+            f"has {np.count_nonzero(~finite):,} of {finite.size:,} values {kind} where the "
+            "reference's are not"
+        )
         return Difference(name, problem, np.inf, np.inf, np.nan)
     error = np.abs(ours - theirs)
     is_whole = expected.dtype.kind in "biu"
@@ -90,4 +106,5 @@ def measure(name: str, actual: Any, expected: Any, allowance: Allowance) -> Diff
         float(error.max()),
         float((error / np.maximum(np.abs(theirs), 1e-6 * np.abs(theirs).max() or 1e-12)).max()),
         float(ours @ theirs / norms) if norms else float(not error.any()),
+        is_whole,
     )

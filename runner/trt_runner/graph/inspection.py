@@ -101,7 +101,10 @@ def _check_data(model: ModelProto, where: ModelFile) -> None:
             location, offset, length = place_of(tensor)
             needed[location] = max(needed.get(location, 0), offset + length)
         elif not _is_whole(tensor):
-            cause = f"is an invalid graph: the tensor {tensor.name} does not have the data for its shape."
+            cause = (
+                f"is an invalid graph: the tensor {tensor.name} does not have the data for its "
+                "shape."
+            )
             raise InvalidModelError("invalid-graph", f"{cause} Export it again.")
     for location, end in needed.items():
         keeps = f"keeps its weights in the external data file {location}, which"
@@ -110,7 +113,10 @@ def _check_data(model: ModelProto, where: ModelFile) -> None:
                 raise OutsideRepositoryError
             file = locate(where.root, str(where.file.parent.relative_to(where.root) / location))
         except OutsideRepositoryError:
-            cause = f"{keeps} lies outside the model's folder or the repository. Put it beside the model."
+            cause = (
+                f"{keeps} lies outside the model's folder or the repository. Put it beside the "
+                "model."
+            )
             raise InvalidModelError("external-data-outside", cause) from None
         if not file.is_file():
             raise InvalidModelError(
@@ -119,7 +125,10 @@ def _check_data(model: ModelProto, where: ModelFile) -> None:
         if _is_lfs_pointer(file):
             raise InvalidModelError("LFS-pointer", f"{keeps} is a Git LFS pointer. {_LFS_ADVICE}")
         if file.stat().st_size < end:
-            cause = f"{keeps} is truncated: it has {file.stat().st_size:,} of {end:,} bytes. Export both again."
+            cause = (
+                f"{keeps} is truncated: it has {file.stat().st_size:,} of {end:,} bytes. Export "
+                "both again."
+            )
             raise InvalidModelError("truncated-external-data", cause)
 
 

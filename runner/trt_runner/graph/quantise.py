@@ -1,17 +1,15 @@
 """INT8 as TensorRT wants it: symmetric Q/DQ pairs before each weighted layer, with float biases."""
 
-import contextlib
 from collections.abc import Mapping
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from trt_runner.graph import walk
-from trt_runner.graph.retype import Typed, as_it_is
+from trt_runner.graph.retype import MODERN_OPSET, Typed, upgraded
 from trt_runner.graph.workbench import Workbench
 from trt_runner.workers.channel import NotRunError
 
-_PER_CHANNEL_OPSET = 13
 _FIRST_OPSET = 10
 
 
@@ -31,8 +29,11 @@ def quantised(bench: Workbench, keep: set[str], peaks: Mapping[str, float]) -> T
     chosen = {node.name for node in layers(bench, keep)}
     if not chosen:
         raise NotRunError("the model has no Conv, Gemm or MatMul with FP32 weights to quantise")
-    model = _with_quantisation_opset(bench.model)
-    per_channel = walk.opset(model) >= _PER_CHANNEL_OPSET
+    typed = upgraded(bench)
+    model = walk.copy_of(typed.model)
+    if walk.opset(model) < _FIRST_OPSET:
+        raise NotRunError(f"opset {walk.opset(model)} has no quantisation; export with 13 or later")
+    per_channel = walk.opset(model) >= MODERN_OPSET
     nodes = []
     for node in model.graph.node:
         if node.name in chosen and (weights := bench.value(node.input[1])) is not None:
@@ -42,25 +43,7 @@ def quantised(bench: Workbench, keep: set[str], peaks: Mapping[str, float]) -> T
             nodes += _pair(model, node, 1, np.abs(weights).max(axis=others), axis)
         nodes.append(node)
     walk.set_nodes(model.graph, nodes)
-    return Typed(model, as_it_is(bench).types)
-
-
-def _with_quantisation_opset(source: ModelProto) -> ModelProto:
-    model = walk.copy_of(source)
-    if walk.opset(model) < _PER_CHANNEL_OPSET:
-        # The converter lacks adapters for some operators. Scales are then per tensor.
-        with contextlib.suppress(Exception):
-            converted = version_converter.convert_version(source, _PER_CHANNEL_OPSET)
-            walk.set_nodes(model.graph, converted.graph.node)
-            known = {tensor.name for tensor in model.graph.initializer}
-            model.graph.initializer.extend(
-                t for t in converted.graph.initializer if t.name not in known
-            )
-            model.ClearField("opset_import")
-            model.opset_import.extend(converted.opset_import)
-    if walk.opset(model) < _FIRST_OPSET:
-        raise NotRunError(f"opset {walk.opset(model)} has no quantisation; export with 13 or later")
-    return model
+    return Typed(model, typed.types)
 
 
 def _channel_axis(node: NodeProto, rank: int) -> int | None:
@@ -78,9 +61,8 @@ def _pair(
     prefix = f"{node.name}operand{operand}"
     scale = np.where(np.isfinite(peak) & (peak > 0), peak / 127, 1).astype(np.float32)
     terms = [f"{prefix}_scale", f"{prefix}_zero"]
-    model.graph.initializer.extend(
-        map(numpy_helper.from_array, (scale, np.zeros(scale.shape, np.int8)), terms)
-    )
+    model.graph.initializer.append(numpy_helper.from_array(scale, terms[0]))
+    model.graph.initializer.append(numpy_helper.from_array(np.zeros_like(scale, np.int8), terms[1]))
     source, node.input[operand] = node.input[operand], f"{prefix}_dq"
     return [
         helper.make_node(

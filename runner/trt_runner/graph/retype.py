@@ -9,20 +9,44 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+    version_converter,
+)
 
 from trt_ci.vocabulary import Precision
 from trt_runner.graph import flow, walk
-from trt_runner.graph.workbench import Workbench, is_standard
+from trt_runner.graph.workbench import Workbench, infer_types, is_standard
 
 ELEMENT_TYPES: dict[Precision, int] = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 FP16_MAX = 65504.0
+MODERN_OPSET = 13
+"""The first with BF16, and with a quantisation scale for each channel."""
 # These take their type from an attribute, or have a type that is part of their meaning.
-_LEFT_ALONE = frozenset(
-    "Bernoulli Cast CastLike Constant ConstantOfShape DequantizeLinear EyeLike Multinomial "
-    "NonMaxSuppression QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
-    "Range Shape Size".split()
-)
+_LEFT_ALONE = {
+    "Bernoulli",
+    "Cast",
+    "CastLike",
+    "Constant",
+    "ConstantOfShape",
+    "DequantizeLinear",
+    "EyeLike",
+    "Multinomial",
+    "NonMaxSuppression",
+    "QuantizeLinear",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Range",
+    "Shape",
+    "Size",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +59,24 @@ class Typed:
 
 def as_it_is(bench: Workbench) -> Typed:
     return Typed(bench.model, {name: bench.element_type(name) for name in bench.types})
+
+
+def upgraded(bench: Workbench) -> Typed:
+    """In ``MODERN_OPSET`` at least, unless ONNX's converter lacks an adapter for some operator."""
+    if walk.opset(bench.model) >= MODERN_OPSET:
+        return as_it_is(bench)
+    try:
+        converted = version_converter.convert_version(bench.model, MODERN_OPSET)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        return as_it_is(bench)
+    # Only the nodes are taken, since the converter also rewrites the interface's shapes.
+    model = walk.copy_of(bench.model)
+    walk.set_nodes(model.graph, converted.graph.node)
+    added = [t for t in converted.graph.initializer if t.name not in bench.constants]
+    model.graph.initializer.extend(added)
+    model.ClearField("opset_import")
+    model.opset_import.extend(converted.opset_import)
+    return Typed(model, {name: t.tensor_type.elem_type for name, t in infer_types(model).items()})
 
 
 def lowered(bench: Workbench, precision: Precision, keep: set[str]) -> Typed:

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto, helper
 
+from trt_ci.wording import listing
 from trt_runner.backends.base import RunError
 from trt_runner.backends.ort import cpu_session
 from trt_runner.graph import walk
@@ -43,7 +44,8 @@ def check_versions(model: ModelProto) -> None:
 
 
 def _runtime_takes(version: int) -> bool:
-    text = f'<ir_version: 8, opset_import: ["": {version}]> g(float x) => (float y) {{y = Identity(x)}}'
+    graph = "g(float x) => (float y) {y = Identity(x)}"
+    text = f'<ir_version: 8, opset_import: ["": {version}]> {graph}'
     try:
         cpu_session(onnx.parser.parse_model(text).SerializeToString())
     except RunError:
@@ -52,6 +54,12 @@ def _runtime_takes(version: int) -> bool:
 
 
 def check_graph(bench: Workbench, file: Path) -> None:
+    graph = bench.model.graph
+    made = {*bench.producers, *bench.constants, *(value.name for value in graph.input)}
+    lost = [value.name for value in graph.output if value.name not in made]
+    if lost or not graph.output:
+        cause = f"nothing makes its output {listing(lost)}" if graph.output else "it has no outputs"
+        raise InvalidModelError("invalid-graph", f"is an invalid graph: {cause}. Export it again.")
     try:
         lenient = _lenient(bench.model)
         onnx.checker.check_model(lenient)

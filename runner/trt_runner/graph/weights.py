@@ -55,7 +55,7 @@ def slimmed(model: ModelProto, folder: Path, weights: IO[bytes] | None) -> Model
                     packed or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
                 )
         for field in (*_DATA_FIELDS, "external_data"):
-            tensor.ClearField(field)  # type: ignore[arg-type]
+            tensor.ClearField(field)
         tensor.data_location = TensorProto.EXTERNAL
         place = {
             "location": WEIGHTS_FILE if weights else NOWHERE,

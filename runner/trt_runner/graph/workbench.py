@@ -43,7 +43,7 @@ class Origin:
 
 class Workbench:
     def __init__(self, model: ModelProto, source: Path, folder: Path | None) -> None:
-        """Takes over ``model``, read from the folder ``source``. With no ``folder``, keeps no weights."""
+        """Takes over ``model``, read from ``source``. With no ``folder``, it keeps no weights."""
         self.folder = folder or source
         with (folder / WEIGHTS_FILE).open("wb") if folder else contextlib.nullcontext() as weights:
             model = slimmed(model, source, weights)

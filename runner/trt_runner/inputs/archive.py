@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ class Batch:
     feed: Tensors
     sizes: Sizes
     profile: int = 0
-    rows: slice | None = None
+    rows: slice = field(default_factory=lambda: slice(0))
     """The archive's rows that it holds. Any more in the feed are padding."""
 
 
@@ -57,7 +57,8 @@ def batches(
     if not specs:
         wanted = listing([spec.name for spec in spaces[0].inputs])
         raise TrtbotError(
-            f"{shown} has {listing(list(arrays)) or 'nothing'}, but the model's inputs are {wanted}. Name each array after its input."
+            f"{shown} has {listing(list(arrays)) or 'nothing'}, but the model's inputs are "
+            f"{wanted}. Name each array after its input."
         )
     problems = []
     for index, space in enumerate(spaces):

@@ -10,10 +10,23 @@ from trt_runner.graph.walk import attribute
 from trt_runner.graph.workbench import Workbench
 from trt_runner.space import Sizes, evaluate
 
-_REARRANGES = frozenset(
-    "Cast Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice Split Squeeze "
-    "Tile Transpose Unsqueeze".split()
-)
+_REARRANGES = {
+    "Cast",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Identity",
+    "Pad",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+}
 _INDEXES = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 
 

@@ -57,7 +57,8 @@ def _explore(space: Space, fault: Fault, sizes: Sizes, working: Sizes, trials: T
         found = trials.at(candidate)
         return True if found is None else False if found.kind == fault.kind else None
 
-    finding = Finding(fault, sizes, culprits(sizes, working, works))
+    cause = culprits(sizes, working, works)
+    finding = Finding(trials.at(working | cause) or fault, sizes, cause)
     # Where several dimensions each fail alone, as an odd height and an odd width do, all are found.
     for name in sizes:
         alone = working | {name: sizes[name]}
@@ -95,7 +96,10 @@ def report(finding: Finding, space: Space, trials: Trials, step: Step, tried: in
     elif limits:
         advice = "Make the model handle the whole range, or narrow the profile."
     elif finding.cause:
-        advice = "Each of these sizes works alone. Make the model handle them together, or narrow the profile."
+        advice = (
+            "Each of these sizes works alone. Make the model handle them together, or narrow the "
+            "profile."
+        )
     else:
         advice = "Mend the export, or correct `dims` and `inputs`."
     brief = (

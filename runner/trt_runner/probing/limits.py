@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from trt_ci.config import Dim
 from trt_runner.space import Sizes
 
+_WIDEST_STRIDE = 1024
+
 Verdict = bool | None
 """True: it works. False: it has the fault. None: another fault is in the way."""
 
@@ -66,27 +68,31 @@ def find_limit(name: str, dim: Dim, good: int, bad: int, works: Callable[[int], 
     for _round in range(8):
         low, high = (_edge(those(True), those(False), side, step, ask) for side in (-1, 1))
         # What looks like an edge may be only a gap between two multiples.
-        for size in (
-            low + step,
-            high - step,
-            high + 2 * step,
-            low - 2 * step,
-            2 * high,
-            (low + high) // (2 * step) * step,
-        ):
+        for stride in _strides(those(True), step):
+            ask(high + stride)
+            ask(low - stride)
+            ask(low + stride)
+        for size in (high - step, (low + high) // (2 * step) * step):
             ask(size)
         good_sizes = those(True)
         low, high = good_sizes[0], good_sizes[-1]
         gaps = [size for size in those(False) if low < size < high and size % step == 0]
         if not gaps and all(ask(size) is not True for size in (low - step, high + step)):
             return Limit(name, low, high, step)
-        common = math.gcd(*good_sizes)
-        strides = (m for m in range(step, common + 1, step) if common % m == 0)
-        if (stride := next((m for m in strides if all(gap % m for gap in gaps)), None)) is None:
+        fitting = [m for m in _strides(good_sizes, step) if all(gap % m for gap in gaps)]
+        if not fitting:
             break
-        step = stride
+        step = fitting[0]
     good_sizes = those(True)
     return Limit(name, good_sizes[0], good_sizes[-1], dim.multiple_of, tuple(good_sizes))
+
+
+def _strides(good: list[int], step: int) -> list[int]:
+    """The multiples of ``step`` that divide every working size."""
+    common = math.gcd(*good)
+    return [m for m in range(step, min(common, _WIDEST_STRIDE) + 1, step) if common % m == 0] or [
+        step
+    ]
 
 
 def _edge(

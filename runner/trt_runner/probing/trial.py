@@ -8,7 +8,7 @@ import numpy as np
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.base import RunError, Tensors
 from trt_runner.comparison.blame import first_nan
-from trt_runner.comparison.measure import Allowance
+from trt_runner.comparison.measure import Allowance, metrics_of
 from trt_runner.comparison.outputs import compare
 from trt_runner.facts import TensorSpec
 from trt_runner.inputs.archive import Batch
@@ -16,7 +16,6 @@ from trt_runner.laboratory import Laboratory, has_nan
 from trt_runner.native_text import plain
 from trt_runner.runnable import Runnable
 from trt_runner.space import Sizes, evaluate
-from trt_runner.steps.accuracy import metrics_of
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,9 @@ class Trials:
             return self._fault("fails", plain(lab.bench.untagged(text)), evidence, tag)
         self.metrics[tuple(batch.sizes.values())] = metrics_of(found) if found else {}
         wrong = next((difference for difference in found if difference.problem), None)
-        return wrong and Fault("mismatch", f"the engine's {wrong.name} {wrong.problem}", evidence)
+        if wrong is None:
+            return None
+        return Fault("mismatch", f"the engine's {wrong.name} {wrong.problem}", evidence)
 
     def _fault(self, kind: str, detail: str, evidence: Evidence, tag: str | None) -> Fault:
         operator = self.lab.bench.origins[tag].node.operator if tag else ""

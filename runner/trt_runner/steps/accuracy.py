@@ -1,14 +1,14 @@
 """Holds an engine's outputs, or the CPU's estimate of them, against the reference."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trt_ci.results import ConfigChange, Node, Result
 from trt_ci.vocabulary import Evidence, Precision, Status
 from trt_ci.wording import listing
 from trt_runner.backends.base import RunError, Tensors
 from trt_runner.comparison import blame
-from trt_runner.comparison.measure import Allowance, Difference
+from trt_runner.comparison.measure import Allowance, Difference, metrics_of
 from trt_runner.comparison.outputs import compare
 from trt_runner.graph.retype import FP16_MAX
 from trt_runner.inputs.archive import Batch
@@ -37,14 +37,6 @@ def execute(subject: Subject, step: Step) -> Iterator[Result]:
     yield from _Comparison(subject.lab, step, precision, candidate, subject.task.kind.ran).results()
 
 
-def metrics_of(differences: list[Difference]) -> dict[str, float]:
-    return {
-        "max_abs_error": max((d.max_abs_error for d in differences), default=0),
-        "max_rel_error": max((d.max_rel_error for d in differences), default=0),
-        "cosine": min((d.cosine for d in differences), default=1),
-    }
-
-
 @dataclass
 class _Comparison:
     lab: Laboratory
@@ -70,7 +62,10 @@ class _Comparison:
                 found = compare(self.lab, self.candidate, batch, expected, self._allowance)
             except RunError as error:
                 cause = plain(self.lab.bench.untagged(str(error)))
-                message = f"{self._what} fails at {label(batch.sizes)}, where the reference runs: {cause}."
+                message = (
+                    f"{self._what} fails at {label(batch.sizes)}, where the reference runs: "
+                    f"{cause}."
+                )
                 yield self.step.result(
                     "failed", self.evidence, message, summary="fails to run", fault="run"
                 )
@@ -103,7 +98,8 @@ class _Comparison:
         wrong = [difference for difference in found if difference.problem]
         names = [difference.name for difference in wrong]
         how = "; ".join(
-            f"{d.name} {d.problem}{f' ({d.figures()})' if 0 < d.max_abs_error < float('inf') else ''}"
+            f"{d.name} "
+            f"{d.problem}{f' ({d.figures()})' if 0 < d.max_abs_error < float('inf') else ''}"
             for d in wrong[:5]
         )
         at = f" at {label(batch.sizes)}" if batch.sizes else ""
@@ -125,20 +121,26 @@ class _Comparison:
         tensor = blame.first_divergence(self.lab, self.candidate, batch, names, self.precision)
         if tensor is None:
             return result.but(
-                message=f"{result.message} No single node is to blame; check that the tolerance suits this precision."
+                message=(
+                    f"{result.message} No single node is to blame; check that the tolerance suits "
+                    "this precision."
+                )
             )
         origin = self.lab.bench.origins[self.lab.bench.producers[tensor].name]
         derived = self.precision != self.lab.task.facts.precision
         advice = (
             "Keep it and the nodes that feed it in FP32 (keep_fp32), or" if derived else "Try to"
         )
-        message = f"{result.message} The first tensor that diverges is {tensor}, from node {origin}. {advice} rewrite it in a stabler form."
+        message = (
+            f"{result.message} The first tensor that diverges is {tensor}, from node {origin}. "
+            f"{advice} rewrite it in a stabler form."
+        )
         return result.but(
             message=message, nodes=[origin.node], remedies=self._keeping([origin.node])
         )
 
     def _gravity(self, wrong: list[Difference]) -> Status:
-        """INT8 always loses something. Only the user's tolerance or dataset says what is too much."""
+        """INT8 always loses something, and only the user can say how much is too much."""
         slight = all(
             difference.max_abs_error and difference.cosine > _GROSS_COSINE for difference in wrong
         )
@@ -158,8 +160,8 @@ class _Comparison:
             culprit, brief = f"The {kind} {over.tensor}, read by node {origin},", over.tensor
         reach = f"reaches {over.peak:.2g}, beyond" if over.peak < float("inf") else "goes beyond"
         return result.but(
-            message=f"{culprit} overflows FP16: it {reach} {FP16_MAX:.0f}. {result.message} Rescale "
-            "it or use a fused operator such as LayerNormalization, or keep "
+            message=f"{culprit} overflows FP16: it {reach} {FP16_MAX:.0f}. {result.message} "
+            "Rescale it or use a fused operator such as LayerNormalization, or keep "
             f"{listing([node.name for node in region], 6)} in FP32.",
             summary=f"{brief} overflows FP16",
             fault="overflow",
@@ -182,4 +184,4 @@ class _Comparison:
 
 
 def _worst(same: tuple[Difference, ...]) -> Difference:
-    return Difference(same[0].name, "", **metrics_of(list(same)))
+    return replace(same[0], **metrics_of(same))  # type: ignore[arg-type]

@@ -26,8 +26,10 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
         yield step.result(
             "failed",
             kind.built,
-            f"The {role} {spec.name} is declared as {spec.dtype}, but {kind.title} silently binds it "
-            f"as {bound[spec.name]}, so a caller's buffer would be misread. Export it as {bound[spec.name]}.",
+            f"The {role} {spec.name} is declared as {spec.dtype}, but {kind.title} silently binds "
+            "it "
+            f"as {bound[spec.name]}, so a caller's buffer would be misread. Export it as "
+            f"{bound[spec.name]}.",
             spec.name,
             summary=f"{spec.name}: {spec.dtype} bound as {bound[spec.name]}",
             fault=f"{role} {spec.name} rebound",

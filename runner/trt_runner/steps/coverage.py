@@ -26,7 +26,8 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
         yield step.result(
             "passed",
             task.kind.built,
-            f"{task.kind.title} supports {nodes}/{nodes} nodes and {operators}/{operators} operators.{plan}",
+            f"{task.kind.title} supports {nodes}/{nodes} nodes and {operators}/{operators} "
+            f"operators.{plan}",
             summary=f"{nodes}/{nodes} nodes",
             metrics=build.metrics,
         )
@@ -35,7 +36,7 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
 
 
 def _build_at_any_size(subject: Subject) -> Build:
-    """A profile that contradicts the model is for the shapes suite, and says nothing of its nodes."""
+    """A profile that contradicts the model is for the shapes suite, not for this one."""
     build, space = subject.build, subject.spaces[0]
     for sizes in (space.corner("min"), space.corner("max"), dict.fromkeys(space.dims, 1), None):
         if not any(refusal.stage == "profile" for refusal in build.refusals) or not space.dims:
@@ -54,12 +55,16 @@ def _data_dependent(subject: Subject, step: Step) -> Result:
     return step.result(
         "warned",
         "static",
-        f"Data-dependent shapes: {listing(origins, 3)} make the GPU wait for the host on every run. "
-        "TensorRT 10.0 to 10.7 is known to be slow with them, and no later fix is confirmed. Use a "
+        f"A data-dependent shape makes the GPU wait for the host: {listing(origins, 3)}. "
+        "TensorRT 10.0 to 10.7 is known to be slow with these, and no later fix is confirmed. "
+        "Use a "
         "fixed-size TopK or mask, move them out of the engine (exclude_ops for ort-tensorrt), or "
         "try the target's keep_gpu_memory.",
         "data-dependent",
-        summary=f"data-dependent shape: {listing(list(dict.fromkeys(o.node.operator for o in origins)))}",
+        summary=(
+            "data-dependent shape: "
+            f"{listing(list(dict.fromkeys(o.node.operator for o in origins)))}"
+        ),
         fault="data-dependent",
         nodes=[origin.node for origin in origins],
     )

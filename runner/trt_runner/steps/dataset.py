@@ -25,11 +25,13 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
     arrays = lab.archive(dataset.path)
     if dataset.labels not in arrays:
         raise TrtbotError(
-            f"{dataset.path} has no array {dataset.labels}, only {listing(list(arrays))}. Name the right one as `labels`."
+            f"{dataset.path} has no array {dataset.labels}, only {listing(list(arrays))}. Name "
+            "the right one as `labels`."
         )
     if missing := [spec.name for spec in task.facts.inputs if spec.name not in arrays]:
         raise TrtbotError(
-            f"{dataset.path} has no array for the input {listing(missing)}, only {listing(list(arrays))}. Name each array after its input."
+            f"{dataset.path} has no array for the input {listing(missing)}, only "
+            f"{listing(list(arrays))}. Name each array after its input."
         )
     runs = (
         task.executes and not subject.build.refusals and (task.kind.on_gpu or precision != "bf16")
@@ -47,15 +49,24 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
         if estimated
         else "The reference on the CPU"
     )
-    message = f"{who} scores {score(dataset, own)} in {precision.upper()} on {count(len(arrays[dataset.labels]), 'sample')} of {dataset.path}"
+    message = (
+        f"{who} scores {score(dataset, own)} in {precision.upper()} on "
+        f"{count(len(arrays[dataset.labels]), 'sample')} of {dataset.path}"
+    )
     message += f", and the reference {score(dataset, reference)}." if runs or estimated else "."
     fault = ""
     if not np.isfinite(own) or worsening(dataset, reference, own) > dataset.max_drop:
         fault = "score-below-reference"
-        message += f" That is more than max_drop ({dataset.max_drop:g}) worse. Keep the sensitive layers in FP32 (keep_fp32), or calibrate on better samples."
+        message += (
+            f" That is more than max_drop ({dataset.max_drop:g}) worse. Keep the sensitive layers "
+            "in FP32 (keep_fp32), or calibrate on better samples."
+        )
     elif dataset.expected is not None and round(abs(own - dataset.expected), 9) > dataset.tolerance:
         fault = "score-unexpected"
-        message += f" The config expects {dataset.expected:g} ± {dataset.tolerance:g}. Mend the model, or update `expected` if this is intended."
+        message += (
+            f" The config expects {dataset.expected:g} ± {dataset.tolerance:g}. Mend the model, "
+            "or update `expected` if this is intended."
+        )
     yield step.result(
         "failed" if fault else "passed",
         task.kind.ran if runs else "cpu",
@@ -75,7 +86,10 @@ def _score(lab: Laboratory, runnable: Runnable, dataset: Dataset, arrays: Tensor
             f"The dataset scores the output {name}, but the model has {listing(outputs)}."
         )
     scores = []
-    for batch in lab.from_archive(dataset.path):
+    batches = list(lab.from_archive(dataset.path))
+    if (rows := batches[-1].rows.stop) != len(labels):
+        raise TrtbotError(f"{dataset.path} has {count(len(labels), 'label')} for {rows:,} inputs.")
+    for batch in batches:
         wanted = labels[batch.rows]
         try:
             given = np.asarray(runnable.run(batch)[name])
@@ -91,14 +105,12 @@ def _score(lab: Laboratory, runnable: Runnable, dataset: Dataset, arrays: Tensor
             ) from None
         except (ValueError, IndexError, TypeError):
             raise TrtbotError(
-                f"In {dataset.path}, {dataset.labels} has the shape {list(labels.shape)}, which does not "
-                f"give {dataset.metric} for the output {name}. Give one label for each row of the inputs."
+                f"In {dataset.path}, {dataset.labels} has the shape {list(labels.shape)}, which "
+                "does not "
+                f"give {dataset.metric} for the output {name}. Give one label for each row of the "
+                "inputs."
             ) from None
-    if len(everything := np.concatenate(scores)) != len(labels):
-        raise TrtbotError(
-            f"{dataset.path} has {count(len(labels), 'label')} for {len(everything):,} inputs."
-        )
-    return float(everything.mean())
+    return float(np.concatenate(scores).mean())
 
 
 def _per_sample(dataset: Dataset, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:

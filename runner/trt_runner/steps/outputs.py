@@ -80,7 +80,8 @@ def _narrowed_inputs(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Resu
         yield step.result(
             "warned",
             "cpu",
-            f"Node {origin} gives NaN for inputs from -1 to 1, so the model was checked from {low:g} "
+            f"Node {origin} gives NaN for inputs from -1 to 1, so the model was checked from "
+            f"{low:g} "
             f"to {high:g}. Give the real `range` under `inputs`.",
             "range",
             summary=f"NaN from {origin.node.name} on wider inputs",
@@ -127,7 +128,8 @@ def _constant(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> It
             "warned",
             "cpu",
             f"The output {listing(constant)} is constant over {_RERUNS + 1} different inputs, so "
-            "comparing it proves nothing. Give real inputs as `samples`, or a `range` under `inputs`.",
+            "comparing it proves nothing. Give real inputs as `samples`, or a `range` under "
+            "`inputs`.",
             "constant",
             summary=f"{listing(constant, 2)} is constant",
             fault="constant",

@@ -43,7 +43,8 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
     yield step.result(
         "warned" if guessed else "failed",
         kind.built,
-        f"{kind.title} {verb}{f' at {at}' if at else ''}{f' in node {origins[0]}' if origins else ''}: "
+        f"{kind.title} "
+        f"{verb}{f' at {at}' if at else ''}{f' in node {origins[0]}' if origins else ''}: "
         f"{plain(complaints[0])}. "
         + (
             f"trtbot guessed the sizes of {listing(guessed)}; give the real ones under `dims`."

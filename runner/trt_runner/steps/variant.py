@@ -23,7 +23,9 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
         keep = [*subject.task.model.keep_fp32, *(origin.node.name for origin in origins)]
         change = ConfigChange(
             title=f"Keep {keep[-1] if keep else ''} in FP32",
-            cost="The real repair is a node that builds at this precision. This gives up some speed.",
+            cost=(
+                "The real repair is a node that builds at this precision. This gives up some speed."
+            ),
             values=[(["models", step.model, "keep_fp32"], keep)],
         )
         yield step.result(
@@ -56,8 +58,10 @@ def _large_constants(subject: Subject, step: Step) -> Iterator[Result]:
         yield step.result(
             "warned",
             "static",
-            f"Constants beyond FP16's range: {named}. trtbot clamps them to ±{FP16_MAX:.0f}, as most "
-            "converters do; a plain cast makes them infinite, which can give NaN. For a mask, use -1e4.",
+            f"Constants beyond FP16's range: {named}. trtbot clamps them to ±{FP16_MAX:.0f}, as "
+            "most "
+            "converters do; a plain cast makes them infinite, which can give NaN. For a mask, "
+            "use -1e4.",
             "constants",
             summary=f"{listing(list(large), 1)} beyond FP16",
             fault="constants",

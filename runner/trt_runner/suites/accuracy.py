@@ -59,7 +59,8 @@ class Accuracy(Suite):
             if worsening(dataset, before, now) <= dataset.max_drop:
                 return result
             drop = (
-                f"On {dataset.path}, {score(dataset, before)} on base became {score(dataset, now)}, "
+                f"On {dataset.path}, {score(dataset, before)} on base became "
+                f"{score(dataset, now)}, "
                 f"which is more than max_drop ({dataset.max_drop:g}) worse. Retrain or requantise "
                 "the model, or accept the loss with a rule."
             )

@@ -83,7 +83,7 @@ class Step(Record):
         return self.result("not_run", None, f"Not run: {reason}.", detail, summary="not run")
 
     def wants_gpu(self, what: str, detail: str = "") -> Result:
-        message = f"Not run: {what} needs a GPU, and there is none here."
+        message = f"Not run, for want of a GPU: {what}."
         return self.result("not_run", None, message, detail, summary=what, needs_gpu=True)
 
 

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from trt_runner.sandbox import Isolation
@@ -19,7 +20,7 @@ def cores() -> int:
 
 class Pool:
     def __init__(self, isolation: Isolation, scratch: Path, log: Callable[[str], None]) -> None:
-        self._start = lambda surroundings: Worker(surroundings, isolation, scratch, log)
+        self._start = partial(Worker, isolation=isolation, scratch=scratch, log=log)
         self._idle: dict[Surroundings, list[Worker]] = defaultdict(list)
         self._all: list[Worker] = []
         self._lock = threading.Lock()

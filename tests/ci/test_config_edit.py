@@ -1,0 +1,90 @@
+import pytest
+
+from trt_ci.config_edit import edit_config
+from trt_ci.config_file import read_config
+from trt_ci.results import APPEND
+
+SEQ = ["models", "m", "dims", "seq"]
+RULE = {"match": "m/*", "action": "skip", "reason": "Too slow"}
+HEAD = "models:\n    m:\n        path: m.onnx  # the encoder\n"
+FIRST = "- match: a\n  action: skip\n  reason: one\n"
+SECOND = "- {match: b, action: skip, reason: two}\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("before", "keys", "value", "after"),
+    [
+        (
+            HEAD + "        dims:\n            seq: [ 1,128,  600 ] # long\n",
+            SEQ,
+            [1, 128, 512],
+            HEAD + "        dims:\n            seq: [ 1,128,  512 ] # long\n",
+        ),
+        (
+            HEAD
+            + "        dims:\n            seq:\n"
+            + "            - 1\n            - 8 # usual\n            - 600",
+            SEQ,
+            [1, 8, 512],
+            HEAD
+            + "        dims:\n            seq:\n"
+            + "            - 1\n            - 8 # usual\n            - 512",
+        ),
+        (
+            HEAD
+            + "        dims:\n            seq:\n"
+            + "            - 2\n            - 8\n            - 16\n# end\n",
+            SEQ,
+            {"min": 2, "opt": 8, "max": 16, "multiple_of": 2},
+            HEAD
+            + "        dims:\n            seq: {min: 2, opt: 8, max: 16, multiple_of: 2}\n# end\n",
+        ),
+        (
+            HEAD + "\n# Targets\ntargets: {}\n",
+            SEQ,
+            [1, 2, 4],
+            HEAD + "        dims:\n            seq: [1, 2, 4]\n\n# Targets\ntargets: {}\n",
+        ),
+        (
+            HEAD + "        dims: # none yet\nrules: []\n",
+            SEQ,
+            [1, 2, 4],
+            HEAD + "        dims: # none yet\n            seq: [1, 2, 4]\nrules: []\n",
+        ),
+        (
+            "models: {m: {path: m.onnx }}\n",
+            ["models", "m", "dims", "x:0"],
+            [1, 2, 4],
+            'models: {m: {path: m.onnx, dims: {"x:0": [1, 2, 4]} }}\n',
+        ),
+        (
+            "models:\n  a: {path: a.onnx, dims: &d {seq: [1, 2, 9]}}\n  m:\n    path: m.onnx\n   "
+            " dims: *d\n",
+            SEQ,
+            [1, 2, 4],
+            "models:\n  a: {path: a.onnx, dims: &d {seq: [1, 2, 9]}}\n  m:\n    path: m.onnx\n   "
+            " dims: {seq: [1, 2, 4]}\n",
+        ),
+        (
+            "models:\n  a: &a {path: a.onnx, dims: {seq: [1, 2, 9]}}\n  m:\n    path: m.onnx\n   "
+            " <<: *a\n",
+            ["models", "m", "keep_fp32"],
+            ["/a/b", "1e3"],
+            "models:\n  a: &a {path: a.onnx, dims: {seq: [1, 2, 9]}}\n"
+            '  m:\n    path: m.onnx\n    <<: *a\n    keep_fp32: [/a/b, "1e3"]\n',
+        ),
+        (
+            f"rules:\n{FIRST}{HEAD}",
+            ["rules", APPEND],
+            RULE,
+            f'rules:\n{FIRST}- match: "m/*"\n  action: skip\n  reason: Too slow\n{HEAD}',
+        ),
+        (f"rules:\n{FIRST}# kept\n{SECOND}", ["rules", 0], None, f"rules:\n# kept\n{SECOND}"),
+        (f"rules:\n{FIRST}{HEAD}", ["rules", 0], None, HEAD),
+    ],
+    ids=range(11),
+)
+def test_an_edit_changes_only_its_entry(before, keys, value, after, ending):
+    file = read_config(before.replace("\n", ending).encode(), "trtbot.yml")
+    assert edit_config(file, [(keys, value)]) == after.replace("\n", ending)

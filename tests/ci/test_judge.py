@@ -1,0 +1,64 @@
+import pytest
+
+from trt_ci.judge import judge
+from trt_ci.results import Node, Result
+
+
+def result(id, status="passed", fault="", operators=(), **more):
+    model, suite, *rest = id.split("/")
+    return Result(
+        id=id,
+        model=model,
+        suite=suite,
+        precision=rest[0] if rest and rest[0] in ("fp32", "fp16", "int8") else None,
+        status=status,
+        evidence=None if status in ("not_run", "skipped") else "built",
+        message=f"{id} {status}",
+        fault=fault,
+        nodes=[Node(name=f"{id}{n}", operator=op) for n, op in enumerate(operators)],
+        **more,
+    )
+
+
+BUILDS = result("m/coverage/fp32")
+DET = result("m/coverage/fp32/Det", "failed", "Det", ["Det"])
+UINT8 = result("m/coverage/fp32/uint8", "failed", "uint8", ["Add"])
+LOADS = result("m/load/file")
+POINTER = result("m/load/file", "failed", "LFS")
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "changes"),
+    [
+        ([BUILDS], [BUILDS], ["unchanged"]),
+        ([], [BUILDS], ["new"]),
+        ([], [DET], ["regressed"]),
+        ([BUILDS], [], ["removed"]),
+        ([BUILDS], [DET], ["regressed"]),
+        ([DET], [BUILDS], ["fixed"]),
+        ([DET], [DET, UINT8], ["unchanged", "regressed"]),
+        ([DET, UINT8], [DET], ["unchanged", "fixed"]),
+        ([UINT8], [UINT8.but(nodes=[Node(name="n", operator="Gather")])], ["regressed"]),
+        ([DET], [result("m/coverage/int8/Det", "failed", "Det", ["Det"])], ["unchanged"]),
+        ([DET.but(status="xfailed")], [DET], ["unchanged"]),
+        ([DET.but(status="warned")], [DET], ["regressed"]),
+        ([DET.but(extent=5)], [DET.but(extent=6)], ["regressed"]),
+        ([DET.but(extent=5)], [DET.but(extent=4)], ["unchanged"]),
+        ([DET], [result("m/coverage/fp32", "not_run")], ["new"]),
+        ([LOADS, BUILDS], [POINTER], ["regressed"]),
+        ([POINTER], [LOADS, BUILDS], ["fixed", "new"]),
+        ([POINTER], [POINTER.but(fault="empty")], ["regressed"]),
+    ],
+)
+def test_changes(base, head, changes):
+    assert [judged.change for judged in judge(head, base)] == changes
+
+
+def test_with_no_base_nothing_is_judged_and_any_failure_blocks():
+    [judged] = judge([DET], None)
+    assert (judged.change, judged.blocks) == (None, True)
+
+
+def test_a_removed_failure_is_no_failure_and_keeps_bases_outcome():
+    [removed] = judge([], [DET])
+    assert (removed.status, removed.base.status, removed.blocks) == ("skipped", "failed", False)

@@ -1,0 +1,116 @@
+import fnmatch
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trt_ci.config import Config, Rule
+from trt_ci.results import Environment, Result
+from trt_ci.rules import apply_rules, glob_matches, stale_rules
+from trt_ci.weakening import weakenings
+
+L40 = Environment(backend="tensorrt", version="10.7.0.23", gpu="NVIDIA L40S")
+FAILED = Result(
+    id="m/accuracy/int8/engine",
+    model="m",
+    suite="accuracy",
+    precision="int8",
+    status="failed",
+    evidence="executed",
+    message="Off.",
+)
+
+
+def rule(match="m/accuracy", action="xfail", **when):
+    return Rule(match=match, action=action, reason="Known", link="https://example.org/1", when=when)
+
+
+@given(st.text("ab/*", max_size=6), st.text("ab/", max_size=8))
+def test_a_star_works_as_in_a_shell(pattern, text):
+    assert glob_matches(pattern, text) == fnmatch.fnmatchcase(text, pattern)
+
+
+@pytest.mark.parametrize(
+    ("given_rule", "status"),
+    [
+        (rule(), "xfailed"),
+        (rule("*/int8*", "skip"), "skipped"),
+        (rule("m/accuracy/int"), "failed"),
+        (rule(tensorrt=">=10,<10.8"), "xfailed"),
+        (rule(tensorrt=">=10.8"), "failed"),
+        (rule(backend="tensorrt-rtx"), "failed"),
+        (rule(precision=["fp16", "int8"]), "xfailed"),
+        (rule(precision="fp16"), "failed"),
+        (rule(gpu=True), "xfailed"),
+        (rule(gpu=False), "failed"),
+        (rule(gpu="l40s"), "xfailed"),
+        (rule(gpu="L4"), "failed"),
+    ],
+)
+def test_when_a_rule_holds(given_rule, status):
+    [ruled] = apply_rules([given_rule], [FAILED], L40)
+    assert ruled.status == status
+    assert (ruled.rule and ruled.rule.link) == (None if status == "failed" else given_rule.link)
+
+
+def test_a_tensorrt_range_never_holds_for_onnx_runtime():
+    cpu = Environment(backend="ort-cpu", version="1.32.0")
+    assert apply_rules([rule(tensorrt="<10")], [FAILED], cpu) == [FAILED]
+
+
+@pytest.mark.parametrize(
+    ("given_rule", "status", "compared", "flag"),
+    [
+        (rule(), "failed", True, None),
+        (rule(), "passed", True, "now passes"),
+        (rule(), "not_run", True, None),
+        (rule(action="skip"), "passed", True, None),
+        (rule("other/*"), "failed", True, "matches nothing"),
+        (rule("other/*", tensorrt="<10"), "failed", True, None),
+        (rule("m/contract/*"), "failed", True, "matches nothing"),
+        (rule("m/contract/*"), "failed", False, None),
+    ],
+)
+def test_stale_rules_are_flagged(given_rule, status, compared, flag):
+    flagged = stale_rules([given_rule], [FAILED.but(status=status)], L40, compared=compared)
+    assert [result.summary for result in flagged] == (
+        [f"{given_rule.match} {flag}"] if flag else []
+    )
+
+
+MODEL = {
+    "path": "m.onnx",
+    "dims": {"seq": [2, 8, 64]},
+    "precisions": ["fp32", "fp16"],
+    "inputs": {"ids": {"range": [0, 99]}},
+    "dataset": {"path": "d.npz", "max_drop": 0.01},
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "top", "said"),
+    [
+        ({"dims": {"seq": [1, 8, 128]}, "tolerance": {"fp16": {"rtol": 1e-4}}}, {}, None),
+        ({"dims": {"seq": [2, 8, 32]}}, {}, "narrowed from 2–64 to 2–32"),
+        (
+            {"dims": {"seq": {"min": 2, "opt": 8, "max": 64, "multiple_of": 2}}},
+            {},
+            "multiples of 2",
+        ),
+        ({"dims": {}}, {}, "sizes of seq were removed"),
+        ({"precisions": ["fp32"]}, {}, "fp16 is no longer checked"),
+        ({"tolerance": {"fp16": {"atol": 1}}}, {}, "fp16 tolerance was loosened"),
+        ({"inputs": {"ids": {"range": [0, 9]}}}, {}, "values of ids were narrowed"),
+        ({"dataset": {"path": "d.npz", "max_drop": 0.5}}, {}, "max_drop was loosened"),
+        ({"dataset": None}, {}, "dataset was removed"),
+        ({}, {"models": {}}, "model m is no longer checked"),
+        ({}, {"rules": [rule()]}, "rule was added"),
+        ({}, {"suites": ["load"]}, "suites no longer run"),
+        ({}, {"targets": {"l4": {}}}, "no longer requires a GPU"),
+    ],
+)
+def test_a_weaker_config_is_pointed_out(model, top, said):
+    whole = {"models": {"m": MODEL}, "targets": {"l4": {"gpu": True}}}
+    base, head = Config(**whole), Config(**whole | {"models": {"m": MODEL | model}} | top)
+    notes = weakenings(base, base.models, head, head.models)
+    assert [said in note.message for note in notes] == ([True] if said else [])

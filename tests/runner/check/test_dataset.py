@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from tests.support.repository import BATCH, by_id, having, model, only_failure
+
+SCORES = np.float32([[3, 2, 1], [1, 3, 2], [2, 1, 3], [3, 1, 2], [1, 2, 3]] * 3)
+LABELS = np.int64([0, 1, 2, 2, 0] * 3)
+
+
+def scaling(*factors, batch="batch"):
+    return model(
+        f"g (float[{batch}, 3] x) => (float[{batch}, 3] y) {{y = MatMul(x, w)}}",
+        w=np.diag(factors).astype(float),
+    )
+
+
+def scored(repo, content, labels=LABELS, x=SCORES, precisions="fp32", **dataset):
+    np.savez(repo.root / "eval.npz", x=x, y=labels)
+    dataset = {"path": "eval.npz", "labels": "y", **dataset}
+    return repo.holding(content, dims=BATCH, dataset=dataset, precisions=precisions)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "labels", "score"),
+    [
+        ({"metric": "top1"}, LABELS, 0.6),
+        ({"metric": "top1"}, np.eye(3)[LABELS], 0.6),
+        ({"metric": "topk", "k": 2}, LABELS, 0.8),
+        ({"metric": "mae"}, SCORES + 0.5, 0.5),
+        ({"metric": "cosine"}, SCORES * -2, -1),
+    ],
+)
+def test_each_metric_over_a_last_batch_that_is_not_full(repo, dataset, labels, score):
+    report = scored(repo, scaling(1, 1, 1, batch=4), labels, **dataset).check(suites=["accuracy"])
+    assert by_id(report, "m/accuracy/fp32/dataset").metrics["score"] == pytest.approx(score)
+
+
+def test_a_score_is_held_against_the_expected_one(repo):
+    failure = only_failure(scored(repo, scaling(1, 1, 1), expected=0.9, tolerance=0.05).check())
+    assert "scores top-1 60.0%" in failure.message
+    assert "expects 0.9 ± 0.05" in failure.message
+
+
+def test_a_score_is_held_against_bases_unless_the_data_changed(repo):
+    scored(repo, scaling(1, 1, 1), max_drop=0.1).commit()
+    failure = only_failure(repo.write("m.onnx", scaling(1, 0, 1)).check("main"))
+    assert (failure.change, failure.base.summary) == ("regressed", "top-1 60.0%")
+    assert "top-1 60.0% on base became top-1 40.0%" in failure.message
+    report = scored(repo, scaling(1, 0, 1), LABELS[:10], SCORES[:10], max_drop=0.1).check("main")
+    assert "not compared" in by_id(report, "m/accuracy/fp32/dataset").message
+
+
+@pytest.mark.parametrize("backend", ["tensorrt-rtx", "ort-cpu"])
+def test_a_precision_that_costs_more_than_max_drop_fails(repo, backend):
+    report = scored(repo, scaling(1, 1, 1), x=SCORES + 5000, precisions="int8").check(
+        backend=backend
+    )
+    failure = only_failure(report)
+    assert failure.id == "m/accuracy/int8/dataset"
+    assert failure.metrics == {"score": pytest.approx(0.4), "reference_score": pytest.approx(0.6)}
+    assert failure.estimate == (backend == "tensorrt-rtx")
+
+
+@pytest.mark.parametrize("labels", [LABELS[:-1], np.append(LABELS, 0)])
+def test_labels_that_do_not_fit_the_inputs_are_an_error(repo, labels):
+    [error] = having(scored(repo, scaling(1, 1, 1), labels).check(suites=["accuracy"]), "error")
+    assert "label" in error.message

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+
+from tests.support import cases
+from tests.support.repository import assert_quiet, having, healthy, model, normal, only_failure
+from trt_ci.results import Location, Node
+from trt_runner.sources import source_of
+
+CONFIG = "models:\n  m:  # ours\n    path: m.onnx\n"
+BATCH = "    dims:\n      batch: [1, 4, 8]\n"
+RULE = "rules:\n  - match: m/coverage*\n    action: xfail\n    reason: Det\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "before", "after"),
+    [
+        (
+            cases.positions_short_of_max(True),
+            BATCH + "      seq: [1, 16,  64] # tokens\n",
+            BATCH + "      seq: [1, 16,  32] # tokens\n",
+        ),
+        (
+            cases.skip_needs_even_size(True),
+            "    dims:\n      height: [16, 32, 65]\n      width: 32\n",
+            "    dims:\n      height: {min: 16, opt: 32, max: 64, multiple_of: 2}\n      width: "
+            "32\n",
+        ),
+        (healthy(), "", "    dims:\n      batch: [1, 2, 4]\n"),
+        (
+            cases.shape_tensor_input(True),
+            "",
+            "    inputs:\n      target_size:\n        range: [1, 4]\n",
+        ),
+        (
+            cases.fp16_norm_overflow(True),
+            "    precisions: fp16\n" + BATCH,
+            "    precisions: fp16\n"
+            + BATCH
+            + "    keep_fp32: [norm_square, variance, pad, spread]\n",
+        ),
+        (healthy(), BATCH + RULE, BATCH),
+        (
+            healthy(),
+            BATCH.replace("dims", "Dims") + "    precison: fp32\n",
+            BATCH + "    precisions: fp32\n",
+        ),
+    ],
+    ids=["narrow", "multiple", "dims", "shape input", "keep_fp32", "stale xfail", "misspelt"],
+)
+def test_fix_applies_what_was_verified(repo, content, before, after):
+    repo.write("m.onnx", content).write("trtbot.yml", CONFIG + before)
+    assert_quiet(repo.check(fix=True))
+    assert (repo.root / "trtbot.yml").read_text() == CONFIG + after
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_suggestion_says_what_it_gives_up_and_a_fix_keeps_the_encoding(repo, encoding):
+    text = (CONFIG + BATCH + "      seq: [1, 16, 64]\n").replace("\n", "\r\n")
+    repo.write("m.onnx", cases.positions_short_of_max(True)).write(
+        "trtbot.yml", text.encode(encoding)
+    )
+    report = repo.check()
+    [suggestion] = report.suggestions
+    assert (suggestion.start_line, suggestion.end_line, suggestion.verified) == (6, 6, True)
+    assert (suggestion.replacement, suggestion.evidence) == ("      seq: [1, 16, 32]", "built")
+    assert suggestion.cost.startswith("The real repair is")
+    assert only_failure(report).location == Location(path="trtbot.yml", line=2)
+
+    assert repo.command("--fix").returncode == 0
+    assert (repo.root / "trtbot.yml").read_bytes() == text.replace("64", "32").encode(encoding)
+
+
+def test_an_interface_change_can_be_accepted(repo):
+    repo.write("m.onnx", cases.input_renamed(False)).write("trtbot.yml", CONFIG + BATCH).commit()
+    report = repo.write("m.onnx", cases.input_renamed(True)).check("main", fix=True)
+    assert [result.id for result in having(report, "xfailed")] == [
+        "m/contract/input/images/renamed"
+    ]
+    assert report.exit_status == 0
+
+
+def test_a_candidate_that_does_not_mend_the_fault_is_not_offered(repo):
+    text = (
+        "g (float[batch, 8] x) => (float[batch, 8] y) {h = Add(x, big) d = Sub(h, big) y = Tanh(d)}"
+    )
+    repo.write("m.onnx", model(text, big=3000.0)).write(
+        "trtbot.yml", CONFIG + BATCH + "    precisions: fp16\n"
+    )
+    report = repo.check()
+    assert only_failure(report)
+    assert any(step.startswith("trying a fix") for step in repo.steps)
+    assert report.suggestions == []
+
+
+def test_a_candidate_that_breaks_something_else_is_not_offered(repo):
+    np.savez(repo.root / "real.npz", x=normal(2, 48, 8))
+    config = CONFIG + BATCH + "      seq: [1, 16, 64]\n    samples: real.npz\n"
+    report = (
+        repo.write("m.onnx", cases.positions_short_of_max(True)).write("trtbot.yml", config).check()
+    )
+    assert "trying a fix: Narrow seq to 1–32" in repo.steps
+    assert report.suggestions == []
+
+
+FILES = ("net/model.py", "model.py", "linear.py", "src/ours/layers.py")
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        (
+            ["/home/a/repo/net/model.py", "/usr/lib/python3.11/site-packages/torch/nn/linear.py"],
+            "net/model.py",
+        ),
+        (["/ci/model.py", "C:\\Users\\a\\repo\\net\\model.py"], "net/model.py"),
+        (
+            ["/ci/model.py", "/venv/lib/python3.12/site-packages/ours/layers.py"],
+            "src/ours/layers.py",
+        ),
+        (["./ours/layers.py"], "src/ours/layers.py"),
+        (["/somewhere/else.py"], None),
+    ],
+)
+def test_the_innermost_frame_inside_the_repository_is_the_source(frames, expected):
+    node = Node(name="n", operator="Det", frames=[Location(path=path, line=7) for path in frames])
+    assert source_of(node, FILES) == (expected and Location(path=expected, line=7))
