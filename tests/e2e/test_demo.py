@@ -29,7 +29,7 @@ def start(scratch, survivors):
     def start(*arguments, program=TRTBOT):
         # An operator's real settings must not reach the demo's processes.
         settings = {"TMPDIR": str(scratch), "TRTBOT_DATABASE_URL": "sqlite:////missing/real.db"}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
         command = [program, "demo", *map(str, arguments)]
         started.append(subprocess.Popen(command, cwd=scratch, env=os.environ | settings, **pipes))
         return started[-1]
@@ -131,11 +131,12 @@ def test_a_shallow_clone_with_no_config(start, tmp_path, repo):
     assert "shortlist" in comment
 
 
-def test_a_repository_with_no_models_gets_a_check_and_no_comment(start, repo):
+def test_no_models_give_no_comment_even_on_a_latin_1_terminal(start, repo, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     commit(repo, {"README.md": "Words\n"})
     printed = finish(start("--repo", repo, "--base", "HEAD"))
-    assert "”: success" in printed
-    assert "── No comment" in printed
+    assert "default?: success" in printed
+    assert "No comment" in printed
 
 
 def test_bad_arguments_are_explained(start, tmp_path, repo):
@@ -150,6 +151,18 @@ def test_bad_arguments_are_explained(start, tmp_path, repo):
     git(repo, "checkout", "--orphan", "apart")
     commit(repo, {"README.md": "Other words\n"})
     assert "no commit in common" in refusal("--repo", repo, "--base", "trunk")
+
+
+def test_a_partial_clone_that_lacks_the_base_is_refused_and_downloads_nothing(
+    start, tmp_path, repo
+):
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    for text in ("Words", "Other words"):
+        commit(repo, {"README.md": text})
+    git(tmp_path, "clone", "--filter=blob:none", repo.as_uri(), "partial")
+    before = snapshot(tmp_path / "partial")
+    assert "partial clone" in finish(start("--repo", tmp_path / "partial", "--base", "HEAD~1"), 2)
+    assert snapshot(tmp_path / "partial") == before
 
 
 def read_until(process, text):

@@ -17,6 +17,7 @@ from tests.support import ranker
 from tests.support.github import strict_github
 from tests.support.programs import require
 from trt_bot.demo.deployment import Deployment
+from trt_bot.standin import CheckRun
 from trt_bot.store.tables import Delivery, Job
 
 EVENTS = int(os.environ.get("TRTBOT_TEST_FAULT_EVENTS", "24"))
@@ -117,3 +118,21 @@ def test_nothing_is_lost_doubled_or_stuck(tmp_path, postgres_url, redis_server, 
     assert all(post.mishaps[kind] for kind in ("dropped", "repeated", "overtook"))
     assert figures["failures injected"]
     assert figures["reviews"]
+
+
+def test_the_inspection_sees_what_is_lost_doubled_and_stuck(tmp_path):
+    with strict_github(tmp_path) as github:
+        repo = github.create_repository(files={"trtbot.yml": ranker.config()})
+        traffic = storm.Traffic(repo, random.Random(SEED))
+        traffic.step()
+        [pull] = repo.pulls
+        for number in range(2):
+            pull.comment("⏳", by=github.app.login)
+            repo.check_runs.append(CheckRun(number, "check", pull.head_sha, external_id="same"))
+    assert "#1 has no comment with" in "".join(storm.lost(traffic))
+    assert list(storm.doubled(traffic)) == [
+        "job same has several check runs",
+        f"commit {pull.head_sha} was run 2 times",
+        "#1 has 2 comments",
+    ]
+    assert len(list(storm.stuck(traffic))) == 3

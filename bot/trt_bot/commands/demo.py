@@ -1,5 +1,6 @@
 """``trtbot demo``."""
 
+import io
 import shutil
 import signal
 import sys
@@ -27,7 +28,7 @@ def demo(repo: Path | None, base: str | None, keep: bool) -> None:
 
     As with `trtbot check`, a repository's export commands run with no sandbox.
     """
-    from trt_bot.demo import local_repository, story
+    from trt_bot.demo import local_repository
 
     if (repo is None) != (base is None):
         raise UsageError("--repo and --base go together, as in: trtbot demo --repo . --base main")
@@ -35,7 +36,11 @@ def demo(repo: Path | None, base: str | None, keep: bool) -> None:
         raise TrtbotError("The demo needs git. Install it, and try again.")
     change = local_repository.read_change(repo, base) if repo and base is not None else None
 
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    from trt_bot.demo import story
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale can show the bot's symbols.
+    for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     folder = Path(tempfile.mkdtemp(prefix="trtbot-demo-"))
     try:
