@@ -1,5 +1,7 @@
 """The root of the ``trtbot`` command. Subcommands load lazily, by entry point."""
 
+import io
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -37,3 +39,5 @@ class _Root(click.Group):
 @click.version_option(package_name="trtbot")
 def main() -> None:
     """Find out before merge whether ONNX models still work on TensorRT."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale has the reports' symbols.

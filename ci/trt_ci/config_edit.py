@@ -27,8 +27,8 @@ def edit_config(file: ConfigFile, values: Sequence[tuple[Sequence[Key], Any]]) -
     text += "" if closed else "\n"
     # Later items go first, so that the indices of earlier ones still hold.
     removals = sorted((tuple(keys) for keys, value in values if value is None), reverse=True)
-    for keys in removals:
-        text = _remove(text, compose(text, file.path), keys)
+    for item in removals:
+        text = _remove(text, compose(text, file.path), item)
     for keys, value in values:
         if value is not None:
             text = _set(text, compose(text, file.path), keys, value)

@@ -81,7 +81,9 @@ def _judge_question(head: list[Result], base: list[Result]) -> list[Result]:
         if new.status in _FAULTY:
             alike = open_faults[new.fault or _name(new)]
             twin = next((fault for fault in alike if _covers(fault, new)), None)
-            old = twin or next(iter(alike), None) or _nearest(_name(new), old_by_name)
+            # Base's whole range tells more than that it ran at this one size.
+            context = _name(new).rpartition("/")[0] if same and same.shape else _name(new)
+            old = twin or next(iter(alike), None) or _nearest(context, old_by_name) or same
             old = old or (base[0] if base and new.suite == "load" and new.model else None)
             if twin:
                 alike.remove(twin)

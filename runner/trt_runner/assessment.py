@@ -9,8 +9,8 @@ from trt_ci.rules import apply_rules, stale_rules
 from trt_runner.loader import Loaded, load
 from trt_runner.scheduler import Scheduler
 from trt_runner.side import Side
-from trt_runner.suites import SUITES
 from trt_runner.suites.base import Checked
+from trt_runner.suites.registry import SUITES
 from trt_runner.venue import Venue
 
 

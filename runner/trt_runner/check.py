@@ -31,8 +31,8 @@ from trt_runner.request import CheckRequest
 from trt_runner.scheduler import parallelism
 from trt_runner.side import Side, find_config, open_side, run_exports
 from trt_runner.sources import with_location
-from trt_runner.suites import SUITES
 from trt_runner.suites.base import Checked
+from trt_runner.suites.registry import SUITES
 from trt_runner.venue import Venue, surroundings, time_limit
 from trt_runner.workers.pool import Pool
 
@@ -55,7 +55,8 @@ def run_check(request: CheckRequest, progress: Sink, log: Sink) -> Report:
         return report.but(results=[result], suggestions=suggestions)
     name, head, base, notes = _open_sides(request, file)
     report = report.but(target=name, notes=notes)
-    if not (head.models or head.config.conformance or (base and base.models)):
+    conformance = head.config.conformance or "conformance" in _asked_for(request, head)
+    if not (head.models or conformance or (base and base.models)):
         return report
     if head.target.gpu and not find_gpu():
         raise TrtbotError(
@@ -67,6 +68,10 @@ def run_check(request: CheckRequest, progress: Sink, log: Sink) -> Report:
         closing(Pool(request.isolation, Path(folder), log)) as pool,
     ):
         return _check(report, request, head, base, pool, Path(folder), progress, log)
+
+
+def _asked_for(request: CheckRequest, head: Side) -> list[SuiteName]:
+    return request.selection.suites or head.config.suites
 
 
 def _open_sides(
@@ -136,7 +141,7 @@ def _check(
             head.config.formatters, head.tree, base.tree, request.isolation, limit
         )
         notes += remarks
-    asked_for: list[SuiteName] = request.selection.suites or head.config.suites
+    asked_for = _asked_for(request, head)
     threads = ThreadPoolExecutor(parallelism())
     try:
         progress("loading models")

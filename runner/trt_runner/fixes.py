@@ -142,4 +142,8 @@ def _mended(mends: list[Result], before: list[Result], after: list[Result]) -> b
 
     if troubles(mends, _TROUBLE) & troubles(after, _TROUBLE):
         return False
+    # A fault that is gone only because its check no longer runs is not mended.
+    answered = {r.group for r in after if r.status in ("passed", "xfailed")}
+    if any(result.model and result.group not in answered for result in mends):
+        return False
     return troubles(after, ("failed", "error")) <= troubles(before, ("failed", "error"))

@@ -96,7 +96,11 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         digests([*filter(None, [model.samples]), *side.target.plugins]),
     )
     if inspection.facts is None:
-        return failed(inspection.fault, inspection.problem, key)
+        unread = failed(inspection.fault, inspection.problem, key)
+        if unread.failure and inspection.fault == "LFS-pointer":
+            # Another pointer stands for another model, which nobody has checked.
+            return Loaded(key, failure=unread.failure.but(fault=f"LFS-pointer {whole_key}"))
+        return unread
     return Loaded(key, data_key, file, inspection.facts)
 
 

@@ -11,8 +11,8 @@ from trt_ci.rules import skips_all
 from trt_runner.cache import key_of
 from trt_runner.loader import Loaded
 from trt_runner.side import Side
-from trt_runner.suites import SUITES
 from trt_runner.suites.base import Checked, Lane, StepCall, Task
+from trt_runner.suites.registry import SUITES
 from trt_runner.venue import Venue, surroundings, time_limit
 from trt_runner.workers.channel import NotRunError
 from trt_runner.workers.pool import cores

@@ -1,6 +1,5 @@
 """``trtbot demo``."""
 
-import io
 import shutil
 import signal
 import sys
@@ -38,8 +37,6 @@ def demo(repo: Path | None, base: str | None, keep: bool) -> None:
 
     from trt_bot.demo import story
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every locale can show the bot's symbols.
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     folder = Path(tempfile.mkdtemp(prefix="trtbot-demo-"))

@@ -74,6 +74,8 @@ def session_options(*, optimise: bool) -> Any:
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # In the order of the file, so that a tensor is freed as soon as its last reader has run.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     return options
 
 

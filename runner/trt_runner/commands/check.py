@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
+from trt_ci.render.formats import FORMATS, render
 from trt_ci.vocabulary import BACKENDS, SUITES
-
-_FORMATS = ("text", "markdown", "json", "junit", "html")
 
 
 @click.command()
@@ -29,7 +28,7 @@ _FORMATS = ("text", "markdown", "json", "junit", "html")
 @click.option(
     "--model", "models", metavar="NAME", multiple=True, help="Check only this model. Repeatable."
 )
-@click.option("--format", "form", type=click.Choice(_FORMATS, case_sensitive=False), default="text")
+@click.option("--format", "form", type=click.Choice(FORMATS, case_sensitive=False), default="text")
 @click.option("--no-cache", is_flag=True, help="Neither reuse nor store results.")
 @click.option("--fix", is_flag=True, help="Apply the verified suggestions, then check again.")
 @click.option(
@@ -46,7 +45,6 @@ def check(
     Exits with 0 if nothing got worse, 1 for a regression (with no --base: any failure), 2 for bad
     usage or config, and 3 if the check could not be done.
     """
-    from trt_ci.render.formats import render
     from trt_runner.local import LocalCheck
     from trt_runner.progress import progress_display
 

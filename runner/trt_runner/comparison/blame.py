@@ -17,6 +17,7 @@ from trt_runner.runnable import Runnable
 from trt_runner.workers.channel import NotRunError
 
 _MOST_TRIALS = 8
+_TENSORS_AT_ONCE = 48
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,18 @@ def first_divergence(
 ) -> str | None:
     """The first tensor on the way to these outputs that is beyond the precision's tolerance."""
     names = _before(lab, outputs)
-    try:
-        actual, expected = candidate.run(batch, names), lab.reference.run(batch, names)
-    except (RunError, NotRunError):
-        return None
-    differences = (
-        measure(n, actual[shown_as(n)], expected[shown_as(n)], Allowance(precision)) for n in names
-    )
-    return next((difference.name for difference in differences if difference.problem), None)
+    # A share at a time: all of a large model's tensors do not fit in memory together.
+    share = max(_TENSORS_AT_ONCE, len(names) // _MOST_TRIALS + 1)
+    for some in (names[start : start + share] for start in range(0, len(names), share)):
+        try:
+            actual, expected = candidate.run(batch, some), lab.reference.run(batch, some)
+        except (RunError, NotRunError):
+            break
+        for name in some:
+            key = shown_as(name)
+            if measure(name, actual[key], expected[key], Allowance(precision)).problem:
+                return name
+    return None
 
 
 def overflow(

@@ -12,6 +12,8 @@ from trt_ci.vocabulary import Precision
 
 # Rounding moves a few values across any threshold, and so flips a few whole-number results.
 _FLIPS: dict[Precision, float] = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.05, "int8": 0.1}
+# Calibration clips the rare value beyond what it has seen.
+_OUTLIERS: dict[Precision, float] = {"int8": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def measure(name: str, actual: Any, expected: Any, allowance: Allowance) -> Diff
     if is_whole and expected.dtype.itemsize == 1 and expected.dtype.kind != "b":
         # Pixels and quantised values are measurements, where one step is rounding.
         wrong = np.count_nonzero(error > np.maximum(1, allowance.of(theirs)))
-    forgiven = _FLIPS[allowance.precision] * error.size if is_whole and not allowance.given else 0
+    share = _FLIPS[allowance.precision] if is_whole else _OUTLIERS.get(allowance.precision, 0)
+    forgiven = 0 if allowance.given else share * error.size
     norms = np.linalg.norm(ours) * np.linalg.norm(theirs)
     return Difference(
         name,

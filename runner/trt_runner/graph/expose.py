@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from trt_runner.graph import walk
 from trt_runner.graph.retype import Typed
@@ -46,7 +46,20 @@ def exposing(source: Typed, shown: Iterable[str] = (), peaks: Iterable[str] = ()
         total = add("ReduceSum", [size], f"{peak}_sum", keepdims=0)
         output(add("Min", [total, largest], peak), TensorProto.FLOAT)
     walk.prune(model.graph)
+    _measure_at_once(model.graph)
     return model
+
+
+def _measure_at_once(graph: GraphProto) -> None:
+    """Puts each peak's nodes right after their tensor's, which can then be freed as usual."""
+    place: dict[str, float] = {}
+    for index, node in enumerate(graph.node):
+        measures = node.name.startswith(peak_of(""))
+        place |= dict.fromkeys(node.output, place.get(node.input[0], -1) if measures else index)
+    walk.set_nodes(
+        graph,
+        sorted(graph.node, key=lambda node: max(map(place.__getitem__, filter(None, node.output)))),
+    )
 
 
 def float_tensors(source: Typed, original: ModelProto) -> list[str]:

@@ -96,9 +96,8 @@ def lowered(bench: Workbench, precision: Precision, keep: set[str]) -> Typed:
             and (not known or exceeds_fp16(bench, name))
         )
 
-    return _Retyping(
-        TensorProto.FLOAT, ELEMENT_TYPES[precision], chosen, saturates=saturates
-    ).apply(as_it_is(bench))
+    retyping = _Retyping(TensorProto.FLOAT, ELEMENT_TYPES[precision], chosen, saturates)
+    return retyping.apply(upgraded(bench) if precision == "bf16" else as_it_is(bench))
 
 
 def widened(source: Typed, precision: Precision, *, rounding: bool) -> Typed:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trt_ci.config import Dim
 from trt_ci.results import ConfigChange, Result
 from trt_ci.wording import listing
 from trt_runner.probing.limits import Limit, Verdict, culprits, find_limit
@@ -156,15 +157,19 @@ def _rule(limit: Limit, space: Space) -> tuple[str, str]:
     ] if parts else f"fails at some {name}"
 
 
+def _narrowing(old: Dim, new: Dim) -> str:
+    if new.min == new.max:
+        return str(new.min)
+    if new.multiple_of > old.multiple_of and new.max + new.multiple_of > old.max:
+        return f"multiples of {new.multiple_of}"
+    return f"{new.min}–{new.max}"
+
+
 def _remedies(limits: list[Limit], space: Space, step: Step) -> list[ConfigChange]:
     if not limits or any(limit.examples for limit in limits):
         return []
     dims = {limit.name: limit.narrowed(space.dims[limit.name]) for limit in limits}
-    ranges = [
-        f"{name} to {f'multiples of {dim.multiple_of} in ' if dim.multiple_of > 1 else ''}"
-        + (f"{dim.min}–{dim.max}" if dim.min < dim.max else str(dim.min))
-        for name, dim in dims.items()
-    ]
+    ranges = [f"{name} to {_narrowing(space.dims[name], dim)}" for name, dim in dims.items()]
     change = ConfigChange(
         title=f"Narrow {listing(ranges)}",
         cost="The real repair is a model that handles the whole range. This gives up the other "

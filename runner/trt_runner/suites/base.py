@@ -106,7 +106,7 @@ class Checked:
 
 
 class Suite:
-    """Override what applies, and add the suite to ``suites.SUITES``."""
+    """Override what applies, and add the suite to ``registry.SUITES``."""
 
     def steps(self, task: Task) -> Iterable[Step | Result]:
         """The work for one model of one side. A ``Result`` is one that takes no work."""

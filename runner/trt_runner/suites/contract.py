@@ -30,7 +30,7 @@ class Contract(Suite):
             step.result(
                 "failed",
                 "static",
-                f"{change.message} Restore it, or if this is intended, add an xfail rule that "
+                f"{change.message} Undo the change, or if it is intended, add an xfail rule that "
                 f"matches {step.id}/{change.detail}.",
                 change.detail,
                 summary=change.summary,
@@ -52,7 +52,7 @@ class Contract(Suite):
                 )
             ]
         if changes := list(_harmless_changes(before, after)):
-            message = f"Changed without harm: {'; '.join(changes)}."
+            message = f"Also changed: {'; '.join(changes)}."
             found.append(
                 step.result("passed", "static", message, "changes", summary="; ".join(changes))
             )
@@ -86,5 +86,5 @@ def _harmless_changes(base: ModelFacts, head: ModelFacts) -> Iterator[str]:
     ]
     if counts:
         yield f"nodes {listing(counts, 6)}"
-    if abs(head.size - base.size) > base.size / 100:
+    if file_size(head.size) != file_size(base.size):
         yield f"size {file_size(base.size)} → {file_size(head.size)}"
