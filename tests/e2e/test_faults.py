@@ -79,6 +79,7 @@ def test_nothing_is_lost_doubled_or_stuck(tmp_path, postgres_url, redis_server, 
         traffic = storm.Traffic(repo, chance)
         post = storm.Post(github.webhooks, list(deployment.bots), random.Random(SEED))
         github.faults.at_random(0.1, SEED)
+        github.faults.stall_seconds = 3.5  # The bot waits for half a lease.
 
         started, killer, killed = time.monotonic(), kills(deployment, redis_server, chance), []
         for number in range(1, EVENTS + 1):

@@ -46,10 +46,6 @@ class Faults:
         with self._lock:
             self._rate, self._random = rate, random.Random(seed)
 
-    def clear(self) -> None:
-        with self._lock:
-            self._plans, self._rate = [], 0.0
-
     def draw(self, request_line: str) -> Fault | None:
         with self._lock:
             for plan in self._plans:

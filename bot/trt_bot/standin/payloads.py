@@ -62,7 +62,7 @@ def pull_request(pull: PullRequest) -> Json:
         "body": None,
         "state": pull.state,
         "draft": pull.draft,
-        "merged": pull.merged,
+        "merged": False,
         "user": user(pull.author),
         "author_association": "CONTRIBUTOR",
         "created_at": pull.created_at,

@@ -28,7 +28,6 @@ class PullRequest:
         self._github = self.repository.github
         self.id = self._github.next_id()
         self.state = "open"
-        self.merged = False
         self.created_at = self.updated_at = timestamp()
         self.comments: list[Comment] = []
         self.reviews: list[Review] = []
@@ -135,14 +134,6 @@ class PullRequest:
         bare, tip = self.repository.bare, self.repository.branches[self.base]
         tree = bare.git("merge-tree", "--write-tree", tip, self.head_sha).decode().strip()
         return bare.commit_tree(tree, [tip, self.head_sha], f"Merge pull request #{self.number}")
-
-    def merge(self) -> str:
-        with self._github.acting():
-            sha = self._merge_commit()
-            self.state, self.merged = "closed", True
-            self.emit("closed", "maintainer")
-            self.repository.set_branch(self.base, sha)
-            return sha
 
     def enqueue(self) -> str:
         """Adds it to the merge queue, and gives the commit on which checks must report."""
