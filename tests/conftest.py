@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.gpu import lacking_for_gpu
+from trt_runner.gpu import find_gpu
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,3 +20,8 @@ def own_cache_and_git_identity(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "trtbot tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@trtbot.invalid")
         yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not find_gpu():
+        lacking_for_gpu("this machine has no NVIDIA GPU")

@@ -44,6 +44,11 @@ class Comparison:
         large = self.ratio >= LEAST_SLOWDOWN and self.milliseconds >= LEAST_MILLISECONDS
         return large and self.low > 1
 
+    @property
+    def settled(self) -> bool:
+        """Whether the whole interval lies on one side of the least slowdown."""
+        return not self.low < LEAST_SLOWDOWN < self.high
+
 
 def compare(base: Sequence[float], head: Sequence[float]) -> Comparison:
     """Takes the times of rounds that went base, head, head, base.

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from trt_runner.backends.base import RunError
 from trt_runner.latency.race import Entrant, Finish, Race, Timing
+from trt_runner.latency.statistics import compare
 from trt_runner.native_text import plain
 from trt_runner.space import label
 from trt_runner.subject import Subject
 from trt_runner.workers.channel import NotRunError, activity
 
 _WARM_UP_SECONDS, _WARM_UP_ROUNDS = 0.25, 2
-_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 1.0, 20, 500
+_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.5, 20, 500
+_MOST_EXTENSIONS = 9
 _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "RoiAlign")
 
 Timer = Callable[[], float]
@@ -63,7 +65,14 @@ def _ready(subject: Subject, entrant: Entrant) -> tuple[Timer, dict[str, float]]
 def interleave(timers: Sequence[Timer]) -> list[list[float]]:
     """Each timer's milliseconds after a warm-up, from rounds that go there and back."""
     _rounds(timers, _WARM_UP_SECONDS, _WARM_UP_ROUNDS)
-    return _rounds(timers, _SECONDS, _FEWEST_ROUNDS)
+    times = _rounds(timers, _SECONDS, _FEWEST_ROUNDS)
+    # A noisy machine needs more rounds for the same answer.
+    for _ in range(_MOST_EXTENSIONS):
+        if len(times) < 2 or compare(*times).settled:
+            break
+        more = _rounds(timers, _SECONDS, 1)
+        times = [own + added for own, added in zip(times, more, strict=True)]
+    return times
 
 
 def _rounds(timers: Sequence[Timer], seconds: float, fewest: int) -> list[list[float]]:

@@ -18,6 +18,7 @@ from trt_runner.workers.channel import NotRunError
 _SEQUENCE = Dim(min=1, opt=64, max=128)
 _LIKELY_SIZES = (224, 256, 16, 8, 4, 2, 1, 28, 3, 80, 112, 299, 384, 512, 640, 768, 1024, 16000)
 _MOST_NARROWINGS = 8
+_MOST_WIDTHS, _WIDEST = 16, 4096
 
 
 def fit(task: Task) -> Iterator[Entry]:
@@ -44,7 +45,10 @@ def _first_guess(guessed: Space) -> Space:
 
 def _narrowed(space: Space, subject: Subject) -> Space:
     trials = Trials(subject.lab, 0, subject.lab.reference, None)
-    working = next((sizes for sizes in _candidates(space) if not trials.at(sizes)), None)
+    weights = subject.bench.model.graph.initializer
+    widths = list(dict.fromkeys(size for tensor in weights for size in tensor.dims if size))
+    candidates = _candidates(space, widths[:_MOST_WIDTHS])
+    working = next((sizes for sizes in candidates if not trials.at(sizes)), None)
     if working is None:
         raise NotRunError("the model fails on the CPU at each size that was tried")
     if working not in plan.corners(space):
@@ -65,12 +69,17 @@ def _narrowed(space: Space, subject: Subject) -> Space:
     return replace(space, dims={name: _only(size) for name, size in working.items()})
 
 
-def _candidates(space: Space) -> Iterator[Sizes]:
+def _candidates(space: Space, widths: list[int]) -> Iterator[Sizes]:
+    """``widths`` are the weights' sizes. An axis that is dynamic only in name must match one."""
     usual = space.corner("opt")
     yield from (usual, space.corner("min"), space.corner("max"))
     long = [name for name, dim in space.dims.items() if dim.opt == _SEQUENCE.opt]
     channels = [name for name, dim in space.dims.items() if dim.min == dim.max]
-    for size, batch, depth in itertools.product((_SEQUENCE.opt, *_LIKELY_SIZES), (2, 1), (3, 1, 4)):
+    for width, name in itertools.product(widths, [*channels, *reversed(long)]):
+        if width <= _WIDEST:
+            yield usual | {name: width}
+    likely = (_SEQUENCE.opt, *_LIKELY_SIZES, *widths)
+    for size, batch, depth in itertools.product(likely, (2, 1), (3, 1)):
         sizes = dict.fromkeys(usual, batch) | dict.fromkeys(long, size)
         sizes |= dict.fromkeys(channels, depth)
         # Images of that size would take gigabytes.

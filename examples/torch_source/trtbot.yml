@@ -1,0 +1,5 @@
+models:
+  volume:
+    path: volume.onnx
+    dims:
+      batch: [1, 4, 8]
