@@ -85,7 +85,9 @@ def _build(backend: Backend, model: ModelProto, feed: dict[str, Any]) -> Build:
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         file.write(model.SerializeToString())
         file.flush()
-        return backend.build(Path(file.name), [_profile(model, feed)])
+        # ONNX Runtime needs no profile, and would take each integer input's values for a shape.
+        wanted = backend.environment.backend.startswith("tensorrt")
+        return backend.build(Path(file.name), [_profile(model, feed)] if wanted else [])
 
 
 def _profile(model: ModelProto, feed: dict[str, Any]) -> Profile:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from trt_ci.config import Target
 from trt_ci.results import Environment, Node, Record, Result
@@ -22,6 +25,8 @@ _MOST_WORKERS_ON_A_GPU = 4
 _SMALL_CASE_SECONDS = 180.0
 _PROGRESS_EVERY = 100
 _RECURRENT = {"GRU", "LSTM", "RNN"}
+_Words = Annotated[str, Field(max_length=1000)]
+"""Bounded, because the libraries in a worker may be a pull request's."""
 
 
 class Setup(Record):
@@ -37,9 +42,9 @@ class Attempt(Record):
 
 
 class Verdict(Record):
-    cause: str = ""
+    cause: _Words = ""
     """Empty for a pass."""
-    detail: str = ""
+    detail: _Words = ""
     refused: bool = False
     constant_operands: bool = False
     random: bool = False

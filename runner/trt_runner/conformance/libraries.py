@@ -80,11 +80,8 @@ class Libraries:
 
     @cached_property
     def _workshop(self) -> Path:
-        head = self._venue.request.head
-        tree = git.scratch_copy(self._side.tree, self._home / "tree")
-        if not head.disposable:
-            git.bring_ignored(head.root, tree.root, [self._settings.libraries or _PINNED])
-        return tree.root
+        """Without what git ignores: an old build folder would point into the user's own tree."""
+        return git.scratch_copy(self._side.tree, self._home / "tree").root
 
     def _run(self, command: str, title: str) -> None:
         side, venue = self._side, self._venue
