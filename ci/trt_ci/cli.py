@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 from importlib import metadata
 from typing import Any
 
@@ -33,6 +34,12 @@ class _Root(click.Group):
         except KeyboardInterrupt:
             # Click would exit with 1, which means a regression.
             ctx.exit(130)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception:
+            # So would Python.
+            traceback.print_exc()
+            ctx.exit(TrtbotError.exit_status)
 
 
 @click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})

@@ -16,7 +16,7 @@ from trt_runner import git
 from trt_runner.cache import default_cache_dir
 from trt_runner.check import run_check
 from trt_runner.paths import locate
-from trt_runner.request import CheckRequest
+from trt_runner.request import CheckRequest, Tree
 
 MAX_FIX_ROUNDS = 4
 
@@ -42,7 +42,8 @@ class LocalCheck:
         """The report once nothing verified is left to apply, with a note for each fix."""
         applied: list[Note] = []
         report = self.run()
-        root = git.working_tree(self.path).root
+        repository = git.working_tree(self.path)
+        root = self._project(repository, repository.root).root
         for _round in range(MAX_FIX_ROUNDS):
             fixes = sorted((s for s in report.suggestions if s.verified), key=lambda s: s.path)
             if not fixes:
@@ -67,8 +68,19 @@ class LocalCheck:
         except OSError as error:
             raise TrtbotError(f"Cannot save reproducers in {folder}: {error.strerror}.") from None
 
+    def _project(self, tree: Tree, repository: Path) -> Tree:
+        """A folder with a config of its own is checked as if it were the repository."""
+        folder = self.path.resolve()
+        if folder == repository or not any((folder / name).is_file() for name in CONFIG_PATHS):
+            return tree
+        prefix = f"{folder.relative_to(repository).as_posix()}/"
+        files = [name.removeprefix(prefix) for name in tree.files if name.startswith(prefix)]
+        (tree.root / prefix).mkdir(parents=True, exist_ok=True)
+        return tree.but(root=tree.root / prefix, files=files)
+
     def _request(self) -> CheckRequest:
-        head, only_file = git.working_tree(self.path), None
+        repository, only_file = git.working_tree(self.path), None
+        head = self._project(repository, repository.root)
         if self.path.is_file():
             if self.path.suffix.lower() in (".yml", ".yaml"):
                 raise UsageError(f"{self.path} is a config. Give its repository, or an .onnx file.")
@@ -76,9 +88,10 @@ class LocalCheck:
             only_file = file.relative_to(head.root.resolve()).as_posix()
         self._runs += 1
         into = self.scratch / f"base-{self._runs}"
+        base = git.checkout_base(repository.root, self.base, into) if self.base else None
         return CheckRequest(
             head=head,
-            base=git.checkout_base(head.root, self.base, into) if self.base else None,
+            base=self._project(base, repository.root) if base else None,
             only_file=only_file,
             target_name=self.target,
             backend=self.backend,

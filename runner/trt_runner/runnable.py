@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from trt_runner.backends.base import Engine, OutOfMemoryError, RunError, Tensors
 from trt_runner.backends.ort import cpu_session
 from trt_runner.graph.expose import exposing, peak_of
@@ -53,6 +55,17 @@ class OnCpu(Runnable):
     def __init__(self, title: str, typed: Typed, bench: Workbench) -> None:
         super().__init__()
         self.title, self.typed, self._bench = title, typed, bench
+        self._first: tuple[Tensors, Tensors] | None = None
+
+    def run(self, batch: Batch, shown: Sequence[str] = (), *, again: bool = False) -> Tensors:
+        """Several steps start from the same inputs, so the first run's outputs are kept."""
+        if shown or again:
+            return super().run(batch, shown)
+        if self._first and all(np.array_equal(v, batch.feed[n]) for n, v in self._first[0].items()):
+            return self._first[1]
+        outputs = super().run(batch)
+        self._first = self._first or (batch.feed, outputs)
+        return outputs
 
     def _open(self, shown: Sequence[str], peaks: Sequence[str] = ()) -> Engine:
         model = exposing(self.typed, shown, peaks)

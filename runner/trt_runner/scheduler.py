@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from trt_ci.results import Record, Result
@@ -20,6 +20,7 @@ from trt_runner.workers.worker import Worker, WorkerDiedError, WorkerError
 
 MAX_WORKERS = 6
 MAX_RESULTS_A_STEP = 5000
+_RELEASE = "trt_runner.subject:release"
 
 
 class _Stored(Record):
@@ -42,7 +43,7 @@ class Scheduler:
         self._venue = venue
         self._done: dict[str, list[Result]] = {}
         # One engine at a time has the GPU, so that none runs short of memory through another.
-        self._device = threading.Lock() if venue.environment.gpu else nullcontext()
+        self._device = threading.Lock()
 
     def check(self, *sides: tuple[Side, dict[str, Loaded]]) -> list[dict[str, Checked]]:
         """Give base first: work that both sides share is done once, in the first one's workers."""
@@ -123,15 +124,18 @@ class Scheduler:
         # The first step to build takes the blame for a crash, and that is coverage's to report.
         lane.sort(key=lambda work: work.call.step.suite != "coverage")
         fatal: list[str] = []
-        with self._device if role == "engine" else nullcontext():
+        on_gpu = role == "engine" and self._venue.environment.gpu
+        with self._device if on_gpu else nullcontext():
             while lane:
-                where = surroundings(self._venue.request, lane[0].side, role)
+                first = lane[0]
+                where = surroundings(self._venue.request, first.side, role)
                 with self._venue.pool.worker(where) as worker:
-                    side = lane[0].side
-                    while (
-                        lane and lane[0].side is side and self._perform(worker, lane.pop(0), fatal)
-                    ):
-                        pass
+                    alive = True
+                    while alive and lane and lane[0].side is first.side:
+                        alive = self._perform(worker, lane.pop(0), fatal)
+                    if on_gpu:
+                        with suppress(WorkerError):
+                            list(worker.call(_RELEASE, first.call, Result, time_limit=time_limit()))
 
     def _perform(self, worker: Worker, work: _Work, fatal: list[str]) -> bool:
         """Run one step. False if the worker did not survive it."""

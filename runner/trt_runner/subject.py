@@ -6,9 +6,10 @@ The ONNX libraries load only when a step needs them, so that a plain build stays
 from __future__ import annotations
 
 import functools
+import gc
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -57,12 +58,11 @@ class Subject:
 
     @cached_property
     def bench(self) -> Workbench:
-        from onnx import ModelProto
-
+        from trt_runner.graph.weights import read_model
         from trt_runner.graph.workbench import Workbench
 
         file = self.task.file
-        return Workbench(ModelProto.FromString(file.read_bytes()), file.parent, self.folder)
+        return Workbench(read_model(file), file.parent, self.folder)
 
     @cached_property
     def lab(self) -> Laboratory:
@@ -79,9 +79,18 @@ def _backend(name: str, target: str, plugins: tuple[Path, ...]) -> Backend:
 _current: list[Subject] = []
 
 
+def release(_: StepCall) -> Iterable[Result]:
+    """Frees the last model's engines, sessions and files."""
+    if _current:
+        shutil.rmtree(_current.pop().folder)
+        # A subject and its laboratory refer to each other.
+        gc.collect()
+    return ()
+
+
 def perform(call: StepCall) -> Iterator[Result]:
     if _current and _current[0].task != call.task:
-        shutil.rmtree(_current.pop().folder)
+        release(call)
     if not _current:
         _current.append(Subject(call.task))
     yield from resolve_name(call.step.function)(_current[0], call.step)

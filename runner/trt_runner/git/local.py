@@ -32,7 +32,9 @@ def working_tree(path: Path) -> Tree:
     folder = (path if path.is_dir() else path.absolute().parent).resolve()
     root = next(filter(is_repository, (folder, *folder.parents)), None)
     if root is None:
-        return Tree(root=folder, files=nameable(folder, walk(folder)[0]))
+        # A lone file may lie in a home folder, which is far too large to walk.
+        names = walk(folder)[0] if path.is_dir() else [entry.name for entry in folder.iterdir()]
+        return Tree(root=folder, files=nameable(folder, names))
     git = Git(root)
     return Tree(root=root, commit=git.commit("HEAD"), files=nameable(root, tracked(git)[0]))
 

@@ -15,7 +15,7 @@ from trt_ci.vocabulary import Precision
 from trt_runner.facts import Inspection, ModelFacts, ModelFile, TensorSpec
 from trt_runner.graph import flow, walk
 from trt_runner.graph.validity import InvalidModelError, check_graph, check_versions
-from trt_runner.graph.weights import byte_size, place_of
+from trt_runner.graph.weights import byte_size, place_of, read_model
 from trt_runner.graph.workbench import Workbench
 from trt_runner.paths import OutsideRepositoryError, locate
 from trt_runner.workers.channel import activity
@@ -67,7 +67,7 @@ def _read(file: Path) -> ModelProto:
             "file-too-large", "exceeds ONNX's 2 GB a file. Save it with external data."
         )
     try:
-        model = ModelProto.FromString(file.read_bytes())
+        model = read_model(file)
     except DecodeError:
         model = ModelProto()
     # The opsets come last in the file, so a cut between two fields loses them.

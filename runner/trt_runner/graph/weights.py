@@ -1,6 +1,7 @@
 """Moves a model's large tensors out of its graph, so that copies and rewrites of it are cheap."""
 
 import math
+import mmap
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,16 @@ _ALIGNMENT = 64
 _CHUNK = 1 << 24
 _BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+
+
+def read_model(file: Path) -> ModelProto:
+    """Without its external data. Mapping the file saves a copy of the weights inside it."""
+    with (
+        file.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped) as content,
+    ):
+        return ModelProto.FromString(content)  # type: ignore[arg-type]
 
 
 def byte_size(tensor: TensorProto) -> int:

@@ -95,7 +95,7 @@ def _random(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iter
     for _ in range(_RERUNS):
         if varying == lab.random_nodes.keys():
             break
-        again = lab.reference.run(batch)
+        again = lab.reference.run(batch, again=True)
         varying |= {name for name in lab.random_nodes if not _same(again[name], outputs[name])}
     if varying:
         names = [name for name in lab.random_nodes if name in varying]

@@ -94,6 +94,15 @@ def test_one_file_outside_any_repository(tmp_path):
     assert {result["model"] for result in json.loads(run.stdout)["results"]} == {"modèle 1"}
 
 
+def test_a_folder_with_its_own_config_is_checked_alone(repo):
+    repo.write("other.onnx", BROKEN).write("part/m.onnx", healthy())
+    repo.write("part/trtbot.yml", "models: {m: {path: m.onnx, dims: {batch: 2}}}").commit()
+    run = repo.write("part/m.onnx", BROKEN).command("part", "--base", "main", "--format=json")
+    results = json.loads(run.stdout)["results"]
+    assert {result["model"] for result in results} == {"m"}
+    assert [r["base"]["status"] for r in results if r["change"] == "regressed"] == ["passed"]
+
+
 def test_a_repository_with_no_models_passes_with_nothing_to_say(repo):
     report = repo.write("README.md", "Hello").commit().check("main")
     assert (report.results, report.exit_status, report.newsworthy) == ([], 0, False)

@@ -62,6 +62,11 @@ def test_each_broken_file_gets_its_cause(repo):
         assert cause in result.message
 
 
+def test_another_lfs_pointer_is_not_bases_fault(repo):
+    assert repo.holding(POINTER).commit().check("main").exit_status == 0
+    assert repo.write("m.onnx", POINTER.replace("00", "11")).check("main").exit_status == 1
+
+
 def test_what_only_onnxs_checker_dislikes_is_no_fault(repo):
     unsorted = model("g (float[2] x) => (float[] y) {y = Relu(h) h = Neg(x)}")
     assert_quiet(repo.holding(unsorted).check())
