@@ -17,6 +17,8 @@ from trt_bot.subjects import LeaseLost, Turn
 log = logging.getLogger(__name__)
 
 _MAX_CRASHES = 5
+_LAG_SECONDS = 30
+"""How long GitHub may deny what it has just announced."""
 
 
 def reconcile_next(bot: Bot) -> bool:
@@ -55,11 +57,14 @@ def _handle_deliveries(turn: Turn) -> None:
 
 
 def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
+    age = turn.bot.now() - delivery.received_at
     try:
-        return _decide(turn, events.from_store(delivery.event), delivery.received_at)
+        return _decide(turn, events.from_store(delivery.event), age)
     except (Unavailable, LeaseLost):
         raise
     except Refused as refusal:
+        if refusal.status == 404 and age < _LAG_SECONDS:
+            raise Unavailable(str(refusal)) from None
         log.warning("Dropped a delivery: %s", refusal, extra={"delivery": delivery.guid})
     except Exception:
         # One event that the bot cannot digest must not block those behind it for ever.
@@ -72,10 +77,10 @@ def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
     return None
 
 
-def _decide(turn: Turn, event: events.Event, received_at: float) -> runs.Decision:
+def _decide(turn: Turn, event: events.Event, age: float) -> runs.Decision:
     match event:
         case events.PullChanged():
-            return pulls.pull_changed(turn, event, age=turn.bot.now() - received_at)
+            return pulls.pull_changed(turn, event, age)
         case events.Commented():
             return comments.commented(turn, event)
         case events.CheckClicked():

@@ -1,0 +1,35 @@
+"""Answers that GitHub is known to give now and then, and that the stand-in never gives."""
+
+import json
+import re
+
+import pytest
+from github.Requester import Requester
+
+from tests.bot.story import CHECK, FAILS
+
+
+@pytest.fixture
+def answer_once(monkeypatch):
+    """Answers the next request whose "METHOD /path" holds the pattern, in GitHub's place."""
+    plans, send = {}, Requester.requestJson
+
+    def request(self, verb, url, *arguments, **options):
+        for pattern in plans:
+            if re.search(pattern, f"{verb} {url}"):
+                return plans.pop(pattern)
+        return send(self, verb, url, *arguments, **options)
+
+    def answer_once(pattern, status, body, **headers):
+        plans[pattern] = status, headers, json.dumps(body)
+
+    monkeypatch.setattr(Requester, "requestJson", request)
+    yield answer_once
+    assert not plans
+
+
+def test_a_pull_request_that_github_does_not_show_yet_is_looked_for_again(story, answer_once):
+    answer_once(r"GET .*/pulls/\d+$", 404, {"message": "Not Found"})
+    pull = story.open_pull()
+    story.wait(story.settings.retry_seconds)
+    assert pull.checks[CHECK].status == "queued"
