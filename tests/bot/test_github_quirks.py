@@ -33,3 +33,14 @@ def test_a_pull_request_that_github_does_not_show_yet_is_looked_for_again(story,
     pull = story.open_pull()
     story.wait(story.settings.retry_seconds)
     assert pull.checks[CHECK].status == "queued"
+
+
+@pytest.mark.parametrize(
+    "error", [{"code": "abuse"}, {"code": "custom", "message": "was submitted too quickly"}]
+)
+def test_a_rate_limit_that_comes_as_422_loses_no_comment(story, answer_once, error):
+    pull = story.open_pull()
+    answer_once("POST .*/comments$", 422, {"message": "Validation Failed", "errors": [error]})
+    story.run(FAILS)
+    story.wait(60)
+    assert len(pull.bot_comments) == 1

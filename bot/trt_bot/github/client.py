@@ -1,5 +1,6 @@
 """Signs in as the App and sends single requests. Retrying is the caller's business."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -143,6 +144,9 @@ def _app_auth(settings: Settings) -> Auth.AppAuth:
 
 def _rate_limit_wait(error: GithubException) -> float | None:
     headers: Mapping[str, str] = error.headers or {}
+    # The limit on writing content can come as a failed validation.
+    if error.status == 422 and re.search("'code': 'abuse'|submitted too quickly", str(error.data)):
+        return 60
     if error.status not in (403, 429):
         return None
     if headers.get("retry-after", "").isdecimal():
