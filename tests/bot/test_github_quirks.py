@@ -44,3 +44,12 @@ def test_a_rate_limit_that_comes_as_422_loses_no_comment(story, answer_once, err
     story.run(FAILS)
     story.wait(60)
     assert len(pull.bot_comments) == 1
+
+
+def test_a_check_completes_though_its_repository_was_renamed_during_the_run(story, answer_once):
+    pull = story.open_pull()
+    attempt = story.claim()
+    address = f"{story.github.api_url}/repos/acme/models/check-runs/{pull.checks[CHECK].id}"
+    answer_once("PATCH .*/check-runs/", 307, {"message": "Moved Permanently"}, location=address)
+    attempt.finish(FAILS)
+    assert pull.checks[CHECK].conclusion == "failure"

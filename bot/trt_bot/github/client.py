@@ -64,7 +64,12 @@ class App:
         return str(self.request(None, "POST", path, scope)["token"])
 
     def request(self, installation: int | None, verb: str, path: str, body: Any = None) -> Any:
-        return self._exchange(installation, verb, path, body)[1]
+        headers, answer = self._exchange(installation, verb, path, body)
+        # A write to a renamed repository gets a 307, which PyGithub takes for success.
+        moved = isinstance(answer, dict) and answer.get("message") == "Moved Permanently"
+        if moved and headers.get("location", "").startswith(f"{self._base_url}/"):
+            return self._exchange(installation, verb, headers["location"], body)[1]
+        return answer
 
     def pages(self, installation: int | None, path: str) -> Iterator[Any]:
         url: str | None = Requester.add_parameters_to_url(path, {"per_page": 100})
