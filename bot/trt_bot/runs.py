@@ -68,8 +68,10 @@ def _settle(job: Job, needed: Sequence[Job], now: float) -> None:
     if failed := [need for need in needed if need.over and not verdict.lets_dependants_run(need)]:
         end(job, State.HELD, now, f"Not run, because it needs {failed[0].name} to pass first.")
     elif all(need.over for need in needed):
-        # Another target cannot tell whether this one's plugins changed.
-        wanted = job.target.plugins or job.run.partial or job.run.selection.fresh
+        # Another target sees neither the rules for this one, nor what its plugins and variables do.
+        run, target = job.run, job.target
+        unseen = run.config_changed or target.plugins or target.env
+        wanted = unseen or run.partial or run.selection.fresh
         if not wanted and all(map(verdict.found_no_change, needed)):
             end(job, State.NOT_NEEDED, now)
         else:
@@ -98,7 +100,7 @@ def _start(
     for position, (name, target) in enumerate(targets.items()):
         job = Job(position=position, name=name, label=target.runs_on)
         job.target_json = target.model_dump(mode="json")
-        if run.from_fork and not run.approved_by:
+        if run.awaits_approval:
             move(job, State.UNAPPROVED, now, "This commit is from a fork and awaits approval.")
         else:
             move(job, State.WAITING if target.needs else State.QUEUED, now)

@@ -73,8 +73,32 @@ def test_changing_no_model_costs_no_gpu_time_unless_a_fresh_run_is_asked_for(sto
     assert len(story.announced("l4")) == 1
 
 
-def test_a_target_with_plugins_runs_even_if_no_model_changed(story):
-    story.open_pull(config=TWO_TARGETS.replace("gpu: true", "plugins: plugin.so"))
+@pytest.mark.parametrize("setting", ["plugins: plugin.so", "env: {EXPORT_FOR: gpu}"])
+def test_a_target_with_plugins_or_variables_runs_even_if_no_model_changed(story, setting):
+    story.open_pull(config=TWO_TARGETS.replace("gpu: true", setting))
+    story.run(UNCHANGED, "cpu")
+    assert len(story.announced("l4")) == 1
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        TWO_TARGETS.replace("gpu: true", "gpu: true, plugins: plugin.so"),
+        TWO_TARGETS + "rules: [{match: '*', when: {backend: tensorrt}, action: xfail, reason: r}]",
+    ],
+    ids=["plugin", "rule"],
+)
+def test_a_change_to_the_config_runs_every_target_even_if_no_model_changed(story, config):
+    pull = story.open_pull({"trtbot.yml": config}, config=TWO_TARGETS)
+    story.run(UNCHANGED, "cpu")
+    story.run(UNCHANGED, "l4")
+
+    repository, sha = pull.repository, pull.enqueue()
+    story.work()
+    story.run(UNCHANGED, "cpu")
+    story.run(UNCHANGED, "l4")
+    repository.rerun_all(sha)
+    story.work()
     story.run(UNCHANGED, "cpu")
     assert len(story.announced("l4")) == 1
 

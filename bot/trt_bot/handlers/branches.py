@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from trt_bot import runs
 from trt_bot.events import MergeGroupChanged, Pushed
-from trt_bot.handlers.repository_config import targets_at
+from trt_bot.handlers.repository_config import plan
 from trt_bot.store.tables import Run
 from trt_bot.subjects import Turn
 
@@ -16,7 +16,7 @@ def merge_group_changed(turn: Turn, event: MergeGroupChanged) -> runs.Decision:
         return None
     branch = event.base_ref.removeprefix("refs/heads/")
     run = Run(head_sha=event.head_sha, base_sha=event.base_sha, base_ref=branch)
-    return runs.Start(run, targets_at(turn.api, event.base_sha))
+    return plan(turn.api, run)
 
 
 def pushed(turn: Turn, event: Pushed) -> runs.Decision:
@@ -25,4 +25,4 @@ def pushed(turn: Turn, event: Pushed) -> runs.Decision:
     if turn.session.scalar(seen):
         return None
     run = Run(head_sha=event.after, base_ref=event.default_branch)
-    return runs.Start(run, targets_at(turn.api, event.after))
+    return plan(turn.api, run)

@@ -3,6 +3,7 @@
 from trt_bot import runs
 from trt_bot.events import APPROVE_BUTTON, CheckClicked, SuiteClicked
 from trt_bot.handlers import pulls
+from trt_bot.handlers.repository_config import plan
 from trt_bot.store.tables import Job, Kind, Run
 from trt_bot.subjects import Turn
 
@@ -31,5 +32,5 @@ def _again(turn: Turn, sha: str, run: Run) -> runs.Decision:
         return pulls.start(turn, pull, run) if still_head else None
     for last in runs.current(turn.session, turn.subject):
         run.head_sha, run.base_sha, run.base_ref = last.head_sha, last.base_sha, last.base_ref
-        return runs.Start(run, {job.name: job.target for job in last.jobs})
+        return plan(turn.api, run)
     return None

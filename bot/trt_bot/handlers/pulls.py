@@ -10,7 +10,7 @@ from trt_bot import runs
 from trt_bot.events import PullChanged
 from trt_bot.github.client import Unavailable
 from trt_bot.github.repository import Pull
-from trt_bot.handlers.repository_config import targets_at
+from trt_bot.handlers.repository_config import plan
 from trt_bot.store.tables import Run
 from trt_bot.subjects import Turn
 
@@ -40,7 +40,7 @@ def start(turn: Turn, pull: Pull, run: Run) -> runs.Start:
     run.base_sha = turn.api.branch_tip(pull.base_ref)
     run.from_fork = from_fork(turn, pull)
     run.approved_by = run.approved_by or approver(turn, pull)
-    return runs.Start(run, targets_at(turn.api, run.base_sha))
+    return plan(turn.api, run)
 
 
 def from_fork(turn: Turn, pull: Pull) -> bool:

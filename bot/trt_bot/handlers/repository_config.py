@@ -1,17 +1,20 @@
 """What the bot reads of a repository's config. The runner reads the rest."""
 
 from trt_bot.github.repository import RepositoryApi
-from trt_ci.config import Config, Target
+from trt_bot.runs import Start
+from trt_bot.store.tables import Run
+from trt_ci.config import Config
 from trt_ci.config_file import CONFIG_PATHS, models_found, read_config
 from trt_ci.errors import ConfigError, UsageError
 
 
-def targets_at(api: RepositoryApi, base_sha: str) -> dict[str, Target]:
-    """A broken config gives the default target, so that the pull request that mends it can run."""
-    try:
-        return _config_at(api, base_sha).all_targets()
-    except ConfigError:
-        return Config().all_targets()
+def plan(api: RepositoryApi, run: Run) -> Start:
+    """Base's config decides the targets. A baseline has only its own."""
+    config = _config_or_default(api, run.base_sha or run.head_sha)
+    targets = config.all_targets()
+    if run.base_sha and not run.awaits_approval and any(t.needs for t in targets.values()):
+        run.config_changed = _config_or_default(api, run.head_sha) != config
+    return Start(run, targets)
 
 
 def model_names_at(api: RepositoryApi, sha: str) -> list[str] | None:
@@ -23,6 +26,14 @@ def model_names_at(api: RepositoryApi, sha: str) -> list[str] | None:
         return None if paths is None else list(models_found(paths))
     except UsageError:
         return None
+
+
+def _config_or_default(api: RepositoryApi, sha: str) -> Config:
+    """A broken config gives the default target, so that the pull request that mends it can run."""
+    try:
+        return _config_at(api, sha)
+    except ConfigError:
+        return Config()
 
 
 def _config_at(api: RepositoryApi, sha: str) -> Config:

@@ -151,6 +151,8 @@ class Run(Table):
     approved_by: Mapped[str | None]
     asked: Mapped[bool] = mapped_column(default=False)
     """Someone typed a command, and expects an answer even if there is no news."""
+    config_changed: Mapped[bool] = mapped_column(default=False)
+    """Head's config is not base's. Looked into only where one target needs another."""
     selection_json: Mapped[dict[str, Any]] = mapped_column(default=dict)
     current: Mapped[bool] = mapped_column(default=True)
     """False once it is replaced, or its pull request has moved on."""
@@ -163,6 +165,10 @@ class Run(Table):
     @property
     def selection(self) -> Selection:
         return Selection.model_validate(self.selection_json or {})
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.from_fork and not self.approved_by
 
     @property
     def partial(self) -> bool:

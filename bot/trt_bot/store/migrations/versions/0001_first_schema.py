@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("from_fork", sa.Boolean(), nullable=False),
         sa.Column("approved_by", sa.Text(), nullable=True),
         sa.Column("asked", sa.Boolean(), nullable=False),
+        sa.Column("config_changed", sa.Boolean(), nullable=False),
         sa.Column("selection_json", sa.JSON(), nullable=False),
         sa.Column("current", sa.Boolean(), nullable=False),
         sa.Column("patches", sa.JSON(none_as_null=True), nullable=True),
