@@ -21,7 +21,10 @@ _WITHOUT_REPORT: dict[State, Conclusion] = {
 
 def missing_execution(target: Target, report: Report) -> str | None:
     """Why a target with ``gpu: true`` cannot pass on this report, if it would otherwise."""
-    if not target.gpu or report.outcome != "passed" or not report.touches_models:
+    to_execute = any(model.changed for model in report.models) or any(
+        result.change not in ("unchanged", "removed") for result in report.results
+    )
+    if not target.gpu or report.outcome != "passed" or not to_execute:
         return None
     if report.executed and report.environment.gpu:
         return None

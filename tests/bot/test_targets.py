@@ -1,6 +1,7 @@
 import pytest
 
 from tests.bot.story import (
+    BUILDS,
     CONFIG,
     EXECUTED,
     FAILS,
@@ -113,4 +114,11 @@ def test_a_gpu_target_never_passes_without_executing(story):
     pull.push({"encoder.onnx": b"\0old"})
     story.work()
     story.run(UNCHANGED)
+    assert pull.checks[L4].conclusion == "success"
+
+
+def test_a_gpu_target_lets_the_last_model_be_removed(story):
+    pull = story.open_pull({"encoder.onnx": None}, config="targets: {l4: {gpu: true}}")
+    removed = BUILDS.but(status="skipped", evidence=None, change="removed")
+    story.run(PASSES.but(environment=EXECUTED.environment, results=[removed], models=[]))
     assert pull.checks[L4].conclusion == "success"
