@@ -24,6 +24,13 @@ def test_a_partial_run_cannot_turn_the_full_check_green(story):
     assert pull.checks[f"{CHECK} (partial)"].conclusion == "success"
     assert pull.checks[CHECK].conclusion == "failure"
     assert "partial run, of `shapes encoder` only" in pull.bot_comments[0].body
+    assert "The full run has not passed" in pull.bot_comments[0].body
+
+    story.say(pull, "/run-trt")
+    story.run(PASSES)
+    story.say(pull, "/run-trt shapes")
+    story.run(PASSES)
+    assert "has not passed" not in pull.bot_comments[0].body
 
 
 def test_cancel_stops_the_run(story):

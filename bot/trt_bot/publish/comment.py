@@ -2,6 +2,7 @@
 
 import hashlib
 
+from trt_bot import runs, verdict
 from trt_bot.publish.fallback import UNSHOWN, rendered_or
 from trt_bot.store.tables import Job, Run, State
 from trt_bot.subjects import Turn
@@ -16,7 +17,7 @@ def publish_comment(turn: Turn, run: Run) -> None:
     subject = turn.subject
     jobs = [job for job in run.jobs if job.state != State.NOT_NEEDED]
     views = [_view(job, turn.bot.page_url(job)) for job in jobs]
-    body = _body(run, views)
+    body = _body(turn, run, views)
     news = any(_is_news(job, view) for job, view in zip(jobs, views, strict=True))
     digest = hashlib.sha256(f"{news} {body}".encode()).hexdigest()
     if digest == subject.comment_shown:
@@ -50,11 +51,19 @@ def _is_news(job: Job, view: TargetView) -> bool:
     return job.state in (State.REPORTED, State.FAILED, State.TIMED_OUT)
 
 
-def _body(run: Run, views: list[TargetView]) -> str:
+def _full_run_passed(turn: Turn) -> bool:
+    full = [
+        job for r in runs.current(turn.session, turn.subject) if not r.partial for job in r.jobs
+    ]
+    return bool(full) and all(j.over and verdict.conclusion(j, j.report) == "success" for j in full)
+
+
+def _body(turn: Turn, run: Run, views: list[TargetView]) -> str:
     lead = f"{MARKER}\n"
     if run.partial:
         chosen = escape.clip(" ".join([*run.selection.suites, *run.selection.models]), 200)
-        lead += f"> A partial run, of {escape.code(chosen)} only.\n\n"
+        caveat = "" if _full_run_passed(turn) else " **The full run has not passed.**"
+        lead += f"> A partial run, of {escape.code(chosen)} only.{caveat}\n\n"
     return lead + rendered_or(
         f"{UNSHOWN} The checks of `{run.head_sha[:7]}` have the verdict.",
         render_comment,
