@@ -110,3 +110,13 @@ def test_a_file_beyond_the_3000_that_github_lists_gets_a_patch(story):
     assert [comment.path for comment in pull.review_comments] == ["f2999.txt"]
     assert "+beyond" in pull.bot_comments[0].body
     assert pull.checks[CHECK].conclusion == "failure"
+
+
+def test_a_run_that_a_broken_config_stopped_clears_no_suggestion(story):
+    pull = story.open_pull({"a.py": lines(3)})
+    invalid = FAILS.results[0].but(id="config", status="error")
+    offer = offering(suggestion("a.py", 1, "one"))
+    for report in (offer, FAILS.but(results=[invalid]), offer):
+        story.say(pull, "/run-trt")
+        story.run(report)
+    assert (len(pull.reviews), len(pull.review_comments)) == (1, 1)

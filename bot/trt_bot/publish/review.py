@@ -11,7 +11,7 @@ from itertools import islice
 from trt_bot.github.client import Refused
 from trt_bot.publish.anchors import anchor
 from trt_bot.publish.fallback import rendered_or
-from trt_bot.store.tables import Run, State
+from trt_bot.store.tables import Job, Run, State
 from trt_bot.subjects import Turn
 from trt_ci.render.review import render_suggestion
 from trt_ci.results import Suggestion
@@ -86,9 +86,7 @@ def _clear_outdated(turn: Turn, run: Run, wanted: Collection[str]) -> tuple[set[
     comments = turn.api.review_comments(turn.subject.number)
     answered = {comment.in_reply_to_id for comment in comments}
     # A run that did not look at everything cannot tell that a suggestion is no longer needed.
-    complete = not run.partial and all(
-        job.state in (State.REPORTED, State.NOT_NEEDED, State.HELD) for job in run.jobs
-    )
+    complete = not run.partial and all(map(_conclusive, run.jobs))
     live, discussed = set(), set()
     for comment in comments:
         marker = _FINGERPRINT.match(comment.body)
@@ -103,6 +101,12 @@ def _clear_outdated(turn: Turn, run: Run, wanted: Collection[str]) -> tuple[set[
             with suppress(Refused):
                 turn.api.delete_review_comment(comment.id)
     return live, discussed
+
+
+def _conclusive(job: Job) -> bool:
+    if report := job.report:
+        return report.outcome in ("passed", "failed")
+    return job.state in (State.NOT_NEEDED, State.HELD)
 
 
 def _summary(count: int, others: int, sha: str) -> str:
