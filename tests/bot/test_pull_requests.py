@@ -75,6 +75,15 @@ def test_a_draft_runs_only_when_asked_or_ready(story):
     assert story.claim().assignment.head_sha == pull.head_sha
 
 
+def test_marking_ready_runs_a_commit_whose_run_was_cancelled(story):
+    pull = story.open_pull(draft=True)
+    story.say(pull, "/run-trt")
+    story.say(pull, "/run-trt cancel")
+    pull.mark_ready()
+    story.work()
+    assert pull.checks[CHECK].status == "queued"
+
+
 def test_a_new_base_runs_again_and_a_new_title_does_not(story):
     pull = story.open_pull()
     story.run(PASSES)

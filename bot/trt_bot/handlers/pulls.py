@@ -11,7 +11,7 @@ from trt_bot.events import PullChanged
 from trt_bot.github.client import Unavailable
 from trt_bot.github.repository import Pull
 from trt_bot.handlers.repository_config import plan
-from trt_bot.store.tables import Run
+from trt_bot.store.tables import Run, State
 from trt_bot.subjects import Turn
 
 
@@ -28,6 +28,8 @@ def pull_changed(turn: Turn, event: PullChanged, age: float) -> runs.Decision:
     ]
     if pull.draft:
         return None if standing else runs.Stop("The draft has changed since.", retire=True)
+    if event.action in ("ready_for_review", "reopened"):
+        standing = [run for run in standing if all(j.state != State.CANCELLED for j in run.jobs)]
     if any(not run.partial for run in standing):
         return None
     return start(turn, pull, Run())
