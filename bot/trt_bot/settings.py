@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from trt_ci.errors import UsageError
-from trt_ci.variables import given_settings, web_address
+from trt_ci.variables import complaints, given_settings, web_address
 
 SAVED_APP = "app.json"
 DAY = 24 * 3600
@@ -118,13 +118,8 @@ def _saved(path: Path) -> dict[str, Any]:
 
 
 def _explain(error: ValidationError) -> str:
-    missing, lines = [], []
-    for problem in error.errors():
-        name = f"TRTBOT_{str(problem['loc'][0]).upper()}"
-        if problem["type"] == "missing":
-            missing.append(name)
-        else:
-            lines.append(f"{name}: {problem['msg'].removeprefix('Value error, ')}.")
+    lines = complaints(error)
+    missing = [f"TRTBOT_{p['loc'][0]}".upper() for p in error.errors() if p["type"] == "missing"]
     if missing:
         lines.append(f"Set {', '.join(missing)}, or run `trtbot setup` to register the App.")
     return "\n".join(lines)

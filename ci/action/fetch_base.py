@@ -3,11 +3,11 @@
 import json
 import os
 import sys
-from base64 import b64encode
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.render.escape import visible
+from trt_runner.git.mirror import credentials
 from trt_runner.git.program import Git
 
 
@@ -39,8 +39,7 @@ def _has_credentials(url: str) -> bool:
 
 def _credentials(url: str) -> dict[str, str]:
     """The git setting that sends the token to ``url``. A second such header would be refused."""
-    secret = b64encode(f"x-access-token:{os.environ['TOKEN']}".encode()).decode()
-    header = f"Authorization: Basic {secret}"
+    header = f"Authorization: Basic {credentials(os.environ['TOKEN'])}"
     return {} if _has_credentials(url) else {f"http.{url}.extraheader": header}
 
 

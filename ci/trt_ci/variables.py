@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from trt_ci.errors import UsageError
 
 
@@ -15,6 +17,15 @@ def web_address(url: str) -> str:
 def given_settings(fields: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
     """The value of each ``TRTBOT_<FIELD>`` that is set, or that ``..._FILE`` names a file for."""
     return {field: value for field in fields if (value := _variable(field, environ))}
+
+
+def complaints(error: ValidationError) -> list[str]:
+    """A line for each variable that is set and wrong. The value is left out: it may be secret."""
+    return [
+        f"TRTBOT_{str(problem['loc'][0]).upper()}: {problem['msg'].removeprefix('Value error, ')}."
+        for problem in error.errors()
+        if problem["type"] != "missing"
+    ]
 
 
 def _variable(field: str, environ: Mapping[str, str]) -> str:

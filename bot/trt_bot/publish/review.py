@@ -15,6 +15,7 @@ from trt_bot.store.tables import Job, Run, State
 from trt_bot.subjects import Turn
 from trt_ci.render.review import render_suggestion
 from trt_ci.results import Suggestion
+from trt_ci.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +110,6 @@ def _conclusive(job: Job) -> bool:
     return job.state in (State.NOT_NEEDED, State.HELD)
 
 
-def _summary(count: int, others: int, sha: str) -> str:
-    text = f"{count} suggested change{'s' if count > 1 else ''} for `{sha[:7]}`."
+def _summary(posted: int, others: int, sha: str) -> str:
+    text = f"{count(posted, 'suggested change')} for `{sha[:7]}`."
     return f"{text} The check's details have {others} more." if others else text

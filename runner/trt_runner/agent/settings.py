@@ -22,7 +22,7 @@ from pydantic import (
 
 from trt_ci.config import Label
 from trt_ci.errors import UsageError
-from trt_ci.variables import given_settings, web_address
+from trt_ci.variables import complaints, given_settings, web_address
 from trt_runner.cache import default_cache_dir
 from trt_runner.sandbox import Isolation
 
@@ -89,11 +89,7 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            lines = [
-                f"TRTBOT_{str(p['loc'][0]).upper()}: {p['msg'].removeprefix('Value error, ')}."
-                for p in error.errors()
-            ]
-            raise UsageError("\n".join(lines)) from None
+            raise UsageError("\n".join(complaints(error))) from None
 
     @property
     def broker(self) -> str:
