@@ -83,7 +83,7 @@ def _missed(bot: Bot, since: float) -> list[_Attempt]:
 
 
 def _attempts(bot: Bot, since: float) -> Iterator[_Attempt]:
-    for page in bot.github.pages(None, "/app/hook/deliveries"):
+    for page in bot.github.pages(None, "/app/hook/deliveries", retries=2):
         for attempt in map(_Attempt.model_validate, page):
             if attempt.delivered_at.timestamp() < since:
                 return

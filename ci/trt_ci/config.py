@@ -12,6 +12,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -21,6 +25,7 @@ from trt_ci.vocabulary import BackendName, Precision, SuiteName
 MAX_MODELS = 500
 MAX_TARGETS = 20
 DEFAULT_TARGET = "default"
+_FORMULA = re.compile(r"\w+(?: *(?:[-+*]|//) *\w+)*")
 DEFAULT_TOLERANCE: dict[Precision, tuple[float, float]] = {
     "fp32": (1e-3, 1e-4),
     "fp16": (1e-2, 2e-2),
@@ -127,11 +132,22 @@ def _dim_shorthand(value: object) -> object:
     raise ValueError("give three sizes as [min, opt, max]")
 
 
+def _dim_or_formula(value: object, as_dim: ValidatorFunctionWrapHandler) -> object:
+    if isinstance(value, str) and _FORMULA.fullmatch(value) and re.search("[A-Za-z_]", value):
+        return value
+    return as_dim(_dim_shorthand(value))
+
+
 Dims = dict[
     str,
     Annotated[
-        Dim,
-        BeforeValidator(_dim_shorthand, json_schema_input_type=Dim | tuple[int, int, int] | int),
+        Dim | str,
+        # Validated as a Dim alone, so that a mistake in one gets one message.
+        GetPydanticSchema(lambda _, handler: handler(Dim)),
+        WrapValidator(
+            _dim_or_formula, json_schema_input_type=Dim | tuple[int, int, int] | int | str
+        ),
+        PlainSerializer(lambda dim: dim if isinstance(dim, str) else dim.model_dump()),
     ],
 ]
 
@@ -186,7 +202,7 @@ class Model(Section):
     export: Text | None = None
     """A shell command that writes `path`."""
     dims: Dims = {}
-    """[min, opt, max] for each named dimension, or for `input:axis` where it has no name."""
+    """[min, opt, max], or a formula such as `past + seq`, for each dimension or `input:axis`."""
     profiles: dict[Name, Dims] = {}
     """Several optimisation profiles, each laid over `dims`."""
     inputs: dict[str, Input] = {}

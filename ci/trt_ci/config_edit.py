@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
 from trt_ci.config_file import ConfigFile, child, compose
-from trt_ci.results import APPEND, Key
+from trt_ci.results import APPEND, ConfigChange, Key
 
 _PLAIN = re.compile(r"[A-Za-z_/][\w/.=-]*(?: [\w.]+)*")
 _KEYWORDS = ("true", "false", "null")
@@ -19,8 +19,8 @@ class EditError(Exception):
     """The config is written in a way that this edit cannot follow."""
 
 
-def edit_config(file: ConfigFile, values: Sequence[tuple[Sequence[Key], Any]]) -> str:
-    """The text with each entry set to its value. None removes an item of a list."""
+def edit_config(file: ConfigFile, change: ConfigChange) -> str:
+    values = [part for keys, value in change.values for part in _by_key(file.root, keys, value)]
     ending = "\r\n" if "\r\n" in file.text else "\n"
     text = file.text.replace("\r\n", "\n")
     closed = text.endswith("\n")
@@ -32,7 +32,30 @@ def edit_config(file: ConfigFile, values: Sequence[tuple[Sequence[Key], Any]]) -
     for keys, value in values:
         if value is not None:
             text = _set(text, compose(text, file.path), keys, value)
+    for keys, name in change.renames:
+        if (entry := _entry(compose(text, file.path), keys)) is None:
+            raise EditError("there is no such entry")
+        text = text[: entry[0].start_mark.index] + _flow(name) + text[entry[0].end_mark.index :]
     return (text if closed else text.removesuffix("\n")).replace("\n", ending)
+
+
+def _entry(root: Node | None, keys: Sequence[Key]) -> tuple[Node, Node] | None:
+    entry = None
+    for key in keys:
+        if (entry := child(root, key)) is None:
+            break
+        root = entry[1]
+    return entry
+
+
+def _by_key(root: Node | None, keys: list[Key], value: Any) -> list[tuple[list[Key], Any]]:
+    """A dimension that is written as a mapping stays one, and changes key by key."""
+    entry = _entry(root, keys) if value is not None and APPEND not in keys else None
+    if not (entry and isinstance(entry[1], MappingNode)):
+        return [(keys, value)]
+    if isinstance(value, list):
+        value = dict(zip(("min", "opt", "max"), value, strict=False))
+    return [([*keys, key], item) for key, item in value.items()]
 
 
 def _flow(value: Any) -> str:
@@ -128,15 +151,9 @@ def _replace(text: str, owner: Node, node: Node, value: Any) -> str:
     """Changes only the scalars that differ, where the new value has the old one's form."""
     if isinstance(node, ScalarNode) and node.value == str(value):
         return text
-    pairs: list[tuple[Node, Node, Any]] = []
     if isinstance(node, SequenceNode) and isinstance(value, list) and len(value) == len(node.value):
-        pairs = [(item, item, new) for item, new in zip(node.value, value, strict=True)]
-    elif isinstance(node, MappingNode) and isinstance(value, dict):
-        same_keys = {key.value for key, _ in node.value} == set(value)
-        pairs = [(key, item, value[key.value]) for key, item in node.value if same_keys]
-    for key, item, new in reversed(pairs):
-        text = _replace(text, key, item, new)
-    if pairs:
+        for item, new in reversed(list(zip(node.value, value, strict=True))):
+            text = _replace(text, item, item, new)
         return text
     if _is_empty(node):
         at = text.index(":", owner.end_mark.index) + 1

@@ -46,12 +46,17 @@ def _by_question(results: list[Result]) -> dict[Hashable, list[Result]]:
     return grouped
 
 
+def _kind(result: Result) -> str:
+    return result.fault.partition("@")[0] or _name(result)
+
+
 def _covers(old: Result, new: Result) -> bool:
     """Whether base's fault accounts for all of head's. Names of nodes play no part."""
     if old.status == "warned" and new.status != "warned":
         return False
     more_nodes = Counter(n.operator for n in new.nodes) - Counter(n.operator for n in old.nodes)
-    return new.extent <= old.extent and not more_nodes
+    before, now = (set(result.fault.split("@")[1:]) for result in (old, new))
+    return new.extent <= old.extent and not more_nodes and (not before or now <= before)
 
 
 def _nearest(name: str, by_name: dict[str, Result]) -> Result | None:
@@ -72,14 +77,14 @@ def _judge_question(head: list[Result], base: list[Result]) -> list[Result]:
     open_faults = defaultdict(list)
     for fault in sorted(base, key=lambda result: result.extent):
         if fault.status in _FAULTY:
-            open_faults[fault.fault or _name(fault)].append(fault)
+            open_faults[_kind(fault)].append(fault)
     judged = []
     for new in head:
         same = old_by_name.get(_name(new))
         old = same
         change: Change = new.change or ("unchanged" if same else "new")
         if new.status in _FAULTY:
-            alike = open_faults[new.fault or _name(new)]
+            alike = open_faults[_kind(new)]
             twin = next((fault for fault in alike if _covers(fault, new)), None)
             # Base's whole range tells more than that it ran at this one size.
             context = _name(new).rpartition("/")[0] if same and same.shape else _name(new)

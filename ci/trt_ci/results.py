@@ -71,8 +71,9 @@ class ConfigChange(Record):
     title: str
     cost: str = ""
     """What the change gives up, with the real repair named first."""
-    values: list[tuple[list[Key], Any]]
+    values: list[tuple[list[Key], Any]] = []
     """Each entry's keys from the top of the config, and its new value. None removes it."""
+    renames: list[tuple[list[Key], str]] = []
 
 
 class BaseOutcome(Record):
@@ -99,7 +100,10 @@ class Result(Record):
     precision: Precision | None = optional()
     base: BaseOutcome | None = optional()
     fault: str = optional("")
-    """What makes two failures the same one. It never holds a node's name."""
+    """What makes two failures the same one. It never holds a node's name.
+
+    Each ``@place`` at its end narrows it, and a fault in further places is a regression.
+    """
     extent: float = optional(0.0)
     """How far the fault reaches, such as a count of nodes. More than base's is a regression."""
     nodes: list[Node] = optional([])

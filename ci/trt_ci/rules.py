@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from trt_ci.config import Condition, Rule
+from trt_ci.config import Condition, Config, Rule
 from trt_ci.results import AppliedRule, ConfigChange, Environment, Result
 from trt_ci.vocabulary import Precision
 
@@ -58,18 +58,22 @@ def apply_rules(
 
 
 def stale_rules(
-    rules: Sequence[Rule], results: list[Result], environment: Environment, *, compared: bool
+    config: Config, results: list[Result], environment: Environment, *, compared: bool
 ) -> list[Result]:
     """Takes results from before the rules. ``compared`` is false when there was no base."""
     flagged = []
+    gpu_elsewhere = any(target.gpu for target in config.targets.values())
     # With a check left undone, no one knows what a rule for the ids below it would match.
     undone = [r for r in results if r.status in ("not_run", "skipped", "error")]
     undone += [r.but(id=r.model) for r in results if r.suite == "load" and r.status == "failed"]
-    for index, rule in enumerate(rules):
+    for index, rule in enumerate(config.rules):
         if not _holds(rule.when, environment) or (not compared and _NEEDS_BASE.search(rule.match)):
             continue
         matched = [r for r in results if _applies(rule, r.id, r.precision)]
-        if matched and (rule.action == "skip" or any(r.status != "passed" for r in matched)):
+        # Where a GPU target will run what this one could not, the rule may be meant for that.
+        heard = [r for r in matched if gpu_elsewhere or not r.needs_gpu]
+        passes = bool(heard) and all(result.status == "passed" for result in heard)
+        if matched and (rule.action == "skip" or not passes):
             continue
         if not matched and any(
             rule.match.startswith((f"{r.id}/", "*")) for r in undone if not r.needs_gpu
@@ -79,6 +83,12 @@ def stale_rules(
         advice = (
             "Remove it." if matched else "Remove it if its fault is mended, or correct its `match`."
         )
+        # Without a condition it also holds for other targets, where it may still be needed.
+        shared = len(config.targets) > 1 and not (
+            rule.when.backend or rule.when.tensorrt or rule.when.gpu
+        )
+        if shared:
+            advice = "Remove it, or give it a `when` if another target needs it."
         removal = ConfigChange(title="Remove a stale rule", values=[(["rules", index], None)])
         flagged.append(
             Result(
@@ -90,7 +100,7 @@ def stale_rules(
                 message=f"The {rule.action} rule for {rule.match} {state}. {advice}",
                 summary=f"{rule.match} {state}",
                 fault=f"stale {rule.match}",
-                remedies=[removal] if rule.action == "xfail" else [],
+                remedies=[removal] if rule.action == "xfail" and not shared else [],
             )
         )
     return flagged

@@ -76,9 +76,11 @@ def _model(base: Model, head: Model) -> Iterator[str]:
     yield from _dataset(base, head)
 
 
-def _dim(name: str, old: Dim, candidates: list[Dim | None]) -> Iterator[str]:
-    if not (dims := [dim for dim in candidates if dim]):
-        yield f"the sizes of {name} were removed"
+def _dim(name: str, old: Dim | str, candidates: list[Dim | str | None]) -> Iterator[str]:
+    if isinstance(old, str):
+        return
+    if not (dims := [dim for dim in candidates if isinstance(dim, Dim)]):
+        yield f"the sizes of {name} were {'tied to others' if any(candidates) else 'removed'}"
         return
     low, high = min(dim.min for dim in dims), max(dim.max for dim in dims)
     if low > old.min or high < old.max:

@@ -72,9 +72,7 @@ class Assessor:
         ruled = apply_rules(side.config.rules, results, venue.environment)
         # In a partial run, a rule may be meant for a check that was left out.
         if not (request.selection.suites or request.selection.models or request.only_file):
-            ruled += stale_rules(
-                side.config.rules, results, venue.environment, compared=bool(venue.base)
-            )
+            ruled += stale_rules(side.config, results, venue.environment, compared=bool(venue.base))
         return ruled
 
     def _judged(self, by_model: dict[str, list[Result]], side: Side) -> list[Result]:

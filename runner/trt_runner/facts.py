@@ -14,6 +14,10 @@ class TensorSpec(Record):
     """A size, a name, or None for an unnamed dynamic axis. None as a whole: unknown rank."""
     is_shape: bool = False
     """An input whose values, not only its size, decide the shape of other tensors."""
+    table: int | None = None
+    """For an input that indexes tables, the size of the smallest."""
+    inferred: list[int | None] = []
+    """For an output, the sizes that follow from the graph, whatever it declares."""
 
     def describe(self) -> str:
         if self.dims is None:

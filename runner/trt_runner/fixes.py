@@ -26,7 +26,7 @@ def verified(results: list[Result], assessor: Assessor, venue: Venue) -> list[Su
     suggestions = []
     for change, mends in _candidates(results)[:MAX_CANDIDATES]:
         try:
-            suggestion = _one_suggestion(file, edit_config(file, change.values))
+            suggestion = _one_suggestion(file, edit_config(file, change))
             config = read_config(
                 apply_suggestions(file.text, [suggestion]).encode(), file.path
             ).config
@@ -102,7 +102,7 @@ def _candidates(results: list[Result]) -> list[tuple[ConfigChange, list[Result]]
     for result in sorted(results, key=lambda result: not result.blocks):
         if result.status in _TROUBLE and result.change != "unchanged":
             for remedy in result.remedies:
-                adds_rule = remedy.values[0][0][0] == "rules"
+                adds_rule = any(keys[0] == "rules" for keys, _ in remedy.values)
                 alike["" if adds_rule else result.model, remedy.title].append((remedy, result))
     candidates = []
     for group in alike.values():
@@ -138,7 +138,11 @@ def _only_touches(new: Config, old: Config, models: set[str]) -> bool:
 
 def _mended(mends: list[Result], before: list[Result], after: list[Result]) -> bool:
     def troubles(results: list[Result], statuses: tuple[str, ...]) -> set[tuple[object, ...]]:
-        return {(r.group, r.fault or r.id) for r in results if r.status in statuses}
+        # A probe's id changes with the sizes, all but its profile's name.
+        faulty = (r for r in results if r.status in statuses)
+        return {
+            (r.group, r.fault or r.id, r.id.rpartition("/")[0] if r.shape else "") for r in faulty
+        }
 
     if troubles(mends, _TROUBLE) & troubles(after, _TROUBLE):
         return False

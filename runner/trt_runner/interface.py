@@ -1,7 +1,8 @@
 """The changes to a model's inputs and outputs that break its callers."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trt_ci.wording import listing
@@ -9,6 +10,7 @@ from trt_runner.facts import ModelFacts, TensorSpec
 from trt_runner.space import is_anonymous
 
 Pair = tuple[TensorSpec, TensorSpec]
+Dims = Sequence[int | str | None]
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,24 @@ def _frozen(old: TensorSpec, new: TensorSpec) -> list[tuple[int, int | str | Non
     ]
 
 
+def _moved(before: Dims, after: Dims) -> bool:
+    """PyTorch's own names, such as s77, may swap places from one export to the next."""
+    chosen = [
+        d
+        for d in before
+        if isinstance(d, str) and not (is_anonymous(d) or re.fullmatch(r"s\d+", d))
+    ]
+    same_axes = Counter(before) == Counter(after)
+    return same_axes and any(before.index(name) != after.index(name) for name in chosen)
+
+
+def _resized(before: Dims, after: Dims) -> tuple[int, int] | None:
+    pairs = zip(before, after, strict=False)
+    return next(
+        ((a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int) and a != b), None
+    )
+
+
 def _changes(
     kind: str, old: TensorSpec, new: TensorSpec, explained: set[int | str | None], base: ModelFacts
 ) -> Iterator[Break]:
@@ -106,11 +126,15 @@ def _changes(
     if old.dims is None or new.dims is None:
         return
     from_to = f"from {old.describe()} to {new.describe()}"
-    if len(old.dims) != len(new.dims) or any(
-        isinstance(before, int) and isinstance(after, int) and before != after
-        for before, after in zip(old.dims, new.dims, strict=True)
-    ):
+    if _moved(old.dims, new.dims):
+        what = f"has its axes in another order: it changed {from_to}"
+        yield broke("transposed", f"{old.name} is now {new.describe()}", what)
+        return
+    if len(old.dims) != len(new.dims) or _resized(old.dims, new.dims):
         yield broke("reshaped", f"{old.name} is now {new.describe()}", f"changed shape {from_to}")
+    elif sizes := _resized(old.inferred, new.inferred):
+        what = f"changed the size of an axis from {sizes[0]} to {sizes[1]}"
+        yield broke("reshaped", f"{old.name}: {sizes[0]} → {sizes[1]}", what)
     frozen = [(axis, dim) for axis, dim in _frozen(old, new) if dim not in explained]
     if kind == "output":
         # Where no input decides an output's axis, a number in its place is only better inference.
@@ -126,7 +150,7 @@ def _tied(pairs: list[Pair]) -> Iterator[Break]:
     """TensorRT takes input dimensions with one name to be equal, and refuses other sizes."""
     formerly: dict[str, dict[str, str]] = defaultdict(dict)
     for old, new in pairs:
-        if len(old.dims or []) != len(new.dims or []):
+        if len(old.dims or []) != len(new.dims or []) or _moved(old.dims or [], new.dims or []):
             continue
         for axis, (before, after) in enumerate(zip(old.dims or [], new.dims or [], strict=True)):
             if isinstance(after, str) and not is_anonymous(after) and not isinstance(before, int):

@@ -142,6 +142,16 @@ class Laboratory:
     def generated(self, sizes: Sizes, profile: int = 0, seed: int = 0) -> Batch:
         return Batch(self.generator.feed(self.subject.spaces[profile], sizes, seed), sizes, profile)
 
+    def both_ways(self, batch: Batch) -> list[Batch]:
+        """The batch, and the same with each lone truth value flipped, for an If's other branch."""
+        flipped = {
+            name: np.asarray(~value)
+            for name, value in batch.feed.items()
+            if value.dtype == np.bool_ and value.size == 1 and name not in self.task.model.inputs
+            if not any(isinstance(axis, str) for axis in self.subject.spaces[0].axes[name])
+        }
+        return [batch, replace(batch, feed=batch.feed | flipped)] if flipped else [batch]
+
     def corners(self) -> Iterator[Batch]:
         """Generated inputs at min, opt and max of each profile, once each."""
         for index, space in enumerate(self.subject.spaces):

@@ -19,6 +19,8 @@ _NOISE = re.compile(
             r"Assertion failed: .{0,300}?: (?=[A-Z])",
             r"Invalid Node - \S* ?",
             r"Instruction: .*",
+            r"\[\w+\.cpp:\d+: \w+\] ",
+            r"(?<=output types) for operation: .*",
             r"Profile k[A-Z]{3} values are not self-consistent\. ",
         ]
     )

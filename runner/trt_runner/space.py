@@ -3,27 +3,19 @@
 Each element of a shape input counts as one more dimension, named like ``target_size[0]``.
 """
 
-import ast
 import math
-import operator
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trt_ci.config import Dim, Input, Model
 from trt_ci.results import Key
 from trt_runner.backends.base import Bounds, Profile
 from trt_runner.facts import ModelFacts, TensorSpec
+from trt_runner.formulas import evaluate, formulas
 
 Sizes = dict[str, int]
 ConfigKeys = tuple[str, ...]
-
-_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
 
 
 @dataclass(frozen=True)
@@ -34,10 +26,11 @@ class Space:
     """Empty for a model's only profile."""
     inputs: list[TensorSpec]
     axes: dict[str, list[int | str]]
-    """For each input: sizes, keys of ``dims``, or sums and products of such keys."""
+    """For each input: sizes, or keys of ``dims`` or ``formulas``."""
     dims: dict[str, Dim]
     sources: dict[str, ConfigKeys]
     """Where in the model's config each dimension is set. A guessed one is absent."""
+    formulas: dict[str, str] = field(default_factory=dict)
 
     @property
     def guessed(self) -> list[str]:
@@ -47,11 +40,25 @@ class Space:
         """Every dimension at its ``min``, ``opt`` or ``max``."""
         return {name: getattr(dim, which) for name, dim in self.dims.items()}
 
+    def size_of(self, axis: int | str | None, sizes: Sizes) -> int | None:
+        """None for an axis that the inputs do not settle."""
+        return evaluate(self.formulas.get(axis, axis), sizes) if isinstance(axis, str) else axis
+
     def shape_of(self, spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
-        return tuple(
-            axis if isinstance(axis, int) else evaluate(axis, sizes) or 0
-            for axis in self.axes[spec.name]
+        return tuple(self.size_of(axis, sizes) or 0 for axis in self.axes[spec.name])
+
+    def admits(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+        """Whether the config's own ranges, with no guess, allow inputs of these shapes."""
+        sizes: Sizes = {}
+        for name, axes in self.axes.items():
+            sizes |= {
+                a: n for a, n in zip(axes, shapes.get(name, ()), strict=False) if a in self.sources
+            }
+        inside = all(
+            dim.min <= sizes.get(name, -1) <= dim.max and sizes[name] % dim.multiple_of == 0
+            for name, dim in self.dims.items()
         )
+        return inside and all(self.shape_of(s, sizes) == shapes.get(s.name) for s in self.inputs)
 
     def profile(self, pinned: Sizes | None = None) -> Profile:
         """For the builder: the whole range, or only the ``pinned`` sizes."""
@@ -86,24 +93,6 @@ def values_of(spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
     return tuple(sizes[name] for name in elements(spec))
 
 
-def evaluate(expression: str, sizes: Mapping[str, int]) -> int | None:
-    """The size of a dimension named like ``seq`` or ``past + seq``, if ``sizes`` settles it."""
-
-    def value(node: ast.expr) -> int:
-        if isinstance(node, ast.BinOp):
-            return _ARITHMETIC[type(node.op)](value(node.left), value(node.right))
-        if isinstance(node, ast.Constant) and isinstance(node.value, int):
-            return node.value
-        return sizes[node.id if isinstance(node, ast.Name) else ""]
-
-    if expression in sizes:
-        return sizes[expression]
-    try:
-        return value(ast.parse(expression[:200].strip(), mode="eval").body)
-    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
-        return None
-
-
 def is_anonymous(dim: int | str | None) -> bool:
     """Converters invent names such as ``unk__12``, which tie nothing together."""
     return dim is None or (isinstance(dim, str) and bool(re.fullmatch(r"unk__\d+|\?|-1|", dim)))
@@ -133,24 +122,27 @@ def _space(facts: ModelFacts, model: Model, profile: str) -> Space:
         name: (dim, ("profiles", profile, name))
         for name, dim in model.profiles.get(profile, {}).items()
     }
-    named = {dim: 1 for spec in facts.inputs for dim in spec.dims or [] if isinstance(dim, str)}
-    plain = {name: 1 for name in named if name.isidentifier()}
-    space = Space(profile, facts.inputs, {}, {}, {})
+    ranges = {name: dim for name, (dim, _) in configured.items() if isinstance(dim, Dim)}
+    given = {name: dim for name, (dim, _) in configured.items() if isinstance(dim, str)}
+    space = Space(profile, facts.inputs, {}, {}, {}, formulas(facts, ranges, given))
     unnamed: dict[tuple[int, Dim, bool], str] = {}
 
     def key_for(spec: TensorSpec, index: int, declared: str | None) -> str:
         key = f"{spec.name}:{index}"
-        if declared and key not in configured:
-            if declared in configured or not is_anonymous(declared):
-                key = declared
-            if key not in configured and key not in plain and evaluate(key, plain) is not None:
-                return key
-        dim = configured[key][0] if key in configured else _guess(spec, index)
+        if (
+            declared
+            and key not in configured
+            and (declared in configured or not is_anonymous(declared))
+        ):
+            key = declared
+        if key in space.formulas:
+            return key
+        dim = ranges.get(key) or _guess(spec, index)
         if is_anonymous(declared):
             # With no name to go by, axes in the same place with the same range move together.
-            key = unnamed.setdefault((index, dim, key in configured), key)
+            key = unnamed.setdefault((index, dim, key in ranges), key)
         space.dims.setdefault(key, dim)
-        if key in configured:
+        if key in ranges:
             space.sources[key] = configured[key][1]
         return key
 

@@ -202,6 +202,17 @@ def test_deliveries_missed_in_downtime_are_fetched_again_once(story):
     assert sum(attempt.redelivery for attempt in webhooks.attempts) == missed
 
 
+def test_a_page_of_deliveries_that_fails_is_asked_for_again_at_once(story):
+    repository, webhooks = story.repository(), story.github.webhooks
+    receiver, webhooks.receiver = webhooks.receiver, lambda *_: 502
+    repository.open_pull(NEW_MODEL)
+    webhooks.receiver = receiver
+    story.github.faults.fail(Fault.ERROR, "GET /app/hook", times=2)
+    chores.fetch_missed_deliveries(story.bot)
+    story.work()
+    assert any(attempt.redelivery for attempt in webhooks.attempts)
+
+
 def test_a_stalled_process_loses_its_turn_and_can_send_nothing_more(either_story):
     story = either_story
     pull = story.repository().open_pull(NEW_MODEL)

@@ -2,11 +2,12 @@ import pytest
 
 from trt_ci.config_edit import edit_config
 from trt_ci.config_file import read_config
-from trt_ci.results import APPEND
+from trt_ci.results import APPEND, ConfigChange
 
 SEQ = ["models", "m", "dims", "seq"]
 RULE = {"match": "m/*", "action": "skip", "reason": "Too slow"}
 HEAD = "models:\n    m:\n        path: m.onnx  # the encoder\n"
+MAPPED = "models:\n m:\n  path: p\n  dims:\n   seq:\n       min: 2  # low\n       opt: 8\n"
 FIRST = "- match: a\n  action: skip\n  reason: one\n"
 SECOND = "- {match: b, action: skip, reason: two}\n"
 
@@ -82,9 +83,18 @@ SECOND = "- {match: b, action: skip, reason: two}\n"
         ),
         (f"rules:\n{FIRST}# kept\n{SECOND}", ["rules", 0], None, f"rules:\n# kept\n{SECOND}"),
         (f"rules:\n{FIRST}{HEAD}", ["rules", 0], None, HEAD),
+        (
+            MAPPED + "       max: 65  # high\n",
+            SEQ,
+            {"min": 2, "opt": 8, "max": 64, "multiple_of": 2},
+            MAPPED + "       max: 64  # high\n       multiple_of: 2\n",
+        ),
+        (MAPPED + "       max: 65  # high\n", SEQ, [2, 8, 9], MAPPED + "       max: 9  # high\n"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_an_edit_changes_only_its_entry(before, keys, value, after, ending):
     file = read_config(before.replace("\n", ending).encode(), "trtbot.yml")
-    assert edit_config(file, [(keys, value)]) == after.replace("\n", ending)
+    assert edit_config(file, ConfigChange(title="", values=[(keys, value)])) == after.replace(
+        "\n", ending
+    )

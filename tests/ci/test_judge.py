@@ -42,6 +42,8 @@ POINTER = result("m/load/file", "failed", "LFS")
         ([DET], [result("m/coverage/int8/Det", "failed", "Det", ["Det"])], ["unchanged"]),
         ([DET.but(status="xfailed")], [DET], ["unchanged"]),
         ([DET.but(status="warned")], [DET], ["regressed"]),
+        ([DET.but(fault="Det@0")], [DET.but(fault="Det@1")], ["regressed"]),
+        ([DET.but(fault="Det@0@1")], [DET.but(fault="Det@1")], ["unchanged"]),
         ([DET.but(extent=5)], [DET.but(extent=6)], ["regressed"]),
         ([DET.but(extent=5)], [DET.but(extent=4)], ["unchanged"]),
         ([DET], [result("m/coverage/fp32", "not_run")], ["new"]),

@@ -72,10 +72,26 @@ def test_a_tensorrt_range_never_holds_for_onnx_runtime():
     ],
 )
 def test_stale_rules_are_flagged(given_rule, status, compared, flag):
-    flagged = stale_rules([given_rule], [FAILED.but(status=status)], L40, compared=compared)
+    flagged = stale_rules(
+        Config(rules=[given_rule]), [FAILED.but(status=status)], L40, compared=compared
+    )
     assert [result.summary for result in flagged] == (
         [f"{given_rule.match} {flag}"] if flag else []
     )
+
+
+@pytest.mark.parametrize("gpu", [True, False])
+def test_a_check_that_waits_for_a_gpu_keeps_a_rule_alive_only_if_a_target_has_one(gpu):
+    results = [FAILED.but(status="passed"), FAILED.but(status="not_run", needs_gpu=True)]
+    config = Config(rules=[rule()], targets={"other": {"gpu": gpu}})
+    assert bool(stale_rules(config, results, L40, compared=True)) != gpu
+
+
+def test_a_rule_that_another_target_may_need_is_not_offered_for_removal():
+    passed, two = [FAILED.but(status="passed")], {"a": {}, "b": {"backend": "ort-cpu"}}
+    rules = [rule(), rule(backend="tensorrt")]
+    flagged = stale_rules(Config(rules=rules, targets=two), passed, L40, compared=True)
+    assert [len(result.remedies) for result in flagged] == [0, 1]
 
 
 MODEL = {

@@ -71,10 +71,19 @@ class App:
             return self._exchange(installation, verb, headers["location"], body)[1]
         return answer
 
-    def pages(self, installation: int | None, path: str) -> Iterator[Any]:
+    def pages(self, installation: int | None, path: str, *, retries: int = 0) -> Iterator[Any]:
+        """``retries`` are for each page, since a long list seldom gets through an outage whole."""
         url: str | None = Requester.add_parameters_to_url(path, {"per_page": 100})
+        failures = 0
         while url:
-            headers, page = self._exchange(installation, "GET", url, None)
+            try:
+                headers, page = self._exchange(installation, "GET", url, None)
+            except Unavailable as error:
+                failures += 1
+                if error.wait or failures > retries:
+                    raise
+                continue
+            failures = 0
             yield page
             links = parse_header_links(headers.get("link", ""))
             url = next((link["url"] for link in links if link.get("rel") == "next"), None)

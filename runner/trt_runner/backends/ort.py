@@ -14,6 +14,8 @@ from trt_ci.results import Environment
 from trt_runner.backends.base import Backend, Build, Engine, Profile, Refusal, RunError, Tensors
 
 _FATAL_ONLY = 4
+# In 1.32 it crashes on some FP16 models that hold an LSTM or attention.
+_CRASHING = ["FuseFp16InitializerToFp32NodeTransformer"]
 _BEYOND_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
@@ -22,7 +24,7 @@ class Session(Engine):
         # ONNX Runtime's exceptions have no base class but Exception.
         try:
             self.session = onnxruntime.InferenceSession(
-                model, options, providers=providers, enable_fallback=False
+                model, options, providers=providers, enable_fallback=False, disabled_optimizers=_CRASHING
             )
         except Exception as error:
             raise RunError(str(error)) from error

@@ -175,11 +175,13 @@ class TensorRT(Backend):
     def _add_profile(self, config: Any, profile: Profile, inputs: list[Any]) -> None:
         made = self._builder.create_optimization_profile()
         for tensor in inputs:
+            # The parser renames an input that is also an output.
+            name = tensor.name if tensor.name in profile.shapes else tensor.name.removeprefix("__")
             if tensor.is_shape_tensor and -1 not in tensor.shape:
                 ones = [(1,) * math.prod(tensor.shape)] * 3
                 made.set_shape_input(tensor.name, *profile.values.get(tensor.name, ones))
-            elif tensor.name in profile.shapes:
-                made.set_shape(tensor.name, *profile.shapes[tensor.name])
+            elif name in profile.shapes:
+                made.set_shape(tensor.name, *profile.shapes[name])
         config.add_optimization_profile(made)
 
     def _build_refusal(self) -> Refusal:

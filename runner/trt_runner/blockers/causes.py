@@ -124,6 +124,14 @@ def cause_of(node: NodeProto, text: str, *, rtx: bool, gpu: bool) -> Cause:
         return Cause(
             "int32-bias", "bias quantised to int32", "a bias is quantised to int32", _REQUANTISE
         )
+    if "Node input was not registered" in text:
+        return Cause(
+            "loop-condition",
+            "reads a Loop's missing condition",
+            "it reads a value that the parser never made, such as the condition of a Loop with "
+            "none",
+            "Give the Loop a constant true as its condition.",
+        )
     if kind == "Resize" and attribute(node, "antialias", 0):
         return Cause(
             "antialias",

@@ -11,8 +11,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from trt_runner.backends.base import Profile, RunError
 from trt_runner.backends.ort import cpu_session
+from trt_runner.formulas import evaluate
 from trt_runner.graph import flow, walk
-from trt_runner.space import evaluate
 from trt_runner.subject import Subject
 from trt_runner.workers.channel import NotRunError, activity
 

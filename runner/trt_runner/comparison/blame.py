@@ -12,7 +12,7 @@ from trt_runner.comparison.outputs import compare
 from trt_runner.graph import flow, retype, walk
 from trt_runner.graph.expose import FLOAT_TYPES, float_tensors, shown_as
 from trt_runner.inputs.archive import Batch
-from trt_runner.laboratory import Laboratory
+from trt_runner.laboratory import Laboratory, has_nan
 from trt_runner.runnable import Runnable
 from trt_runner.workers.channel import NotRunError
 
@@ -26,18 +26,34 @@ class Overflow:
     peak: float
     tag: str
     """The node that makes the tensor or, for a constant or an input, the first that reads it."""
+    further: list[str]
+    """Such a tag for each other, separate overflow that does harm."""
     region: list[str]
     """The tags of all nodes that make or read a tensor whose overflow does harm."""
 
 
-def first_nan(
-    lab: Laboratory, batch: Batch, outputs: list[str], *, infinite: bool = False
-) -> str | None:
-    """The tag of the first node on the way to these outputs that gives a NaN, or an infinity."""
-    names = _before(lab, outputs)
+@dataclass(frozen=True)
+class NotNumbers:
+    kind: str
+    outputs: list[str]
+    tag: str | None
+    """The first node on the way to them that gives such a value."""
+
+
+def not_numbers(lab: Laboratory, batch: Batch, outputs: Tensors) -> NotNumbers | None:
+    """The outputs with a NaN or, failing that, an infinity that is no mask."""
+    floats = {n: v for n, v in outputs.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
+    if not (bad := [name for name, values in floats.items() if not np.isfinite(values).all()]):
+        return None
+    nans = has_nan(outputs)
+    names, is_bad = _before(lab, nans or bad), math.isnan if nans else math.isinf
     peaks = lab.reference.peaks([batch], names)
-    is_bad = math.isinf if infinite else math.isnan
-    return next((lab.bench.producers[name].name for name in names if is_bad(peaks[name])), None)
+    node = next((lab.bench.producers[name] for name in names if is_bad(peaks[name])), None)
+    # Minus infinity is how a model masks a score, unless arithmetic on data made it.
+    made = node is not None and node.op_type in ("Div", "Log", "Reciprocal")
+    if not (nans or made or any(np.isposinf(floats[name]).any() for name in bad)):
+        return None
+    return NotNumbers("NaN" if nans else "infinity", nans or bad, node.name if node else None)
 
 
 def first_divergence(
@@ -83,10 +99,14 @@ def overflow(
         regions = [r for index, r in enumerate(regions) if index >= _MOST_TRIALS or harms(r[1])]
     if not regions:
         return None
-    tensor, tags = regions[0]
-    made = tensor in bench.producers and tensor not in bench.constants
-    tag = bench.producers[tensor].name if made else tags[0]
-    return Overflow(tensor, peaks[tensor], tag, [tag for _, tags in regions for tag in tags])
+    firsts = [
+        bench.producers[tensor].name
+        if tensor in bench.producers and tensor not in bench.constants
+        else tags[0]
+        for tensor, tags in regions
+    ]
+    tensor, everything_harmful = regions[0][0], [tag for _, tags in regions for tag in tags]
+    return Overflow(tensor, peaks[tensor], firsts[0], firsts[1:], everything_harmful)
 
 
 def _before(lab: Laboratory, outputs: list[str]) -> list[str]:

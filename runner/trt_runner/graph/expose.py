@@ -14,6 +14,10 @@ def shown_as(name: str) -> str:
     return f"trtbot_shown_{name}"
 
 
+def shown_type(element_type: int) -> int:
+    return TensorProto.FLOAT if element_type in FLOAT_TYPES else element_type
+
+
 def peak_of(name: str) -> str:
     return f"trtbot_peak_{name}"
 
@@ -33,8 +37,7 @@ def exposing(source: Typed, shown: Iterable[str] = (), peaks: Iterable[str] = ()
         model.graph.output.append(helper.make_tensor_value_info(name, element_type, None))
 
     for name in dict.fromkeys(shown):
-        wanted = source.types.get(name) or TensorProto.INT64
-        wanted = TensorProto.FLOAT if wanted in FLOAT_TYPES else wanted
+        wanted = shown_type(source.types.get(name) or TensorProto.INT64)
         output(add("Cast", [name], shown_as(name), to=wanted), wanted)
     for name in dict.fromkeys(peaks):
         peak = peak_of(name)

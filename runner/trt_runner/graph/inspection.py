@@ -17,6 +17,7 @@ from trt_runner.graph import flow, walk
 from trt_runner.graph.validity import InvalidModelError, check_graph, check_versions
 from trt_runner.graph.weights import byte_size, place_of, read_model
 from trt_runner.graph.workbench import Workbench
+from trt_runner.inputs.domains import domain_of
 from trt_runner.paths import OutsideRepositoryError, locate
 from trt_runner.workers.channel import activity
 
@@ -160,6 +161,16 @@ def _spec(value: ValueInfoProto, deciding: set[str]) -> TensorSpec:
     return TensorSpec(name=value.name, dtype=dtype, dims=dims, is_shape=is_shape)
 
 
+def _with_table(spec: TensorSpec, bench: Workbench) -> TensorSpec:
+    sizes = [table.size for table in domain_of(spec, bench).tables if isinstance(table.size, int)]
+    return spec.but(table=min(sizes, default=None))
+
+
+def _with_sizes(spec: TensorSpec, bench: Workbench) -> TensorSpec:
+    dims = bench.types[spec.name].tensor_type.shape.dim if spec.name in bench.types else []
+    return spec.but(inferred=[dim.dim_value or None for dim in dims])
+
+
 def _precision(bench: Workbench) -> Precision:
     if any(_QUANTISED.search(node.op_type) for node in bench.nodes.values()):
         return "int8"
@@ -179,8 +190,8 @@ def _facts(bench: Workbench, ir_version: int, size: int) -> ModelFacts:
     deciding = flow.shape_deciding(bench)
     producer = {"producer": f"{model.producer_name} {model.producer_version}".strip()}
     return ModelFacts(
-        inputs=[_spec(value, deciding) for value in model.graph.input],
-        outputs=[_spec(value, set()) for value in model.graph.output],
+        inputs=[_with_table(_spec(value, deciding), bench) for value in model.graph.input],
+        outputs=[_with_sizes(_spec(value, set()), bench) for value in model.graph.output],
         precision=_precision(bench),
         ir_version=ir_version,
         opsets={entry.domain or "ai.onnx": entry.version for entry in model.opset_import},

@@ -25,6 +25,7 @@ from trt_runner.graph.workbench import Workbench, infer_types, is_standard
 
 ELEMENT_TYPES: dict[Precision, int] = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 FP16_MAX = 65504.0
+_LARGEST: dict[Precision, float] = {"fp16": FP16_MAX, "bf16": 3.3895313892515355e38}
 MODERN_OPSET = 13
 """The first with BF16, and with a quantisation scale for each channel."""
 # These take their type from an attribute, or have a type that is part of their meaning.
@@ -85,18 +86,17 @@ def lowered(bench: Workbench, precision: Precision, keep: set[str]) -> Typed:
     carrying, deciding = flow.data_carrying(bench, inputs), flow.shape_deciding(bench)
 
     def chosen(node: NodeProto) -> bool:
+        # TensorRT pads a recurrent layer that has lengths with FP32, whatever the layer's type.
+        if node.op_type in ("GRU", "LSTM", "RNN") and any(node.input[4:5]):
+            return False
         on_data = bool(carrying.intersection(node.output))
         return on_data and node.name not in keep and not deciding.intersection(node.output)
 
-    def saturates(name: str) -> bool:
-        known = name in bench.constants
-        return (
-            precision == "fp16"
-            and name not in carrying
-            and (not known or exceeds_fp16(bench, name))
-        )
+    def bound(name: str) -> float | None:
+        beyond = name not in bench.constants or exceeds(bench, name, precision)
+        return _LARGEST[precision] if name not in carrying and beyond else None
 
-    retyping = _Retyping(TensorProto.FLOAT, ELEMENT_TYPES[precision], chosen, saturates)
+    retyping = _Retyping(TensorProto.FLOAT, ELEMENT_TYPES[precision], chosen, bound)
     return retyping.apply(upgraded(bench) if precision == "bf16" else as_it_is(bench))
 
 
@@ -111,9 +111,13 @@ def widened(source: Typed, precision: Precision, *, rounding: bool) -> Typed:
     return retyping.apply(source)
 
 
-def exceeds_fp16(bench: Workbench, name: str) -> bool:
+def exceeds(bench: Workbench, name: str, precision: Precision) -> bool:
     value = bench.value(name) if bench.element_type(name) == TensorProto.FLOAT else None
-    return value is not None and bool(value.size) and max(value.max(), -value.min()) > FP16_MAX
+    return (
+        value is not None
+        and bool(value.size)
+        and max(value.max(), -value.min()) > _LARGEST[precision]
+    )
 
 
 @dataclass
@@ -121,7 +125,7 @@ class _Retyping:
     old: int
     new: int
     chosen: Callable[[NodeProto], bool]
-    saturates: Callable[[str], bool] = lambda _: False
+    bound: Callable[[str], float | None] = lambda _: None
     """Masks use constants such as -3e38, which converters clamp and a Cast would make infinite."""
     chained: bool = True
     """A retyped node reads its retyped predecessor directly."""
@@ -158,8 +162,8 @@ class _Retyping:
         return name
 
     def _enter(self, name: str, graph: GraphProto, nodes: list[NodeProto]) -> str:
-        if self.saturates(name):
-            for kind, bound in (("Min", FP16_MAX), ("Max", -FP16_MAX)):
+        if largest := self.bound(name):
+            for kind, bound in (("Min", largest), ("Max", -largest)):
                 limit, clamped = self._name(self.old), self._name(self.old)
                 graph.initializer.append(
                     numpy_helper.from_array(np.array(bound, np.float32), limit)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from onnx import NodeProto, TensorProto
 
 from trt_runner.facts import TensorSpec
+from trt_runner.formulas import evaluate
 from trt_runner.graph.walk import attribute
 from trt_runner.graph.workbench import Workbench
-from trt_runner.space import Sizes, evaluate
+from trt_runner.space import Sizes
 
 _REARRANGES = {
     "Cast",

@@ -64,23 +64,25 @@ class Generator:
         shapes = {spec.name: space.shape_of(spec, sizes) for spec in space.inputs}
         feed = {}
         for spec in space.inputs:
-            rng = np.random.default_rng([zlib.crc32(spec.name.encode()), seed])
-            values = self._values(spec, shapes, sizes, rng)
+            values = self._values(spec, shapes, sizes, seed)
             feed[spec.name] = (
                 np.asarray(values).astype(dtype_of(spec), copy=False).reshape(shapes[spec.name])
             )
         return feed
 
     def _values(
-        self,
-        spec: TensorSpec,
-        shapes: dict[str, tuple[int, ...]],
-        sizes: Sizes,
-        rng: np.random.Generator,
+        self, spec: TensorSpec, shapes: dict[str, tuple[int, ...]], sizes: Sizes, seed: int
     ) -> Any:
         shape, domain = shapes[spec.name], self.domains[spec.name]
         given = self.model.inputs.get(spec.name, Input()).range
         is_integer = "int" in spec.dtype
+        rng = np.random.default_rng([zlib.crc32(spec.name.encode()), seed])
+
+        def integers(low: float, high: float) -> Any:
+            # A lone value cannot reach both ends, and the high one is where tables run out.
+            lone = math.prod(shape) == 1 and seed == 0
+            return _integers(shape, math.floor(high) if lone else low, high, rng)
+
         if spec.is_shape:
             return values_of(spec, sizes)
         if math.prod(shape) == 0:
@@ -88,20 +90,18 @@ class Generator:
         if domain.is_mask and given in (None, (0, 1)):
             return _mask(shape, rng) ^ (self.style.one_hides and not given)
         if given:
-            return (_integers if is_integer else _floats)(shape, *given, rng)
+            return integers(*given) if is_integer else _floats(shape, *given, rng)
         if domain.tables:
-            return _integers(shape, *domain.index_range(sizes), rng)
+            return integers(*domain.index_range(sizes))
         if domain.is_length:
-            return _integers(
-                shape, 1, max(1, min((s[1] for s in shapes.values() if len(s) > 1), default=1)), rng
-            )
+            return integers(1, min((s[1] for s in shapes.values() if len(s) > 1), default=1) or 1)
         if (sample := self.samples.get(spec.name)) is not None and sample.size:
             start = int(rng.integers(len(sample))) if sample.ndim else 0
             return np.resize(np.roll(sample, start, axis=0) if sample.ndim else sample, shape)
         if spec.dtype in ("uint8", "int8") and self.style == STYLES[0]:
-            return _integers(shape, np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max, rng)
+            return integers(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
         if is_integer:
-            return _integers(shape, *self.style.integers, rng)
+            return integers(*self.style.integers)
         return _floats(shape, *self.style.floats, rng)
 
 
@@ -129,8 +129,7 @@ def _integers(
         -1, shape[-1] if shape else 1
     )
     if rows.size == 1:
-        # A lone value cannot reach both ends, and the high one is where tables run out.
-        return np.array(last)
+        return rows
     low_at, high_at = rng.choice(rows.size, 2, replace=False)
     rows.flat[low_at], rows.flat[high_at] = first, last
     if rows.shape[1] > 1:

@@ -7,15 +7,19 @@ import numpy as np
 
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.base import RunError, Tensors
-from trt_runner.comparison.blame import first_nan
+from trt_runner.comparison.blame import not_numbers
 from trt_runner.comparison.measure import Allowance, metrics_of
 from trt_runner.comparison.outputs import compare
-from trt_runner.facts import TensorSpec
 from trt_runner.inputs.archive import Batch
-from trt_runner.laboratory import Laboratory, has_nan
+from trt_runner.laboratory import Laboratory
 from trt_runner.native_text import plain
 from trt_runner.runnable import Runnable
-from trt_runner.space import Sizes, evaluate
+from trt_runner.space import Sizes
+
+_SHAPERS = (
+    "Reshape|Flatten|Squeeze|Slice|Resize|Expand|Tile|Concat",
+    "Conv|.*Pool|Reduce|Gather|Transpose|Unsqueeze|Pad|Split|TopK",
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Trials:
     def at(self, sizes: Sizes, *, again: bool = False) -> Fault | None:
         key = tuple(sizes.values())
         if again or key not in self.outcomes:
-            self.outcomes[key] = self._try(self.lab.generated(sizes, self.profile))
+            batches = self.lab.both_ways(self.lab.generated(sizes, self.profile))
+            self.outcomes[key] = next(filter(None, map(self._try, batches)), None)
         fault = self.outcomes[key]
         return None if fault and fault.kind.partition(" ")[0] in self.ignored else fault
 
@@ -53,8 +58,8 @@ class Trials:
                 expected = self.reference.run(batch)
                 if fault := self._declaration(expected, batch.sizes, evidence):
                     return fault
-                if nans := has_nan(expected):
-                    return self._fault("nan", "it gives NaN", evidence, first_nan(lab, batch, nans))
+                if found_bad := not_numbers(lab, batch, expected):
+                    return self._fault("nan", f"it gives {found_bad.kind}", evidence, found_bad.tag)
             if not self.engine:
                 return None
             evidence = lab.task.kind.ran
@@ -82,9 +87,17 @@ class Trials:
         return Fault(f"{kind} {operator}".strip(), detail, evidence, tag)
 
     def _declaration(self, outputs: Tensors, sizes: Sizes, evidence: Evidence) -> Fault | None:
+        space = self.lab.subject.spaces[self.profile]
         for spec in self.lab.task.facts.outputs:
             value = outputs[spec.name]
-            if isinstance(value, np.ndarray) and not _as_declared(spec, value, sizes):
+            if not isinstance(value, np.ndarray):
+                continue
+            wanted = [space.size_of(dim, sizes) for dim in spec.dims or []]
+            fits = len(wanted) == value.ndim and all(
+                w in (None, n) for w, n in zip(wanted, value.shape, strict=True)
+            )
+            typed = value.dtype.kind == "O" or value.dtype.name == spec.dtype
+            if not (typed and (fits or spec.dims is None)):
                 detail = (
                     f"the output {spec.name} is {value.dtype}{list(value.shape)}, but the model "
                     f"declares {spec.describe()}"
@@ -93,23 +106,12 @@ class Trials:
         return None
 
     def _shaper(self, name: str) -> str | None:
-        """The node that last decides this output's shape, as far as one can be told."""
-        producers = self.lab.bench.producers
-        node = last = producers.get(name)
-        while node and node.op_type not in _SHAPERS and node.input:
-            node = producers.get(node.input[0])
-        return chosen.name if (chosen := node or last) else None
-
-
-_SHAPERS = ("Reshape", "Flatten", "Squeeze", "Slice", "Resize", "Expand", "Tile", "Concat")
-
-
-def _as_declared(spec: TensorSpec, value: np.ndarray, sizes: Sizes) -> bool:
-    if value.dtype.kind != "O" and value.dtype.name != spec.dtype:
-        return False
-    if spec.dims is None:
-        return True
-    wanted = [evaluate(dim, sizes) if isinstance(dim, str) else dim for dim in spec.dims]
-    return len(wanted) == value.ndim and all(
-        w in (None, n) for w, n in zip(wanted, value.shape, strict=True)
-    )
+        """The node that most likely gave this output its shape."""
+        producers, chain = self.lab.bench.producers, []
+        while (node := producers.get(name)) and node.input:
+            chain.append(node)
+            name = node.input[0]
+        suspects = (
+            node.name for kinds in _SHAPERS for node in chain if re.match(kinds, node.op_type)
+        )
+        return next(suspects, None)

@@ -158,14 +158,16 @@ class _Comparison:
         else:
             kind = "constant" if over.tensor in bench.constants else "input"
             culprit, brief = f"The {kind} {over.tensor}, read by node {origin},", over.tensor
+        further = [bench.origins[tag] for tag in over.further]
+        also = f" So does {listing(further, 4)}." if further else ""
         reach = f"reaches {over.peak:.2g}, beyond" if over.peak < float("inf") else "goes beyond"
         return result.but(
-            message=f"{culprit} overflows FP16: it {reach} {FP16_MAX:.0f}. {result.message} "
+            message=f"{culprit} overflows FP16: it {reach} {FP16_MAX:.0f}.{also} {result.message} "
             "Rescale it or use a fused operator such as LayerNormalization, or keep "
             f"{listing([node.name for node in region], 6)} in FP32.",
             summary=f"{brief} overflows FP16",
             fault="overflow",
-            nodes=[origin.node],
+            nodes=[each.node for each in (origin, *further)],
             remedies=self._keeping(region),
         )
 

@@ -37,16 +37,19 @@ def check(subject: Subject, step: Step) -> Iterator[Result]:
 
 def _build_at_any_size(subject: Subject) -> Build:
     """A profile that contradicts the model is for the shapes suite, not for this one."""
-    build, space = subject.build, subject.spaces[0]
-    for sizes in (space.corner("min"), space.corner("max"), dict.fromkeys(space.dims, 1), None):
-        if not any(refusal.stage == "profile" for refusal in build.refusals) or not space.dims:
-            break
-        if sizes is None:
-            raise NotRunError(
-                "the model parses, but builds at none of the sizes tried; see its shapes"
-            )
+    space = subject.spaces[0]
+    if not (space.dims and any(refusal.stage == "profile" for refusal in subject.build.refusals)):
+        return subject.build
+    complaints = set()
+    for sizes in (space.corner("min"), space.corner("max"), dict.fromkeys(space.dims, 1)):
         with activity("building the model at one size"):
             build = subject.backend.build(subject.task.file, [space.profile(sizes)])
+        if not build.refusals:
+            return build
+        complaints.add(build.refusals[0])
+    # Only a complaint that is the same at every size is about the node itself.
+    if len(complaints) > 1 or build.refusals[0].stage == "profile":
+        raise NotRunError("the model parses, but builds at none of the sizes tried; see its shapes")
     return build
 
 

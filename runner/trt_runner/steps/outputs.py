@@ -1,13 +1,14 @@
 """Are the reference's own outputs fit to compare: numbers, repeatable, and not constant?"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.base import RunError, Tensors
-from trt_runner.comparison.blame import first_nan
+from trt_runner.comparison.blame import not_numbers
 from trt_runner.inputs.archive import Batch
 from trt_runner.laboratory import Laboratory, has_nan
 from trt_runner.space import label
@@ -21,11 +22,11 @@ _RERUNS = 4
 def check(subject: Subject, step: Step) -> Iterator[Result]:
     lab = subject.lab
     batch, outputs = typical_run(lab)
-    found = [*_not_numbers(lab, step, batch, outputs), *_random(lab, step, batch, outputs)]
+    found = [*_not_numbers(lab, step, batch, outputs), *_random(lab, step, batch)]
     if not has_nan(outputs):
         found += [*_narrowed_inputs(lab, step, batch), *_constant(lab, step, batch, outputs)]
     if not any(result.status == "failed" for result in found):
-        message = "On the CPU the outputs have no NaN and nothing makes them random."
+        message = "On the CPU the outputs are numbers, and were not seen to be random."
         yield step.result("passed", "cpu", message, summary="no NaN, not random")
     yield from found
 
@@ -41,26 +42,20 @@ def typical_run(lab: Laboratory) -> tuple[Batch, Tensors]:
 
 
 def _not_numbers(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
-    nans = has_nan(outputs)
-    # Minus infinity is how a model masks a score.
-    infinite = [
-        n for n, v in outputs.items() if np.asarray(v).dtype.kind == "f" and np.isposinf(v).any()
-    ]
-    if not (names := nans or infinite):
+    if (found := not_numbers(lab, batch, outputs)) is None:
         return
-    kind = "NaN" if nans else "infinity"
-    tag = first_nan(lab, batch, names, infinite=not nans)
-    origins = [lab.bench.origins[tag]] if tag else []
+    origins = [lab.bench.origins[found.tag]] if found.tag else []
+    first = f", first in node {origins[0]}" if origins else ""
     yield step.result(
         "failed",
         "cpu",
-        f"The output {listing(names)} holds {kind} on the CPU at {label(batch.sizes)}"
-        f"{f', first in node {origins[0]}' if origins else ''}. Guard that operation, or if the "
-        "inputs were not valid, give their `range` under `inputs`.",
+        f"The output {listing(found.outputs)} holds {found.kind} on the CPU at "
+        f"{label(batch.sizes)}{first}. "
+        "Guard that operation, or if the inputs were not valid, give their `range` under `inputs`.",
         "not-a-number",
-        summary=f"{kind}{f' from {origins[0].node.name}' if origins else ''}",
+        summary=found.kind + (f" from {origins[0].node.name}" if origins else ""),
         fault="not-a-number",
-        extent=len(names),
+        extent=len(found.outputs),
         nodes=[origin.node for origin in origins],
     )
 
@@ -72,11 +67,11 @@ def _narrowed_inputs(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Resu
         return
     wide = Batch(usual.feed(lab.subject.spaces[batch.profile], batch.sizes), batch.sizes)
     try:
-        tag = first_nan(lab, wide, has_nan(lab.reference.run(wide)))
+        found = not_numbers(lab, wide, lab.reference.run(wide))
     except RunError:
         return
-    if tag:
-        origin, (low, high) = lab.bench.origins[tag], lab.generator.style.floats
+    if found and found.tag:
+        origin, (low, high) = lab.bench.origins[found.tag], lab.generator.style.floats
         yield step.result(
             "warned",
             "cpu",
@@ -90,27 +85,35 @@ def _narrowed_inputs(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Resu
         )
 
 
-def _random(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
+def _random(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Result]:
+    if not lab.random_nodes:
+        return
     varying: set[str] = set()
-    for _ in range(_RERUNS):
-        if varying == lab.random_nodes.keys():
-            break
-        again = lab.reference.run(batch, again=True)
-        varying |= {name for name in lab.random_nodes if not _same(again[name], outputs[name])}
-    if varying:
-        names = [name for name in lab.random_nodes if name in varying]
-        tags = dict.fromkeys(tag for name in names for tag in lab.random_nodes[name])
-        origins = [lab.bench.origins[tag] for tag in tags]
-        yield step.result(
-            "failed",
-            "cpu",
-            f"The output {listing(names)} is random: two runs on one input differ, because of "
-            f"{listing(origins)}. Export in eval mode, or pass the noise in as an input.",
-            "random",
-            summary=f"random, from {origins[0].node.name}",
-            fault="random",
-            nodes=[origin.node for origin in origins],
-        )
+    for way in lab.both_ways(batch):
+        with suppress(RunError):
+            first = lab.reference.run(way)
+            for _ in range(_RERUNS):
+                if varying != lab.random_nodes.keys():
+                    again = lab.reference.run(way, again=True)
+                    varying |= {n for n in lab.random_nodes if not _same(again[n], first[n])}
+    names = [name for name in lab.random_nodes if name in varying or not varying]
+    tags = dict.fromkeys(tag for name in names for tag in lab.random_nodes[name])
+    origins = [lab.bench.origins[tag] for tag in tags]
+    seen = (
+        "is random: two runs on one input differ,"
+        if varying
+        else "did not vary here, but may be random,"
+    )
+    yield step.result(
+        "failed" if varying else "warned",
+        "cpu",
+        f"The output {listing(names)} {seen} because of {listing(origins)}. It cannot be compared. "
+        "Export in eval mode, or pass the noise in as an input.",
+        "random",
+        summary=f"random, from {origins[0].node.name}",
+        fault="random",
+        nodes=[origin.node for origin in origins],
+    )
 
 
 def _constant(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from trt_ci.results import Result
 from trt_ci.wording import count, listing
 from trt_runner.probing import findings, plan
+from trt_runner.probing.results import fault_result
 from trt_runner.probing.trial import Trials
 from trt_runner.runnable import Runnable
 from trt_runner.space import Sizes, Space, extent_of, label
@@ -48,7 +49,7 @@ def _probe(space: Space, trials: Trials, step: Step) -> Iterator[Result]:
     if trials.engine:
         _up_and_down(probes, trials)
     faults = [
-        findings.report(f, space, trials, step, len(probes))
+        fault_result(f, space, trials.lab.bench, step, len(probes))
         for f in findings.gather(space, probes, trials)
     ]
     yield from faults

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trt_ci.results import ConfigChange, Result
 from trt_ci.wording import file_size, listing
-from trt_runner.graph.retype import FP16_MAX, exceeds_fp16
+from trt_runner.graph.retype import FP16_MAX, exceeds
 from trt_runner.native_text import plain
 from trt_runner.subject import Subject
 from trt_runner.suites.base import Step
@@ -49,7 +49,7 @@ def _large_constants(subject: Subject, step: Step) -> Iterator[Result]:
         name: bench.origins[readers[0].name]
         for name in bench.constants
         if (readers := [node for node in bench.consumers.get(name, []) if node.name not in kept])
-        and exceeds_fp16(bench, name)
+        and exceeds(bench, name, "fp16")
     }
     if large:
         named = listing(

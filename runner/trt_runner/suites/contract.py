@@ -56,7 +56,22 @@ class Contract(Suite):
             found.append(
                 step.result("passed", "static", message, "changes", summary="; ".join(changes))
             )
-        return head.results + found
+        return [*head.results, *found, *_shrunk_tables(before, after, step)]
+
+
+def _shrunk_tables(base: ModelFacts, head: ModelFacts, step: Step) -> Iterator[Result]:
+    before = {spec.name: spec.table for spec in base.inputs}
+    for spec in head.inputs:
+        if spec.table and spec.table < (rows := before.get(spec.name) or 0):
+            yield step.result(
+                "warned",
+                "static",
+                f"The table that {spec.name} indexes shrank from {rows} to {spec.table} rows, and "
+                "TensorRT does not check indices. If callers still send the old values, give them "
+                "as the input's `range`.",
+                f"input/{spec.name}/table",
+                summary=f"{spec.name} indexes {spec.table} rows, not {rows}",
+            )
 
 
 def _acceptance(result_id: str) -> ConfigChange:

@@ -1,11 +1,13 @@
 """Does the model work at every size that its profiles allow?"""
 
+import difflib
 from collections.abc import Iterator
 
 from trt_ci.results import ConfigChange, Result
 from trt_ci.wording import listing
 from trt_runner.space import as_config, spaces, unused_keys
-from trt_runner.suites.base import Step, Suite, Task
+from trt_runner.suites.base import Checked, Step, Suite, Task
+from trt_runner.venue import Venue
 
 
 class Shapes(Suite):
@@ -33,9 +35,48 @@ class Shapes(Suite):
                 return [result for result in results if result is not builder]
         return results
 
+    def compare(self, head: Checked, base: Checked | None, venue: Venue) -> list[Result]:
+        """A size that base's profile allows is no guess, although the export renamed its axis."""
+        if not (head.task and base and base.task):
+            return head.results
+        if any(r.suite == "shapes" and r.shape and r.status != "passed" for r in base.results):
+            return head.results
+        now, before = (spaces(task.facts, task.model) for task in (head.task, base.task))
+
+        def judged(result: Result) -> Result:
+            if not (result.suite == "shapes" and result.status == "warned" and result.shape):
+                return result
+            shapes = {spec.name: now[0].shape_of(spec, result.shape) for spec in now[0].inputs}
+            if not any(space.admits(shapes) for space in before):
+                return result
+            return result.but(
+                status="failed", message=f"{result.message} Base's profile allows this size."
+            )
+
+        return [judged(result) for result in head.results]
+
+
+def _renamings(task: Task, unused: list[str], guessed: list[str]) -> list[ConfigChange]:
+    """For dimensions that the config misspells, or that the export has renamed."""
+    typed = [name for name in task.model.dims if f"dims.{name}" in unused]
+    meant: dict[str, str] = {}
+    for name in typed:
+        free = [other for other in guessed if other not in meant.values()]
+        close = difflib.get_close_matches(name, free, n=1, cutoff=0.4)
+        if close or len(typed) == len(guessed) == 1:
+            meant[name] = (close or free)[0]
+    change = ConfigChange(
+        title=f"Rename {listing([f'{old} to {new}' for old, new in meant.items()])}",
+        renames=[(["models", task.name, "dims", old], new) for old, new in meant.items()],
+    )
+    return [change] if meant else []
+
 
 def _config_gaps(task: Task, step: Step) -> Iterator[Result]:
-    if unused := unused_keys(task.facts, task.model):
+    space = next((space for space in spaces(task.facts, task.model) if space.guessed), None)
+    unused = unused_keys(task.facts, task.model)
+    renamings = _renamings(task, unused, space.guessed if space else [])
+    if unused:
         has = "; ".join(f"{spec.name} {spec.describe()}" for spec in task.facts.inputs)
         yield step.result(
             "warned",
@@ -46,8 +87,8 @@ def _config_gaps(task: Task, step: Step) -> Iterator[Result]:
             summary=f"nothing matches {listing(unused, 2)}",
             fault="unused-config",
             extent=len(unused),
+            remedies=renamings,
         )
-    space = next((space for space in spaces(task.facts, task.model) if space.guessed), None)
     if space and task.configured:
         guesses = [
             f"{name} ({space.dims[name].min}–{space.dims[name].max})" for name in space.guessed
@@ -67,5 +108,5 @@ def _config_gaps(task: Task, step: Step) -> Iterator[Result]:
             summary=f"guessed {listing(space.guessed, 3)}",
             fault="guessed",
             extent=len(guesses),
-            remedies=[change],
+            remedies=[] if renamings else [change],
         )

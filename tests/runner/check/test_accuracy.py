@@ -207,3 +207,31 @@ def test_the_figures_and_a_given_tolerance():
     found = measure("y", actual, expected, Allowance("fp32", Tolerance(rtol=0, atol=1)))
     assert (found.problem, found.max_abs_error, found.cosine) == ("", 1, 24 / 25)
     assert found.max_rel_error == pytest.approx(1 / 3)
+
+
+def test_a_value_on_a_threshold_may_fall_either_way_and_one_far_from_it_may_not(repo):
+    text = """g (float[batch, 4000] x) => (float[batch, 4000] y, float[batch, 4000] steps) {
+        h = Add(x, shift) back = Sub(h, shift) s = Sigmoid(back) keep = Greater(s, half)
+        y = Where(keep, half, shift) wide = Mul(s, four) steps = Floor(wide)
+    }"""
+    assert_quiet(accuracy(repo, model(text, shift=0.0, half=0.5, four=4.0), ["fp16", "bf16"]))
+    assert only_failure(accuracy(repo, model(text, shift=3000.0, half=0.5, four=4.0), ["fp16"]))
+
+
+def test_a_mask_at_the_lowest_float_survives_bf16(repo):
+    text = """g (float[batch, 8] x, float[batch, 8] mask) => (float[batch, 8] y) {
+        hidden = Sub(one, mask) bias = Mul(hidden, lowest) scores = Add(x, bias) y = Softmax(scores)
+    }"""
+    assert_quiet(accuracy(repo, model(text, one=1.0, lowest=np.finfo(np.float32).min), ["bf16"]))
+
+
+def test_a_second_overflow_is_a_regression(repo):
+    text = """g (float[batch, 8] x) => (float[batch, 8] y) {
+        a = Mul(x, first) [old] aa = Mul(a, a) p = Sqrt(aa)
+        b = Mul(x, second) [new] bb = Mul(b, b) q = Sqrt(bb) y = Add(p, q)
+    }"""
+    repo.holding(model(text, first=900.0, second=2.0), dims=BATCH, precisions="fp16").commit()
+    failure = only_failure(
+        repo.write("m.onnx", model(text, first=900.0, second=900.0)).check("main")
+    )
+    assert (failure.change, [node.name for node in failure.nodes]) == ("regressed", ["old", "new"])

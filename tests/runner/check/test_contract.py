@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.repository import BATCH, by_id, healthy, model, only_failure
+from tests.support.repository import BATCH, by_id, healthy, model, normal, only_failure
 from trt_runner.facts import ModelFacts, TensorSpec
 from trt_runner.interface import breaks
 
@@ -38,6 +38,7 @@ BASE = "a:f:n,s b:i:n,t -> y:f:n,4 z:f:n,found"
         ("a:f:n,s b:i:n,t -> y:f:1,4 z:f:n,found", ["output/y/frozen"]),
         ("a:f:1,s b:i:1,t -> y:f:1,4 z:f:1,found", ["input/a/frozen", "input/b/frozen"]),
         ("a:f:n,s b:i:n,s -> y:f:n,4 z:f:n,found", ["dim/s/tied"]),
+        ("a:f:s,n b:i:n,t -> y:f:n,4 z:f:n,found", ["input/a/transposed"]),
     ],
 )
 def test_changes_that_break_callers(head, expected):
@@ -84,3 +85,13 @@ def test_a_type_that_tensorrt_changes_silently_fails_with_no_base(repo):
     failure = only_failure(repo.holding(doubled).check())
     assert "output y is declared as float64" in failure.message
     assert failure.evidence == "built"
+
+
+def test_a_width_behind_a_name_fails_and_a_shorter_table_warns(repo):
+    text = "g (int64[batch] ids) => (float[batch, width] y) {y = Gather(table, ids)}"
+    repo.holding(model(text, table=normal(100, 4)), dims=BATCH).commit()
+    report = repo.write("m.onnx", model(text, table=normal(50, 5))).check(
+        "main", suites=["contract"]
+    )
+    assert "from 4 to 5" in only_failure(report).message
+    assert "from 100 to 50 rows" in by_id(report, "m/contract/input/ids/table").message

@@ -39,13 +39,23 @@ RULE = "rules:\n  - match: m/coverage*\n    action: xfail\n    reason: Det\n"
             + "    keep_fp32: [norm_square, variance, pad, spread]\n",
         ),
         (healthy(), BATCH + RULE, BATCH),
+        (healthy(), BATCH.replace("batch", "bacth"), BATCH),
         (
             healthy(),
             BATCH.replace("dims", "Dims") + "    precison: fp32\n",
             BATCH + "    precisions: fp32\n",
         ),
     ],
-    ids=["narrow", "multiple", "dims", "shape input", "keep_fp32", "stale xfail", "misspelt"],
+    ids=[
+        "narrow",
+        "multiple",
+        "dims",
+        "shape input",
+        "keep_fp32",
+        "stale xfail",
+        "dim",
+        "misspelt",
+    ],
 )
 def test_fix_applies_what_was_verified(repo, content, before, after):
     repo.write("m.onnx", content).write("trtbot.yml", CONFIG + before)

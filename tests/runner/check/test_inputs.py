@@ -144,3 +144,19 @@ def test_a_bad_archive_is_an_error_with_its_cause(repo, content, cause):
     )
     assert report.exit_status == 3
     assert cause in having(report, "error")[0].message
+
+
+def test_an_infinity_fails_unless_it_is_a_mask(repo):
+    text = "g (float[batch, 8] x) => (float[batch, 8] y) {{r = Relu(x) {}}}"
+    logged = model(text.format("[log] y = Log(r)"))
+    failure = only_failure(repo.holding(logged, dims=BATCH).check(suites=["accuracy"]))
+    assert "infinity on the CPU at batch=4, first in node log (Log)" in failure.message
+    masked = model(text.format("on = Cast<to=9>(r) y = Where(on, x, lowest)"), lowest=-np.inf)
+    assert_quiet(repo.write("m.onnx", masked).check(suites=["accuracy"]))
+
+
+def test_a_lone_index_is_not_always_the_same(repo):
+    lookup = model(
+        "g (int64[1] id) => (float[1, 4] y) {y = Gather(table, id)}", table=normal(99, 4)
+    )
+    assert_quiet(repo.holding(lookup).check(suites=["accuracy"]))

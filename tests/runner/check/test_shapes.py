@@ -191,3 +191,62 @@ def test_a_dimension_that_the_model_lacks_is_pointed_out(repo):
 def test_inputs_beyond_the_size_limit_are_refused_at_once(repo):
     report = repo.holding(healthy(), dims={"batch": [1, 4, 2_000_000_000]}).check(suites=["shapes"])
     assert "the limit is 2.0 GB" in by_id(report, "m/shapes/fp32").message
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("total", [1, 10, 20]),
+        ("all", "past_sequence_length + seq"),
+        ("past_sequence_length + 1", None),
+    ],
+)
+def test_a_decoders_mask_follows_its_past_and_new_tokens(repo, name, sizes):
+    decoder = model(
+        """g (float[past_sequence_length] old, float[seq] new, float[n] weights) => (float[n] y) {
+            all = Concat<axis=0>(old, new) y = Mul(all, weights)
+        }"""
+    )
+    for value in (decoder.graph.input[2], decoder.graph.output[0]):
+        value.type.tensor_type.shape.dim[0].dim_param = name
+    dims = {"past_sequence_length": [0, 8, 16], "seq": [1, 2, 4]} | ({name: sizes} if sizes else {})
+    assert_quiet(shapes(repo, decoder, dims=dims))
+
+
+def test_dimensions_that_go_together_get_no_false_limit(repo):
+    square = model("g (float[h, w] x) => (float[h, w] y) {t = Transpose(x) [mirror] y = Add(x, t)}")
+    report = shapes(repo, square, dims={"h": [2, 4, 8], "w": [2, 4, 8]})
+    assert "such as `h: w`" in only_failure(report).message
+    assert report.suggestions == []
+    assert_quiet(shapes(repo, square, dims={"h": "w", "w": [2, 4, 8]}))
+
+
+def test_a_baked_size_that_broadcasts_at_one_is_one_fault(repo):
+    baked = model(
+        "g (float[batch, 2] x) => (float[batch, 2] y) {[h0] y = Add(x, w)}", w=normal(4, 2)
+    )
+    assert "h0 (Add). Only batch=4 works" in only_failure(shapes(repo, baked, dims=BATCH)).message
+
+
+def test_both_branches_of_a_flag_are_probed(repo):
+    text = """g (bool cached, float[batch, 2] x) => (float[batch, 2] y) {
+        y = If(cached) <
+            then_branch = a () => (float[batch, 2] p) {p = Relu(x)},
+            else_branch = b () => (float[batch, 2] q) {[baked] q = Reshape(x, shape)}>
+    }"""
+    failure = only_failure(shapes(repo, model(text, shape=[4, 2]), dims=BATCH))
+    assert (failure.evidence, failure.nodes[0].name) == ("cpu", "baked")
+
+
+def test_a_size_that_base_allows_is_no_guess_after_its_axis_is_renamed(repo):
+    text = "g (float[{0}, 2] x) => (float[{0}, 2] y) {{y = Reshape(x, shape)}}"
+    repo.holding(model(text.format("batch"), shape=[-1, 2]), dims=BATCH).commit()
+    report = repo.write("m.onnx", model(text.format("s77"), shape=[2, 2])).check("main")
+    assert only_failure(report).change == "regressed"
+
+
+def test_an_input_that_is_also_an_output_gets_its_profile(repo):
+    passed_on = model(
+        "g (float[batch, 2] x) => (float[batch, 2] y, float[batch, 2] x) {y = Neg(x)}"
+    )
+    assert_quiet(shapes(repo, passed_on, dims=BATCH))
