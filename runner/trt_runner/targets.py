@@ -1,7 +1,6 @@
 """Settles which target is checked, and which backend serves it on this machine."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from trt_ci.config import Config, Target
 from trt_ci.errors import TrtbotError, UsageError
@@ -47,7 +46,7 @@ class _Start(Record):
 
 def start_backend(start: _Start) -> Iterator[Environment]:
     """Runs in a worker."""
-    yield backends.start(start.backend, start.target, list[Path]()).environment
+    yield backends.start(start.backend, start.target).environment
 
 
 def identify(

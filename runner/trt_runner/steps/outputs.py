@@ -14,7 +14,6 @@ from trt_runner.laboratory import Laboratory, has_nan
 from trt_runner.space import label
 from trt_runner.subject import Subject
 from trt_runner.suites.base import Step
-from trt_runner.workers.channel import NotRunError
 
 _RERUNS = 4
 
@@ -118,14 +117,14 @@ def _random(lab: Laboratory, step: Step, batch: Batch) -> Iterator[Result]:
 
 def _constant(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> Iterator[Result]:
     constant = [name for name in outputs if name not in lab.random_nodes]
-    for seed in range(1, _RERUNS + 1):
-        if not constant:
-            return
-        try:
-            other = lab.reference.run(lab.generated(batch.sizes, batch.profile, seed))
-        except (RunError, NotRunError):
-            return
-        constant = [name for name in constant if _same(other[name], outputs[name])]
+    # Most outputs show at the cheapest size that they vary.
+    with suppress(RunError):
+        smallest = lab.generated(lab.subject.spaces[0].corner("min"))
+        constant = _unvarying(lab, smallest, lab.reference.run(smallest), constant)
+    try:
+        constant = _unvarying(lab, batch, outputs, constant)
+    except RunError:
+        return
     if constant:
         yield step.result(
             "warned",
@@ -138,6 +137,14 @@ def _constant(lab: Laboratory, step: Step, batch: Batch, outputs: Tensors) -> It
             fault="constant",
             extent=len(constant),
         )
+
+
+def _unvarying(lab: Laboratory, batch: Batch, outputs: Tensors, names: list[str]) -> list[str]:
+    for seed in range(1, _RERUNS + 1):
+        if names:
+            other = lab.reference.run(lab.generated(batch.sizes, batch.profile, seed))
+            names = [name for name in names if _same(other[name], outputs[name])]
+    return names
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -46,8 +46,7 @@ def _probe(space: Space, trials: Trials, step: Step) -> Iterator[Result]:
     probes = plan.corners(space)
     anchor = next((sizes for sizes in probes if not trials.at(sizes)), space.corner("opt"))
     probes += plan.beyond_corners(space, anchor, task.model.probes)
-    if trials.engine:
-        _up_and_down(probes, trials)
+    _up_and_down(probes, trials)
     faults = [
         fault_result(f, space, trials.lab.bench, step, len(probes))
         for f in findings.gather(space, probes, trials)
@@ -73,8 +72,9 @@ def _probe(space: Space, trials: Trials, step: Step) -> Iterator[Result]:
 
 
 def _up_and_down(probes: list[Sizes], trials: Trials) -> None:
-    """An engine can keep a buffer or a shape from its last run, which only a smaller one shows."""
+    """Small sizes come first: they use one core, and at the start the builder has the other."""
     rising = sorted(probes, key=lambda sizes: math.prod(sizes.values()))
     worked = [sizes for sizes in rising if not trials.at(sizes)]
-    for sizes in worked[-2::-1]:
+    # An engine can keep a buffer or a shape from its last run, which only a smaller one shows.
+    for sizes in worked[-2::-1] if trials.engine else ():
         trials.at(sizes, again=True)

@@ -1,5 +1,6 @@
 """The main program of a worker. It answers calls until its socket closes."""
 
+import gc
 import json
 import os
 import socket
@@ -33,6 +34,8 @@ def _answer(call: dict[str, typing.Any]) -> None:
 
 
 def main() -> None:
+    # Importing the model libraries makes many objects and no garbage.
+    gc.set_threshold(100_000)
     with socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream:
         channel.stream = typing.cast(typing.IO[bytes], stream)
         for line in stream:

@@ -18,6 +18,12 @@ from trt_runner import sandbox
 from trt_runner.workers.channel import NotRunError
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+_TUNING = {
+    # NumPy's thread pool only costs start-up time here.
+    "OPENBLAS_NUM_THREADS": "1",
+    # Huge pages spare most of the page faults that weights and large tensors cause.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 _Answer = TypeVar("_Answer", bound=Record)
 
 
@@ -57,8 +63,7 @@ class Worker:
         command = sandbox.Command(
             argv=[sys.executable, "-P", "-m", "trt_runner.workers.serve", str(theirs.fileno())],
             cwd=folder,
-            # NumPy's thread pool only costs start-up time here.
-            env={"OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(folder), **dict(surroundings.env)},
+            env={**_TUNING, "TMPDIR": str(folder), **dict(surroundings.env)},
             readable=surroundings.readable,
             writable=[folder],
             gpu=surroundings.gpu,
