@@ -1,5 +1,6 @@
 """What reading a model's graph tells, in a form that needs no model library."""
 
+import itertools
 from pathlib import Path
 
 from trt_ci.results import Record
@@ -18,6 +19,14 @@ class TensorSpec(Record):
     """For an input that indexes tables, the size of the smallest."""
     inferred: list[int | None] = []
     """For an output, the sizes that follow from the graph, whatever it declares."""
+
+    @property
+    def true_dims(self) -> list[int | str | None]:
+        """As declared, but with a size wherever the graph fixes one."""
+        sizes = (
+            self.inferred if len(self.inferred) == len(self.dims or []) else itertools.repeat(None)
+        )
+        return [size or dim for dim, size in zip(self.dims or [], sizes, strict=False)]
 
     def describe(self) -> str:
         if self.dims is None:

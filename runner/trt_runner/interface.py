@@ -89,7 +89,7 @@ def _frozen(old: TensorSpec, new: TensorSpec) -> list[tuple[int, int | str | Non
         return []
     return [
         (axis, before)
-        for axis, (before, after) in enumerate(zip(old.dims, new.dims, strict=True))
+        for axis, (before, after) in enumerate(zip(old.true_dims, new.true_dims, strict=True))
         if not isinstance(before, int) and isinstance(after, int)
     ]
 
@@ -132,7 +132,7 @@ def _changes(
         return
     if len(old.dims) != len(new.dims) or _resized(old.dims, new.dims):
         yield broke("reshaped", f"{old.name} is now {new.describe()}", f"changed shape {from_to}")
-    elif sizes := _resized(old.inferred, new.inferred):
+    elif sizes := _resized(old.true_dims, new.true_dims):
         what = f"changed the size of an axis from {sizes[0]} to {sizes[1]}"
         yield broke("reshaped", f"{old.name}: {sizes[0]} → {sizes[1]}", what)
     frozen = [(axis, dim) for axis, dim in _frozen(old, new) if dim not in explained]
@@ -141,7 +141,9 @@ def _changes(
         decided = {dim for spec in base.inputs for dim in spec.dims or [] if isinstance(dim, str)}
         frozen = [(axis, dim) for axis, dim in frozen if dim in decided]
     if frozen:
-        axes = listing([f"{dim or f'axis {axis}'} at {new.dims[axis]}" for axis, dim in frozen])
+        axes = listing(
+            [f"{dim or f'axis {axis}'} at {new.true_dims[axis]}" for axis, dim in frozen]
+        )
         what = f"lost a dynamic axis: the export froze {axes}, {from_to}"
         yield broke("frozen", f"{old.name}: froze {axes}", what)
 

@@ -13,7 +13,7 @@ from trt_runner.loader import Loaded
 from trt_runner.side import Side
 from trt_runner.suites.base import Checked, Lane, StepCall, Task
 from trt_runner.suites.registry import SUITES
-from trt_runner.venue import Venue, surroundings, time_limit
+from trt_runner.venue import DEFAULT_TIME_LIMIT, Venue, surroundings, time_limit
 from trt_runner.workers.channel import NotRunError
 from trt_runner.workers.pool import cores
 from trt_runner.workers.worker import Worker, WorkerDiedError, WorkerError
@@ -36,6 +36,15 @@ class _Work:
 
 def parallelism() -> int:
     return max(2, min(cores(), MAX_WORKERS))
+
+
+def _time_limit(call: StepCall) -> float:
+    """With no GPU a build takes seconds, yet on some faulty models it spins and eats memory."""
+    facts = call.task.facts
+    if call.step.lane != "engine" or call.task.executes:
+        return time_limit()
+    allowed = 120 + facts.size // 500_000 + sum(facts.operators.values()) // 5
+    return time_limit(min(allowed, DEFAULT_TIME_LIMIT))
 
 
 class Scheduler:
@@ -147,7 +156,7 @@ class Scheduler:
                 "trt_runner.subject:perform",
                 work.call,
                 Result,
-                time_limit=time_limit(),
+                time_limit=_time_limit(work.call),
                 fatal=fatal,
             ):
                 # A worker reads untrusted files, so it may speak only for its own step.

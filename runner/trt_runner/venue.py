@@ -17,9 +17,9 @@ from trt_runner.workers.worker import Surroundings
 DEFAULT_TIME_LIMIT = 900.0
 
 
-def time_limit() -> float:
+def time_limit(default: float = DEFAULT_TIME_LIMIT) -> float:
     """The seconds that one export, formatter or step may take."""
-    text = os.environ.get("TRTBOT_TIME_LIMIT") or str(DEFAULT_TIME_LIMIT)
+    text = os.environ.get("TRTBOT_TIME_LIMIT") or str(default)
     try:
         if 0 < float(text) < 1e7:
             return float(text)

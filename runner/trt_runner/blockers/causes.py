@@ -46,6 +46,15 @@ _BY_TEXT = (
         ),
     ),
     (
+        r"Failed to convert ONNX dimensions",
+        Cause(
+            "rank",
+            "more than 8 dimensions",
+            "a tensor has more than 8 dimensions",
+            "Merge axes with a Reshape.",
+        ),
+    ),
+    (
         r"K exceeds the maximum",
         Cause(
             "topk-limit",

@@ -16,6 +16,7 @@ from trt_runner.laboratory import Laboratory, has_nan
 from trt_runner.runnable import Runnable
 from trt_runner.workers.channel import NotRunError
 
+_FP16_TINIEST = 2.0**-24
 _MOST_TRIALS = 8
 _TENSORS_AT_ONCE = 48
 
@@ -107,6 +108,17 @@ def overflow(
     ]
     tensor, everything_harmful = regions[0][0], [tag for _, tags in regions for tag in tags]
     return Overflow(tensor, peaks[tensor], firsts[0], firsts[1:], everything_harmful)
+
+
+def vanishing(lab: Laboratory, tensor: str) -> list[str]:
+    """The single constants on the way to this tensor, such as an epsilon, that FP16 makes zero."""
+    bench, before = lab.bench, flow.upstream(lab.bench, [tensor])
+    return [
+        name
+        for name, constant in bench.constants.items()
+        if name in before and constant.data_type in FLOAT_TYPES and math.prod(constant.dims) == 1
+        if (value := bench.value(name)) is not None and 0 < abs(value.item()) < _FP16_TINIEST / 2
+    ]
 
 
 def _before(lab: Laboratory, outputs: list[str]) -> list[str]:

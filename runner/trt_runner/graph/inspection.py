@@ -168,7 +168,14 @@ def _with_table(spec: TensorSpec, bench: Workbench) -> TensorSpec:
 
 def _with_sizes(spec: TensorSpec, bench: Workbench) -> TensorSpec:
     dims = bench.types[spec.name].tensor_type.shape.dim if spec.name in bench.types else []
-    return spec.but(inferred=[dim.dim_value or None for dim in dims])
+    # An axis that is named after an input's is held against that input by the probes.
+    named = {
+        d.dim_param for value in bench.model.graph.input for d in value.type.tensor_type.shape.dim
+    }
+    pairs = zip(spec.dims or [], dims, strict=False)
+    return spec.but(
+        inferred=[None if name in named else dim.dim_value or None for name, dim in pairs]
+    )
 
 
 def _precision(bench: Workbench) -> Precision:

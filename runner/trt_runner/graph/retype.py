@@ -112,12 +112,11 @@ def widened(source: Typed, precision: Precision, *, rounding: bool) -> Typed:
 
 
 def exceeds(bench: Workbench, name: str, precision: Precision) -> bool:
+    """Whether a constant has a finite value beyond the precision's range."""
     value = bench.value(name) if bench.element_type(name) == TensorProto.FLOAT else None
-    return (
-        value is not None
-        and bool(value.size)
-        and max(value.max(), -value.min()) > _LARGEST[precision]
-    )
+    if value is None:
+        return False
+    return bool(np.abs(value).max(initial=0, where=np.isfinite(value)) > _LARGEST[precision])
 
 
 @dataclass

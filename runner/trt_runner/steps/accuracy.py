@@ -135,6 +135,8 @@ class _Comparison:
             f"{result.message} The first tensor that diverges is {tensor}, from node {origin}. "
             f"{advice} rewrite it in a stabler form."
         )
+        if self.precision == "fp16" and (tiny := blame.vanishing(self.lab, tensor)):
+            message += f" Before it, the constant {listing(tiny, 3)} underflows to zero in FP16."
         return result.but(
             message=message, nodes=[origin.node], remedies=self._keeping([origin.node])
         )

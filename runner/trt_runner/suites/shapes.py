@@ -14,6 +14,7 @@ class Shapes(Suite):
     def steps(self, task: Task) -> Iterator[Step | Result]:
         step = Step(model=task.name, suite="shapes", precision=task.facts.precision)
         yield from _config_gaps(task, step)
+        yield from _folded_batch(task, step)
         if task.kind.on_gpu:
             yield step.but(name="profile", function="trt_runner.steps.profile:check", lane="engine")
         lane = "engine" if task.executes else "reference"
@@ -54,6 +55,29 @@ class Shapes(Suite):
             )
 
         return [judged(result) for result in head.results]
+
+
+def _folded_batch(task: Task, step: Step) -> Iterator[Result]:
+    """No probe can see this where the output's axis has a name that no input has."""
+    space = spaces(task.facts, task.model)[0]
+    leading = [space.dims.get(str(axes[0])) for axes in space.axes.values() if axes]
+    folded = [
+        spec.name
+        for spec in task.facts.outputs
+        if len(spec.dims or []) > 1 and spec.true_dims[0] == 1
+        if space.size_of((spec.dims or [])[0], space.corner("max")) is None
+    ]
+    if folded and any(dim and dim.max > 1 for dim in leading):
+        yield step.result(
+            "warned",
+            "static",
+            f"The output {listing(folded)} declares a dynamic first axis, but the graph fixes it "
+            "at "
+            "1, so a batch may be folded into another axis. Look for a Reshape to [1, -1].",
+            "folded",
+            summary=f"{listing(folded, 2)} always has one row",
+            extent=len(folded),
+        )
 
 
 def _renamings(task: Task, unused: list[str], guessed: list[str]) -> list[ConfigChange]:

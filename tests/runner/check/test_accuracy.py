@@ -235,3 +235,11 @@ def test_a_second_overflow_is_a_regression(repo):
         repo.write("m.onnx", model(text, first=900.0, second=900.0)).check("main")
     )
     assert (failure.change, [node.name for node in failure.nodes]) == ("regressed", ["old", "new"])
+
+
+def test_an_epsilon_that_underflows_is_named(repo):
+    text = (
+        "g (float[batch, 8] x) => (float[batch, 8] y) {r = Relu(x) s = Add(r, eps) y = Div(r, s)}"
+    )
+    failure = only_failure(accuracy(repo, model(text, eps=1e-12), ["fp16"]))
+    assert "the constant eps underflows to zero" in failure.message

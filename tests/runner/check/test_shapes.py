@@ -250,3 +250,11 @@ def test_an_input_that_is_also_an_output_gets_its_profile(repo):
         "g (float[batch, 2] x) => (float[batch, 2] y, float[batch, 2] x) {y = Neg(x)}"
     )
     assert_quiet(shapes(repo, passed_on, dims=BATCH))
+
+
+def test_a_batch_folded_behind_an_invented_name_is_warned_of_and_fails_against_base(repo):
+    text = "g (float[batch, 4] x) => (float[{}, columns] y) {{y = Reshape(x, shape)}}"
+    repo.holding(model(text.format("batch"), shape=[-1, 4]), dims=BATCH).commit()
+    report = repo.write("m.onnx", model(text.format("Reshapey_dim_0"), shape=[1, -1])).check("main")
+    assert by_id(report, "m/shapes/fp32/folded").status == "warned"
+    assert only_failure(report).id == "m/contract/output/y/frozen"
