@@ -86,7 +86,7 @@ def _build_in_turn(match: str) -> int:
         feed = dict(zip([given.name for given in graph.input], values, strict=False))
         if builds(model, feed):
             return True
-        later = [given for given in graph.input[1:] if given.type.HasField("tensor_type")]
+        later = [v for v in graph.input[1:] if v.name in feed and v.type.HasField("tensor_type")]
         for given in later:
             constant = onnx.numpy_helper.from_array(np.asarray(feed[given.name]), given.name)
             graph.initializer.append(constant)
