@@ -8,11 +8,12 @@ from onnx import ModelProto, helper
 
 from trt_ci.wording import listing
 from trt_runner.backends.base import RunError
-from trt_runner.backends.ort import cpu_session
 from trt_runner.graph import walk
 from trt_runner.graph.workbench import Workbench, is_standard
 
 _CUSTOM = "trtbot.custom"
+_ALWAYS_TAKEN = 21
+"""By every release of ONNX Runtime that trtbot installs with."""
 
 
 class InvalidModelError(Exception):
@@ -46,8 +47,15 @@ def check_versions(model: ModelProto) -> None:
 def _runtime_takes(version: int) -> bool:
     graph = "g(float x) => (float y) {y = Identity(x)}"
     text = f'<ir_version: 8, opset_import: ["": {version}]> {graph}'
+    return version <= _ALWAYS_TAKEN or _loads(onnx.parser.parse_model(text).SerializeToString())
+
+
+def _loads(model: Path | bytes) -> bool:
+    # Most models never get here, and their build need not wait for this import.
+    from trt_runner.backends.ort import cpu_session
+
     try:
-        cpu_session(onnx.parser.parse_model(text).SerializeToString())
+        cpu_session(model)
     except RunError:
         return False
     return True
@@ -66,9 +74,7 @@ def check_graph(bench: Workbench, file: Path) -> None:
         onnx.shape_inference.infer_shapes(lenient, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         # ONNX's checker is stricter than any runtime, so ONNX Runtime has the last word.
-        try:
-            cpu_session(file)
-        except RunError:
+        if not _loads(file):
             cause = re.sub(r"\[\w+Error\] |Inference error\(s\): |==> Context: ", "", str(error))
             cause = " ".join(bench.untagged(cause).split())[:500].rstrip(".")
             text = f"is an invalid graph: {cause}. Mend the export or the tool that edited it."

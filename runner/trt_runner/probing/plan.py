@@ -24,20 +24,20 @@ def beyond_corners(space: Space, anchor: Sizes, budget: int) -> list[Sizes]:
         name: dim for name, dim in space.dims.items() if name in space.sources and dim.max > dim.min
     }
     opt = anchor | {name: dim.opt for name, dim in free.items()}
-    odd = {name: _odd(dim) for name, dim in free.items()}
-    sizes = [anchor | odd]
+    # All odd at once is tried low in the range, where it is cheap; each alone, beside opt.
+    sizes = [anchor | {name: _odd(dim, dim.min + dim.multiple_of) for name, dim in free.items()}]
     sizes += [anchor | {name: dim.max} for name, dim in free.items()]
     sizes += [opt | {name: dim.min} for name, dim in free.items()]
-    sizes += [anchor | {name: size} for name, size in odd.items()]
+    sizes += [anchor | {name: _odd(dim, dim.opt)} for name, dim in free.items()]
     sizes += _seeded(free, anchor)
     known = corners(space)
     return [size for size in _distinct(sizes) if size not in known][: max(0, budget - len(known))]
 
 
-def _odd(dim: Dim) -> int:
-    """An odd multiple of the dimension's step, next to opt."""
+def _odd(dim: Dim, beside: int) -> int:
+    """An odd multiple of the dimension's step."""
     step = dim.multiple_of
-    near = (dim.opt + offset * step for offset in (1, -1, 2, -2))
+    near = (beside + offset * step for offset in (0, 1, -1, 2, -2))
     return next((n for n in near if dim.min < n < dim.max and n // step % 2), dim.opt)
 
 

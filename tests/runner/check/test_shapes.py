@@ -54,7 +54,18 @@ def test_probes_cover_corners_ends_and_odd_sizes_within_the_budget(repo):
     report = shapes(repo, positions(64), dims=dims)
     assert_quiet(report)
     tried = [(r.shape["batch"], r.shape["seq"]) for r in report.results if r.shape]
-    assert {(1, 2), (4, 16), (8, 64), (8, 2), (1, 64), (1, 16), (4, 2), (5, 17)} <= set(tried)
+    assert {
+        (1, 2),
+        (4, 16),
+        (8, 64),
+        (8, 2),
+        (1, 64),
+        (1, 16),
+        (4, 2),
+        (3, 3),
+        (5, 2),
+        (1, 17),
+    } <= set(tried)
     assert (
         len([r for r in shapes(repo, positions(64), dims=dims, probes=5).results if r.shape]) == 5
     )
