@@ -14,6 +14,6 @@ TRTBOT = str(SCRIPTS / "trtbot")
 def require(name, *folders):
     """The program's path. Without it the test skips, or in CI fails."""
     path = os.pathsep.join([*map(str, folders), str(SCRIPTS), os.environ["PATH"]])
-    if found := shutil.which(name, path=path):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    if (found := shutil.which(name, path=path)) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found

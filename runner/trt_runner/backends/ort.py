@@ -24,7 +24,11 @@ class Session(Engine):
         # ONNX Runtime's exceptions have no base class but Exception.
         try:
             self.session = onnxruntime.InferenceSession(
-                model, options, providers=providers, enable_fallback=False, disabled_optimizers=_CRASHING
+                model,
+                options,
+                providers=providers,
+                enable_fallback=False,
+                disabled_optimizers=_CRASHING,
             )
         except Exception as error:
             raise RunError(str(error)) from error
