@@ -30,8 +30,9 @@ def judge(head: list[Result], base: list[Result] | None) -> list[Result]:
 
 
 def _question(result: Result) -> Hashable:
-    # These suites check the file as it is, so quantising it does not change what they ask.
-    return result.group[:2] if result.suite in ("coverage", "shapes") else result.group
+    # These check the file as it is, so quantising it does not change what they ask.
+    outputs = _name(result).startswith(f"{result.model}/accuracy/outputs")
+    return result.group[:2] if outputs or result.suite in ("coverage", "shapes") else result.group
 
 
 def _name(result: Result) -> str:

@@ -40,6 +40,7 @@ POINTER = result("m/load/file", "failed", "LFS")
         ([DET, UINT8], [DET], ["unchanged", "fixed"]),
         ([UINT8], [UINT8.but(nodes=[Node(name="n", operator="Gather")])], ["regressed"]),
         ([DET], [result("m/coverage/int8/Det", "failed", "Det", ["Det"])], ["unchanged"]),
+        ([result("m/accuracy/fp32/outputs")], [result("m/accuracy/int8/outputs")], ["unchanged"]),
         ([DET.but(status="xfailed")], [DET], ["unchanged"]),
         ([DET.but(status="warned")], [DET], ["regressed"]),
         ([DET.but(fault="Det@0")], [DET.but(fault="Det@1")], ["regressed"]),
