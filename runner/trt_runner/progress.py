@@ -1,14 +1,10 @@
 """Shows what a command is doing, on standard error: live on a terminal, plain lines in a log."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-
-def _printable(text: str) -> str:
-    # Two colons, or ##[, start a workflow command in GitHub Actions.
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]|(?<=:)(?=:)|(?<=##)(?=\[)", " ", text)
+from trt_ci.render.escape import visible
 
 
 @contextmanager
@@ -16,7 +12,7 @@ def progress_display() -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
 
         def write(text: str) -> None:
-            sys.stderr.write(f"trtbot: {_printable(text)}\n")
+            sys.stderr.write(f"trtbot: {visible(text)}\n")
 
         yield write
         return
@@ -28,4 +24,4 @@ def progress_display() -> Iterator[Callable[[str], None]]:
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
         task = bar.add_task("starting", total=None)
-        yield lambda text: bar.update(task, description=_printable(text))
+        yield lambda text: bar.update(task, description=visible(text))
