@@ -44,13 +44,9 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
     if export := side.failed_exports.get(name):
         tail = "\n".join(export.output.strip().splitlines()[-_EXPORT_LINES:])[-1500:]
         tail = tail.replace(f"{side.root}/", "")
-        message = f"The export `{model.export}` {export.problem}. Mend it; its output ends:\n{tail}"
-        return failed(
-            "export-fails",
-            message if tail else message.partition(" Mend")[0],
-            key_of(model),
-            "export",
-        )
+        advice = f" Mend it; its output ends:\n{tail}" if tail else ""
+        message = f"The export `{model.export}` {export.problem}.{advice}"
+        return failed("export-fails", message, key_of(model), "export")
     try:
         # A file named on the command line may be a link to anywhere, as in a model hub's cache.
         file = side.root / model.path if request.only_file else locate(side.root, model.path)
@@ -79,7 +75,8 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         except WorkerError as error:
             message = f"{model.path} could not be read. {error}"
             return Loaded(file_key, failure=step.result("error", None, message, "file"))
-        whole_key = key_of(file_key, beside(inspection.external_files))
+        if not external or external.names != inspection.external_files:
+            whole_key = key_of(file_key, beside(inspection.external_files))
         if side.trusted:
             cache.put(file_key, _ExternalFiles(names=inspection.external_files))
             cache.put(whole_key, inspection)
