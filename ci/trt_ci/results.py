@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from trt_ci.vocabulary import Change, Evidence, Precision, Status, SuiteName
 
-SCHEMA_VERSION = 1
 MAX_REPRODUCER_BYTES = 256 * 1024
 
 Key = str | int

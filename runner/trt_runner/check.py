@@ -187,8 +187,8 @@ def _check(
     )
     if (
         head.target.gpu
+        and assessor.any_changed
         and report.outcome == "passed"
-        and report.touches_models
         and not report.executed
     ):
         message = (
@@ -198,7 +198,7 @@ def _check(
         idle = Result(
             id="gpu", model="", suite="accuracy", status="error", evidence=None, message=message
         )
-        return report.but(results=[*report.results, idle]) if assessor.any_changed else report
+        return report.but(results=[*report.results, idle])
     return report
 
 
