@@ -20,7 +20,10 @@ class RecentOutputs:
     def of(self, feed: Tensors, run: Callable[[], Tensors]) -> Tensors:
         """Callers must not change the arrays."""
         key = _digest(feed)
-        self._first = self._first or {key: run()}
+        if not self._first:
+            outputs = run()
+            # A batch that was split has left its first sample here.
+            self._later, self._first = self._first | self._later, {key: outputs}
         if key in self._first:
             return self._first[key]
         outputs = self._later.pop(key) if key in self._later else run()

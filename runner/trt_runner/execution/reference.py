@@ -1,6 +1,8 @@
 """A model on the CPU: the reference for its engines, or the estimate of a lower precision."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker.backend import Engine, RunError, Tensors
@@ -9,24 +11,44 @@ from trt_runner.backends.worker.torch_tensorrt import OnPyTorch
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.recent_outputs import RecentOutputs
 from trt_runner.execution.runnable import Runnable
+from trt_runner.execution.splitting import Split, Splitter
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.facts import ModelFacts
 from trt_runner.models.graph import Choice, Graph, Network, peak_of, size_of
+from trt_runner.models.profiles import ShapeProfile
 from trt_runner.models.pt2.recipe import SUFFIX as RECIPE
 
 
 class OnCpu(Runnable):
-    def __init__(self, title: str, network: Network, graph: Graph) -> None:
+    def __init__(
+        self, title: str, network: Network, graph: Graph, splitter: Splitter | None = None
+    ) -> None:
         super().__init__()
+        self.splitter = splitter
         self.title, self._network, self._graph = title, network, graph
         self._recent = RecentOutputs()
         self._last_measured: list[tuple[Batch, Tensors]] = []
 
     def run(self, batch: Batch, shown: Sequence[str] = (), *, again: bool = False) -> Tensors:
-        """Several steps start from the same inputs, so recent outputs are kept."""
+        """Several steps start from the same inputs, so recent outputs are kept.
+
+        ``again`` runs the batch anew, and whole.
+        """
         if shown or again:
             return super().run(batch, shown)
-        return self._recent.of(batch.feed, lambda: Runnable.run(self, batch))
+        return self._recent.of(batch.feed, lambda: self._run_new(batch))
+
+    def split_of(self, batch: Batch) -> Split | None:
+        """How it is run one sample at a time, if it is."""
+        return self.splitter.split_of(batch.feed) if self.splitter else None
+
+    def _run_new(self, batch: Batch) -> Tensors:
+        if split := self.split_of(batch):
+            feeds = (split.sample(batch.feed, index) for index in range(split.samples))
+            # An error is to name the shapes of the whole batch.
+            with suppress(RunError):
+                return split.joined([self.run(replace(batch, feed=feed)) for feed in feeds])
+        return super().run(batch)
 
     def release(self) -> None:
         self._engines.clear()
@@ -77,9 +99,9 @@ class OnCpu(Runnable):
             ) from error
 
 
-def reference_of(graph: Graph, facts: ModelFacts) -> OnCpu:
+def reference_of(graph: Graph, facts: ModelFacts, profile: ShapeProfile) -> OnCpu:
     """The model as exported, with its FP16 and BF16 nodes computed in FP32."""
     network = graph.original
     for half in facts.halves(facts.precision):
         network = network.in_fp32(half, rounding=False)
-    return OnCpu("the reference", network, graph)
+    return OnCpu("the reference", network, graph, Splitter(graph, profile, facts.size))

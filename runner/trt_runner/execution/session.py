@@ -73,7 +73,7 @@ class ModelSession:
     def reference(self) -> OnCpu:
         from trt_runner.execution.reference import reference_of
 
-        return reference_of(self.graph, self.task.facts)
+        return reference_of(self.graph, self.task.facts, self.profiles[0])
 
     @cached_property
     def parts(self) -> Parts | None:

@@ -109,7 +109,7 @@ class PrecisionVariants:
         network = network or self.network(precision)
         for half in self._task.facts.halves(precision):
             network = network.in_fp32(half, rounding=True)
-        return OnCpu(f"the {precision} estimate", network, self._graph)
+        return OnCpu(f"the {precision} estimate", network, self._graph, self._reference.splitter)
 
     def engine_of(self, precision: Precision, network: Network) -> OnBackend:
         return OnBackend(self._task, self._builder, precision, lambda: network, as_exported=False)

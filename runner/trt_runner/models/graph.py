@@ -19,6 +19,7 @@ from trt_runner.models.facts import TensorSpec
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+Shape = tuple[int, ...]
 FP16_MAX = 65504.0
 HALF_PRECISIONS: tuple[Precision, ...] = ("fp16", "bf16")
 KEPT_PREFIX = "keep_fp32/"
@@ -224,8 +225,18 @@ class Graph(ABC):
     def count_parameters(self) -> int: ...
 
     @abstractmethod
-    def flops(self, shapes: Mapping[str, tuple[int, ...]]) -> Flops:
+    def flops(self, shapes: Mapping[str, Shape]) -> Flops:
         """With inputs of these shapes."""
+
+    def sample_axes(
+        self, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
+    ) -> dict[str, int] | None:
+        """Given the inputs' shapes for one sample and for a batch of so many.
+
+        None, unless it is proven that the batch runs exactly if each sample does, and gives their
+        outputs joined. Then the axis of each input and output that is not the same for all.
+        """
+        return None
 
     @abstractmethod
     def seed(self, tags: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.repository import BATCH, assert_quiet, by_id, model, normal, only_failure
-from trt_runner.models.onnx.static_shapes import static_shapes
+from trt_runner.models.onnx.static_shapes import static_graph
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 
@@ -83,8 +83,8 @@ def test_shapes_follow_computed_reshapes_shape_inputs_and_branches(tmp_path):
     }"""
     weights = {"divisors": [1, 2, 1], "lowest": np.int64(1), "factors": [1, 1, 2]}
     working = WorkingGraph(model(text, **weights), tmp_path, None)
-    known = static_shapes(
+    known = static_graph(
         working, {"x": (3, 10, 8), "repeats": (3,), "c": ()}, {"repeats": (2, 1, 1)}
-    )
+    ).tensors
     assert (known["folded"].shape, known["t"].shape) == ((3, 5, 16), (6, 5, 16))
     assert not known.keys() & {"y", "found"}

@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto
 
 from trt_runner.models.graph import Flops
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.static_shapes import static_shapes
+from trt_runner.models.onnx.static_shapes import static_graph
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
 Shape = Sequence[int]
@@ -76,7 +76,9 @@ def flops_of(execution: Execution) -> int | None:
 
 def inferred_executions(working: WorkingGraph, inputs: Mapping[str, Shape]) -> list[Execution]:
     """The main graph's counted nodes whose shapes follow from those of the model's inputs."""
-    shapes = {name: tensor.shape for name, tensor in static_shapes(working, inputs, {}).items()}
+    shapes = {
+        name: tensor.shape for name, tensor in static_graph(working, inputs, {}).tensors.items()
+    }
     found = []
     for node in (node for node in working.model.graph.node if node.op_type in _MULTIPLY_ADDS):
         names = [name for name in (*node.input, next(filter(None, node.output))) if name]

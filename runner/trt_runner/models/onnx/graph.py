@@ -14,7 +14,16 @@ from onnx import NodeProto, TensorProto, TypeProto
 from trt_ci.vocabulary import Precision
 from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
-from trt_runner.models.graph import KEPT_PREFIX, Choice, Cut, Flops, Graph, Network, Structure
+from trt_runner.models.graph import (
+    KEPT_PREFIX,
+    Choice,
+    Cut,
+    Flops,
+    Graph,
+    Network,
+    Shape,
+    Structure,
+)
 from trt_runner.models.onnx import (
     choices,
     flops,
@@ -30,6 +39,7 @@ from trt_runner.models.onnx.emulated_quantization import emulated
 from trt_runner.models.onnx.expose import FLOAT_TYPES, exposing
 from trt_runner.models.onnx.reading import read_graph
 from trt_runner.models.onnx.retype import Typed
+from trt_runner.models.onnx.sample_axes import sample_axes
 from trt_runner.models.onnx.structure import seed_nodes, structure_of
 from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
 from trt_runner.models.onnx.working_graph import WorkingGraph
@@ -194,13 +204,20 @@ class OnnxGraph(Graph):
     def count_parameters(self) -> int:
         return flops.count_parameters(self.working)
 
-    def flops(self, shapes: Mapping[str, tuple[int, ...]]) -> Flops:
+    def flops(self, shapes: Mapping[str, Shape]) -> Flops:
         nodes = flops.counted_nodes(self.working)
         executions = flops.inferred_executions(self.working, shapes) if nodes else []
         inferred = {execution.node.name for execution in executions}
         missed = {node.op_type for node in nodes if node.name not in inferred}
         counted = flops.total_of(executions, self.working)
         return Flops(counted.total, counted.uncounted | missed, needs_run=bool(missed))
+
+    def sample_axes(
+        self, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
+    ) -> dict[str, int] | None:
+        if any(map(self._is_random, self.working.nodes.values())):
+            return None
+        return sample_axes(self.working, one, batch, samples)
 
     def seed(self, tags: Sequence[str]) -> None:
         seed_nodes(self.working, list(tags))

@@ -1,9 +1,10 @@
 """Works out each tensor's shape for given input shapes, without running the model.
 
 ONNX's own inference follows few values, and loses most shapes after a computed Reshape. Here the
-small tensors that decide shapes are computed too.
+small tensors that follow from shapes and constants are computed too.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import onnxruntime
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
-from trt_runner.models.onnx import flow, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.weights import byte_size
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
@@ -35,38 +36,45 @@ class StaticTensor:
         return byte_size(TensorProto(data_type=self.element_type, dims=self.shape))
 
 
-def static_shapes(
-    working: WorkingGraph, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Sequence[int]]
-) -> dict[str, StaticTensor]:
-    """``values`` are those of the shape inputs.
+@dataclass(frozen=True)
+class StaticGraph:
+    tensors: Mapping[str, StaticTensor]
+    """It lacks those in a Loop, and those whose shape depends on data, or on a plugin whose outputs
+    have no declared shape."""
+    values: Mapping[str, TensorProto]
+    """Of the small tensors that depend on no data."""
 
-    It leaves out the tensors in a Loop, and those whose shape depends on data, or on a plugin whose
-    outputs have no declared shape.
-    """
+
+def static_graph(
+    working: WorkingGraph, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Sequence[int]]
+) -> StaticGraph:
+    """``values`` are those of the shape inputs."""
+    given = [(name, tuple(shape), tuple(values.get(name, ()))) for name, shape in shapes.items()]
+    return _static_graph(working, tuple(given))
+
+
+# Several suites ask for the same corners of a profile.
+@functools.lru_cache(maxsize=4)
+def _static_graph(
+    working: WorkingGraph, inputs: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...]
+) -> StaticGraph:
     inference = _Inference(working)
-    for given in working.model.graph.input:
-        element_type = given.type.tensor_type.elem_type
-        if element_type and given.name in shapes:
-            shape = shapes[given.name]
-            inference.types[given.name] = helper.make_tensor_type_proto(element_type, shape)
-            if len(values.get(given.name, ())) == math.prod(shape) > 0:
-                dtype = helper.tensor_dtype_to_np_dtype(element_type)
-                value = np.array(values[given.name], dtype).reshape(shape)
-                inference.values[given.name] = numpy_helper.from_array(value)
+    types = {given.name: given.type.tensor_type.elem_type for given in working.model.graph.input}
+    for name, shape, values in inputs:
+        if element_type := types.get(name):
+            inference.types[name] = helper.make_tensor_type_proto(element_type, shape)
+            if len(values) == math.prod(shape) > 0:
+                value = np.array(values, helper.tensor_dtype_to_np_dtype(element_type))
+                inference.values[name] = numpy_helper.from_array(value.reshape(shape))
     inference.follow(working.model.graph)
-    return {name: found for name in inference.types if (found := inference.static(name))}
+    tensors = {name: found for name in inference.types if (found := inference.static(name))}
+    return StaticGraph(tensors, inference.values)
 
 
 class _Inference:
     def __init__(self, working: WorkingGraph) -> None:
         self._model = working.model
-        self._opset, self._deciding = walk.opset(working.model), flow.shape_deciding(working)
-        self._deciding |= flow.upstream(
-            working,
-            (node.input[0] for node in working.nodes.values() if node.op_type == "If"),
-            by_value=True,
-        )
-        self._computed: dict[bytes, list[TensorProto]] = {}
+        self._opset = walk.opset(working.model)
         # The working graph keeps only what the file declares for a custom operator's outputs.
         self.types = {value.name: value.type for value in working.model.graph.value_info}
         self.values: dict[str, TensorProto] = {}
@@ -87,8 +95,7 @@ class _Inference:
                 self._follow_branches(node)
             elif is_standard(node) and not all(name in self.types for name in node.output):
                 self._infer(node)
-                if self._deciding.intersection(node.output):
-                    self._compute(node)
+                self._compute(node)
 
     def _follow_branches(self, node: NodeProto) -> None:
         branches = [walk.attribute(node, name) for name in ("else_branch", "then_branch")]
@@ -122,15 +129,14 @@ class _Inference:
             return  # The shapes suite reports a node that fails at this shape.
 
     def _compute(self, node: NodeProto) -> None:
-        outputs = [self.static(name) for name in node.output]
-        if not all(output and output.elements <= _SMALL for output in outputs):
-            return
         if node.op_type in ("Shape", "Size"):
             if source := self.static(node.input[0]):
                 part = slice(walk.attribute(node, "start"), walk.attribute(node, "end"))
                 value = source.shape[part] if node.op_type == "Shape" else source.elements
                 self.values[node.output[0]] = numpy_helper.from_array(np.array(value, np.int64))
-        elif all(name in self.values for name in walk.reads(node)):
+        elif all(name in self.values for name in walk.reads(node)) and all(
+            output and output.elements <= _SMALL for output in map(self.static, node.output)
+        ):
             self.values.update(zip(node.output, self._run(node), strict=False))
 
     def _run(self, node: NodeProto) -> list[TensorProto]:
@@ -148,11 +154,10 @@ class _Inference:
         model = onnx.ModelProto(
             ir_version=self._model.ir_version, opset_import=self._model.opset_import, graph=graph
         )
-        if (content := model.SerializeToString()) not in self._computed:
-            self._computed[content] = _outputs_of(content)
-        return self._computed[content]
+        return _outputs_of(model.SerializeToString())
 
 
+@functools.lru_cache(maxsize=4096)
 def _outputs_of(model: bytes) -> list[TensorProto]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -142,21 +142,31 @@ def profile_fails(
     )
 
 
-def runs_throughout(step: Step, on: Kind | None, profile: ShapeProfile, tried: int) -> Result:
+_SPLIT = "one sample at a time, since the graph proves that the whole batch gives the same"
+
+
+def runs_throughout(
+    step: Step, on: Kind | None, profile: ShapeProfile, tried: int, split: int
+) -> Result:
     """``on`` is the backend, or None for the CPU alone."""
     where, evidence = _place(on)
     message = f"Runs on {where} at {count(tried, 'shape')} over {extent_of(profile)}."
+    if split:
+        message += f" At {split} of them it ran {_SPLIT}."
     if profile.guessed:
         message += f" trtbot guessed {listing(profile.guessed)}."
     return step.result("passed", evidence, message, profile.name, summary=extent_of(profile))
 
 
-def runs_at(step: Step, on: Kind | None, profile: ShapeProfile, sizes: Sizes) -> Result:
+def runs_at(
+    step: Step, on: Kind | None, profile: ShapeProfile, sizes: Sizes, *, split: bool
+) -> Result:
     where, evidence = _place(on)
+    how = f" It ran {_SPLIT}." if split else ""
     return step.result(
         "passed",
         evidence,
-        f"Runs on {where} at {label(sizes)}, with outputs as declared.",
+        f"Runs on {where} at {label(sizes)}, with outputs as declared.{how}",
         profile.name,
         label(sizes),
         summary="runs",

@@ -9,7 +9,7 @@ from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.onnx.graph import working_graph
-from trt_runner.models.onnx.static_shapes import static_shapes
+from trt_runner.models.onnx.static_shapes import static_graph
 from trt_runner.models.profiles import ShapeProfile, values_of
 from trt_runner.suites.coverage import volume_messages
 from trt_runner.suites.coverage.volume_messages import MAX_CONV_ELEMENTS, LargeTensor
@@ -37,11 +37,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def _at_max(session: ModelSession, profile: ShapeProfile) -> Iterator[LargeTensor]:
     """Each tensor, once for each node that reads or makes it."""
     working, sizes = working_graph(session.graph), profile.corner("max")
-    known = static_shapes(
+    known = static_graph(
         working,
         {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs},
         {spec.name: values_of(spec, sizes) for spec in profile.inputs if spec.is_shape},
-    )
+    ).tensors
     for tag, node in working.nodes.items():
         for name in (*node.input, *node.output):
             if tensor := known.get(name):

@@ -50,7 +50,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def _check(
     session: ModelSession, step: Step, axis: str, batches: Sequence[Batch]
 ) -> Iterator[Result]:
-    first, second = (session.reference.run(batch) for batch in batches[:2])
+    first, second = (session.reference.run(batch, again=True) for batch in batches[:2])
     facts, size = session.task.facts, batches[0].sizes[axis]
     rounding = rounding_of(session)
     found = [

@@ -69,7 +69,7 @@ def _probe_after(parts: Parts, profile: ShapeProfile, index: int, step: Step) ->
     trials = Trials(session, index, session.reference, None, ignored={"nan"})
     probes, found = _search(profile, trials)
     if not found:
-        runs = messages.runs_throughout(step, None, profile, len(probes))
+        runs = messages.runs_throughout(step, None, profile, len(probes), len(trials.split))
         yield unknown_nodes.after(step, runs, parts, certain=True)
     for one in found:
         failure = one.failure
@@ -106,11 +106,12 @@ def _probe(profile: ShapeProfile, trials: Trials, step: Step) -> Iterator[Result
     yield from (messages.fails(step, profile, one, session.graph, len(probes)) for one in found)
     on = task.kind if trials.engine else None
     if not found:
-        yield messages.runs_throughout(step, on, profile, len(probes))
+        yield messages.runs_throughout(step, on, profile, len(probes), len(trials.split))
     for sizes in probes if profile.dims else []:
         if not trials.at(sizes):
-            metrics = trials.metrics.get(tuple(sizes.values()), {})
-            yield messages.runs_at(step, on, profile, sizes).but(metrics=metrics)
+            key = tuple(sizes.values())
+            runs = messages.runs_at(step, on, profile, sizes, split=key in trials.split)
+            yield runs.but(metrics=trials.metrics.get(key, {}))
 
 
 def _up_and_down(probes: list[Sizes], trials: Trials) -> None:

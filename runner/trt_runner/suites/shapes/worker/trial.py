@@ -38,6 +38,8 @@ class Trials:
     """Kinds of failure that the accuracy suite reports."""
     outcomes: dict[tuple[int, ...], ProbeFailure | None] = field(default_factory=dict)
     metrics: dict[tuple[int, ...], dict[str, float]] = field(default_factory=dict)
+    split: set[tuple[int, ...]] = field(default_factory=set)
+    """The shapes that ran only one sample at a time."""
 
     def at(self, sizes: Sizes, *, again: bool = False) -> ProbeFailure | None:
         key, inputs = tuple(sizes.values()), self.session.inputs
@@ -59,6 +61,8 @@ class Trials:
                 if bad := wanted and non_finite(session.reference, session.graph, batch, expected):
                     return self._at_node("nan", f"it gives {bad.kind}", evidence, bad.tag)
             if not self.engine:
+                if session.reference.split_of(batch):
+                    self.split.add(tuple(batch.sizes.values()))
                 return None
             evidence = session.task.kind.ran
             if expected is None:

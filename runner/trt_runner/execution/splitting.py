@@ -1,0 +1,72 @@
+"""Splits a costly batch into its samples, where the graph proves that this changes nothing.
+
+One sample's tensors take a fraction of the memory, and a sample that is in several batches need
+run only once.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt_runner.backends.worker.backend import Tensors
+from trt_runner.isolation.workers.channel import activity
+from trt_runner.models.correspondence import batch_dimension
+from trt_runner.models.graph import Graph, Shape
+from trt_runner.models.profiles import ShapeProfile
+
+_LEAST_FLOPS_A_NODE = 10**7
+"""With fewer in a sample, the proof takes longer than it saves."""
+_LEAST_FLOPS_A_BYTE = 50
+"""With fewer, reading the weights again for each sample does."""
+
+
+@dataclass(frozen=True)
+class Split:
+    samples: int
+    axes: Mapping[str, int]
+    """Of the inputs and outputs that are not the same for all samples."""
+
+    def sample(self, feed: Tensors, index: int) -> Tensors:
+        return {
+            name: values.take([index], self.axes[name]) if name in self.axes else values
+            for name, values in feed.items()
+        }
+
+    def joined(self, outputs: Sequence[Tensors]) -> Tensors:
+        return {
+            name: np.concatenate([each[name] for each in outputs], self.axes[name])
+            if name in self.axes
+            else first
+            for name, first in outputs[0].items()
+        }
+
+
+class Splitter:
+    def __init__(self, graph: Graph, profile: ShapeProfile, model_bytes: int) -> None:
+        self._graph, axis = graph, batch_dimension(profile)
+        self._axes = {name: axes.index(axis) for name, axes in profile.axes.items() if axis in axes}
+        self._least_flops = max(
+            _LEAST_FLOPS_A_NODE * len(graph.origins), _LEAST_FLOPS_A_BYTE * model_bytes
+        )
+        self._known: dict[tuple[tuple[str, Shape], ...], Split | None] = {}
+
+    def split_of(self, feed: Tensors) -> Split | None:
+        """None for a batch that is to run whole."""
+        shapes = tuple((name, np.shape(values)) for name, values in feed.items())
+        if shapes not in self._known:
+            with activity("inferring shapes"):
+                self._known[shapes] = self._proven(dict(shapes))
+        return self._known[shapes]
+
+    def _proven(self, batch: dict[str, Shape]) -> Split | None:
+        one, counts = dict(batch), set[int]()
+        for name, axis in self._axes.items():
+            counts.update(batch[name][axis : axis + 1])
+            one[name] = (*batch[name][:axis], 1, *batch[name][axis + 1 :])
+        if len(counts) != 1 or (samples := counts.pop()) < 2:
+            return None
+        if self._graph.flops(one).total < self._least_flops:
+            return None
+        axes = self._graph.sample_axes(one, batch, samples)
+        return None if axes is None else Split(samples, axes)
