@@ -10,7 +10,7 @@ import requests
 
 from benchmarks.commands import SCRIPTS, Command, peak_megabytes, seconds
 from benchmarks.row import Row
-from trt_runner.workspace.cache import default_cache_dir
+from trt_runner.workspace.cache_dir import default_cache_dir
 
 ROUNDS = 5
 _SOURCE = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"

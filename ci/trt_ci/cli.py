@@ -1,5 +1,7 @@
 """The root of the ``trtbot`` command. Subcommands load lazily, by entry point."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -46,5 +48,7 @@ class _Root(click.Group):
 @click.version_option(package_name="trtbot")
 def main() -> None:
     """Find out before merge whether ONNX and .pt2 models still work on TensorRT."""
+    # Else Python searches all that was imported for garbage, just before it exits.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every locale has the reports' symbols.

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from packaging.specifiers import SpecifierSet
-
 from trt_ci.config.schema import Condition, Config, Rule
 from trt_ci.results import AppliedRule, ConfigChange, Environment, Failure, Result
 from trt_ci.vocabulary import Precision, family
@@ -142,6 +140,8 @@ def _holds(when: Condition, environment: Environment) -> bool:
     if when.backend and environment.backend not in when.backend:
         return False
     if when.tensorrt is not None:
+        from packaging.specifiers import SpecifierSet
+
         version = environment.tensorrt_version
         if not version or not SpecifierSet(when.tensorrt).contains(version, prereleases=True):
             return False

@@ -3,7 +3,6 @@
 import graphlib
 from typing import Annotated, Literal
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import AfterValidator, Field, field_validator
 
 from trt_ci.config.dataset import Dataset
@@ -30,6 +29,8 @@ DEFAULT_TARGET = "default"
 
 
 def _version_range(text: str) -> str:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     try:
         SpecifierSet(text)
     except InvalidSpecifier:

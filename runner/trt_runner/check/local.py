@@ -15,7 +15,8 @@ from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
 from trt_runner.workspace import git
-from trt_runner.workspace.cache import default_cache_dir, prune_artifacts
+from trt_runner.workspace.cache import prune_artifacts
+from trt_runner.workspace.cache_dir import default_cache_dir
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 

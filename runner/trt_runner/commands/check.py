@@ -1,5 +1,7 @@
 """``trtbot check``."""
 
+import gc
+import os
 import signal
 import sys
 import tempfile
@@ -10,9 +12,12 @@ import click
 
 from trt_ci.vocabulary import BACKENDS, FORMATS, SUITES
 from trt_runner.isolation.workers.head_start import head_start
+from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.workspace.cache_dir import default_cache_dir
 
-_FIRST_NEEDED = "trt_runner.suites.load.worker", "trt_runner.suites.worker"
+_FOR_READING = "trt_runner.suites.load.worker", "trt_runner.suites.worker"
+_FOR_BUILDING = "trt_runner.backends.worker.tensorrt", "trt_runner.suites.worker"
 
 
 @click.command()
@@ -61,8 +66,7 @@ def check(
     # As an exception, so that the copies of the tree are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    early = head_start(WorkerEnv(role="reference"), *_FIRST_NEEDED)
-    click.get_current_context().with_resource(early)
+    _start_early(no_cache=options["no_cache"])
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
@@ -79,3 +83,13 @@ def check(
     sys.stdout.buffer.write(output.encode(errors="replace"))
     sys.stdout.flush()
     sys.exit(report.exit_status)
+
+
+def _start_early(*, no_cache: bool) -> None:
+    keep = click.get_current_context().with_resource
+    keep(head_start(WorkerEnv(role="reference"), *_FOR_READING))
+    # With two cores, a second worker would slow a check that finds all results in the cache.
+    if no_cache or cores() > 2 or not os.access(default_cache_dir(), os.F_OK):
+        keep(head_start(WorkerEnv(gpu=True, role="engine"), *_FOR_BUILDING))
+    # Importing makes many objects and no garbage.
+    gc.set_threshold(100_000)

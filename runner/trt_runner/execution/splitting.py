@@ -4,13 +4,16 @@ One sample's tensors take a fraction of the memory, and a sample that is in seve
 run only once.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from trt_runner.backends.worker.backend import Tensors
-from trt_runner.isolation.workers.channel import activity
+from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Graph, Shape
 from trt_runner.models.profiles import ShapeProfile
@@ -44,7 +47,7 @@ class Split:
 
 class Splitter:
     def __init__(self, graph: Graph, profile: ShapeProfile, model_bytes: int) -> None:
-        self._graph, axis = graph, batch_dimension(profile)
+        self._graph, self._profile, axis = graph, profile, batch_dimension(profile)
         self._axes = {name: axes.index(axis) for name, axes in profile.axes.items() if axis in axes}
         self._least_flops = max(
             _LEAST_FLOPS_A_NODE * len(graph.origins), _LEAST_FLOPS_A_BYTE * model_bytes
@@ -55,9 +58,10 @@ class Splitter:
         """None for a batch that is to run whole."""
         shapes = tuple((name, np.shape(values)) for name, values in feed.items())
         if shapes not in self._known:
-            with activity("inferring shapes"):
+            # If inference has crashed before, the batch can still run whole.
+            with suppress(NotRunError), activity("inferring shapes"):
                 self._known[shapes] = self._proven(dict(shapes))
-        return self._known[shapes]
+        return self._known.get(shapes)
 
     def _proven(self, batch: dict[str, Shape]) -> Split | None:
         one, counts = dict(batch), set[int]()
@@ -66,7 +70,18 @@ class Splitter:
             one[name] = (*batch[name][:axis], 1, *batch[name][axis + 1 :])
         if len(counts) != 1 or (samples := counts.pop()) < 2:
             return None
-        if self._graph.flops(one).total < self._least_flops:
+        if self._flops_a_value * _values(one) < self._least_flops:
             return None
         axes = self._graph.sample_axes(one, batch, samples)
         return None if axes is None else Split(samples, axes)
+
+    @cached_property
+    def _flops_a_value(self) -> float:
+        """For each value of the inputs at max, whose shapes are worked out anyway."""
+        profile, sizes = self._profile, self._profile.corner("max")
+        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
+        return self._graph.flops(shapes).total / max(1, _values(shapes))
+
+
+def _values(shapes: Mapping[str, Shape]) -> int:
+    return sum(map(math.prod, shapes.values()))

@@ -22,12 +22,6 @@ DEFAULT_CACHE_GB = 20
 _Entry = TypeVar("_Entry", bound=Record)
 
 
-def default_cache_dir() -> Path:
-    if chosen := os.environ.get("TRTBOT_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtbot"
-
-
 def file_digest(path: Path) -> str:
     if not path.is_file():
         return "missing"

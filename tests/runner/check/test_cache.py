@@ -11,6 +11,7 @@ from trt_runner.check import loader, targets
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.workspace import cache, git
+from trt_runner.workspace.cache_dir import default_cache_dir
 
 BUILD = "head: m/coverage/fp32"
 
@@ -22,7 +23,7 @@ def builds(repo, **options):
 
 
 def entries():
-    return sorted((cache.default_cache_dir() / "results").iterdir())
+    return sorted((default_cache_dir() / "results").iterdir())
 
 
 def test_a_second_run_reuses_every_result_and_no_cache_reuses_none(repo):
@@ -102,7 +103,7 @@ def test_an_untrusted_head_writes_nothing_and_fresh_reads_nothing(repo):
         selection = Selection(suites=["coverage"], fresh=fresh)
         request = CheckRequest(
             head=git.working_tree(repo.root),
-            cache_dir=cache.default_cache_dir(),
+            cache_dir=default_cache_dir(),
             selection=selection,
             **more,
         )

@@ -13,7 +13,7 @@ from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace import git
-from trt_runner.workspace.cache import default_cache_dir
+from trt_runner.workspace.cache_dir import default_cache_dir
 
 BUILD = {"build": "mkdir -p out && cp source.py out/sitecustomize.py", "libraries": "out"}
 

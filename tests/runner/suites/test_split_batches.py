@@ -5,10 +5,12 @@ import onnx
 import pytest
 
 from tests.support.repository import assert_quiet, by_id, model, normal, only_failure
+from trt_ci.config.schema import Dim
 from trt_runner.backends.worker.ort import Session
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.splitting import Splitter
+from trt_runner.models.facts import TensorSpec
 from trt_runner.models.onnx.graph import OnnxGraph
 from trt_runner.models.profiles import ShapeProfile
 
@@ -44,7 +46,8 @@ def test_a_sample_that_is_in_several_batches_runs_once(tmp_path, monkeypatch):
     text = "g (float[batch, 256, 256] x) => (float[batch, 256, 512] y) { y = MatMul(x, w) }"
     onnx.save(model(text, w=normal(256, 512)), file := tmp_path / "m.onnx")
     graph, x = OnnxGraph.read(file, tmp_path), normal(8, 256, 256).astype(np.float32)
-    profile = ShapeProfile("", [], {"x": ["batch", 256, 256]}, {"batch": None}, {})
+    spec = TensorSpec(name="x", dtype="float32", dims=["batch", 256, 256])
+    profile = ShapeProfile("", [spec], {"x": spec.dims}, {"batch": Dim(min=1, opt=4, max=8)}, {})
     reference = OnCpu("the reference", graph.original, graph, Splitter(graph, profile, 0))
     run, sizes = Session.run, []
     monkeypatch.setattr(Session, "run", lambda s, f, _: sizes.append(len(f["x"])) or run(s, f))

@@ -15,7 +15,8 @@ from trt_runner.isolation.workers.pool import open_pool
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.suites.conformance.cases import Setup, case_work
 from trt_runner.suites.conformance.catalog import load_catalog
-from trt_runner.workspace.cache import Cache, default_cache_dir
+from trt_runner.workspace.cache import Cache
+from trt_runner.workspace.cache_dir import default_cache_dir
 
 
 def run_conformance(

@@ -1,4 +1,4 @@
-"""Starts a command's first worker on the core that is idle while the command imports its code.
+"""Starts a command's first workers on the cores that are idle while the command imports its code.
 
 So this module must not import pydantic.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.isolation.workers.process import Worker, WorkerEnv
 
-_unclaimed: list[Worker] = []
+_unclaimed: dict[WorkerEnv, Worker] = {}
 
 
 @contextmanager
@@ -21,13 +21,13 @@ def head_start(env: WorkerEnv, *imports: str) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="trtbot-", ignore_cleanup_errors=True) as folder,
         closing(Worker(env, Isolation(), Path(folder), lambda _: None, imports)) as worker,
     ):
-        _unclaimed.append(worker)
+        _unclaimed[env] = worker
         try:
             yield
         finally:
-            _unclaimed.clear()
+            _unclaimed.pop(env, None)
 
 
 def claim(env: WorkerEnv, isolation: Isolation) -> Worker | None:
-    fits = isolation == Isolation() and _unclaimed and _unclaimed[0].env == env
-    return _unclaimed.pop() if fits and _unclaimed[0].alive else None
+    worker = _unclaimed.pop(env, None) if isolation == Isolation() else None
+    return worker if worker and worker.alive else None

@@ -19,7 +19,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
-    with activity("working out the shapes at max"):
+    with activity("inferring shapes"):
         tensors = [tensor for profile in session.profiles for tensor in _at_max(session, profile)]
     task, memory = session.task, _machine_memory()
     convolved = [
