@@ -66,7 +66,7 @@ def check(
     # As an exception, so that the copies of the tree are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    _start_early(no_cache=options["no_cache"])
+    _start_early(likely_to_build=options["no_cache"] or bool(base))
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
@@ -85,11 +85,11 @@ def check(
     sys.exit(report.exit_status)
 
 
-def _start_early(*, no_cache: bool) -> None:
+def _start_early(*, likely_to_build: bool) -> None:
     keep = click.get_current_context().with_resource
     keep(head_start(WorkerEnv(role="reference"), *_FOR_READING))
     # With two cores, a second worker would slow a check that finds all results in the cache.
-    if no_cache or cores() > 2 or not os.access(default_cache_dir(), os.F_OK):
+    if likely_to_build or cores() > 2 or not os.access(default_cache_dir(), os.F_OK):
         keep(head_start(WorkerEnv(gpu=True, role="engine"), *_FOR_BUILDING))
     # Importing makes many objects and no garbage.
     gc.set_threshold(100_000)

@@ -73,12 +73,12 @@ def install():
         building = Source()
         return real(*arguments)
 
-    @_wrap(trt.OnnxParser, "parse_from_file")
-    def _(real, parser, path):
+    @_wrap(trt.OnnxParser, "parse")
+    def _(real, parser, data, path):
         model = onnx.load(path)
         building.model = model.SerializeToString()
         building.operators = [node.op_type for node in model.graph.node]
-        return real(parser, path)
+        return real(parser, data, path)
 
     @_wrap(trt.IBuilderConfig, "add_optimization_profile")
     def _(real, config, profile):

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib
 import math
+import mmap
 import os
 import re
 from collections.abc import Sequence
@@ -188,8 +189,10 @@ class TensorRT(Backend):
     ) -> tuple[Any, Any, list[Rejection]]:
         network = self._network(weakly_typed=weakly_typed)
         parser = self.trt.OnnxParser(network, self.logger)
-        if parser.parse_from_file(str(model)):
-            return network, parser, []
+        # parse_from_file would hold one more copy of the weights. The path is for external data.
+        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if parser.parse(data, str(model)):
+                return network, parser, []
         errors = [parser.get_error(index) for index in range(parser.num_errors)]
         rejections = [Rejection("parse", self._quiet(e.desc()), e.node_name()) for e in errors]
         return network, parser, rejections or [Rejection("parse", " ".join(self.errors()))]

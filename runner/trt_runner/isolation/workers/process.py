@@ -22,11 +22,21 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+_MALLOC = {
+    # Freed memory is kept for the next tensor, since each new page costs a page fault.
+    "mmap_threshold": 32 << 20,
+    "trim_threshold": 256 << 20,
+    "top_pad": 16 << 20,
+    # TensorRT's builder makes and frees millions of small objects.
+    "tcache_count": 65535,
+    "mxfast": 0,
+}
 _TUNING = {
     # NumPy's thread pool only costs start-up time here.
     "OPENBLAS_NUM_THREADS": "1",
-    # Huge pages spare most of the page failures that weights and large tensors cause.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items()),
 }
 _Answer = TypeVar("_Answer", bound="BaseModel")
 
