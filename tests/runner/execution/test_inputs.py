@@ -68,6 +68,13 @@ def test_generated_inputs_are_seeded_valid_and_never_degenerate(feed, b, s, seed
     assert ends == {"ids": (0, 99), "kinds": (0, 1), "keep": (0, 1), "shifted": (0, 96)}
     assert made["keep"][:, 0].all()
     assert all(np.array_equal(made[name], again) for name, again in feed(b, s, seed).items())
+
+
+@given(st.integers(1, 8), st.integers(2, 40), st.integers(0, 1000))
+def test_a_batch_starts_with_the_samples_of_a_smaller_one(feed, b, s, seed):
+    small, large = feed(b, s, seed), feed(9, s, seed)
+    assert all(np.array_equal(values, large[name][:b]) for name, values in small.items())
+    assert not large["keep"][0].all() and large["keep"][1].all()
     assert feed(b, s, seed, ids=Input(range=(5, 500)))["ids"].max() == 500
 
 

@@ -1,4 +1,7 @@
-"""Seeded inputs that are valid and never degenerate."""
+"""Seeded inputs that are valid and never degenerate.
+
+A batch starts with the samples of any smaller one, so that their outputs can be used again.
+"""
 
 import math
 import zlib
@@ -153,23 +156,21 @@ def _integers(
 ) -> NDArray[Any]:
     """Both ends of the range appear, and no row is all zero."""
     first, last = math.ceil(low), max(math.ceil(low), math.floor(high))
-    rows = rng.integers(first, last, math.prod(shape), endpoint=True).reshape(
-        -1, shape[-1] if shape else 1
-    )
-    if rows.size == 1:
-        return rows
-    low_at, high_at = rng.choice(rows.size, 2, replace=False)
+    size, width = math.prod(shape), shape[-1] if shape else 1
+    if size == 1:
+        return rng.integers(first, last, 1, endpoint=True)
+    low_at, high_at = rng.choice(width if width > 1 else size, 2, replace=False)
+    rows = rng.integers(first, last, size, endpoint=True).reshape(-1, width)
     rows.flat[low_at], rows.flat[high_at] = first, last
-    if rows.shape[1] > 1:
+    if width > 1:
         rows[~rows.any(axis=1), 0] = last
     return rows
 
 
 def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Rows padded on the right. None is empty, and the first of several is full."""
+    """Rows padded on the right. None is empty, the first has padding and the second has none."""
     width = shape[-1] if shape else 1
     lengths = rng.integers(1, width, math.prod(shape) // width, endpoint=True)
-    lengths[-1] = min(lengths[-1], max(1, width - 1))
-    if len(lengths) > 1:
-        lengths[0] = width
+    lengths[0] = min(lengths[0], max(1, width - 1))
+    lengths[1:2] = width
     return np.asarray(np.arange(width) < lengths[:, None])

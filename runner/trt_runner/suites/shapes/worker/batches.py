@@ -22,7 +22,6 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.facts import TensorSpec
-from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.shapes import messages
 from trt_runner.suites.step import Step
@@ -43,8 +42,24 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         for index, profile in enumerate(session.profiles):
             axis = batch_dimension(profile)
             if axis and profile.dims[axis].max > 1:
-                yield from _check(session, step, axis, _batches(session, index, axis))
+                dim = profile.dims[axis]
+                sizes = profile.corner("opt") | {axis: max(2, dim.min, dim.multiple_of)}
+                plain = session.inputs.generated(sizes, index)
+                if _is_as_one_at_a_time(session, plain):
+                    yield messages.samples_are_independent(step, quantized=False)
+                else:
+                    yield from _check(session, step, axis, _batches(session, plain, axis))
                 return
+
+
+def _is_as_one_at_a_time(session: ModelSession, batch: Batch) -> bool:
+    """Where the samples have run alone, one run of the whole batch tells."""
+    reference, rounding = session.reference, rounding_of(session)
+    if not (split := reference.split_of(batch)):
+        return False
+    alone, together = reference.run(batch), reference.run(batch, again=True)
+    found = [measure(n, together[n], alone[n], rounding) for n in alone if n in split.axes]
+    return bool(found) and not any(difference.problem for difference in found)
 
 
 def _check(
@@ -72,11 +87,9 @@ def _check(
     yield messages.samples_mix(step, names, error, axis, session.graph.origins.get(tag or ""))
 
 
-def _batches(session: ModelSession, index: int, axis: str) -> list[Batch]:
-    profile: ShapeProfile = session.profiles[index]
-    dim = profile.dims[axis]
-    sizes = profile.corner("opt") | {axis: max(2, dim.min, dim.multiple_of)}
-    plain, other = (session.inputs.generated(sizes, index, seed) for seed in (0, 1))
+def _batches(session: ModelSession, plain: Batch, axis: str) -> list[Batch]:
+    profile, sizes = session.profiles[plain.profile_index], plain.sizes
+    other = session.inputs.generated(sizes, plain.profile_index, seed=1)
     feeds = [dict(plain.feed) for _ in range(3)]
     for spec in profile.inputs:
         axes, domain = profile.axes[spec.name], session.graph.domain(spec)
