@@ -103,7 +103,15 @@ class Assessor:
             for model in models.values()
         ]
         everything = [model for models in checked for model in models.values()]
-        for model, results in zip(everything, self._scheduler.complete(plans), strict=True):
+        # These need not wait for the builds. The scheduler keeps their results for the pairs.
+        early = [
+            work
+            for name, head in checked[-1].items()
+            if len(sides) > 1
+            for work in self._planner.following_model(sides[-1][0], head, checked[0].get(name))
+        ]
+        *found, _ = self._scheduler.complete([*plans, early])
+        for model, results in zip(everything, found, strict=True):
             model.results += results
             for suite in self._planner.suites:
                 model.results = suite.merge(model.results)

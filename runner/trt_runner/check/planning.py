@@ -78,6 +78,14 @@ class Planner:
             self._ruled(side, (planned(s) if isinstance(s, Step) else s for s in steps), task)
         )
 
+    def following_model(self, side: Side, head: Checked, base: Checked | None) -> Plan:
+        """A pair's work on the CPU, placed after head's own, whose session and outputs it uses."""
+        return [
+            replace(item, together=(head.key, item.step.group), weight=head.task.facts.size)
+            for item in self.for_pair(side, head, base)
+            if head.task and isinstance(item, Work) and item.step.group == "reference"
+        ]
+
     def for_repository(self, side: Side, suite: Suite) -> Plan:
         return list(self._ruled(side, suite.repository_steps(side, self.context)))
 

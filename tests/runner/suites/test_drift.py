@@ -60,6 +60,28 @@ def test_a_swapped_activation_is_found_although_every_node_has_a_new_name(drift)
     assert "base has act (Relu), the first node that differs is new_act (Tanh)" in result.message
 
 
+def test_weights_that_cancel_out_are_not_blamed(drift):
+    text = ROWS % "[up] a = MatMul(x, u) r = Relu(a) [down] b = MatMul(r, v) [last] y = Mul(b, w)"
+    u, v, w = normal(8, 8), normal(8, 8, seed=1), normal(8, seed=2)
+    result = drift(model(text, u=u, v=v, w=w), model(text, u=2 * u, v=v / 2, w=-w))
+    assert "3 of 3 weights changed" in result.message
+    assert [node.name for node in result.nodes] == ["last"]
+
+
+def test_the_first_changed_weight_is_blamed_on_whichever_branch_it_lies(drift):
+    nodes = "r = Relu(x) t = Transpose(u) [first] a = MatMul(r, t) b = Mul(x, w) y = Add(a, b)"
+    u, w = normal(8, 8), normal(8, seed=1)
+    result = drift(model(ROWS % nodes, u=u, w=w), model(ROWS % nodes, u=u + 1, w=w + 1))
+    assert [node.name for node in result.nodes] == ["first"]
+
+
+def test_a_changed_weight_that_only_gives_a_shape_is_not_blamed(drift):
+    nodes = "a = MatMul(x, u) s = Shape(a) r = Reshape(x, s) [last] y = Mul(r, w)"
+    u, w = normal(8, 8), normal(8, seed=1)
+    result = drift(model(ROWS % nodes, u=u, w=w), model(ROWS % nodes, u=u + 1, w=w + 1))
+    assert [node.name for node in result.nodes] == ["last"]
+
+
 def test_a_refactor_keeps_the_numbers(drift):
     last = "t = Transpose(v) f = Identity(e) logits = Gemm<transB = 1>(f, t)"
     result = drift(classifier(), classifier(opset=21, last=last), drift="forbid")

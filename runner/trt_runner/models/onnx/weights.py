@@ -3,9 +3,11 @@
 import math
 import mmap
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
@@ -84,6 +86,17 @@ def read_external(tensor: TensorProto, folder: Path) -> bytes:
     with (folder / location).open("rb") as file:
         file.seek(offset)
         return file.read(length)
+
+
+def values_of(tensor: TensorProto, folder: Path) -> NDArray[Any]:
+    if not uses_external_data(tensor):
+        return numpy_helper.to_array(tensor)
+    data = read_external(tensor, folder)
+    if TensorProto.DataType.Name(tensor.data_type) in _BITS:
+        packed = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+        return numpy_helper.to_array(packed)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return np.frombuffer(data, dtype).reshape(tensor.dims)
 
 
 def _copy_external(tensor: TensorProto, folder: Path, weights: IO[bytes]) -> None:

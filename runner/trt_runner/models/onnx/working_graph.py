@@ -19,11 +19,14 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, inliner, numpy_helper
-from onnx.external_data_helper import uses_external_data
 
 from trt_ci.results import Location, Node
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
-from trt_runner.models.onnx.weights import WEIGHTS_FILE, externalize_weights, read_external
+from trt_runner.models.onnx.weights import (
+    WEIGHTS_FILE,
+    externalize_weights,
+    values_of,
+)
 
 _TAG = re.compile(r"trtbot_node_\d+_")
 _FRAME = re.compile(r'File "([^"]+)", line ([1-9]\d*)')
@@ -123,15 +126,7 @@ class WorkingGraph:
     def value(self, name: str) -> NDArray[Any] | None:
         """A constant's values."""
         tensor = self.constants.get(name)
-        return None if tensor is None else numpy_helper.to_array(self.inline(tensor))
-
-    def inline(self, tensor: TensorProto) -> TensorProto:
-        if not uses_external_data(tensor):
-            return tensor
-        data = read_external(tensor, self.folder)
-        return TensorProto(
-            name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data
-        )
+        return None if tensor is None else values_of(tensor, self.folder)
 
     def save(self, model: ModelProto) -> Path:
         path = self.folder / f"derived-{next(self._saved)}.onnx"

@@ -65,6 +65,8 @@ class WeightChanges:
     """Each constant is the same as its counterpart, bit for bit."""
     rows: Mapping[int, Sequence[int]] = field(default_factory=dict)
     """By the length of a changed embedding table, some of its rows that changed."""
+    tensors: Sequence[str] = ()
+    """The changed ones by their names in head's graph, if both sides have the same operators."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Plans the drift suite, and lets no gate pass on outputs that were not compared."""
 
+import filecmp
 from collections.abc import Iterator
 
 from trt_ci.results import Result
@@ -8,7 +9,6 @@ from trt_runner.suites.context import CheckContext
 from trt_runner.suites.drift import messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
-from trt_runner.workspace.cache import file_digest
 
 
 class Drift(Suite):
@@ -49,4 +49,4 @@ def _is_one_file(head: Task, base: Task) -> bool:
     if head.facts != base.facts or head.target.plugins or base.target.plugins:
         return False
     whole = head.file.stat().st_size == head.facts.size
-    return whole and file_digest(head.file) == file_digest(base.file)
+    return whole and filecmp.cmp(head.file, base.file, shallow=False)

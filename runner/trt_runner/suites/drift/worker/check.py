@@ -1,5 +1,6 @@
 """The drift suite's one step."""
 
+import filecmp
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from trt_runner.suites import unknown_nodes
 from trt_runner.suites.drift import messages
 from trt_runner.suites.drift.findings import Divergence, Findings, Tally, WeightChanges
 from trt_runner.suites.drift.verdict import verdict
-from trt_runner.suites.drift.worker.divergence import divergence, trace
+from trt_runner.suites.drift.worker.divergence import Trace, divergence
 from trt_runner.suites.drift.worker.pair import BaseNotRunError, Pair
 from trt_runner.suites.drift.worker.weights import weight_changes
 from trt_runner.suites.step import Step
@@ -33,7 +34,7 @@ def check(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result
     with activity("comparing the weights"):
         weights = weight_changes(head.graph, base.graph, rounding)
     if weights.same_graph and weights.exact and _plugins(head) == _plugins(base):
-        same_file = file_digest(head.task.file) == file_digest(base.task.file)
+        same_file = filecmp.cmp(head.task.file, base.task.file, shallow=False)
         yield messages.same_file(step) if same_file else messages.same_computation(step)
         return
     gate = head.task.model.drift
@@ -81,7 +82,7 @@ def _findings(pair: Pair, weights: WeightChanges, rounding: Rounding) -> Finding
         weights,
         (base.precision, head.precision),
         rounding.precision,
-        _divergence(pair, tallies[-1], rounding),
+        _divergence(pair, tallies[-1], weights, rounding),
         _not_compared(pair, tallies),
         {new: old for new, old in (inputs | outputs).items() if new != old},
         unshared,
@@ -127,7 +128,7 @@ def _not_compared(pair: Pair, tallies: list[Tally]) -> dict[str, str]:
     return reasons
 
 
-def _divergence(pair: Pair, tally: Tally, rounding: Rounding) -> Divergence:
+def _divergence(pair: Pair, tally: Tally, weights: WeightChanges, rounding: Rounding) -> Divergence:
     if not (batch := pair.witness):
         return Divergence()
     share = _SAME_TENSOR[rounding.precision]
@@ -139,7 +140,7 @@ def _divergence(pair: Pair, tally: Tally, rounding: Rounding) -> Divergence:
     names, reference = [output.name for output in tally.moved], pair.reference
     on_base = [reference.outputs[name] for name in names]
     with suppress(RunError, NotRunError):
-        ours = trace(pair.head, batch, names)
-        theirs = trace(pair.base, reference.own_batch(batch), on_base)
-        return divergence(ours, theirs, share)
+        ours = Trace(pair.head, batch, names)
+        theirs = Trace(pair.base, reference.own_batch(batch), on_base)
+        return divergence(ours, theirs, weights, share)
     return Divergence()

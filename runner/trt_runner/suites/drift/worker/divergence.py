@@ -1,7 +1,8 @@
 """Finds the first node that differs, by the values that it gives and not by its name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.inner_tensors import inner_tensors
@@ -9,54 +10,97 @@ from trt_runner.execution.comparison.sketch import Sketch, SketchSet, sketch_of
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.graph import Origin
-from trt_runner.suites.drift.findings import Divergence
+from trt_runner.suites.drift.findings import Divergence, WeightChanges
 
 
 @dataclass(frozen=True)
 class Trace:
-    """One side's run, with a sketch of each tensor on the way from its inputs to some outputs."""
+    """One side's tensors on the way from a batch to some outputs."""
 
     session: ModelSession
+    batch: Batch
     outputs: Collection[str]
-    sketches: dict[str, Sketch]
+
+    @cached_property
+    def tensors(self) -> list[str]:
+        """In the order of computing."""
+        graph, carrying = self.session.graph, self.session.graph.carrying(self.batch.feed)
+        return [name for name in graph.numbers_before(self.outputs) if name in carrying]
+
+    @cached_property
+    def data(self) -> set[str]:
+        """Each exporter prepares a mask in its own way, and long before it is used."""
+        graph, inputs = self.session.graph, self.session.task.facts.inputs
+        return graph.carrying(spec.name for spec in inputs if not graph.domain(spec).is_mask)
+
+    def sketches(self, names: Sequence[str]) -> dict[str, Sketch]:
+        graph, facts = self.session.graph, self.session.task.facts
+        network = graph.original
+        for precision in facts.halves(facts.precision):
+            network = network.in_fp32(precision, rounding=False)
+        # After a custom operator no type is known, and any tensor can be shown as floats.
+        model = OnCpu("the model's inner tensors", network.as_floats(names), graph)
+        return {name: sketch_of(one) for name, [one] in inner_tensors(model, [self.batch], names)}
+
+    def first_node(self, tensors: Collection[str]) -> Origin | None:
+        tags = set(map(self.session.graph.producer, tensors))
+        return next((node for tag, node in self.session.graph.origins.items() if tag in tags), None)
 
 
-def trace(session: ModelSession, batch: Batch, outputs: Collection[str]) -> Trace:
-    graph, facts, carrying = session.graph, session.task.facts, session.graph.carrying(batch.feed)
-    names = [name for name in graph.numbers_before(outputs) if name in carrying]
-    network = graph.original
-    for precision in facts.halves(facts.precision):
-        network = network.in_fp32(precision, rounding=False)
-    # After a custom operator no type is known, and any tensor can be shown as floats.
-    model = OnCpu("the model's inner tensors", network.as_floats(names), graph)
-    sketches = {name: sketch_of(value) for name, [value] in inner_tensors(model, [batch], names)}
-    return Trace(session, outputs, sketches)
-
-
-def divergence(head: Trace, base: Trace, share: float) -> Divergence:
+def divergence(head: Trace, base: Trace, weights: WeightChanges, share: float) -> Divergence:
     """Two tensors are the same if they are within ``share`` of their length from each other."""
-    return Divergence(_first_unmatched(head, base, share), _first_unmatched(base, head, share))
+    if weights.same_graph and (found := _at_first_changed_weight(head, base, weights, share)):
+        return found
+    ours, theirs = head.sketches(head.tensors), base.sketches(base.tensors)
+    return Divergence(
+        _first_unmatched(head, ours, SketchSet(theirs.values(), share)),
+        _first_unmatched(base, theirs, SketchSet(ours.values(), share)),
+    )
 
 
-def _first_unmatched(ours: Trace, theirs: Trace, share: float) -> Origin | None:
+def _at_first_changed_weight(
+    head: Trace, base: Trace, weights: WeightChanges, share: float
+) -> Divergence | None:
+    """Nothing differs before it. It is the cause if all differs along one path to an output."""
+    if len(head.tensors) != len(base.tensors):
+        return None
+    on_base = dict(zip(head.tensors, base.tensors, strict=True))
+    affected = head.session.graph.carrying(weights.tensors) & head.data
+    start = next((name for name in head.tensors if name in affected), None)
+    path = [name for name in _shortest_path(head, start) if name in on_base]
+    ours, theirs = head.sketches(path), base.sketches([on_base[name] for name in path])
+    if not path or any(ours[name].is_near(theirs[on_base[name]], share) for name in path):
+        return None
+    return Divergence(head.first_node(ours), base.first_node(theirs))
+
+
+def _shortest_path(side: Trace, start: str | None) -> list[str]:
+    """From a tensor to an output, by values and not by shapes. Empty if there is none."""
+    graph, pending, path = side.session.graph, list(side.outputs), []
+    following: dict[str, str | None] = dict.fromkeys(pending)
+    for name in pending:
+        for operand in graph.operands(name):
+            if operand in side.data and operand not in following:
+                following[operand] = name
+                pending.append(operand)
+    while start is not None and start in following:
+        path.append(start)
+        start = following[start]
+    return path
+
+
+def _first_unmatched(side: Trace, sketches: dict[str, Sketch], known: SketchSet) -> Origin | None:
     """Back from the outputs to the tensors that both sides have.
 
     So a formula that is spelled another way, and gives the same in the end, is never reached.
     """
-    graph = ours.session.graph
-    known, inputs = SketchSet(theirs.sketches.values(), share), ours.session.task.facts.inputs
-    carrying = graph.carrying(spec.name for spec in inputs)
-    unmatched, pending = set[str](), list(ours.outputs)
+    graph = side.session.graph
+    carrying = graph.carrying(spec.name for spec in side.session.task.facts.inputs)
+    unmatched, pending = set[str](), list(side.outputs)
     while pending:
         name = pending.pop()
-        matched = name in ours.sketches and ours.sketches[name] in known
+        matched = name in sketches and sketches[name] in known
         if name in carrying and graph.producer(name) and not (matched or name in unmatched):
             unmatched.add(name)
             pending += graph.operands(name)
-    # Each exporter prepares a mask in its own way, and long before it is used.
-    data = graph.carrying(spec.name for spec in inputs if not graph.domain(spec).is_mask)
-    for suspects in (unmatched & data & ours.sketches.keys(), unmatched):
-        tags = {graph.producer(name) for name in suspects}
-        if origin := next((origin for tag, origin in graph.origins.items() if tag in tags), None):
-            return origin
-    return None
+    return side.first_node(unmatched & side.data & sketches.keys()) or side.first_node(unmatched)

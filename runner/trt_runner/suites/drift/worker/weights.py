@@ -36,7 +36,7 @@ def _by_place(
         learned = name in ours.weights or "float" in new.dtype.name
         weights |= {name} if learned else set()
         same_form = (new.dtype, new.shape) == (old.dtype, old.shape)
-        if same_form and (np.array_equal(new, old) or new.tobytes() == old.tobytes()):
+        if same_form and (np.array_equal(new, old) or _same_bits(new, old)):
             continue
         exact = False
         near = _SAME["fp32"] if same_form else share
@@ -56,6 +56,7 @@ def _by_place(
         same_graph=same_graph,
         exact=exact,
         rows=rows,
+        tensors=list(changed),
     )
 
 
@@ -92,6 +93,11 @@ def _by_value(
 
 def _value(graph: Graph, name: str) -> NDArray[Any]:
     return np.asarray(graph.value(name))
+
+
+def _same_bits(new: NDArray[Any], old: NDArray[Any]) -> bool:
+    """A NaN is not equal to itself."""
+    return bool((new != new).any()) and new.tobytes() == old.tobytes()
 
 
 def _shown(graph: Graph, name: str, reader: str) -> str:
