@@ -63,18 +63,19 @@ def peak_megabytes(folder: Path, command: Command) -> float:
     return peak / 1000
 
 
-def cost(folder: Path, command: Command, status: int = 0) -> Cost:
+def cost(folder: Path, command: Command, status: int = 0, *, watch_memory: bool = True) -> Cost:
+    """Watching takes time from a command that uses every core, and none from one that does not."""
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         process, peak = _start(command, folder, output), 0
-        while process.poll() is None:
+        while watch_memory and process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 root = psutil.Process(process.pid)
                 held = [member.memory_info() for member in (root, *root.children(recursive=True))]
                 shared = max(one.shared for one in held)
                 peak = max(peak, shared + sum(one.rss - one.shared for one in held))
             time.sleep(0.03)
-        elapsed = time.perf_counter() - started
         _require_success(process, status)
+        elapsed = time.perf_counter() - started
         output.seek(0)
         return Cost(elapsed, peak / 1e6, output.read().decode())

@@ -8,17 +8,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.commands import SCRIPTS, Cost, cost
+from benchmarks import commands
+from benchmarks.commands import SCRIPTS, Cost
 from benchmarks.row import Row
 from trt_runner.workspace.cache_dir import default_cache_dir
 
-ROUNDS = 3
+ROUNDS = 5
 BATCHES = {"resnet50": [1, 4, 8], "whisper": [1, 2, 4]}
 _HERE = Path(__file__).parent
 _CHECK = [SCRIPTS / "trtbot", "check"]
@@ -74,7 +76,9 @@ def _repository(folder: Path, name: str) -> None:
         subprocess.run(["git", *words], cwd=folder, check=True)
 
 
-def _round(folder: Path, name: str) -> Iterator[Cost]:
+def _round(folder: Path, name: str, *, watch_memory: bool) -> Iterator[Cost]:
+    cost = partial(commands.cost, watch_memory=watch_memory)
+
     def clear() -> None:
         shutil.rmtree(folder / "cache", ignore_errors=True)
 
@@ -96,10 +100,12 @@ def measure() -> Iterator[Row]:
     for name in BATCHES:
         with tempfile.TemporaryDirectory() as folder:
             _repository(Path(folder), name)
-            rounds = [list(_round(Path(folder), name)) for _ in range(ROUNDS)]
+            least, usual, _, most = (
+                each.megabytes for each in _round(Path(folder), name, watch_memory=True)
+            )
+            rounds = [list(_round(Path(folder), name, watch_memory=False)) for _ in range(ROUNDS)]
         costs = list(zip(*rounds, strict=True))
         floor, cold, changed, broken = (statistics.median(c.seconds for c in x) for x in costs)
-        least, usual, _, most = (statistics.median(c.megabytes for c in x) for x in costs)
         yield Row(f"{name}: cold check", cold, floor, "s", at_most=2)
         yield Row(f"{name}: its memory", usual, least, "MB", at_most=1.6)
         yield Row(
