@@ -16,8 +16,14 @@ from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.workspace.cache_dir import default_cache_dir
 
-_FOR_READING = "trt_runner.suites.load.worker", "trt_runner.suites.worker"
+_FOR_READING = (
+    "trt_runner.suites.load.worker",
+    "trt_runner.suites.worker",
+    "trt_runner.models.onnx.graph",
+    "trt_runner.suites.shapes.worker.probes",
+)
 _FOR_BUILDING = "trt_runner.backends.worker.tensorrt", "trt_runner.suites.worker"
+_FOR_CONVERTING = "trt_runner.models.onnx.graph", "trt_runner.execution.variants"
 
 
 @click.command()
@@ -66,7 +72,7 @@ def check(
     # As an exception, so that the copies of the tree are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    _start_early(likely_to_build=options["no_cache"] or bool(base))
+    _start_early(no_cache=options["no_cache"], has_base=bool(base))
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
@@ -85,11 +91,14 @@ def check(
     sys.exit(report.exit_status)
 
 
-def _start_early(*, likely_to_build: bool) -> None:
+def _start_early(*, no_cache: bool, has_base: bool) -> None:
     keep = click.get_current_context().with_resource
     keep(head_start(WorkerEnv(role="reference"), *_FOR_READING))
     # With two cores, a second worker would slow a check that finds all results in the cache.
-    if likely_to_build or cores() > 2 or not os.access(default_cache_dir(), os.F_OK):
-        keep(head_start(WorkerEnv(gpu=True, role="engine"), *_FOR_BUILDING))
+    # Git leaves a core idle as it writes base's files.
+    spare_core = has_base or cores() > 2
+    if spare_core or no_cache or not os.access(default_cache_dir(), os.F_OK):
+        more = _FOR_CONVERTING if spare_core else ()
+        keep(head_start(WorkerEnv(gpu=True, role="engine"), *_FOR_BUILDING, *more))
     # Importing makes many objects and no garbage.
     gc.set_threshold(100_000)

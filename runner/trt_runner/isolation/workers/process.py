@@ -72,7 +72,7 @@ class Worker:
         log: Callable[[str], None],
         imports: Sequence[str] = (),
     ) -> None:
-        """It imports these modules at once, and not only when a call needs them."""
+        """It imports these modules in turn until its first call comes."""
         self.env, self.log = worker_env, log
         self._received = bytearray()
         self._socket, theirs = socket.socketpair()

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import os
+import select
 import socket
 import sys
 import traceback
@@ -38,11 +39,14 @@ def _answer(call: dict[str, typing.Any]) -> None:
 def main() -> None:
     # Importing the model libraries makes many objects and no garbage.
     gc.set_threshold(100_000)
+    parent = socket.socket(fileno=int(sys.argv[1]))
     for module in sys.argv[2:]:
+        if select.select([parent], [], [], 0)[0]:
+            break
         # The call that needs it reports the error.
         with contextlib.suppress(Exception):
             resolve_name(module)
-    with socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream:
+    with parent.makefile("rwb") as stream:
         channel.stream = typing.cast(typing.IO[bytes], stream)
         for line in stream:
             _answer(json.loads(line))
