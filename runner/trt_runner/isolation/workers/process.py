@@ -25,10 +25,10 @@ MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _MALLOC = {
     # Freed memory is kept for the next tensor, since each new page costs a page fault.
     "mmap_threshold": 32 << 20,
-    "trim_threshold": 256 << 20,
-    "top_pad": 16 << 20,
-    # TensorRT's builder makes and frees millions of small objects.
-    "tcache_count": 65535,
+    "trim_threshold": 64 << 20,
+    "top_pad": 4 << 20,
+    # TensorRT's builder makes and frees a great many small objects.
+    "tcache_count": 200,
     "mxfast": 0,
 }
 _TUNING = {
