@@ -70,7 +70,7 @@ def test_generated_inputs_are_seeded_valid_and_never_degenerate(feed, b, s, seed
     assert all(np.array_equal(made[name], again) for name, again in feed(b, s, seed).items())
 
 
-@given(st.integers(1, 8), st.integers(2, 40), st.integers(0, 1000))
+@given(st.integers(1, 8), st.integers(16, 40), st.integers(0, 1000))
 def test_a_batch_starts_with_the_samples_of_a_smaller_one(feed, b, s, seed):
     small, large = feed(b, s, seed), feed(9, s, seed)
     assert all(np.array_equal(values, large[name][:b]) for name, values in small.items())

@@ -46,3 +46,34 @@ def test_dynamic_quantization_is_no_mixing(repo):
 def test_nothing_is_said_where_the_question_has_no_meaning(repo, nodes, options):
     report = checked(repo, nodes, **options)
     assert report.results and not any("batches" in result.detail for result in report.results)
+
+
+def masked(repo, nodes, output, **weights):
+    text = f"g (float[batch, 16, 8] x, bool[batch, 16] mask) => (float{output} y) {{ {nodes} }}"
+    made = model(text, rows=[-1, 8], back=[-1, 16, 8], **weights)
+    report = repo.holding(made, dims={"batch": [1, 2, 4]}, probes=3).check(**SHAPES)
+    return by_id(report, "m/shapes/fp32/batches")
+
+
+def test_padding_does_not_hide_a_last_token_that_reads_the_next_sample(repo):
+    nodes = """f = Reshape(x, rows) rest = Slice(f, one, end) next = Pad(rest, pads)
+        [mixer] s = Add(f, next) h = Reshape(s, back) m = Cast<to = 1>(mask) u = Unsqueeze(m, two)
+        kept = Mul(h, u) y = ReduceSum<keepdims = 0>(kept, one)"""
+    result = masked(repo, nodes, "[batch, 8]", one=[1], two=[2], end=[2**31], pads=[0, 0, 1, 0])
+    assert result.status == "warned" and [node.name for node in result.nodes] == ["mixer"]
+
+
+def test_what_padded_places_hold_is_no_mixing(repo):
+    nodes = """f = Reshape(x, rows) m = Reshape(mask, flat) packed = Compress<axis = 0>(f, m)
+        i = Cast<to = 7>(m) count = CumSum(i, zero) place = Mul(count, i) at = Sub(place, one)
+        padded = Gather(packed, at) y = Reshape(padded, back)"""
+    assert masked(repo, nodes, "[batch, 16, 8]", flat=[-1], zero=0, one=1).status == "passed"
+
+
+@pytest.mark.parametrize("name", ["ids", "tokens", "pairs", "a", "b", "c"])
+def test_short_rows_of_integers_show_mixing_whatever_seed_their_name_gives(repo, name):
+    text = f"""g (int64[batch, 2] {name}) => (float[batch, 2, 8] y) {{
+        e = Gather(table, {name}) [mixer] m = Softmax<axis = 0>(e) y = Tanh(m) }}"""
+    repo.holding(model(text, table=normal(100, 8)), dims={"batch": [1, 2, 4]}, probes=3)
+    result = by_id(repo.check(**SHAPES), "m/shapes/fp32/batches")
+    assert [node.name for node in result.nodes] == ["mixer"]

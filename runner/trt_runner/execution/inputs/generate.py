@@ -1,6 +1,7 @@
 """Seeded inputs that are valid and never degenerate.
 
-A batch starts with the samples of any smaller one, so that their outputs can be used again.
+A batch of images or of long sequences starts with the samples of any smaller one, so that their
+outputs can be used again.
 """
 
 import math
@@ -22,6 +23,8 @@ from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import ShapeProfile, Sizes, label, values_of
 
 MAX_FEED_BYTES = 2_000_000_000
+_LONG_ROW = 16
+"""It holds both ends of a range and still varies, so the first row need not depend on the rest."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +162,7 @@ def _integers(
     size, width = math.prod(shape), shape[-1] if shape else 1
     if size == 1:
         return rng.integers(first, last, 1, endpoint=True)
-    low_at, high_at = rng.choice(width if width > 1 else size, 2, replace=False)
+    low_at, high_at = rng.choice(width if width >= _LONG_ROW else size, 2, replace=False)
     rows = rng.integers(first, last, size, endpoint=True).reshape(-1, width)
     rows.flat[low_at], rows.flat[high_at] = first, last
     if width > 1:

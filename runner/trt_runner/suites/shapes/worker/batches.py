@@ -45,15 +45,15 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
                 dim = profile.dims[axis]
                 sizes = profile.corner("opt") | {axis: max(2, dim.min, dim.multiple_of)}
                 plain = session.inputs.generated(sizes, index)
-                if _is_as_one_at_a_time(session, plain):
+                if _is_the_same_whole(session, plain):
                     yield messages.samples_are_independent(step, quantized=False)
                 else:
                     yield from _check(session, step, axis, _batches(session, plain, axis))
                 return
 
 
-def _is_as_one_at_a_time(session: ModelSession, batch: Batch) -> bool:
-    """Where the samples have run alone, one run of the whole batch tells."""
+def _is_the_same_whole(session: ModelSession, batch: Batch) -> bool:
+    """False for a batch that is not run one sample at a time."""
     reference, rounding = session.reference, rounding_of(session)
     if not (split := reference.split_of(batch)):
         return False
@@ -94,9 +94,14 @@ def _batches(session: ModelSession, plain: Batch, axis: str) -> list[Batch]:
     for spec in profile.inputs:
         axes, domain = profile.axes[spec.name], session.graph.domain(spec)
         # Padding stays as it is: what a model gives for it may well depend on the longest sample.
-        if axes.count(axis) != 1 or domain.is_mask or domain.is_length or spec.is_shape:
+        if axes.count(axis) != 1 or domain.is_length or spec.is_shape:
             continue
         own, new = plain.feed[spec.name], other.feed[spec.name]
+        if domain.is_mask:
+            # The full row goes first, since padding would hide a change or show a harmless one.
+            for feed in feeds:
+                feed[spec.name] = np.roll(own, -1, axes.index(axis))
+            continue
         if own.dtype.kind == "f" and own.size:
             # Two samples of noise have the same mean and range, which real ones do not.
             own = ((own + own.min()) / 2).astype(own.dtype)
