@@ -81,7 +81,7 @@ class Planner:
     def following_model(self, side: Side, head: Checked, base: Checked | None) -> Plan:
         """A pair's work on the CPU, placed after head's own, whose session and outputs it uses."""
         return [
-            replace(item, together=(head.key, item.step.group), weight=head.task.facts.size)
+            replace(item, after=(head.key, item.step.group), weight=head.task.facts.size)
             for item in self.for_pair(side, head, base)
             if head.task and isinstance(item, Work) and item.step.group == "reference"
         ]

@@ -80,7 +80,7 @@ class Scheduler:
         for work in sorted(pending, key=lambda work: (-work.weight, not work.step.first)):
             # A measurement has the machine to itself.
             if not work.step.measured:
-                groups[work.together or work.key].append(work)
+                groups[work.together or work.after or work.key].append(work)
         many = any(work.small for work in pending)
         side_by_side(
             lambda group: self._run_group(group, progress),
@@ -104,7 +104,7 @@ class Scheduler:
                     while True:
                         work, step, call = calls.pop(0)
                         progress.begin(work.label)
-                        results = self._perform(worker, work, call, fatal)
+                        results = self._perform(worker, work, call, [] if work.after else fatal)
                         if _must_repeat(step, results):
                             again = step.but(repeated=True)
                             calls.insert(0, (work, again, work.call(again)))

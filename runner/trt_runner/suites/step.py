@@ -111,6 +111,8 @@ class Work:
     """Whether its results may enter the cache."""
     together: Hashable = None
     """Work with an equal value here runs in turn, in one worker if it can."""
+    after: Hashable = None
+    """It runs next in the worker of the work that is ``together`` so, whatever crashed there."""
     weight: float = 0
     """The heaviest starts first, so that no core waits for it at the end."""
     small: bool = False

@@ -1,6 +1,7 @@
 """What a pull request did to a model's outputs."""
 
 import io
+import platform
 
 import numpy as np
 import onnx
@@ -241,3 +242,16 @@ def test_a_probability_behind_a_squeeze_has_its_threshold_at_a_half(drift):
     base, head = (model(text, w=sign * normal(8, 1, std=2), last=[1]) for sign in (1, -1))
     result = drift(base, head, drift={"min_agreement": 0.99})
     assert (result.status, result.metrics["agreement"]) == ("failed", 0)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Only x86 traps this division.")
+def test_a_crash_in_another_suite_does_not_stop_drift(repo):
+    nodes = """n = Shape<end = 1>(x) d = Gather(divisors, n) q = Div(lowest, d) f = Cast<to = 1>(q)
+        nothing = Mul(f, zero) [dense] h = MatMul(x, w) y = Add(h, nothing)"""
+    fixed = {"divisors": np.where(np.arange(9) == 5, -1, 1), "lowest": [-(2**63)], "zero": 0.0}
+    base, head = (model(ROWS % nodes, w=normal(8, 8, seed=seed), **fixed) for seed in (0, 1))
+    repo.holding(base, dims={"batch": [1, 4, 8]}).commit().write("m.onnx", head)
+    report = repo.check("main", suites=["shapes", "drift"])
+
+    assert "crashed" in by_id(report, "m/shapes/fp32").message
+    assert [node.name for node in by_id(report, "m/drift").nodes] == ["dense"]
