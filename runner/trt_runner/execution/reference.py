@@ -43,12 +43,14 @@ class OnCpu(Runnable):
         return self.splitter.split_of(batch.feed) if self.splitter else None
 
     def _run_new(self, batch: Batch) -> Tensors:
-        if split := self.split_of(batch):
-            feeds = (split.sample(batch.feed, index) for index in range(split.samples))
-            # An error is to name the shapes of the whole batch.
-            with suppress(RunError):
-                return split.joined([self.run(replace(batch, feed=feed)) for feed in feeds])
-        return super().run(batch)
+        if not (split := self.split_of(batch)):
+            return super().run(batch)
+        feeds = (split.sample(batch.feed, index) for index in range(split.samples))
+        with suppress(RunError):
+            return split.joined([self.run(replace(batch, feed=feed)) for feed in feeds])
+        # An error is to name the shapes of the whole batch. If there is none, the proof was wrong.
+        outputs, self.splitter = super().run(batch), None
+        return outputs
 
     def release(self) -> None:
         self._engines.clear()

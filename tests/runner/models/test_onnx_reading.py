@@ -4,11 +4,12 @@ import numpy as np
 import onnx
 import pytest
 from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from tests.support.repository import model, normal
 from trt_runner.models.onnx.reading import read_graph
-from trt_runner.models.onnx.weights import read_external, read_model
+from trt_runner.models.onnx.weights import point_to, read_external, read_model, values_of
 
 TEXT = "g (float[n, 200] x) => (float[n, 100] y) { t = MatMul(x, w) u = Add(t, b) y = Mul(u, c) }"
 
@@ -58,3 +59,12 @@ def test_a_damaged_file_reads_as_protobuf_reads_it(tmp_path, seed):
         file.write_bytes(damaged)
 
         assert outcome(whole, file) == outcome(read_model, file)
+
+
+@pytest.mark.parametrize("kind", sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING}))
+def test_external_values_of_every_type_are_read_as_stored(tmp_path, kind):
+    values = (np.arange(303) % 2).reshape(3, 101).astype(helper.tensor_dtype_to_np_dtype(kind))
+    tensor = numpy_helper.from_array(values)
+    (tmp_path / "data").write_bytes(bytes(7) + tensor.raw_data + bytes(999))
+    point_to(tensor, "data", 7)
+    assert values_of(tensor, tmp_path).tobytes() == values.tobytes()

@@ -13,13 +13,13 @@ from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
 from trt_ci.results import Environment, Node
 from trt_runner.backends.error_texts import is_out_of_memory
+from trt_runner.models.graph import Shape
 from trt_runner.models.profiles import OptimizationProfile
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Tensors = dict[str, "NDArray[Any]"]
-Shape = tuple[int, ...]
 """-1 stands for a dynamic axis."""
 
 

@@ -20,6 +20,7 @@ _INLINE_ELEMENTS = 256
 _ALIGNMENT = 64
 _CHUNK = 1 << 18
 _BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
+_BITS |= {"FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 

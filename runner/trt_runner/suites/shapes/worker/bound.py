@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from trt_ci.results import Result
-from trt_runner.backends.worker.backend import OutOfMemoryError, Shape
+from trt_runner.backends.worker.backend import OutOfMemoryError
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.facts import TensorSpec
+from trt_runner.models.graph import Shape
 from trt_runner.models.profiles import label
 from trt_runner.suites.shapes import bound_messages
 from trt_runner.suites.step import Step
