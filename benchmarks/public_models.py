@@ -65,12 +65,23 @@ def retrained(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _use(folder: Path, version: str) -> None:
+    """Writing a model between two runs would slow the second."""
+    (folder / "m.onnx").unlink(missing_ok=True)
+    (folder / "m.onnx").hardlink_to(folder / "versions" / version)
+
+
 def _repository(folder: Path, name: str) -> None:
     model = {"path": "m.onnx", "dims": {"batch": BATCHES[name]}, "precisions": ["fp32", "fp16"]}
     lines = (f"    {key}: {json.dumps(value)}\n" for key, value in model.items())
     (folder / "trtbot.yml").write_text("models:\n  m:\n" + "".join(lines))
-    onnx.save(_exported(name), folder / "m.onnx")
-    (folder / ".gitignore").write_text("cache\n")
+    (folder / "versions").mkdir()
+    for version, change in (("base", None), ("retrained", retrained), ("broken", overflowing)):
+        onnx.save(
+            change(_exported(name)) if change else _exported(name), folder / "versions" / version
+        )
+    _use(folder, "base")
+    (folder / ".gitignore").write_text("cache\nversions\n")
     identity = ["-c", "user.name=trtbot", "-c", "user.email=benchmarks@trtbot.invalid"]
     for words in (["init", "-qb", "main"], ["add", "."], [*identity, "commit", "-qm", "Base"]):
         subprocess.run(["git", *words], cwd=folder, check=True)
@@ -82,13 +93,13 @@ def _round(folder: Path, name: str, *, watch_memory: bool) -> Iterator[Cost]:
     def clear() -> None:
         shutil.rmtree(folder / "cache", ignore_errors=True)
 
-    onnx.save(_exported(name), folder / "m.onnx")
+    _use(folder, "base")
     yield cost(folder, [sys.executable, _HERE / "floor.py", "m.onnx", *map(str, BATCHES[name])])
     clear()
     yield cost(folder, _CHECK)
-    onnx.save(retrained(_exported(name)), folder / "m.onnx")
+    _use(folder, "retrained")
     yield cost(folder, [*_CHECK, "--base", "main"])
-    onnx.save(overflowing(_exported(name)), folder / "m.onnx")
+    _use(folder, "broken")
     clear()
     broken = cost(folder, [*_CHECK, "--format", "json"], status=1)
     if "keep_fp32" not in json.loads(broken.output)["suggestions"][0]["replacement"]:
