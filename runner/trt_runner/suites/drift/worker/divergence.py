@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile
 
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.inner_tensors import inner_tensors
@@ -11,6 +12,9 @@ from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.graph import Origin
 from trt_runner.suites.drift.findings import Divergence, WeightChanges
+
+_FOLLOWED = 64
+"""Tensors, which is more than a transformer's layer has. Weights that cancel out lie close."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,13 @@ def divergence(head: Trace, base: Trace, weights: WeightChanges, share: float) -
 def _at_first_changed_weight(
     head: Trace, base: Trace, weights: WeightChanges, share: float
 ) -> Divergence | None:
-    """Nothing differs before it. It is the cause if all differs along one path to an output."""
+    """Nothing differs before it. It is the cause if the difference lasts toward an output."""
     if len(head.tensors) != len(base.tensors):
         return None
     on_base = dict(zip(head.tensors, base.tensors, strict=True))
     affected = head.session.graph.carrying(weights.tensors) & head.data
-    start = next((name for name in head.tensors if name in affected), None)
-    path = [name for name in _shortest_path(head, start) if name in on_base]
+    near = list(dropwhile(lambda name: name not in affected, head.tensors))[:_FOLLOWED]
+    path = [name for name in _shortest_path(head, next(iter(near), None)) if name in near]
     ours, theirs = head.sketches(path), base.sketches([on_base[name] for name in path])
     if not path or any(ours[name].is_near(theirs[on_base[name]], share) for name in path):
         return None

@@ -44,7 +44,8 @@ def _by_place(
             same_graph = False
         elif new.shape != old.shape or not sketch_of(new).is_near(sketch_of(old), near):
             changed.setdefault(name, _shown(head, name, tag))
-            if new.ndim and old.ndim and new.shape[1:] == old.shape[1:]:
+            has_rows = new.ndim and old.ndim and new.shape[1:] == old.shape[1:]
+            if has_rows and (len(new) != len(old) or tag in ours.lookups):
                 if not (differing := _changed_rows(new, old)):
                     resized.add(name)
                 elif tag in ours.lookups:
