@@ -22,11 +22,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, inliner,
 
 from trt_ci.results import Location, Node
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
-from trt_runner.models.onnx.weights import (
-    WEIGHTS_FILE,
-    externalize_weights,
-    values_of,
-)
+from trt_runner.models.onnx.weights import WEIGHTS_FILE, externalize_weights, values_of
 
 _TAG = re.compile(r"trtbot_node_\d+_")
 _FRAME = re.compile(r'File "([^"]+)", line ([1-9]\d*)')
