@@ -3,12 +3,12 @@
 import contextlib
 import os
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+from benchmarks.deployed import deployed
 from benchmarks.growth import layered_model
 from benchmarks.row import Row
 from trt_bot.demo import example
@@ -93,15 +93,6 @@ def _rows(github: GitHub, deployment: Deployment, folder: Path, kind: str, own: 
 
 
 def measure() -> list[Row]:
-    with (
-        tempfile.TemporaryDirectory() as name,
-        GitHub(Path(name, "github")) as github,
-        Deployment(github, Path(name), {}) as deployment,
-    ):
-        deployment.add_bot()
-        deployment.add_runner()
-        deployment.wait_until_ready()
+    with deployed() as (github, deployment, folder):
         kinds = {"committed": _committed(), "exported": _exported()}
-        return [
-            row for kind in kinds.items() for row in _rows(github, deployment, Path(name), *kind)
-        ]
+        return [row for kind in kinds.items() for row in _rows(github, deployment, folder, *kind)]

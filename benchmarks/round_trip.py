@@ -3,10 +3,10 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.deployed import deployed
 from benchmarks.row import Row
 from trt_bot.demo import example
 from trt_bot.demo.deployment import Deployment
@@ -43,18 +43,11 @@ def _alone(pull: PullRequest, clone: Path) -> float:
 
 
 def measure() -> list[Row]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        GitHub(Path(folder, "github")) as github,
-        Deployment(github, Path(folder), {}) as deployment,
-    ):
-        deployment.add_bot()
-        deployment.add_runner()
-        deployment.wait_until_ready()
+    with deployed() as (github, deployment, folder):
         times = []
         for number in range(ROUNDS + 1):
             through_the_bot, pull = _through_the_bot(github, deployment, number)
-            times.append((through_the_bot, _alone(pull, Path(folder, f"clone-{number}"))))
+            times.append((through_the_bot, _alone(pull, folder / f"clone-{number}")))
     # The first round also waits for the runner to start.
     ours, reference = map(statistics.median, zip(*times[1:], strict=True))
     remark = f"median of {ROUNDS} pull requests, none answered from a cache"
