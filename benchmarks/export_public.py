@@ -16,16 +16,18 @@ class Outputs(torch.nn.Module):
 
 
 def main(name: str, file: str) -> None:
+    """The names matter: an output called ``logits`` has its top classes compared too."""
+    batch = {0: "batch"}
     if name == "resnet50":
         net = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-        example = torch.rand(2, 3, 224, 224)
-        how = {"dynamo": False, "dynamic_axes": {"x": {0: "batch"}, "y": {0: "batch"}}}
+        example, given, made = torch.rand(2, 3, 224, 224), "image", "logits"
+        how = {"dynamo": False, "opset_version": 18, "dynamic_axes": {given: batch, made: batch}}
     else:
         net = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
-        example = torch.randn(2, 80, 3000)
-        how = {"dynamic_shapes": ({0: "batch"},), "external_data": False}
+        example, given, made = torch.randn(2, 80, 3000), "input_features", "hidden"
+        how = {"opset_version": 20, "dynamic_shapes": (batch,)}
     torch.onnx.export(
-        Outputs(net).eval(), (example,), file, input_names=["x"], output_names=["y"], **how
+        Outputs(net).eval(), (example,), file, input_names=[given], output_names=[made], **how
     )
 
 

@@ -26,14 +26,14 @@ _HERE = Path(__file__).parent
 _CHECK = [SCRIPTS / "trtbot", "check"]
 
 
-def _exported(name: str) -> onnx.ModelProto:
-    file = default_cache_dir() / "benchmarks" / f"{name}.onnx"
+def _exported(name: str) -> Path:
+    file = default_cache_dir() / "benchmarks" / name / "m.onnx"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         python = SCRIPTS.parent / "torch/bin/python"
         env = os.environ | {"PYTHONPATH": str(SCRIPTS.parent / "transformers")}
         subprocess.run([python, _HERE / "export_public.py", name, file], env=env, check=True)
-    return onnx.load(file)
+    return file
 
 
 def overflowing(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -45,7 +45,7 @@ def overflowing(model: onnx.ModelProto) -> onnx.ModelProto:
     gains = np.array([1.0] * 4 + [6e4] * 5, np.float32)
     model.graph.initializer.append(numpy_helper.from_array(gains, "gains"))
     nodes[index + 1 : index + 1] = [
-        helper.make_node("Shape", ["x"], ["samples"], "samples", end=1),
+        helper.make_node("Shape", [model.graph.input[0].name], ["samples"], "samples", end=1),
         helper.make_node("Gather", ["gains", "samples"], ["gain"], "gain"),
         helper.make_node("Mul", ["unscaled", "gain"], ["scaled"], "scale_up"),
         helper.make_node("Div", ["scaled", "gain"], [tensor], "scale_down"),
@@ -67,18 +67,24 @@ def retrained(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _use(folder: Path, version: str) -> None:
     """Writing a model between two runs would slow the second."""
-    (folder / "m.onnx").unlink(missing_ok=True)
-    (folder / "m.onnx").hardlink_to(folder / "versions" / version)
+    for file in (folder / "versions" / version).iterdir():
+        (folder / file.name).unlink(missing_ok=True)
+        (folder / file.name).hardlink_to(file)
 
 
 def _repository(folder: Path, name: str) -> None:
     model = {"path": "m.onnx", "dims": {"batch": BATCHES[name]}, "precisions": ["fp32", "fp16"]}
     lines = (f"    {key}: {json.dumps(value)}\n" for key, value in model.items())
     (folder / "trtbot.yml").write_text("models:\n  m:\n" + "".join(lines))
-    (folder / "versions").mkdir()
+    file = _exported(name)
+    data = file.with_suffix(".onnx.data")
     for version, change in (("base", None), ("retrained", retrained), ("broken", overflowing)):
+        (folder / "versions" / version).mkdir(parents=True)
         onnx.save(
-            change(_exported(name)) if change else _exported(name), folder / "versions" / version
+            change(onnx.load(file)) if change else onnx.load(file),
+            folder / "versions" / version / file.name,
+            save_as_external_data=data.exists(),
+            location=data.name,
         )
     _use(folder, "base")
     (folder / ".gitignore").write_text("cache\nversions\n")
