@@ -11,7 +11,7 @@ from trt_ci.diffs import suggestions_between, touched_lines
 from trt_ci.results import Note, Suggestion
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.sandbox import Isolation, run_shell
-from trt_runner.workspace.git import scratch_copy
+from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.tree import Tree
 
 MAX_FILE_BYTES = 1024 * 1024

@@ -14,9 +14,10 @@ from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
-from trt_runner.workspace import git
 from trt_runner.workspace.cache import prune_artifacts
 from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.git.local import checkout_base, working_tree
+from trt_runner.workspace.git.unpacking import Unpacking
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
@@ -36,6 +37,7 @@ class LocalCheck:
     no_cache: bool = False
     accept: bool = False
     save: Path | None = None
+    unpacking: Unpacking | None = None
     log: list[str] = field(default_factory=list)
     _runs: int = 0
 
@@ -48,7 +50,7 @@ class LocalCheck:
 
     def run_and_fix(self) -> Report:
         """The report once nothing verified is left to apply, with a note for each fix."""
-        repository = git.working_tree(self.path)
+        repository = working_tree(self.path)
         project = self._project(repository, repository.root)
         applied: list[Note] = []
         for _round in range(MAX_FIX_ROUNDS):
@@ -89,7 +91,7 @@ class LocalCheck:
         return folder.relative_to(repository).as_posix()
 
     def _request(self) -> CheckRequest:
-        repository, only_file = git.working_tree(self.path), None
+        repository, only_file = working_tree(self.path), None
         head = self._project(repository, repository.root)
         if self.path.is_file():
             if self.path.suffix.lower() in (".yml", ".yaml"):
@@ -101,7 +103,9 @@ class LocalCheck:
         self._runs += 1
         into = self.scratch / f"base-{self._runs}"
         base = (
-            git.checkout_base(repository.root, self.base, into, head.folder) if self.base else None
+            checkout_base(repository.root, self.base, into, head.folder, self.unpacking)
+            if self.base
+            else None
         )
         return CheckRequest(
             head=head,

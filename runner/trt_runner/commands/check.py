@@ -15,6 +15,7 @@ from trt_runner.isolation.workers.head_start import head_start
 from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.git.unpacking import unpacking_base
 
 _FOR_READING = (
     "trt_runner.suites.load.worker",
@@ -72,14 +73,17 @@ def check(
     # As an exception, so that the copies of the tree are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    keep = click.get_current_context().with_resource
+    scratch = Path(keep(tempfile.TemporaryDirectory(prefix="trtbot-")))
+    unpacking = keep(unpacking_base(path, base, scratch))
     _start_early(no_cache=options["no_cache"], has_base=bool(base))
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
     from trt_runner.commands.progress import progress_display
 
-    with tempfile.TemporaryDirectory(prefix="trtbot-") as scratch, progress_display() as progress:
-        local = LocalCheck(path, base, Path(scratch), progress, **options)
+    with progress_display() as progress:
+        local = LocalCheck(path, base, scratch, progress, unpacking=unpacking, **options)
         report = local.run_and_fix() if fix else local.run()
     if reproducers:
         local.save_reproducers(report, reproducers)
@@ -95,7 +99,7 @@ def _start_early(*, no_cache: bool, has_base: bool) -> None:
     keep = click.get_current_context().with_resource
     keep(head_start(WorkerEnv(role="reference"), *_FOR_READING))
     # With two cores, a second worker would slow a check that finds all results in the cache.
-    # Git leaves a core idle as it writes base's files.
+    # Unpacking and hashing base's files leave a core idle.
     spare_core = has_base or cores() > 2
     if spare_core or no_cache or not os.access(default_cache_dir(), os.F_OK):
         more = _FOR_CONVERTING if spare_core else ()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.pool import Pool, side_by_side
-from trt_runner.workspace import git
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.exports import Exporter, calls_code, data_files
+from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.lending import Lender
 from trt_runner.workspace.python.environment import PythonEnvironment
 from trt_runner.workspace.shell import SideShell
@@ -70,7 +70,7 @@ class _Preparation:
 
     def _copy(self, tree: Tree) -> Tree:
         if not tree.disposable:
-            tree = git.scratch_copy(tree, self._preparer.pool.scratch / self._side.name)
+            tree = scratch_copy(tree, self._preparer.pool.scratch / self._side.name)
         # An untracked file from an earlier export must not pass for this one's.
         for path in {model.path for model in self._side.config.models.values() if model.export}:
             if path not in tree.files:

@@ -10,8 +10,9 @@ from trt_ci.results import Environment
 from trt_runner.check import loader, targets
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
-from trt_runner.workspace import cache, git
+from trt_runner.workspace import cache
 from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.git.local import working_tree
 
 BUILD = "head: m/coverage/fp32"
 
@@ -102,7 +103,7 @@ def test_an_untrusted_head_writes_nothing_and_fresh_reads_nothing(repo):
     def run(fresh=False, **more):
         selection = Selection(suites=["coverage"], fresh=fresh)
         request = CheckRequest(
-            head=git.working_tree(repo.root),
+            head=working_tree(repo.root),
             cache_dir=default_cache_dir(),
             selection=selection,
             **more,

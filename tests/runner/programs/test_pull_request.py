@@ -12,7 +12,7 @@ from tests.support.torch_env import torch_env
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
-from trt_runner.workspace import git
+from trt_runner.workspace.git.local import checkout_base, working_tree
 
 BASE = {"same": "base/dense", "relu": "base/dense", "gamma": "base/gamma"}
 HEAD = {"same": "head/dense", "relu": "head/relu", "gamma": "head/gamma"} | {
@@ -50,8 +50,8 @@ def report(exported, tmp_path_factory):
     holding(repo.write("m.onnx", healthy()).write("eval.npz", data.getvalue()), exported, BASE)
     holding(repo, exported, HEAD)
     request = CheckRequest(
-        head=git.working_tree(repo.root),
-        base=git.checkout_base(repo.root, "HEAD~", folder / "base", ""),
+        head=working_tree(repo.root),
+        base=checkout_base(repo.root, "HEAD~", folder / "base", ""),
         isolation=Isolation(sandbox=True),
     )
     with pytest.MonkeyPatch.context() as patch:

@@ -12,8 +12,8 @@ from trt_ci.render.formats import render
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
-from trt_runner.workspace import git
 from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.git.local import checkout_base, working_tree
 
 BUILD = {"build": "mkdir -p out && cp source.py out/sitecustomize.py", "libraries": "out"}
 
@@ -54,8 +54,8 @@ def test_operators_gained_and_lost_by_a_build_in_the_sandbox(repo, tmp_path):
 
     def check(name):
         request = CheckRequest(
-            head=git.working_tree(repo.root),
-            base=git.checkout_base(repo.root, "main", tmp_path / name),
+            head=working_tree(repo.root),
+            base=checkout_base(repo.root, "main", tmp_path / name),
             isolation=Isolation(sandbox=True),
             cache_dir=default_cache_dir(),
             trust_head=False,

@@ -11,7 +11,7 @@ from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.suites.parity.suite import Parity
 from trt_runner.suites.suite import Checked
-from trt_runner.workspace import git
+from trt_runner.workspace.git.local import checkout_base, working_tree
 
 DIMS = BATCH | {"seq": [1, 16, 100]}
 TANH = model("g (float[batch, seq, 4] x) => (float[batch, seq, 4] y) {y = Tanh(x)}")
@@ -167,8 +167,8 @@ def test_in_a_sandbox_each_side_runs_its_own_reference_and_cannot_write(repo, tm
     repo.configure({"suites": ["parity"]}, dims=DIMS, reference="net.py:load").commit()
     repo.write("net.py", numpy_model("np.sin(x)"))
     request = CheckRequest(
-        head=git.working_tree(repo.root),
-        base=git.checkout_base(repo.root, "main", tmp_path / "base"),
+        head=working_tree(repo.root),
+        base=checkout_base(repo.root, "main", tmp_path / "base"),
         isolation=Isolation(sandbox=True),
     )
     failure = only_failure(run_check(request, print, print))

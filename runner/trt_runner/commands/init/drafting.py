@@ -18,15 +18,15 @@ from trt_runner.commands.init.text import Draft, Entry, config_text
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool, open_pool
 from trt_runner.isolation.workers.process import WorkerError
-from trt_runner.workspace import git
 from trt_runner.workspace.cache import Cache
 from trt_runner.workspace.git.listing import nameable, walk
+from trt_runner.workspace.git.local import working_tree
 from trt_runner.workspace.side import Side, open_side
 from trt_runner.workspace.tree import Tree
 
 
 def write_config(folder: Path, progress: Callable[[str], None]) -> tuple[Path, Draft]:
-    tree = git.working_tree(folder)
+    tree = working_tree(folder)
     if taken := [path for path in CONFIG_PATHS if os.path.lexists(tree.root / path)]:
         raise UsageError(f"{taken[0]} is there already. Edit it, or remove it to start again.")
     side, request = _with_models(tree), CheckRequest(head=tree)

@@ -15,8 +15,8 @@ from trt_runner.isolation import sandbox
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.suites.context import CheckContext
-from trt_runner.workspace import git
 from trt_runner.workspace.cache import file_digest, key_of
+from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.side import Side
 
 _EXACT_PIN = re.compile(r"\s*([\w.-]+\s*==\s*[\w.+!]+\s*)?(#.*)?")
@@ -86,7 +86,7 @@ class Libraries:
     @cached_property
     def _build_tree(self) -> Path:
         """Without what git ignores: an old build folder would point into the user's own tree."""
-        return git.scratch_copy(self._side.tree, self._home / "tree").root
+        return scratch_copy(self._side.tree, self._home / "tree").root
 
     def _run(self, command: str, title: str) -> None:
         side, context = self._side, self._context

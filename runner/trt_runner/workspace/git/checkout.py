@@ -19,6 +19,7 @@ from trt_ci.errors import TrtbotError
 from trt_runner.workspace.git.history import add_history
 from trt_runner.workspace.git.listing import drop_escaping_links, nameable
 from trt_runner.workspace.git.program import Git, GitError
+from trt_runner.workspace.git.unpacking import Unpacking
 from trt_runner.workspace.tree import Tree
 
 Blobs = dict[str, str]
@@ -109,7 +110,7 @@ def _copy(source: IO[bytes], size: int, path: Path, executable: bool) -> None:
             size -= file.write(chunk)
 
 
-def write_blobs(git: Git, blobs: Blobs, into: Path) -> None:
+def write_blobs(git: Git, blobs: Blobs, into: Path, unpacking: Unpacking | None = None) -> None:
     """Links that lead out of the tree are left out. Files of Git LFS are still pointers."""
     make_folders(into, {posixpath.dirname(name) for name in blobs})
     links = {}
@@ -117,6 +118,8 @@ def write_blobs(git: Git, blobs: Blobs, into: Path) -> None:
         assert process.stdin
         assert process.stdout
         for name, facts in blobs.items():
+            if unpacking and unpacking.move(facts, into / name):
+                continue
             mode, _, oid = facts.split()
             os.write(process.stdin.fileno(), f"{oid}\n".encode())
             header = process.stdout.readline().split()
@@ -134,11 +137,11 @@ def write_blobs(git: Git, blobs: Blobs, into: Path) -> None:
     drop_escaping_links(into, links)
 
 
-def checkout(git: Git, commit: str, into: Path) -> Tree:
+def checkout(git: Git, commit: str, into: Path, unpacking: Unpacking | None = None) -> Tree:
     blobs, _ = list_commit(git, commit)
     try:
         into.mkdir(parents=True, exist_ok=True)
-        write_blobs(git, blobs, into)
+        write_blobs(git, blobs, into, unpacking)
     except OSError as error:
         raise TrtbotError(f"cannot write the files of commit {commit[:7]}: {error}") from error
     return Tree(

@@ -1,13 +1,12 @@
 """Reads the user's own repository, and leaves it as it was."""
 
-import os
 import re
 import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from trt_ci.errors import TrtbotError, UsageError
+from trt_ci.errors import TrtbotError
 from trt_runner.workspace.git.checkout import (
     Pointer,
     checkout,
@@ -17,16 +16,14 @@ from trt_runner.workspace.git.checkout import (
 )
 from trt_runner.workspace.git.history import add_history, config_at
 from trt_runner.workspace.git.listing import nameable, walk
+from trt_runner.workspace.git.locating import is_repository, root_of, tip_and_merge_base
 from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.git.submodules import Submodule, add_submodules, fetched
+from trt_runner.workspace.git.unpacking import Unpacking
 from trt_runner.workspace.tree import Tree
 
 _SUBMODULE = "160000"
 _NOT_CHECKED_OUT = "it is not checked out; run `git submodule update --init --recursive`"
-
-
-def is_repository(folder: Path) -> bool:
-    return os.path.lexists(folder / ".git" / "HEAD") or (folder / ".git").is_file()
 
 
 def tracked(git: Git) -> tuple[list[str], list[str]]:
@@ -40,12 +37,11 @@ def tracked(git: Git) -> tuple[list[str], list[str]]:
 
 def working_tree(path: Path) -> Tree:
     """The repository that holds a file or folder. Outside git, the folder itself."""
-    folder = (path if path.is_dir() else path.absolute().parent).resolve()
-    root = next(filter(is_repository, (folder, *folder.parents)), None)
-    if root is None:
+    root = root_of(path)
+    if not is_repository(root):
         # A lone file may lie in a home folder, which is far too large to walk.
-        names = walk(folder)[0] if path.is_dir() else [entry.name for entry in folder.iterdir()]
-        return Tree(root=folder, files=nameable(folder, names))
+        names = walk(root)[0] if path.is_dir() else [entry.name for entry in root.iterdir()]
+        return Tree(root=root, files=nameable(root, names))
     git = Git(root)
     commit, (files, submodules) = git.commit("HEAD"), tracked(git)
     return Tree(
@@ -70,21 +66,13 @@ def _add_histories(root: Path, copy: Path) -> None:
             _add_histories(root / path, copy / path)
 
 
-def checkout_base(root: Path, rev: str, into: Path, folder: str = "") -> Tree:
+def checkout_base(
+    root: Path, rev: str, into: Path, folder: str = "", unpacking: Unpacking | None = None
+) -> Tree:
     """The merge base of ``rev`` and HEAD. ``folder`` is the project's, for its config."""
-    if not is_repository(root):
-        raise UsageError(f"--base needs a git repository, and {root} is not in one")
     git = Git(root)
-    commit = git.commit(rev)
-    if commit is None:
-        raise UsageError(f"--base {rev!r} names no commit here; check its spelling, or fetch it")
-    merge_base = git.ask("merge-base", commit, "HEAD")
-    if merge_base is None:
-        raise UsageError(
-            f"{rev!r} and HEAD have no commit in common; "
-            "if this is a shallow clone, run `git fetch --unshallow`"
-        )
-    tree = checkout(git, merge_base, into)
+    tip, merge_base = tip_and_merge_base(git, rev)
+    tree = checkout(git, merge_base, into, unpacking)
     if pointers := pointers_in(tree):
         _fill(pointers, git, tree)
 
@@ -92,7 +80,7 @@ def checkout_base(root: Path, rev: str, into: Path, folder: str = "") -> Tree:
         url = git.ask("config", "remote.origin.url") or str(root)
         return add_submodules(git, merge_base, url, tree.root, partial(_submodule, root, into))
 
-    later = config_at(git, commit, folder) if commit != merge_base else None
+    later = config_at(git, tip, folder) if tip != merge_base else None
     history = partial(add_history, git, merge_base, in_reach=True)
     return tree.but(add_history=history, add_submodules=submodules, later_config=later)
 
