@@ -75,6 +75,12 @@ class Task(Record):
         return precision == self.facts.precision and not self.precision_flags(precision)
 
 
+class KeptOutputs(Record):
+    """What a model gave on the CPU: by the inputs' digest, each output in NumPy's file format."""
+
+    by_feed: dict[str, dict[str, bytes]]
+
+
 class SaveRequest(Record):
     """A model to write into a folder, at each of its precisions."""
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trt_ci.results import Result
 from trt_ci.rules import skips_all
 from trt_runner.backends.task import Task
+from trt_runner.check.kept_outputs import keep_outputs, kept_outputs
 from trt_runner.check.scheduler import Plan, Scheduler
 from trt_runner.isolation.limits import DEFAULT_TIME_LIMIT, time_limit
 from trt_runner.suites.context import CheckContext
@@ -45,6 +47,8 @@ class Planner:
             spares_gpu = spares_gpu and not step.runs_python
             if spares_gpu and not (self.fresh or self.scheduler.knows(work)):
                 return _same_as_on_base(step)
+            if side.trusted:
+                work = replace(work, finish=partial(keep_outputs, model, task, context.cache))
             return replace(work, together=(model.key, step.group), weight=task.facts.size)
 
         steps = (item for suite in self.suites for item in suite.model_steps(task))
@@ -65,7 +69,9 @@ class Planner:
             apart = replace(own, readable=roots, role=f"{step.group} of a pair")
             # A worker that sees both sides anyway still has head's session.
             env = apart if own.readable or own.gpu else own
-            argument = PairCall(step=step, head=task, base=before)
+            on_cpu = step.group == "reference"
+            kept = kept_outputs(base, context.cache) if base and on_cpu else None
+            argument = PairCall(step=step, head=task, base=before, base_outputs=kept)
             return Call(f"{_WORKER}:perform_on_pair", argument, env, time_limit())
 
         def planned(step: Step) -> Work | Result:

@@ -1,10 +1,11 @@
 """Runs steps of every scope in workers, side by side, and never the same work twice."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from trt_ci.results import Record, Result
 from trt_runner.isolation.limits import time_limit
@@ -25,6 +26,17 @@ Plan = Sequence[Work | Result]
 
 class _Stored(Record):
     results: list[Result]
+
+
+@dataclass
+class _Turn:
+    work: Work
+    step: Step
+
+    @cached_property
+    def call(self) -> Call:
+        """Made late, since it may take what other work has cached meanwhile."""
+        return self.work.call(self.step)
 
 
 @dataclass
@@ -96,19 +108,24 @@ class Scheduler:
     def _run_group(self, group: list[Work], progress: _Progress) -> None:
         on_gpu = self._on_gpu and group[0].step.group == "engine"
         fatal: list[str] = []
+        last = next((work for work in reversed(group) if work.together), None)
         with self._device(group[0]) if on_gpu else nullcontext():
-            calls = [(work, work.step, work.call(work.step)) for work in group]
-            while calls:
-                env = calls[0][2].env
+            turns = deque(_Turn(work, work.step) for work in group)
+            while turns:
+                env = turns[0].call.env
                 with self._pool.worker(env) as worker:
                     while True:
-                        work, step, call = calls.pop(0)
+                        turn = turns.popleft()
+                        work = turn.work
                         progress.begin(work.label)
-                        results = self._perform(worker, work, call, [] if work.after else fatal)
-                        if _must_repeat(step, results):
-                            again = step.but(repeated=True)
-                            calls.insert(0, (work, again, work.call(again)))
-                        if not (calls and calls[0][2].env == env and worker.alive):
+                        results = self._perform(
+                            worker, work, turn.call, [] if work.after else fatal
+                        )
+                        if _must_repeat(turn.step, results):
+                            turns.appendleft(_Turn(work, turn.step.but(repeated=True)))
+                        if work is last and work.finish and worker.alive and not fatal:
+                            work.finish(worker)
+                        if not (turns and turns[0].call.env == env and worker.alive):
                             break
                     if on_gpu and worker.alive:
                         with suppress(WorkerError):

@@ -1,26 +1,32 @@
 """Remembers what a model gave for its latest inputs, within a limit on memory."""
 
 import hashlib
+import io
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from trt_runner.backends.task import KeptOutputs
 from trt_runner.backends.worker.backend import Tensors
 
 _MOST_BYTES = 64_000_000
+_MOST_KEPT_BYTES = 256_000
+_HEADER_BYTES = 128
 
 
 class RecentOutputs:
     def __init__(self) -> None:
-        self._first: dict[bytes, Tensors] = {}
+        self._first: dict[str, Tensors] = {}
         """That is the usual shape, which every step asks for, so it stays however large it is."""
-        self._later: dict[bytes, Tensors] = {}
+        self._later: dict[str, Tensors] = {}
         """The one used last comes last."""
 
     def of(self, feed: Tensors, run: Callable[[], Tensors]) -> Tensors:
         """Callers must not change the arrays."""
-        key = _digest(feed)
-        if not self._first:
+        key = digest_of_feed(feed)
+        if not (self._first or key in self._later):
             outputs = run()
             # A batch that was split has left its first sample here.
             self._later, self._first = self._first | self._later, {key: outputs}
@@ -33,14 +39,41 @@ class RecentOutputs:
                 del self._later[next(iter(self._later))]
         return outputs
 
+    def to_keep(self) -> KeptOutputs:
+        """As many of the smallest as are worth a place in the cache."""
+        by_feed, room = {}, _MOST_KEPT_BYTES
+        plain = (item for item in (self._first | self._later).items() if _is_plain(item[1]))
+        for key, outputs in sorted(plain, key=lambda item: _size(item[1])):
+            if (room := room - _size(outputs) - _HEADER_BYTES * len(outputs)) < 0:
+                break
+            by_feed[key] = {name: _packed(values) for name, values in outputs.items()}
+        return KeptOutputs(by_feed=by_feed)
 
-def _digest(feed: Tensors) -> bytes:
+    def add(self, kept: KeptOutputs) -> None:
+        """Those of an earlier check of the same model."""
+        for key, outputs in kept.by_feed.items():
+            self._later[key] = {name: np.load(io.BytesIO(data)) for name, data in outputs.items()}
+
+
+def _is_plain(outputs: Tensors) -> bool:
+    return all(
+        isinstance(v, np.ndarray) and v.dtype.isbuiltin == 1 and v.dtype.kind in "biuf"
+        for v in outputs.values()
+    )
+
+
+def _packed(values: NDArray[Any]) -> bytes:
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()
+
+
+def digest_of_feed(feed: Tensors) -> str:
     digest = hashlib.sha256()
     for name, values in sorted(feed.items()):
         array = np.asarray(values)
         digest.update(repr((name, array.dtype.name, array.shape)).encode())
         digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
-    return digest.digest()
+    return digest.hexdigest()
 
 
 def _size(outputs: object) -> int:

@@ -26,7 +26,7 @@ class OnCpu(Runnable):
         super().__init__()
         self.splitter = splitter
         self.title, self._network, self._graph = title, network, graph
-        self._recent = RecentOutputs()
+        self.recent = RecentOutputs()
         self._last_measured: list[tuple[Batch, Tensors]] = []
 
     def run(self, batch: Batch, shown: Sequence[str] = (), *, again: bool = False) -> Tensors:
@@ -36,7 +36,7 @@ class OnCpu(Runnable):
         """
         if shown or again:
             return super().run(batch, shown)
-        return self._recent.of(batch.feed, lambda: self._run_new(batch))
+        return self.recent.of(batch.feed, lambda: self._run_new(batch))
 
     def split_of(self, batch: Batch) -> Split | None:
         """How it is run one sample at a time, if it is."""

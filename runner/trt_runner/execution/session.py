@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from trt_ci.vocabulary import PRECISIONS, Precision, family
 from trt_runner.backends.native_text import plain
-from trt_runner.backends.task import Task
+from trt_runner.backends.task import KeptOutputs, Task
 from trt_runner.execution.builder import Builder
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Graph
@@ -33,6 +33,8 @@ class ModelSession:
         self.task = task
         self.profiles = shape_profiles(task.facts, task.model)
         self.builder = Builder(task, self.profiles, lambda at: self.variants.for_builder(at).save())
+        self.kept_outputs: KeptOutputs | None = None
+        """From an earlier check of this model. The reference starts with them."""
         self._folder = Path(tempfile.mkdtemp())
 
     def close(self) -> None:
@@ -73,7 +75,10 @@ class ModelSession:
     def reference(self) -> OnCpu:
         from trt_runner.execution.reference import reference_of
 
-        return reference_of(self.graph, self.task.facts, self.profiles[0])
+        reference = reference_of(self.graph, self.task.facts, self.profiles[0])
+        if self.kept_outputs:
+            reference.recent.add(self.kept_outputs)
+        return reference
 
     @cached_property
     def parts(self) -> Parts | None:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from trt_ci.results import Failure, Record, Result
 from trt_ci.vocabulary import Evidence, Precision, Role, Status, SuiteName
-from trt_runner.backends.task import Task
-from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.backends.task import KeptOutputs, Task
+from trt_runner.isolation.workers.process import Worker, WorkerEnv
 
 WorkerGroup = Literal["engine", "reference"]
 """Only ``engine`` sees the GPU."""
@@ -84,6 +84,7 @@ class PairCall(Record):
     step: Step
     head: Task
     base: Task | None
+    base_outputs: KeptOutputs | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ class Work:
     """Work with an equal value here runs in turn, in one worker if it can."""
     after: Hashable = None
     """It runs next in the worker of the work that is ``together`` so, whatever crashed there."""
+    finish: Callable[[Worker], None] | None = None
+    """Given the worker once all the work ``together`` with it is done, unless some crashed."""
     weight: float = 0
     """The heaviest starts first, so that no core waits for it at the end."""
     small: bool = False

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pkgutil import resolve_name
 
 from trt_ci.results import Record, Result
-from trt_runner.backends.task import Task
+from trt_runner.backends.task import KeptOutputs, Task
 from trt_runner.execution.session import ModelSession
 from trt_runner.suites.step import ModelCall, PairCall
 
@@ -30,9 +30,17 @@ def perform_on_model(call: ModelCall) -> Iterator[Result]:
     yield from resolve_name(call.step.function)(_current[0], call.step)
 
 
+def outputs_to_keep(task: Task) -> Iterator[KeptOutputs]:
+    """It runs nothing."""
+    if _current and _current[0].task == task and "reference" in vars(_current[0]):
+        yield _current[0].reference.recent.to_keep()
+
+
 def perform_on_pair(call: PairCall) -> Iterator[Result]:
     with ExitStack() as sessions:
         head, base = (task and _session_for_pair(task, sessions) for task in (call.head, call.base))
+        if base:
+            base.kept_outputs = call.base_outputs
         yield from resolve_name(call.step.function)(head, base, call.step)
 
 

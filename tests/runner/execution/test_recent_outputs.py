@@ -1,4 +1,5 @@
 import numpy as np
+from ml_dtypes import bfloat16
 
 from trt_runner.execution.recent_outputs import RecentOutputs
 
@@ -25,3 +26,18 @@ def test_only_equal_values_of_one_type_and_shape_share_a_run():
 def test_the_first_outputs_stay_and_the_least_recent_go():
     assert runs_for(map(np.array, [0, 1, 2, 1, 3, 1, 2, 0]), 30) == [0, 1, 2, 4, 6]
     assert runs_for(map(np.array, [0, 1, 1, 0]), 100) == [0, 1, 2]
+
+
+def test_the_smallest_plain_outputs_are_kept_as_they_were():
+    small = {"a/b": np.float16([[np.nan, 1]]), "flag": np.array(True), "none": np.zeros((0, 3))}
+    others = [np.zeros(40_000), np.array(["text"], object), [np.zeros(1)], np.ones(2, bfloat16)]
+    earlier, later = RecentOutputs(), RecentOutputs()
+    for index, outputs in enumerate([*({"y": other} for other in others), small]):
+        earlier.of({"x": np.array(index)}, lambda outputs=outputs: outputs)
+    kept = earlier.to_keep()
+    later.add(kept.model_validate_json(kept.model_dump_json()))
+
+    assert len(kept.by_feed) == 1
+    found = later.of({"x": np.array(4)}, dict)
+    for name, values in small.items():
+        np.testing.assert_array_equal(found[name], values, strict=True)

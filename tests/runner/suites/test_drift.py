@@ -46,7 +46,7 @@ def test_reordered_classes_warn_with_the_node_the_weight_and_the_source_line(rep
     assert (result.status, result.location.path, result.location.line) == ("warned", "net.py", 2)
     assert "1 of 2 weights changed: v (read by classify)" in result.message
     assert [node.name for node in result.nodes] == ["classify"]
-    assert result.metrics["agreement"] == 0 and "of 101 predictions" in result.message
+    assert result.metrics["agreement"] == 0 and "of 100 predictions" in result.message
 
 
 def test_reordered_classes_fail_by_agreement_and_may_be_accepted(drift):
@@ -255,3 +255,21 @@ def test_a_crash_in_another_suite_does_not_stop_drift(repo):
 
     assert "crashed" in by_id(report, "m/shapes/fp32").message
     assert [node.name for node in by_id(report, "m/drift").nodes] == ["dense"]
+
+
+def test_a_sample_that_is_in_several_batches_is_one_prediction(drift):
+    text = "g (float[batch, 1500] x) => (float[batch, 12000] logits) { logits = MatMul(x, w) }"
+    w = normal(1500, 12000)
+    sides = model(text, w=w), model(text, w=w[:, ::-1].copy())
+    warning = drift(*sides)
+    assert "in 0% of 8 predictions" in warning.message and "agrees in 0 of 8" in warning.summary
+
+    # A limit is judged on as many further batches as the model's 72 MB allow.
+    assert "in 0% of 40 predictions" in drift(*sides, drift={"min_agreement": 0.9}).message
+
+
+def test_classes_that_differ_only_for_a_lone_sample_break_a_limit(drift):
+    last = """scores = MatMul(e, v) n = Shape<end = 1>(e) one = Constant<value_ints = [1]>()
+        alone = Equal(n, one) opposite = Neg(scores) logits = Where(alone, opposite, scores)"""
+    result = drift(classifier(), classifier(last=last), drift={"min_agreement": 1})
+    assert result.blocks and result.metrics["agreement"] == pytest.approx(0.99)

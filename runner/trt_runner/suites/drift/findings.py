@@ -1,7 +1,7 @@
 """What comparing base with head found. It holds figures, and no tensors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trt_ci.vocabulary import Precision
@@ -24,12 +24,25 @@ class OutputDrift:
     cosine: float = 1.0
     """The lowest of any batch."""
     max_abs_error: float = 0.0
-    predictions: int = 0
-    agreeing: int = 0
+    top_classes: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
+    """How many were predicted and how many differ, for each batch that is no part of another."""
+
+    @property
+    def predictions(self) -> int:
+        return sum(predicted for predicted, _ in self.top_classes.values())
+
+    @property
+    def agreeing(self) -> int:
+        return sum(predicted - differing for predicted, differing in self.top_classes.values())
 
     @property
     def agreement(self) -> float:
         return self.agreeing / self.predictions if self.predictions else math.nan
+
+    def add_top_classes(self, draw: Hashable, predicted: int, differing: int) -> None:
+        """A difference that shows only in the smaller of two batches still counts."""
+        known = self.top_classes.get(draw, (0, 0))
+        self.top_classes[draw] = max(predicted, known[0]), max(differing, known[1])
 
 
 @dataclass

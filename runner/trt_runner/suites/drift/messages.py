@@ -13,6 +13,7 @@ from trt_runner.suites.step import Step
 FORBIDDEN = "The config has `drift: forbid`."
 ALL_MUST_BE_COMPARED = "With `drift` in the config, every output must be compared."
 _MOST_OUTPUTS = 3
+_ENOUGH_FOR_A_SHARE = 20
 
 
 def same_file(step: Step) -> Result:
@@ -177,8 +178,10 @@ def _brief(output: OutputDrift) -> str:
     if output.mismatch or (output.is_integer and not output.predictions):
         return f"{output.name} changed"
     figures = [] if output.is_integer else [f"cosine {_cosine(output.cosine)}"]
-    if output.predictions:
+    if output.predictions >= _ENOUGH_FOR_A_SHARE:
         figures.append(f"top class agrees {_share(output.agreement)}")
+    elif output.predictions:
+        figures.append(f"top class agrees in {output.agreeing} of {output.predictions}")
     elif output.cosine > 0.9999:
         figures.append(f"largest error {output.max_abs_error:.3g}")
     return ", ".join(figures)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt_runner.execution.batch import Batch
+from trt_runner.execution.recent_outputs import digest_of_feed
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
 from trt_runner.models.domains import Domain
@@ -14,6 +15,7 @@ from trt_runner.suites.drift.worker.sides import neutral
 
 _MOST_REAL_BATCHES = 32
 _SMALL_MODEL = 5_000_000
+_MORE_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,25 @@ class SharedInputs:
                 yield from self.head.inputs.both_ways(batch)
         if any(spec.table in rows for spec in self.head.task.facts.inputs):
             yield self._for_both(self._reading(rows, self.another(1)))
+
+    def wider(self) -> Iterator[Batch]:
+        """The opt shape with more samples, if the profile allows any."""
+        profile, sizes = self.head.profiles[0], self._sizes(0, "opt")
+        if axis := batch_dimension(profile):
+            step = profile.dims[axis].multiple_of
+            wide = min(self._sizes(0, "max")[axis], sizes[axis] + _MORE_SAMPLES // step * step)
+            if wide > sizes[axis]:
+                yield self._for_both(self.head.inputs.generated(sizes | {axis: wide}))
+
+    def first_sample(self, batch: Batch) -> str:
+        """Its digest."""
+        profile = self.head.profiles[batch.profile_index]
+        axis = batch_dimension(profile)
+        places = {
+            name: tuple(slice(1 if each == axis else None) for each in axes)
+            for name, axes in profile.axes.items()
+        }
+        return digest_of_feed({name: batch.feed[name][place] for name, place in places.items()})
 
     def another(self, seed: int) -> Batch:
         return self._for_both(self.head.inputs.generated(self._sizes(0, "opt"), 0, seed))

@@ -23,7 +23,7 @@ from trt_runner.workspace.cache import file_digest
 
 _ENOUGH_PREDICTIONS = 100
 _MOST_BATCHES = 100
-_MORE_BATCHES_BYTES = 600_000_000
+_BYTES_FOR_A_LIMIT, _BYTES_FOR_A_WARNING = 600_000_000, 60_000_000
 """Further batches, times the model's size, stay below this."""
 _SAME_TENSOR = {"fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2, "int8": 0.2}
 _GROSS_COSINE = 0.9
@@ -56,8 +56,7 @@ def _before_unknown(
     head: ModelSession, base: ModelSession, step: Step, weights: WeightChanges, rounding: Rounding
 ) -> Result | None:
     """Compares what the unknown nodes read, if both sides are cut at the same operators."""
-    ours, theirs = head.parts, base.parts
-    if not (ours and theirs and ours.before and theirs.before):
+    if not ((ours := head.parts) and ours.before and (theirs := base.parts) and theirs.before):
         return None
     if [o.node.operator for o in ours.unknown] != [o.node.operator for o in theirs.unknown]:
         return None
@@ -96,7 +95,7 @@ def _tallies(pair: Pair, weights: WeightChanges) -> list[Tally]:
         tallies.append(pair.compare(pair.inputs.real(real), Tally(real)))
     # Real inputs seldom reach the ends of the profile, or every row of a table.
     if not (tallies and tallies[0].moved):
-        tallies.append(pair.compare(pair.inputs.generated(weights.rows), Tally(None)))
+        tallies.append(pair.compare(pair.inputs.generated(weights.rows), Tally(None), nested=True))
         _add_predictions(pair, tallies[-1])
     if compared := [tally for tally in tallies if tally.batches]:
         return compared
@@ -104,10 +103,17 @@ def _tallies(pair: Pair, weights: WeightChanges) -> list[Tally]:
 
 
 def _add_predictions(pair: Pair, tally: Tally) -> None:
-    """A share of a handful of predictions would say little."""
-    most = min(_MOST_BATCHES, _MORE_BATCHES_BYTES // pair.head.task.facts.size)
-    for seed in range(2, most + 2):
-        if any(0 < output.predictions < _ENOUGH_PREDICTIONS for output in tally.moved):
+    """A share of a handful of predictions says little. Only under a limit does it decide much."""
+
+    def too_few() -> bool:
+        return any(0 < output.predictions < _ENOUGH_PREDICTIONS for output in tally.moved)
+
+    if too_few():
+        pair.compare(pair.inputs.wider(), tally, nested=True)
+    gate = pair.head.task.model.drift
+    budget = _BYTES_FOR_A_LIMIT if gate and gate.limits else _BYTES_FOR_A_WARNING
+    for seed in range(2, min(_MOST_BATCHES, budget // pair.head.task.facts.size) + 2):
+        if too_few():
             pair.compare([pair.inputs.another(seed)], tally)
 
 

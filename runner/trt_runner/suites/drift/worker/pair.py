@@ -1,7 +1,7 @@
 """Runs base and head on one batch after another, and keeps only the figures."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import product
 
 import numpy as np
@@ -47,7 +47,8 @@ class Pair:
         both = {n for n, o in paired if n in self.head.random_nodes and o in self.base.random_nodes}
         return set() if self.seeded else both
 
-    def compare(self, batches: Iterable[Batch], tally: Tally) -> Tally:
+    def compare(self, batches: Iterable[Batch], tally: Tally, *, nested: bool = False) -> Tally:
+        """``nested``: of batches that begin with the same sample, the largest holds the others."""
         comparison = Comparison(
             self.candidate, self.reference, self._rounding, self.head.graph, self.random
         )
@@ -56,10 +57,11 @@ class Pair:
                 continue
             actual, expected = both
             found = comparison.differences(batch, _tensors_only(expected))
+            draw = self.inputs.first_sample(batch) if nested and self._classes else tally.batches
             for difference in found:
                 name = difference.name
                 output = tally.outputs.setdefault(name, OutputDrift(name))
-                self._add(output, difference, actual[name], expected[name])
+                self._add(output, difference, actual[name], expected[name], draw)
             moved = any(difference.problem for difference in found)
             tally.batches += 1
             (tally.moved_at if moved else tally.same_at).append(batch.sizes)
@@ -83,7 +85,12 @@ class Pair:
             raise BaseNotRunError(f"on base, {reason}") from reason
 
     def _add(
-        self, output: OutputDrift, found: Difference, actual: object, expected: object
+        self,
+        output: OutputDrift,
+        found: Difference,
+        actual: object,
+        expected: object,
+        draw: Hashable,
     ) -> None:
         ours, theirs = np.asarray(actual), np.asarray(expected)
         output.moved |= bool(found.problem)
@@ -105,8 +112,7 @@ class Pair:
                 same = agreements(
                     spec, self.head.graph, ours, theirs, self._rounding.for_output(spec.name)
                 )
-                output.predictions += same.size
-                output.agreeing += int(same.sum()) if found.problem else same.size
+                output.add_top_classes(draw, same.size, int((~same).sum()) if found.problem else 0)
 
     def _use(self, inputs: Names, outputs: Names) -> None:
         self.inputs = SharedInputs(self.head, self.base, inputs)
