@@ -8,6 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from tests.support.repository import model, normal
+from trt_runner.backends.worker.ort import cpu_session
+from trt_runner.models.onnx.graph import OnnxGraph
 from trt_runner.models.onnx.reading import read_graph
 from trt_runner.models.onnx.weights import point_to, read_external, read_model, values_of
 
@@ -68,3 +70,18 @@ def test_external_values_of_every_type_are_read_as_stored(tmp_path, kind):
     (tmp_path / "data").write_bytes(bytes(7) + tensor.raw_data + bytes(999))
     point_to(tensor, "data", 7)
     assert values_of(tensor, tmp_path).tobytes() == values.tobytes()
+
+
+def test_a_weight_is_copied_only_for_a_model_that_reads_it(tmp_path):
+    text = "g (float[n, 200] x) => (float[n, 300] y) { t = MatMul(x, w) y = MatMul(t, v) }"
+    w, v = (np.float32(normal(*shape)) for shape in ((200, 101), (101, 300)))
+    onnx.save(model(text, w=w, v=v), tmp_path / "m.onnx")
+    graph, copy = OnnxGraph.read(tmp_path / "m.onnx", tmp_path), tmp_path / "weights.bin"
+    x = np.float32(normal(2, 200))
+    assert np.array_equal(graph.value("v"), v) and copy.stat().st_size == 0
+
+    [t] = cpu_session(graph.original.as_floats(["t"]).save(["t"])).run({"x": x}).values()
+    assert np.allclose(t, x @ w, atol=1e-4) and copy.stat().st_size == w.nbytes
+
+    y = cpu_session(graph.original.save()).run({"x": x})["y"]
+    assert np.allclose(y, x @ w @ v, atol=1e-4) and np.array_equal(graph.value("v"), v)

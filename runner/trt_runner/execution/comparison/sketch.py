@@ -15,6 +15,7 @@ _MASKED = 6e4
 _DIRECTION = np.full(_BUCKETS, _BUCKETS**-0.5)
 _ROUNDING = 1.001
 _AT_ONCE = 256
+_FIRST, _SURELY = 4096, 4
 _ROWS = 1024
 """So many at a time stay in the processor's cache."""
 
@@ -44,6 +45,17 @@ def sketch_of(tensor: NDArray[Any]) -> Sketch:
         rows = part.reshape(-1, _BUCKETS)
         projection += weights[start // _BUCKETS :][: len(rows)] @ rows
     return Sketch(tensor.size, projection)
+
+
+def are_near(tensor: NDArray[Any], other: NDArray[Any], share: float) -> bool:
+    """Of two with one shape. Most that are far apart show it in their first values."""
+    ours, theirs = tensor.reshape(-1), other.reshape(-1)
+    if ours.size > _FIRST and ours.dtype.char in "fd":
+        first = (sketch_of(values[:_FIRST]).projection for values in (ours, theirs))
+        with np.errstate(all="ignore"):
+            if np.linalg.norm(np.subtract(*first)) > _SURELY * share * np.linalg.norm(ours):
+                return False
+    return sketch_of(ours).is_near(sketch_of(theirs), share)
 
 
 @functools.cache

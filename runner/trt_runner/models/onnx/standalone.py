@@ -9,7 +9,7 @@ from onnx.external_data_helper import uses_external_data
 
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.retype import ELEMENT_TYPES
-from trt_runner.models.onnx.weights import externalize_weights, read_model
+from trt_runner.models.onnx.weights import WeightsFile, externalize_weights, read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _RESERVED = "trtbot_"
@@ -55,13 +55,9 @@ def _rename_added(main: GraphProto, working: WorkingGraph) -> None:
 
 def _write(model: ModelProto, folder: Path, file: Path) -> None:
     data = file.with_name(f"{file.name}.data")
-    with data.open("wb") as weights:
-        model = externalize_weights(model, folder, weights)
-    external = list(filter(uses_external_data, walk.stored_tensors(model)))
-    for entry in (entry for tensor in external for entry in tensor.external_data):
-        if entry.key == "location":
-            entry.value = data.name
-    if not external:
+    model = externalize_weights(model, folder, weights := WeightsFile(data))
+    weights.complete_for(model)
+    if not any(map(uses_external_data, walk.stored_tensors(model))):
         data.unlink()
     file.write_bytes(model.SerializeToString())
 

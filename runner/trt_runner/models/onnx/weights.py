@@ -1,9 +1,11 @@
 """Moves a model's large tensors out of its graph, so that copies and rewrites of it are cheap."""
 
+import copy
 import math
 import mmap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,7 +15,6 @@ from onnx.external_data_helper import uses_external_data
 
 from trt_runner.models.onnx.walk import stored_tensors
 
-WEIGHTS_FILE = "weights.bin"
 NOWHERE = "#nowhere"
 """ONNX's checker does not look for a file whose name starts with a hash sign."""
 _INLINE_ELEMENTS = 256
@@ -55,29 +56,64 @@ def point_to(tensor: TensorProto, location: str, offset: int) -> None:
         tensor.external_data.add(key=key, value=str(value))
 
 
-def externalize_weights(model: ModelProto, folder: Path, weights: IO[bytes] | None) -> ModelProto:
-    """Takes the model apart. Without ``weights`` to write to, the large tensors are dropped."""
+class WeightsFile:
+    """A model's large tensors, aligned and in one file, as ONNX Runtime needs them.
+
+    One that lies in another file has its place here, and is copied only once a model needs it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._end = path, 0
+        self._uncopied: dict[int, tuple[TensorProto, Path]] = {}
+        """By its offset here: the tensor as it was, and the folder of its file."""
+        path.write_bytes(b"")
+
+    def add(self, tensor: TensorProto, folder: Path) -> None:
+        """Makes it point here."""
+        offset = self._end + -self._end % _ALIGNMENT
+        self._end = offset + byte_size(tensor)
+        if uses_external_data(tensor):
+            self._uncopied[offset] = copy.copy(tensor), folder
+        else:
+            data = tensor.raw_data or numpy_helper.from_array(values_of(tensor, folder)).raw_data
+            self._write([data], offset)
+        point_to(tensor, self._path.name, offset)
+
+    def complete_for(self, model: ModelProto) -> None:
+        for tensor in stored_tensors(model) if self._uncopied else ():
+            if source := self._source_of(tensor):
+                offset = place_of(tensor)[1]
+                self._write(_chunks(*source), offset)
+                del self._uncopied[offset]
+
+    def values(self, tensor: TensorProto) -> NDArray[Any]:
+        return values_of(*self._source_of(tensor) or (tensor, self._path.parent))
+
+    def _source_of(self, tensor: TensorProto) -> tuple[TensorProto, Path] | None:
+        if not uses_external_data(tensor):
+            return None
+        location, offset, _ = place_of(tensor)
+        return self._uncopied.get(offset) if location == self._path.name else None
+
+    def _write(self, chunks: Iterable[bytes], offset: int) -> None:
+        with self._path.open("r+b") as file:
+            file.seek(offset)
+            file.writelines(chunks)
+
+
+def externalize_weights(model: ModelProto, folder: Path, weights: WeightsFile | None) -> ModelProto:
+    """Takes the model apart. Without ``weights`` to add them to, the large tensors are dropped."""
     for tensor in stored_tensors(model):
-        external = uses_external_data(tensor)
         if math.prod(tensor.dims) <= _INLINE_ELEMENTS or tensor.data_type == TensorProto.STRING:
-            if external:
+            if uses_external_data(tensor):
                 # Shape inference needs small constants at hand.
                 tensor.raw_data = read_external(tensor, folder)
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
-            continue
-        offset = 0
-        if weights:
-            weights.write(bytes(-weights.tell() % _ALIGNMENT))
-            offset = weights.tell()
-            if external:
-                _copy_external(tensor, folder, weights)
-            else:
-                packed = tensor.raw_data
-                weights.write(
-                    packed or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
-                )
-        point_to(tensor, WEIGHTS_FILE if weights else NOWHERE, offset)
+        elif weights:
+            weights.add(tensor, folder)
+        else:
+            point_to(tensor, NOWHERE, 0)
     # Protobuf frees cleared fields only with the whole message.
     return ModelProto.FromString(model.SerializeToString())
 
@@ -100,9 +136,9 @@ def values_of(tensor: TensorProto, folder: Path) -> NDArray[Any]:
     return np.frombuffer(data, dtype).reshape(tensor.dims)
 
 
-def _copy_external(tensor: TensorProto, folder: Path, weights: IO[bytes]) -> None:
+def _chunks(tensor: TensorProto, folder: Path) -> Iterator[bytes]:
     location, offset, length = place_of(tensor)
     with (folder / location).open("rb") as file:
         file.seek(offset)
         for start in range(0, length, _CHUNK):
-            weights.write(file.read(min(_CHUNK, length - start)))
+            yield file.read(min(_CHUNK, length - start))

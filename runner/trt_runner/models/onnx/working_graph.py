@@ -22,7 +22,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, inliner,
 
 from trt_ci.results import Location, Node
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
-from trt_runner.models.onnx.weights import WEIGHTS_FILE, externalize_weights, values_of
+from trt_runner.models.onnx.weights import WeightsFile, externalize_weights, values_of
 
 _TAG = re.compile(r"trtbot_node_\d+_")
 _FRAME = re.compile(r'File "([^"]+)", line ([1-9]\d*)')
@@ -47,9 +47,8 @@ class WorkingGraph:
     def __init__(self, model: ModelProto, source: Path, folder: Path | None) -> None:
         """Takes over ``model``, read from ``source``. With no ``folder``, it keeps no weights."""
         self.folder = folder or source
-        with (folder / WEIGHTS_FILE).open("wb") if folder else contextlib.nullcontext() as weights:
-            model = externalize_weights(model, source, weights)
-        self.model, self.origins = _tagged(model)
+        self._weights = WeightsFile(folder / "weights.bin") if folder else None
+        self.model, self.origins = _tagged(externalize_weights(model, source, self._weights))
         self._saved = itertools.count()
         graph = self.model.graph
         # Before IR 4 every initializer had to be listed as an input too.
@@ -121,11 +120,14 @@ class WorkingGraph:
 
     def value(self, name: str) -> NDArray[Any] | None:
         """A constant's values."""
-        tensor = self.constants.get(name)
-        return None if tensor is None else values_of(tensor, self.folder)
+        if (tensor := self.constants.get(name)) is None:
+            return None
+        return self._weights.values(tensor) if self._weights else values_of(tensor, self.folder)
 
     def save(self, model: ModelProto) -> Path:
         path = self.folder / f"derived-{next(self._saved)}.onnx"
+        if self._weights:
+            self._weights.complete_for(model)
         path.write_bytes(model.SerializeToString())
         return path
 

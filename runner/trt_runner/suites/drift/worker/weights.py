@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trt_runner.execution.comparison.rounding import Rounding
-from trt_runner.execution.comparison.sketch import Sketch, SketchSet, sketch_of
+from trt_runner.execution.comparison.sketch import Sketch, SketchSet, are_near, sketch_of
 from trt_runner.models.graph import Graph, Structure
 from trt_runner.suites.drift.findings import WeightChanges
 
@@ -42,7 +42,7 @@ def _by_place(
         near = _SAME["fp32"] if same_form else share
         if not learned:
             same_graph = False
-        elif new.shape != old.shape or not sketch_of(new).is_near(sketch_of(old), near):
+        elif new.shape != old.shape or not are_near(new, old, near):
             changed.setdefault(name, _shown(head, name, tag))
             has_rows = new.ndim and old.ndim and new.shape[1:] == old.shape[1:]
             if has_rows and (len(new) != len(old) or tag in ours.lookups):
