@@ -1,4 +1,4 @@
-"""Caches a model's small outputs on the CPU, so that it need not run again once it is base."""
+"""Caches a model's outputs on the CPU, so that it need not run again once it is base."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import Worker, WorkerError
 from trt_runner.suites.suite import Checked
-from trt_runner.workspace.cache import Cache, key_of
+from trt_runner.workspace.cache import OUTPUTS_PREFIX, Cache, key_of
 
 _FUNCTION = "trt_runner.suites.worker:outputs_to_keep"
 _CPU_FACTS = (b"model name", b"flags", b"Features", b"CPU part")
@@ -26,8 +26,9 @@ def keep_outputs(model: Checked, task: Task, cache: Cache, worker: Worker) -> No
             if outputs.by_feed and model.intact():
                 # Each of the model's workers has some, and so may an earlier check of other suites.
                 with _merging:
-                    earlier = kept_outputs(model, cache) or outputs
-                    cache.put(_key(model), KeptOutputs(by_feed=earlier.by_feed | outputs.by_feed))
+                    earlier = kept.by_feed if (kept := kept_outputs(model, cache)) else {}
+                    if outputs.by_feed.keys() - earlier.keys():
+                        cache.put(_key(model), KeptOutputs(by_feed=earlier | outputs.by_feed))
 
 
 def kept_outputs(model: Checked, cache: Cache) -> KeptOutputs | None:
@@ -35,7 +36,7 @@ def kept_outputs(model: Checked, cache: Cache) -> KeptOutputs | None:
 
 
 def _key(model: Checked) -> str:
-    return key_of("outputs", model.exported_key, _cpu())
+    return OUTPUTS_PREFIX + key_of(model.exported_key, _cpu())
 
 
 @functools.cache

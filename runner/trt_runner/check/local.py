@@ -14,7 +14,7 @@ from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
-from trt_runner.workspace.cache import prune_artifacts
+from trt_runner.workspace.cache import prune_large_entries
 from trt_runner.workspace.cache_dir import default_cache_dir
 from trt_runner.workspace.git.local import checkout_base, working_tree
 from trt_runner.workspace.git.unpacking import Unpacking
@@ -45,7 +45,7 @@ class LocalCheck:
         try:
             report = run_check(self._request(), self.progress, self.log.append)
         finally:
-            prune_artifacts(default_cache_dir())
+            prune_large_entries(default_cache_dir())
         return accept_all(report, "--accept") if self.accept else report
 
     def run_and_fix(self) -> Report:

@@ -12,7 +12,7 @@ from trt_runner.backends.task import KeptOutputs
 from trt_runner.backends.worker.backend import Tensors
 
 _MOST_BYTES = 64_000_000
-_MOST_KEPT_BYTES = 256_000
+_KEPT_OF_THE_FIRST, _KEPT_OF_OTHERS = 8_000_000, 256_000
 _HEADER_BYTES = 128
 
 
@@ -22,12 +22,15 @@ class RecentOutputs:
         """That is the usual shape, which every step asks for, so it stays however large it is."""
         self._later: dict[str, Tensors] = {}
         """The one used last comes last."""
+        self._first_runs: list[str] = []
+        """The keys of the first batch's samples if it was split, or else its own."""
 
     def of(self, feed: Tensors, run: Callable[[], Tensors]) -> Tensors:
         """Callers must not change the arrays."""
         key = digest_of_feed(feed)
         if not (self._first or key in self._later):
             outputs = run()
+            self._first_runs = [*self._first, *self._later] or [key]
             # A batch that was split has left its first sample here.
             self._later, self._first = self._first | self._later, {key: outputs}
         if key in self._first:
@@ -40,14 +43,13 @@ class RecentOutputs:
         return outputs
 
     def to_keep(self) -> KeptOutputs:
-        """As many of the smallest as are worth a place in the cache."""
-        by_feed, room = {}, _MOST_KEPT_BYTES
-        plain = (item for item in (self._first | self._later).items() if _is_plain(item[1]))
-        for key, outputs in sorted(plain, key=lambda item: _size(item[1])):
-            if (room := room - _size(outputs) - _HEADER_BYTES * len(outputs)) < 0:
-                break
-            by_feed[key] = {name: _packed(values) for name, values in outputs.items()}
-        return KeptOutputs(by_feed=by_feed)
+        """The usual shape's, and the smallest of the others."""
+        plain = {key: each for key, each in (self._first | self._later).items() if _is_plain(each)}
+        usual = {key: plain.pop(key) for key in self._first_runs if key in plain}
+        others = dict(sorted(plain.items(), key=lambda item: _size(item[1])))
+        return KeptOutputs(
+            by_feed=_packed(usual, _KEPT_OF_THE_FIRST) | _packed(others, _KEPT_OF_OTHERS)
+        )
 
     def add(self, kept: KeptOutputs) -> None:
         """Those of an earlier check of the same model."""
@@ -62,7 +64,17 @@ def _is_plain(outputs: Tensors) -> bool:
     )
 
 
-def _packed(values: NDArray[Any]) -> bytes:
+def _packed(by_feed: dict[str, Tensors], room: int) -> dict[str, dict[str, bytes]]:
+    """As many of the first as fit."""
+    packed = {}
+    for key, outputs in by_feed.items():
+        if (room := room - _size(outputs) - _HEADER_BYTES * len(outputs)) < 0:
+            break
+        packed[key] = {name: _as_file(values) for name, values in outputs.items()}
+    return packed
+
+
+def _as_file(values: NDArray[Any]) -> bytes:
     np.save(file := io.BytesIO(), values)
     return file.getvalue()
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +20,9 @@ from trt_runner.workspace import artifacts
 from trt_runner.workspace.git.listing import walk
 
 DEFAULT_CACHE_GB = 20
+OUTPUTS_PREFIX = "outputs-"
+"""Of the keys of models' outputs, which are the only large entries."""
+_MOST_OUTPUTS_BYTES = 200_000_000
 _Entry = TypeVar("_Entry", bound=Record)
 
 
@@ -113,15 +117,11 @@ def prune(root: Path, max_bytes: int) -> None:
     """Deletes what was used longest ago, here and in the caches just below, until the rest fits."""
     entries: list[artifacts.Removable] = []
     for cache in (root, *root.glob("*/")):
-        entries += artifacts.removable(cache)
-        for path in filter(Path.is_file, cache.glob("results/*")):
-            with contextlib.suppress(OSError):
-                status = path.stat()
-                entries.append((status.st_mtime, status.st_size, partial(path.unlink, True)))
+        entries += [*artifacts.removable(cache), *_removable(cache)]
     _keep_latest(entries, max_bytes)
 
 
-def prune_artifacts(root: Path) -> None:
+def prune_large_entries(root: Path) -> None:
     """For the command's own cache, whose results are too small to matter."""
     text = os.environ.get("TRTBOT_CACHE_GB") or str(DEFAULT_CACHE_GB)
     try:
@@ -129,6 +129,14 @@ def prune_artifacts(root: Path) -> None:
     except (ValueError, OverflowError):
         raise UsageError(f"TRTBOT_CACHE_GB must be a number, not {text!r}.") from None
     _keep_latest(list(artifacts.removable(root)), max_bytes)
+    _keep_latest(list(_removable(root, OUTPUTS_PREFIX)), min(max_bytes, _MOST_OUTPUTS_BYTES))
+
+
+def _removable(cache: Path, prefix: str = "") -> Iterator[artifacts.Removable]:
+    for path in filter(Path.is_file, cache.glob(f"results/{prefix}*")):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            yield status.st_mtime, status.st_size, partial(path.unlink, True)
 
 
 def _keep_latest(entries: list[artifacts.Removable], max_bytes: int) -> None:

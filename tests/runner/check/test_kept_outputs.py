@@ -92,3 +92,11 @@ def test_random_nodes_are_still_seeded_alike(repo, drift):
 def test_the_engine_workers_outputs_are_kept_too(repo, drift):
     repo.holding(healthy(), dims=BATCH).commit().check(backend="ort-cpu")
     assert drift(healthy(1), backend="ort-cpu", suites=["drift"])[1] == 3
+
+
+def test_outputs_are_pruned_and_results_stay(repo, checked, monkeypatch):
+    results = default_cache_dir() / "results"
+    before, [outputs] = set(results.iterdir()), results.glob("outputs-*")
+    monkeypatch.setenv("TRTBOT_CACHE_GB", "0")
+    repo.check()
+    assert set(results.iterdir()) == before - {outputs}

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 from ml_dtypes import bfloat16
 
-from trt_runner.execution.recent_outputs import RecentOutputs
+from trt_runner.execution.recent_outputs import RecentOutputs, digest_of_feed
 
 
 def runs_for(feeds, megabytes):
@@ -28,9 +29,9 @@ def test_the_first_outputs_stay_and_the_least_recent_go():
     assert runs_for(map(np.array, [0, 1, 1, 0]), 100) == [0, 1, 2]
 
 
-def test_the_smallest_plain_outputs_are_kept_as_they_were():
+def test_small_plain_outputs_are_kept_as_they_were():
     small = {"a/b": np.float16([[np.nan, 1]]), "flag": np.array(True), "none": np.zeros((0, 3))}
-    others = [np.zeros(40_000), np.array(["text"], object), [np.zeros(1)], np.ones(2, bfloat16)]
+    others = [np.array(["text"], object), np.zeros(40_000), [np.zeros(1)], np.ones(2, bfloat16)]
     earlier, later = RecentOutputs(), RecentOutputs()
     for index, outputs in enumerate([*({"y": other} for other in others), small]):
         earlier.of({"x": np.array(index)}, lambda outputs=outputs: outputs)
@@ -41,3 +42,15 @@ def test_the_smallest_plain_outputs_are_kept_as_they_were():
     found = later.of({"x": np.array(4)}, dict)
     for name, values in small.items():
         np.testing.assert_array_equal(found[name], values, strict=True)
+
+
+@pytest.mark.parametrize(("megabytes", "kept"), [(3, 2), (5, 1), (9, 0)])
+def test_the_first_batchs_samples_are_kept_as_far_as_they_fit(megabytes, kept):
+    recent = RecentOutputs()
+
+    def sample(index):
+        return recent.of({"x": np.array(index)}, lambda: {"y": np.zeros(megabytes * 10**6, bool)})
+
+    recent.of({"x": np.arange(2)}, lambda: {"y": np.stack([sample(0)["y"], sample(1)["y"]])})
+    sample(2)
+    assert [*recent.to_keep().by_feed] == [digest_of_feed({"x": np.array(n)}) for n in range(kept)]
