@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,8 @@ from trt_runner.backends.task import KeptOutputs
 from trt_runner.backends.worker.backend import Tensors
 
 _MOST_BYTES = 64_000_000
-_KEPT_OF_THE_FIRST, _KEPT_OF_OTHERS = 8_000_000, 256_000
+_KEPT_OF_COSTLY, _KEPT_OF_OTHERS = 8_000_000, 256_000
+_COSTLY_SECONDS = 0.5
 _HEADER_BYTES = 128
 
 
@@ -22,15 +24,16 @@ class RecentOutputs:
         """That is the usual shape, which every step asks for, so it stays however large it is."""
         self._later: dict[str, Tensors] = {}
         """The one used last comes last."""
-        self._first_runs: list[str] = []
-        """The keys of the first batch's samples if it was split, or else its own."""
+        self._costly: list[str] = []
+        """If the first batch was: the keys of its samples if it was split, or else its own."""
 
     def of(self, feed: Tensors, run: Callable[[], Tensors]) -> Tensors:
         """Callers must not change the arrays."""
         key = digest_of_feed(feed)
         if not (self._first or key in self._later):
-            outputs = run()
-            self._first_runs = [*self._first, *self._later] or [key]
+            started, outputs = time.process_time(), run()
+            if time.process_time() - started >= _COSTLY_SECONDS:
+                self._costly = [*self._first, *self._later] or [key]
             # A batch that was split has left its first sample here.
             self._later, self._first = self._first | self._later, {key: outputs}
         if key in self._first:
@@ -43,12 +46,12 @@ class RecentOutputs:
         return outputs
 
     def to_keep(self) -> KeptOutputs:
-        """The usual shape's, and the smallest of the others."""
+        """The smallest, and the usual shape's where running it costs more than storing them."""
         plain = {key: each for key, each in (self._first | self._later).items() if _is_plain(each)}
-        usual = {key: plain.pop(key) for key in self._first_runs if key in plain}
+        usual = {key: plain.pop(key) for key in self._costly if key in plain}
         others = dict(sorted(plain.items(), key=lambda item: _size(item[1])))
         return KeptOutputs(
-            by_feed=_packed(usual, _KEPT_OF_THE_FIRST) | _packed(others, _KEPT_OF_OTHERS)
+            by_feed=_packed(usual, _KEPT_OF_COSTLY) | _packed(others, _KEPT_OF_OTHERS)
         )
 
     def add(self, kept: KeptOutputs) -> None:

@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from trt_runner.execution import recent_outputs
 from trt_runner.execution.recent_outputs import RecentOutputs, digest_of_feed
 
 
@@ -44,8 +47,13 @@ def test_small_plain_outputs_are_kept_as_they_were():
         np.testing.assert_array_equal(found[name], values, strict=True)
 
 
-@pytest.mark.parametrize(("megabytes", "kept"), [(3, 2), (5, 1), (9, 0)])
-def test_the_first_batchs_samples_are_kept_as_far_as_they_fit(megabytes, kept):
+@pytest.mark.parametrize(
+    ("megabytes", "costly_from", "kept"), [(3, 0, 2), (5, 0, 1), (9, 0, 0), (3, math.inf, 0)]
+)
+def test_a_costly_first_batchs_samples_are_kept_if_they_fit(
+    megabytes, costly_from, kept, monkeypatch
+):
+    monkeypatch.setattr(recent_outputs, "_COSTLY_SECONDS", costly_from)
     recent = RecentOutputs()
 
     def sample(index):
