@@ -83,7 +83,7 @@ class Child:
 
     def kill(self) -> None:
         """Ends the whole tree, and returns once it is gone."""
-        self._hang_up()
+        self.hang_up()
         if not self._ended.wait(_SUPERVISOR_PATIENCE_SECONDS):
             self._process.kill()
             self._ended.wait(_SUPERVISOR_PATIENCE_SECONDS)
@@ -95,7 +95,8 @@ class Child:
             taken, self._output = self._output, bytearray()
         return taken.decode(errors="replace")
 
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
+        """Ends the whole tree, without waiting."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
@@ -113,7 +114,7 @@ class Child:
             self._written += len(chunk)
         if self._output_limit and self._written > self._output_limit:
             self.exceeded = f"the output limit of {self._output_limit / 2**20:g} MiB"
-            self._hang_up()
+            self.hang_up()
         return bool(chunk)
 
     def _follow(self, spawn: Callable[[], subprocess.Popen[bytes]]) -> None:

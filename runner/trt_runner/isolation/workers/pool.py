@@ -87,6 +87,9 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+        # All at once, since the kernel takes a while to free each one's memory.
+        for worker in self._all:
+            worker.hang_up()
         for command in self._commands:
             command.kill()
         for worker in self._all:

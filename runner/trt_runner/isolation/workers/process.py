@@ -142,6 +142,9 @@ class Worker:
             if output := self._child.take_output():
                 self.log(output)
 
+    def hang_up(self) -> None:
+        self._child.hang_up()
+
     def kill(self) -> None:
         self._child.kill()
 
