@@ -88,3 +88,18 @@ def test_shapes_follow_computed_reshapes_shape_inputs_and_branches(tmp_path):
     ).tensors
     assert (known["folded"].shape, known["t"].shape) == ((3, 5, 16), (6, 5, 16))
     assert not known.keys() & {"y", "found"}
+
+
+def test_nodes_that_are_nearly_alike_each_get_their_own_shape(tmp_path):
+    text = """g (float[b, 6] x) => (float[p, q] again) {
+        wide = Reshape(x, by_twelve) narrow = Reshape(x, by_two) again = Reshape(x, by_two)
+        rows = Concat<axis = 0>(x, x) columns = Concat<axis = 1>(x, x)
+        thrice = Concat<axis = 1>(x, x, x) of_wide = Concat<axis = 1>(wide, wide)
+        rounded = Cast<to = 7>(x) same = Relu(x) whole = Relu(rounded)
+    }"""
+    working = WorkingGraph(model(text, by_twelve=[-1, 12], by_two=[-1, 2]), tmp_path, None)
+    known = static_graph(working, {"x": (4, 6)}, {}).tensors
+    shapes = {"wide": (2, 12), "narrow": (12, 2), "again": (12, 2), "rows": (8, 6)}
+    shapes |= {"columns": (4, 12), "thrice": (4, 18), "of_wide": (2, 24)}
+    assert {name: known[name].shape for name in shapes} == shapes
+    assert (known["same"].bytes, known["whole"].bytes) == (96, 192)

@@ -6,7 +6,7 @@ small tensors that follow from shapes and constants are computed too.
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,6 +78,7 @@ class _Inference:
         # The working graph keeps only what the file declares for a custom operator's outputs.
         self.types = {value.name: value.type for value in working.model.graph.value_info}
         self.values: dict[str, TensorProto] = {}
+        self._answers: dict[Hashable, list[tuple[TypeProto | None, TensorProto | None]]] = {}
         for name, tensor in working.constants.items():
             self.types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
             if math.prod(tensor.dims) <= _SMALL and not uses_external_data(tensor):
@@ -94,8 +95,34 @@ class _Inference:
             if node.op_type == "If":
                 self._follow_branches(node)
             elif is_standard(node) and not all(name in self.types for name in node.output):
-                self._infer(node)
-                self._compute(node)
+                self._deduce(node)
+
+    def _deduce(self, node: NodeProto) -> None:
+        """The layers of a model are alike, so most nodes repeat an earlier one."""
+        read = walk.reads(node)
+        if not all(name in self.types for name in read):
+            return
+        question = (
+            node.op_type,
+            tuple(attribute.SerializeToString() for attribute in node.attribute),
+            tuple(map(bool, node.output)),
+            tuple(name and read.index(name) for name in node.input),
+            tuple(map(self._all_about, read)),
+        )
+        if question not in self._answers:
+            self._infer(node, read)
+            self._compute(node)
+            self._answers[question] = [(self.types.get(n), self.values.get(n)) for n in node.output]
+        for name, (kind, value) in zip(node.output, self._answers[question], strict=True):
+            if kind is not None:
+                self.types[name] = kind
+            if value is not None:
+                self.values[name] = value
+
+    def _all_about(self, name: str) -> Hashable:
+        value = self.values.get(name)
+        content = None if value is None else value.raw_data or value.SerializeToString()
+        return self.types[name].SerializeToString(), content
 
     def _follow_branches(self, node: NodeProto) -> None:
         branches = [walk.attribute(node, name) for name in ("else_branch", "then_branch")]
@@ -107,10 +134,7 @@ class _Inference:
             if len({self.static(value.name) for value in made}) == 1 and made[0].name in self.types:
                 self.types[name] = self.types[made[0].name]
 
-    def _infer(self, node: NodeProto) -> None:
-        read = walk.reads(node)
-        if not all(name in self.types for name in read):
-            return
+    def _infer(self, node: NodeProto, read: list[str]) -> None:
         try:
             self.types |= onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.op_type, self._opset),
