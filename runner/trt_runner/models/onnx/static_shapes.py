@@ -111,7 +111,7 @@ class _Inference:
         )
         if question not in self._answers:
             self._infer(node, read)
-            self._compute(node)
+            self._compute(node, read)
             self._answers[question] = [(self.types.get(n), self.values.get(n)) for n in node.output]
         for name, (kind, value) in zip(node.output, self._answers[question], strict=True):
             if kind is not None:
@@ -152,13 +152,13 @@ class _Inference:
         ):
             return  # The shapes suite reports a node that fails at this shape.
 
-    def _compute(self, node: NodeProto) -> None:
+    def _compute(self, node: NodeProto, read: list[str]) -> None:
         if node.op_type in ("Shape", "Size"):
             if source := self.static(node.input[0]):
                 part = slice(walk.attribute(node, "start"), walk.attribute(node, "end"))
                 value = source.shape[part] if node.op_type == "Shape" else source.elements
                 self.values[node.output[0]] = numpy_helper.from_array(np.array(value, np.int64))
-        elif all(name in self.values for name in walk.reads(node)) and all(
+        elif all(name in self.values for name in read) and all(
             output and output.elements <= _SMALL for output in map(self.static, node.output)
         ):
             self.values.update(zip(node.output, self._run(node), strict=False))
