@@ -31,9 +31,10 @@ def perform_on_model(call: ModelCall) -> Iterator[Result]:
 
 
 def outputs_to_keep(task: Task) -> Iterator[KeptOutputs]:
-    """It runs nothing."""
-    if _current and _current[0].task == task and "reference" in vars(_current[0]):
-        yield _current[0].reference.recent.to_keep()
+    """It runs nothing. A random node's draws depend on the runs before, so it keeps none."""
+    for session in _current:
+        if session.task == task and "reference" in vars(session) and not session.random_nodes:
+            yield session.reference.recent.to_keep()
 
 
 def perform_on_pair(call: PairCall) -> Iterator[Result]:

@@ -100,3 +100,13 @@ def test_outputs_are_pruned_and_results_stay(repo, checked, monkeypatch):
     monkeypatch.setenv("TRTBOT_CACHE_GB", "0")
     repo.check()
     assert set(results.iterdir()) == before - {outputs}
+
+
+def test_a_random_base_gives_the_same_figures_with_and_without_a_cache(repo, drift):
+    """A seeded node's draws depend on how many runs came before."""
+    text = "g (float[batch, 8] x) => (float[batch, 8] logits) { %s }"
+    noisy = "r = RandomNormalLike<seed = 1.0>(x) logits = Add(x, r)"
+    repo.holding(model(text % noisy), dims=BATCH).commit().check()
+    head = model(text % "logits = Identity(x)")
+    cached, anew = drift(head)[0], drift(head, no_cache=True, suites=["drift"])[0]
+    assert cached.status == "warned" and cached == anew
