@@ -25,7 +25,7 @@ def run_conformance(
     """Only the cases come from the cache. Their results are always new."""
     if csv:
         sheets.check_folder(csv)
-    env = WorkerEnv(gpu=True, role="conformance")
+    env = WorkerEnv(gpu=True, role="conformance", tune_malloc=False)
     with open_pool(Isolation()) as pool:
         environment = targets.identify(Target(backend=backend), pool, env, Cache(None))
         progress("loading ONNX's test cases")

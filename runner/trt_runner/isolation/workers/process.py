@@ -36,7 +36,9 @@ _TUNING = {
     "OPENBLAS_NUM_THREADS": "1",
     # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
     "NUMPY_MADVISE_HUGEPAGE": "0",
-    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items()),
+}
+_MALLOC_TUNING = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items())
 }
 _Answer = TypeVar("_Answer", bound="BaseModel")
 
@@ -61,6 +63,8 @@ class WorkerEnv:
     role: str = ""
     """Keeps unlike libraries in separate processes, so that their memory does not add up."""
     writable: tuple[Path, ...] = ()
+    tune_malloc: bool = True
+    """Speeds up work on a large model, and slows down a long series of tiny builds."""
 
 
 class Worker:
@@ -77,6 +81,7 @@ class Worker:
         self._received = bytearray()
         self._socket, theirs = socket.socketpair()
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
+        tuning = _TUNING | (_MALLOC_TUNING if worker_env.tune_malloc else {})
         command = sandbox.Command(
             argv=[
                 sys.executable,
@@ -87,7 +92,7 @@ class Worker:
                 *imports,
             ],
             cwd=folder,
-            env={**_TUNING, "TMPDIR": str(folder), **dict(worker_env.env)},
+            env={**tuning, "TMPDIR": str(folder), **dict(worker_env.env)},
             readable=worker_env.readable,
             writable=[folder, *worker_env.writable],
             gpu=worker_env.gpu,
