@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/trtbot demo
 
+# A file's tests stay in one process, so that its fixtures are made once.
 test: .venv/installed-dev bytecode
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # Fails, rather than skips, where there is no GPU.
 test-gpu: .venv/installed-dev
