@@ -27,6 +27,9 @@ class Lent:
     def alive(self):
         return not self._returned and self._worker.alive
 
+    def hang_up(self):
+        pass
+
     def close(self):
         if self._returned:
             return
