@@ -4,10 +4,26 @@ from collections.abc import Mapping
 
 from trt_ci.results import AppliedRule, Report, Result
 
+_LONGEST_ID = 1000
+"""PostgreSQL cannot index much more."""
+
 
 def awaiting_acceptance(report: Report) -> list[Result]:
     """The failures that block, and that may be intended. One to build or to run never is."""
     return [result for result in report.results if result.blocks and result.acceptable]
+
+
+def bindable(report: Report, target: str) -> list[tuple[Result, str]]:
+    """The failures that await acceptance, each with its model's content.
+
+    What an engine shows depends on the target, and so is accepted for that target alone.
+    """
+    contents = {model.name: model.content for model in report.models}
+    return [
+        (result, content if result.evidence in ("static", "cpu") else f"{content} {target}")
+        for result in awaiting_acceptance(report)
+        if (content := contents.get(result.model)) and _storable(result.id, content, target)
+    ]
 
 
 def accept(report: Report, by: Mapping[str, str]) -> Report:
@@ -28,3 +44,7 @@ def accept(report: Report, by: Mapping[str, str]) -> Report:
 
 def accept_all(report: Report, by: str) -> Report:
     return accept(report, dict.fromkeys((result.id for result in report.results), by))
+
+
+def _storable(*texts: str) -> bool:
+    return all("\0" not in text and len(text.encode()) <= _LONGEST_ID for text in texts)

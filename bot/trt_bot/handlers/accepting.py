@@ -2,9 +2,9 @@
 
 from trt_bot.github.repository import Pull
 from trt_bot.scheduling import runs
-from trt_bot.scheduling.acceptances import bindable
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Acceptance, Run
+from trt_ci.acceptance import bindable
 from trt_ci.protocol.messages import Selection
 
 

@@ -11,9 +11,9 @@ from trt_bot.events import ACCEPT_BUTTON, APPROVE_BUTTON
 from trt_bot.github.client import Rejected
 from trt_bot.publish.fallback import UNSHOWN, rendered_or
 from trt_bot.scheduling import verdict
-from trt_bot.scheduling.acceptances import bindable
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Job, Kind, Run, State
+from trt_ci.acceptance import bindable
 from trt_ci.render import escape
 from trt_ci.render.check_run import CheckOutput, render_check
 from trt_ci.results import Report

@@ -6,24 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trt_bot.store.tables import Acceptance, Kind, Subject
-from trt_ci.acceptance import accept, awaiting_acceptance
-from trt_ci.results import Report, Result
-
-_LONGEST_ID = 1000
-"""PostgreSQL cannot index much more."""
-
-
-def bindable(report: Report, target: str) -> list[tuple[Result, str]]:
-    """The failures that await acceptance, each with its model's content.
-
-    What an engine shows depends on the target, and so is accepted for that target alone.
-    """
-    contents = {model.name: model.content for model in report.models}
-    return [
-        (result, content if result.evidence in ("static", "cpu") else f"{content} {target}")
-        for result in awaiting_acceptance(report)
-        if (content := contents.get(result.model)) and _storable(result.id, content, target)
-    ]
+from trt_ci.acceptance import accept, bindable
+from trt_ci.results import Report
 
 
 def with_acceptances(session: Session, subject: Subject, report: Report, target: str) -> Report:
@@ -43,7 +27,3 @@ def with_acceptances(session: Session, subject: Subject, report: Report, target:
     return accept(
         report, {a.result_id: a.login for a in given if (a.result_id, a.content) in waiting}
     )
-
-
-def _storable(*texts: str) -> bool:
-    return all("\0" not in text and len(text.encode()) <= _LONGEST_ID for text in texts)

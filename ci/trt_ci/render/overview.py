@@ -1,6 +1,5 @@
 """What the report page says first: the verdict, a line for each model, and what needs attention."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -84,10 +83,6 @@ def offers(report: Report) -> list[Offer]:
         Offer(each, list(dict.fromkeys(model_of[id] for id in each.fixes if id in model_of)))
         for each in report.suggestions
     ]
-
-
-def fix_command(report: Report) -> str:
-    return shlex.join(["trtbot", "check", *wording.target_option(report), "--fix"])
 
 
 def _line(report: Report, origin: Origin, name: str, results: Sequence[Result]) -> ModelLine:

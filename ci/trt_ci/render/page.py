@@ -7,7 +7,7 @@ from functools import cache
 
 import jinja2
 
-from trt_ci.render import escape, figures, overview, site, wording
+from trt_ci.render import commands, escape, figures, overview, site, wording
 from trt_ci.render import history as past
 from trt_ci.render.changes import metric_changes
 from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
@@ -94,6 +94,7 @@ def template() -> jinja2.Template:
         IN_PART=IN_PART,
         figures=figures,
         overview=overview,
+        commands=commands,
         wording=wording,
     )
     environment.filters.update(

@@ -1,12 +1,11 @@
 """The Markdown about one report, which the comment and the check run share."""
 
-import shlex
 from collections.abc import Sequence
 from functools import partial
 
 from trt_ci.acceptance import awaiting_acceptance
 from trt_ci.diffs import as_patch
-from trt_ci.render import escape, review, tables, wording
+from trt_ci.render import commands, escape, review, tables, wording
 from trt_ci.render.digest import Digest, digest, grouped, is_counted, operator_scores
 from trt_ci.render.fitting import Block, Section, Weight
 from trt_ci.render.scores import score_tables
@@ -119,15 +118,7 @@ def patches(suggestions: Sequence[Suggestion], url: str | None) -> Section:
 
 
 def reproduce(reports: Sequence[Report]) -> Section:
-    def commands(report: Report) -> list[str]:
-        mixed = any(model.environment for model in report.models)
-        check = ["trtbot", "check", "--backend", "auto" if mixed else report.environment.backend]
-        check += wording.target_option(report)
-        check += ["--base", report.base] if report.base else []
-        steps = (["git", "checkout", report.head], check) if report.head else ()
-        return [escape.visible(shlex.join(step)) for step in steps]
-
-    lines = dict.fromkeys(line for report in reports for line in commands(report))
+    lines = dict.fromkeys(escape.visible(line) for r in reports for line in commands.reproducing(r))
     items = [escape.fenced("\n".join(lines), "sh")] if lines else []
     return Section(Weight.BACKGROUND, items, lead="Reproduce locally", folded=True)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from trt_ci.config.schema import DEFAULT_TARGET
 from trt_ci.render.digest import digest, passes, unbuilt_models
 from trt_ci.render.escape import visible
 from trt_ci.results import AppliedRule, Environment, Outcome, Report, Result, Suggestion
@@ -128,11 +127,6 @@ def differences(reports: Iterable[Report]) -> str:
 
 def compared(report: Report) -> bool:
     return report.base is not None or any(result.change for result in report.results)
-
-
-def target_option(report: Report) -> list[str]:
-    """What ``trtbot check`` needs to choose the report's target."""
-    return ["--target", report.target] if report.target and report.target != DEFAULT_TARGET else []
 
 
 def question(result: Result) -> str:

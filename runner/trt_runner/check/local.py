@@ -14,6 +14,7 @@ from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
+from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache import prune_large_entries
 from trt_runner.workspace.cache_dir import default_cache_dir
 from trt_runner.workspace.git.local import checkout_base, working_tree
@@ -116,6 +117,8 @@ class LocalCheck:
             selection=Selection(suites=list(self.suites), models=list(self.models)),
             # Without a cache, one that ends with the command still spares --fix a second build.
             cache_dir=self.scratch / "cache" if self.no_cache else default_cache_dir(),
+            reuse_exports=not self.no_cache,
+            isolation=Isolation.local(),
             save=self.save,
         )
 

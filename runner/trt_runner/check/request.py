@@ -22,6 +22,8 @@ class CheckRequest(Record):
     """Overrides the target's."""
     selection: Selection = Selection()
     cache_dir: Path | None = None
+    reuse_exports: bool = True
+    """False runs each side's exports, even where both read the same files."""
     trust_head: bool = True
     """False keeps everything that head's files influence out of the cache."""
     isolation: Isolation = Isolation()

@@ -141,7 +141,10 @@ class _Stages:
             suite_named(name).runs_commands(sides.head, self.asked_for, self._some_models)
             for name in SUITES
         )
-        preparer = Preparer(own, self.pool, self.artifacts, self.progress, self.log, commands)
+        reuse = self.request.reuse_exports and not self.request.selection.fresh
+        preparer = Preparer(
+            own, self.pool, self.artifacts, self.progress, self.log, commands, reuse_exports=reuse
+        )
         *base, head = preparer.prepare(sides.both)
         return replace(sides, head=head, base=base[0] if base else None)
 

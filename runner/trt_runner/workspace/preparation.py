@@ -28,6 +28,7 @@ class Preparer:
     log: Callable[[str], None]
     for_commands: bool = False
     """A suite will run the repository's commands, so each side gets a copy and a ``shell``."""
+    reuse_exports: bool = True
 
     def prepare(self, sides: Sequence[Side]) -> list[Side]:
         """Give base first: what the sides can share is then made by the trusted one."""

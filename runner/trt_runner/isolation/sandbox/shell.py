@@ -12,6 +12,7 @@ from pathlib import Path
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation.sandbox.bubblewrap import environment_parts
 from trt_runner.isolation.sandbox.child import Child, start
+from trt_runner.isolation.sandbox.masking import presentable
 from trt_runner.isolation.sandbox.terms import Command, Isolation
 
 _QUOTED_LINES, _QUOTED_CHARACTERS = 8, 1500
@@ -116,14 +117,6 @@ def run_shell(
     output = presentable(child.take_output(), cwd, isolation)
     over_limit = bool(child.exceeded) or status is None
     return Finished(-signal.SIGKILL if status is None else status, output, problem, over_limit)
-
-
-def presentable(text: str, cwd: Path, isolation: Isolation) -> str:
-    """A command's words without secrets or its folder, a copy whose name tells a reader nothing."""
-    text = text.replace(f"{cwd}/", "")
-    for secret in sorted(isolation.secrets.values(), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
 
 
 def sandbox_problem() -> str | None:

@@ -26,6 +26,11 @@ class Isolation:
     """Variables for the install step and ``prepare``, and for nothing else."""
     submodule_token: str = field(default="", repr=False)
 
+    @classmethod
+    def local(cls) -> "Isolation":
+        """Returns the terms of ``trtbot check``."""
+        return cls()
+
     def but(self, **changes: Any) -> "Isolation":
         return replace(self, **changes)
 

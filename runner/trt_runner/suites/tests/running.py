@@ -9,7 +9,7 @@ from pathlib import Path
 from trt_ci.config.schema import OwnTests
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.sandbox import Finished
-from trt_runner.isolation.sandbox.shell import presentable
+from trt_runner.isolation.sandbox.masking import presentable
 from trt_runner.suites.tests import messages
 from trt_runner.suites.tests.junit import Case, Name, Reader, UnreadableError
 from trt_runner.workspace.git.copies import restored_afterwards
