@@ -36,7 +36,8 @@ _OTHER_ESCAPES = {"'": ("'\\''", "'\"'\"'"), " ": ("+", "%2b"), "\n": ("\r\n",)}
 def mask(text: str, secrets: Iterable[str]) -> str:
     """Returns the text with ``***`` for each of these values, however it is spelled there."""
     spans = [span for secret in secrets for span in _forms(secret).spans(text)]
-    kept, done = [], 0
+    kept: list[str] = []
+    done = 0
     for start, end in sorted(spans):
         if start > done or not kept:
             kept += [text[done:start], _STARS]
