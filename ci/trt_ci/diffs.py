@@ -74,6 +74,20 @@ def touched_lines(old: str, new: str) -> set[int]:
     return {line + 1 for hunk in hunks for line in range(hunk.new_start, hunk.new_stop)}
 
 
+def kept_lines(old: str, new: str) -> dict[int, int]:
+    """For each line of ``old`` that ``new`` has too, its number there.
+
+    Lines count from 1. Line 0 stands for the start of a text, and one past the last for its end.
+    """
+    before, after = _lines(old), _lines(new)
+    hunks = _hunks(before, after)
+    removed = {line + 1 for hunk in hunks for line in range(hunk.start, hunk.stop)}
+    added = {line + 1 for hunk in hunks for line in range(hunk.new_start, hunk.new_stop)}
+    olds = (line for line in range(len(before) + 2) if line not in removed)
+    news = (line for line in range(len(after) + 2) if line not in added)
+    return dict(zip(olds, news, strict=True))
+
+
 def as_patch(suggestion: Suggestion) -> str:
     """A unified diff of its own lines, for a reader or for ``git apply --unidiff-zero``."""
     start = suggestion.start_line

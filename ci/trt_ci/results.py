@@ -310,7 +310,9 @@ class Report(Record):
     head: str | None = None
     """The commit that was checked, if it is known."""
     base: str | None = None
-    """The commit that it was judged against: the merge base."""
+    """The commit that it was judged against: base's tip, if head was merged into that."""
+    base_tip: str | None = optional()
+    """Base's tip, if head conflicts with it and so was judged against the merge base."""
     saved_in: str = optional("")
     """The folder that ``--save`` filled."""
 

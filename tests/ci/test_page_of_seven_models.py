@@ -117,7 +117,7 @@ def test_a_bad_quantization_is_drawn_against_bases_own_score(page):
 
 @pytest.mark.parametrize("how", ["button", "button over plain HTTP", "selection"])
 def test_a_copied_suggestion_works_in_the_config(page, repository, how):
-    expect(page.locator("#suggestions")).to_contain_text("trtbot check --fix")
+    expect(page.locator("#suggestions")).to_contain_text("--merge --fix")
     card = page.locator("#suggestions article", has=page.get_by_role("heading", name="norm: Keep"))
     page.evaluate("navigator.clipboard.writeText('')")
     if how == "selection":

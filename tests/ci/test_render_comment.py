@@ -85,7 +85,8 @@ def test_passes_are_folded_and_sizes_are_counted():
     assert "412/412 nodes" in page.text
     assert "3 shapes work" in page.text
     assert "seq=37" not in page.text
-    assert f"git checkout {HEAD}\ntrtbot check --backend tensorrt-rtx --base 91be004" in page.text
+    assert f"git checkout {HEAD} --no-overwrite-ignore\ntrtbot check --backend" in page.text
+    assert "trtbot check --backend tensorrt-rtx --base 91be004" in page.text
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from trt_ci.errors import TrtbotError
 from trt_ci.protocol.messages import Assignment
 from trt_ci.results import Record, Report
 from trt_runner.agent.folders import holding
+from trt_runner.check.projects import former_project, require_all_checked
 from trt_runner.check.request import CheckRequest
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.git.mirror import Mirror
@@ -38,15 +39,18 @@ def _log(line: str) -> None:
     sys.stdout.flush()
 
 
-def prepare(spec: JobSpec, folder: Path) -> CheckRequest:
+def prepare(spec: JobSpec, folder: Path) -> tuple[CheckRequest, Mirror]:
     job = spec.assignment
     isolation = spec.isolation.for_a_fork() if job.from_fork else spec.isolation
     _log(f"Fetching {job.head_sha}")
     hold = partial(holding, spec.mirror)
-    head, base = Mirror(spec.mirror, job, _log, isolation.submodule_token, hold).trees(folder)
-    return CheckRequest(
+    mirror = Mirror(spec.mirror, job, _log, isolation.submodule_token, hold)
+    head, base = mirror.trees(folder)
+    if not job.selection.models:
+        require_all_checked(head)
+    request = CheckRequest(
         head=head,
-        base=base,
+        base=base and former_project(base, head, ""),
         target_name=job.target_name,
         target=job.target,
         selection=job.selection,
@@ -55,6 +59,7 @@ def prepare(spec: JobSpec, folder: Path) -> CheckRequest:
         isolation=isolation,
         hide_rtx_timings=not spec.rtx_timings,
     )
+    return request, mirror
 
 
 def main() -> None:
@@ -65,7 +70,8 @@ def main() -> None:
         spec = JobSpec.model_validate_json(pipe.read())
     folder = Path.cwd()
     try:
-        verdict = Verdict(report=run_check(prepare(spec, folder), _log, _log))
+        request, mirror = prepare(spec, folder)
+        verdict = Verdict(report=mirror.for_head(run_check(request, _log, _log)))
     except (TrtbotError, OSError) as error:
         verdict = Verdict(error=str(error).encode(errors="replace").decode())
     (folder / VERDICT_FILE).write_bytes(verdict.model_dump_json().encode())

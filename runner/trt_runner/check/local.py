@@ -7,18 +7,24 @@ from pathlib import Path
 
 from trt_ci.acceptance import accept_all
 from trt_ci.config.file import CONFIG_PATHS
-from trt_ci.errors import TrtbotError, UsageError
+from trt_ci.errors import UsageError
 from trt_ci.protocol.messages import Selection
 from trt_ci.results import Note, Report, Suggestion
 from trt_ci.vocabulary import BackendName, SuiteName
+from trt_runner.check.projects import former_project, has_config, require_all_checked
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache import prune_large_entries
 from trt_runner.workspace.cache_dir import default_cache_dir
-from trt_runner.workspace.git.local import checkout_base, working_tree
+from trt_runner.workspace.git.history import config_at
+from trt_runner.workspace.git.local import checkout_base, checkout_commit, working_tree
+from trt_runner.workspace.git.locating import root_of, tip_and_merge_base
+from trt_runner.workspace.git.merging import with_conflict
+from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.git.unpacking import Unpacking
+from trt_runner.workspace.git.working_merge import merge_working_tree
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
@@ -31,6 +37,7 @@ class LocalCheck:
     base: str | None
     scratch: Path
     progress: Callable[[str], None]
+    merge: bool = False
     backend: BackendName | None = None
     target: str | None = None
     suites: Sequence[SuiteName] = ()
@@ -44,7 +51,7 @@ class LocalCheck:
 
     def run(self) -> Report:
         try:
-            report = run_check(self._request(), self.progress, self.log.append)
+            report = self._check()
         finally:
             prune_large_entries(default_cache_dir())
         return accept_all(report, "--accept") if self.accept else report
@@ -52,7 +59,7 @@ class LocalCheck:
     def run_and_fix(self) -> Report:
         """The report once nothing verified is left to apply, with a note for each fix."""
         repository = working_tree(self.path)
-        project = self._project(repository, repository.root)
+        project = repository.part(self._folder(repository.root))
         applied: list[Note] = []
         for _round in range(MAX_FIX_ROUNDS):
             stamps = {name: stamp(project.root / name) for name in (*project.files, *CONFIG_PATHS)}
@@ -68,49 +75,52 @@ class LocalCheck:
             report = self.run()
         return report.but(notes=applied + report.notes)
 
-    def save_reproducers(self, report: Report, folder: Path) -> None:
-        try:
-            for reproducer in filter(None, (result.reproducer for result in report.results)):
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / reproducer.file_name).write_bytes(reproducer.content)
-        except OSError as error:
-            raise TrtbotError(f"Cannot save reproducers in {folder}: {error.strerror}.") from None
-
-    def _project(self, tree: Tree, repository: Path) -> Tree:
-        """A folder with a config of its own is checked as if it were the repository."""
-        if not (own := self._folder(repository)):
-            return tree
-        prefix = f"{own}/"
-        files = [name.removeprefix(prefix) for name in tree.files if name.startswith(prefix)]
-        (tree.root / prefix).mkdir(parents=True, exist_ok=True)
-        return tree.but(root=tree.root / prefix, files=files, folder=own)
-
-    def _folder(self, repository: Path) -> str:
-        folder = self.path.resolve()
-        if folder == repository or not any((folder / name).is_file() for name in CONFIG_PATHS):
+    def _folder(self, root: Path) -> str:
+        """The project's. A folder with a config of its own, here or on base, is one."""
+        path = self.path.resolve()
+        if path == root or not path.is_dir():
             return ""
-        return folder.relative_to(repository).as_posix()
+        folder = path.relative_to(root).as_posix()
+        if any((path / name).is_file() for name in CONFIG_PATHS):
+            return folder
+        commits = tip_and_merge_base(git := Git(root), self.base) if self.base else ()
+        return folder if any(config_at(git, commit, folder) for commit in commits) else ""
 
-    def _request(self) -> CheckRequest:
-        repository, only_file = working_tree(self.path), None
-        head = self._project(repository, repository.root)
+    def _check(self) -> Report:
+        working = working_tree(self.path)
+        folder = self._folder(working.root)
+        if not self.base:
+            return self._check_trees(working.part(folder), None)
+        self._runs += 1
+        scratch, git = self.scratch / f"run-{self._runs}", Git(working.root)
+        tip, merge_base = tip_and_merge_base(git, self.base)
+        to_merge = self.merge and tip != merge_base
+        if to_merge and (merged := merge_working_tree(working, tip, scratch)):
+            lost = has_config(working, folder) and not has_config(merged.tree, folder)
+            if folder and (lost or not (merged.tree.root / folder).is_dir()):
+                raise UsageError(f"{self.base} has moved or removed {folder}. Merge it first.")
+            base = checkout_commit(git, tip, scratch / "base", self.unpacking)
+            head = merged.tree.part(folder).but(made_from=working.part(folder))
+            report = self._check_trees(head, former_project(base, merged.tree, folder))
+            return merged.for_working_tree(report, folder)
+        base = checkout_base(working.root, tip, scratch / "base", folder, self.unpacking)
+        report = self._check_trees(working.part(folder), former_project(base, working, folder))
+        return with_conflict(report, tip) if to_merge else report
+
+    def _check_trees(self, head: Tree, base: Tree | None) -> Report:
+        only_file = None
         if self.path.is_file():
             if self.path.suffix.lower() in (".yml", ".yaml"):
                 raise UsageError(
                     f"{self.path} is a config. Give its repository, or a model's file."
                 )
             file = self.path.parent.resolve() / self.path.name
-            only_file = file.relative_to(head.root.resolve()).as_posix()
-        self._runs += 1
-        into = self.scratch / f"base-{self._runs}"
-        base = (
-            checkout_base(repository.root, self.base, into, head.folder, self.unpacking)
-            if self.base
-            else None
-        )
-        return CheckRequest(
+            only_file = file.relative_to(root_of(self.path)).as_posix()
+        elif not self.models:
+            require_all_checked(head)
+        request = CheckRequest(
             head=head,
-            base=self._project(base, repository.root) if base else None,
+            base=base,
             only_file=only_file,
             target_name=self.target,
             backend=self.backend,
@@ -121,6 +131,7 @@ class LocalCheck:
             isolation=Isolation.local(),
             save=self.save,
         )
+        return run_check(request, self.progress, self.log.append)
 
 
 def _path(fix: Suggestion) -> str:

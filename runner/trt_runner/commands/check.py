@@ -31,6 +31,11 @@ _FOR_CONVERTING = "trt_runner.models.onnx.graph", "trt_runner.execution.variants
 @click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
 @click.option("--base", metavar="REV", help="Judge against the merge base with this revision.")
 @click.option(
+    "--merge",
+    is_flag=True,
+    help="Check a copy that is merged into --base, against that revision, as the bot does.",
+)
+@click.option(
     "--backend", type=click.Choice(BACKENDS, case_sensitive=False), help="Default: the target's."
 )
 @click.option("--target", metavar="NAME", help="Default: the first that this machine can run.")
@@ -45,10 +50,15 @@ _FOR_CONVERTING = "trt_runner.models.onnx.graph", "trt_runner.execution.variants
     "--model", "models", metavar="NAME", multiple=True, help="Check only this model. Repeatable."
 )
 @click.option("--format", "form", type=click.Choice(FORMATS, case_sensitive=False), default="text")
-@click.option("--no-cache", is_flag=True, help="Neither reuse nor store results.")
+@click.option(
+    "--no-cache", is_flag=True, help="Run each side's export, and neither reuse nor store results."
+)
 @click.option("--fix", is_flag=True, help="Apply the verified suggestions, then check again.")
 @click.option(
-    "--accept", is_flag=True, help="Accept intended changes of interface, outputs, cost and score."
+    "--accept",
+    is_flag=True,
+    help="Accept intended changes of interface, outputs, cost and score, and a config that asks "
+    "less than base's.",
 )
 @click.option(
     "--reproducers",
@@ -70,23 +80,26 @@ def check(
     Exits with 0 if nothing got worse, 1 for a regression (with no --base: any failure), 2 for bad
     usage or config, and 3 if the check could not be done.
     """
+    if options["merge"] and not base:
+        raise click.UsageError("--merge needs --base, the revision to merge into.")
     # As an exception, so that the copies of the tree are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     keep = click.get_current_context().with_resource
     scratch = Path(keep(tempfile.TemporaryDirectory(prefix="trtbot-")))
-    unpacking = keep(unpacking_base(path, base, scratch))
+    unpacking = keep(unpacking_base(path, base, scratch, merge=options["merge"]))
     _start_early(no_cache=options["no_cache"], has_base=bool(base))
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
+    from trt_runner.check.reproducers import save_reproducers
     from trt_runner.commands.progress import progress_display
 
     with progress_display() as progress:
         local = LocalCheck(path, base, scratch, progress, unpacking=unpacking, **options)
         report = local.run_and_fix() if fix else local.run()
     if reproducers:
-        local.save_reproducers(report, reproducers)
+        report = save_reproducers(report, reproducers)
     if report.outcome == "invalid_config" and not (form == "text" and sys.stdout.isatty()):
         click.echo(f"trtbot: {report.results[0].message}", err=True)
     output = render(report, form, log="".join(local.log)).rstrip("\n") + "\n"

@@ -1,6 +1,8 @@
 """One side's files."""
 
+import glob
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import InstanceOf
@@ -31,6 +33,28 @@ class Contents:
         """Call it before any of the repository's code runs."""
 
 
+@dataclass(frozen=True)
+class _FolderContents(Contents):
+    whole: Contents
+    prefix: str
+
+    @property
+    def complete(self) -> bool:
+        return self.whole.complete
+
+    def need(self, *names: str) -> None:
+        self.whole.need(*(self.prefix + name for name in names))
+
+    def need_matching(self, *patterns: str) -> None:
+        self.whole.need_matching(*(glob.escape(self.prefix) + pattern for pattern in patterns))
+
+    def need_outline(self, folder: str) -> None:
+        self.whole.need_outline(self.prefix + folder)
+
+    def need_all(self) -> None:
+        self.whole.need_all()
+
+
 class Tree(Record):
     root: Path
     commit: str | None = None
@@ -47,8 +71,27 @@ class Tree(Record):
     """Puts the submodules in place, and gives a sentence for each that cannot be had."""
     later_config: tuple[str, bytes] | None = None
     """For a merge base: the path and content of the config at the tip of the base branch."""
+    made_from: "Tree | None" = None
+    """For a trial merge: the user's working tree, which has the ignored files and environments."""
+
+    @property
+    def working_tree(self) -> "Tree | None":
+        """The user's own files, if this tree is them or was made from them."""
+        return self.made_from if self.disposable else self
 
     @property
     def top(self) -> Path:
         """The root of its repository."""
         return [self.root, *self.root.parents][len(Path(self.folder).parts)]
+
+    def part(self, folder: str) -> "Tree":
+        """Returns a folder of this tree as a tree of its own."""
+        if not folder:
+            return self
+        prefix = f"{folder}/"
+        return self.but(
+            root=self.root / folder,
+            files=[name.removeprefix(prefix) for name in self.files if name.startswith(prefix)],
+            contents=_FolderContents(self.contents, prefix),
+            folder=Path(self.folder, folder).as_posix(),
+        )

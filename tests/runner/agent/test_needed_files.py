@@ -55,7 +55,7 @@ class Site:
             isolation=Isolation(),
             rtx_timings=False,
         )
-        self.request = prepare(spec, Path(tempfile.mkdtemp(dir=self.folder)))
+        self.request, _ = prepare(spec, Path(tempfile.mkdtemp(dir=self.folder)))
         return self.request
 
     def check(self, files, suites=("load",)):

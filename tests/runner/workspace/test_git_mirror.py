@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.bot.story import FAILS, UNSUPPORTED
 from tests.support.jobs import assignment
 from tests.support.programs import require
 from trt_bot.fake_github import GitHub
 from trt_ci.errors import TrtbotError
+from trt_ci.render.commands import reproducing
+from trt_ci.results import Location
 from trt_runner.workspace.git import mirror
 from trt_runner.workspace.git.mirror import Mirror, credentials
 
@@ -40,7 +43,7 @@ def model(tree):
     return (tree.root / "model").read_text()
 
 
-def test_a_job_gets_its_exact_head_and_the_merge_base(repository, fetch):
+def test_with_a_conflict_a_job_gets_its_exact_head_and_the_merge_base(repository, fetch):
     fork_point = repository.branches["main"]
     pull = repository.open_pull({"model": "head"})
     repository.commit({"model": "later on main"})
@@ -51,6 +54,41 @@ def test_a_job_gets_its_exact_head_and_the_merge_base(repository, fetch):
     assert (base.commit, model(base)) == (fork_point, "base")
     assert head.disposable and base.disposable
     assert fetch.log == []
+
+
+@pytest.mark.usefixtures("any_git")
+def test_a_job_gets_the_merge_and_no_unrelated_file(repository, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror, "RETRY_SECONDS", (0,))
+    lines = "".join(f"line {number}\n" for number in range(1, 21))
+    repository.commit({"old.py": lines, "large": os.urandom(2**20), "gone": os.urandom(2**20)})
+    pull = repository.open_pull({"old.py": lines.replace("line 15", "head"), "model": "head"})
+    tip = repository.commit(
+        {"old.py": None, "new.py": f"base\n{lines}", "large": os.urandom(2**20)}
+    )
+    job = assignment(pull)
+    own = Mirror(tmp_path / "mirror", job, print)
+    head, base = own.trees(tmp_path / "job")
+    assert (base.commit, head.files) == (tip, ["gone", "large", "model", "new.py"])
+
+    shutil.rmtree(tmp_path / "mirror")  # As when another runner prunes it.
+    head.contents.need("new.py", "model")
+    assert (head.root / "new.py").read_text() == "base\n" + lines.replace("line 15", "head")
+    assert model(head) == "head"
+    failure = UNSUPPORTED.but(location=Location(path="new.py", line=16))
+    report = own.for_head(FAILS.but(results=[failure], head=head.commit, base=tip))
+    assert (report.head, report.base, report.notes) == (job.head_sha, tip, [])
+    assert report.results[0].location == Location(path="old.py", line=15)
+    assert sum(path.stat().st_size for path in (tmp_path / "mirror").rglob("*")) < 2**19
+
+
+def test_a_conflict_is_named_in_the_report(repository, tmp_path):
+    pull = repository.open_pull({"model": "head"})
+    tip = repository.commit({"model": "later on main"})
+    own = Mirror(tmp_path / "mirror", assignment(pull), print)
+    head, base = own.trees(tmp_path / "job")
+    report = own.for_head(FAILS.but(head=head.commit, base=base.commit))
+    assert f"conflicts with its base at {tip[:7]}" in report.notes[0].message
+    assert reproducing(report)[-1].endswith(f"--base {tip} --merge")
 
 
 def test_a_baseline_has_no_base(repository, fetch):

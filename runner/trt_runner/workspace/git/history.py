@@ -20,10 +20,10 @@ def add_history(git: Git, commit: str, into: Path, *, in_reach: bool = False) ->
     form = "--format=%(objectname) %(refname)"
     tags = git.run("for-each-ref", form, f"--merged={commit}", "refs/tags").splitlines()
     if in_reach:
-        (folder / "objects/info/alternates").write_text(f"{_path(git, 'objects')}\n")
+        (folder / "objects/info/alternates").write_text(f"{git.path('objects')}\n")
     else:
         own.output("index-pack", "--stdin", stdin=_pack(git, commit, tags))
-    if (shallow := _path(git, "shallow")).is_file():
+    if (shallow := git.path("shallow")).is_file():
         shutil.copyfile(shallow, folder / "shallow")
     (folder / "packed-refs").write_text("".join(f"{tag}\n" for tag in tags), errors="replace")
     (folder / "HEAD").write_text(f"{commit}\n")
@@ -31,10 +31,6 @@ def add_history(git: Git, commit: str, into: Path, *, in_reach: bool = False) ->
     if not in_reach:
         # Git would need the content of each file that its index has not seen.
         own.ask("update-index", "-q", "--refresh")
-
-
-def _path(git: Git, name: str) -> Path:
-    return (git.folder / git.run("rev-parse", "--git-path", name)).resolve()
 
 
 def _pack(git: Git, commit: str, tags: list[str]) -> bytes:

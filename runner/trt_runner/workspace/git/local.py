@@ -72,17 +72,28 @@ def checkout_base(
     """The merge base of ``rev`` and HEAD. ``folder`` is the project's, for its config."""
     git = Git(root)
     tip, merge_base = tip_and_merge_base(git, rev)
-    tree = checkout(git, merge_base, into, unpacking)
-    if pointers := pointers_in(tree):
+    later = config_at(git, tip, folder) if tip != merge_base else None
+    return checkout_commit(git, merge_base, into, unpacking).but(later_config=later)
+
+
+def checkout_commit(
+    git: Git,
+    commit: str,
+    into: Path,
+    unpacking: Unpacking | None = None,
+    more_lfs: Path | None = None,
+) -> Tree:
+    """A commit of the user's repository. ``more_lfs`` has LFS objects that the repository lacks."""
+    root, tree = git.folder, checkout(git, commit, into, unpacking)
+    if pointers := [p for p in pointers_in(tree) if not (more_lfs and p.fill_from(more_lfs))]:
         _fill(pointers, git, tree)
 
     def submodules() -> list[str]:
         url = git.ask("config", "remote.origin.url") or str(root)
-        return add_submodules(git, merge_base, url, tree.root, partial(_submodule, root, into))
+        return add_submodules(git, commit, url, tree.root, partial(_submodule, root, into))
 
-    later = config_at(git, tip, folder) if tip != merge_base else None
-    history = partial(add_history, git, merge_base, in_reach=True)
-    return tree.but(add_history=history, add_submodules=submodules, later_config=later)
+    history = partial(add_history, git, commit, in_reach=True)
+    return tree.but(add_history=history, add_submodules=submodules)
 
 
 def _submodule(root: Path, base: Path, submodule: Submodule) -> Git:
@@ -114,7 +125,7 @@ def _fill(pointers: list[Pointer], git: Git, tree: Tree) -> None:
         with tempfile.TemporaryDirectory(dir=tree.root.parent) as spare:
             remote = git.run("remote").split()
             remote = ["origin"] if "origin" in remote else remote[:1]
-            Git(git.folder, {"lfs.storage": spare}).ask(
+            replace(git, settings={"lfs.storage": spare}).ask(
                 "lfs", "fetch", f"--include={','.join(missing)}", *remote, str(tree.commit)
             )
             for pointer in missing.values():

@@ -20,8 +20,10 @@ from urllib.parse import urlsplit
 from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.errors import TrtbotError
 from trt_ci.protocol.messages import Assignment
+from trt_ci.results import Report
 from trt_runner.workspace.git.checkout import Blobs, list_commit, pointer_at, write_blobs
 from trt_runner.workspace.git.history import add_history, config_at
+from trt_runner.workspace.git.merging import merge, onto_head, with_conflict
 from trt_runner.workspace.git.program import Git, GitError
 from trt_runner.workspace.git.sparse import SparseCheckout, Supply
 from trt_runner.workspace.git.submodules import Submodule, add_submodules, fetched
@@ -74,14 +76,19 @@ class Mirror:
         self._job = job
         self._log = log
         self._has_commits = False
+        self._commits = {"head": job.head_sha}
+        """Each side's. Head's is the trial merge, where there is one."""
         self._remote = _SETTINGS | {"remote.origin.url": job.clone_url}
         self._git = self._authorized(job.clone_url, {})
 
     def trees(self, into: Path) -> tuple[Tree, Tree | None]:
-        """Head and, unless this is a baseline, the merge base, with only their configs written."""
+        """Returns head merged into base's tip, and that tip, with only their configs written.
+
+        With a conflict they are head itself and the merge base. A baseline has no base.
+        """
         job, supply = self._job, Supply(self._supply)
-        commits = self._attempt(self._commits)
-        head, *base = (self._tree(sha, into / side, supply) for side, sha in commits.items())
+        self._attempt(partial(os.utime, self._folder))  # The least recently used is pruned first.
+        head, *base = (self._tree(sha, into / side, supply) for side, sha in self._commits.items())
         for tree in (head, *base):
             tree.contents.need(*CONFIG_PATHS)
         if not job.base_sha:
@@ -89,6 +96,15 @@ class Mirror:
         older = not any(name in tree.files for tree in (head, *base) for name in CONFIG_PATHS)
         later = self._attempt(partial(self._config_at, job.base_sha)) if older else None
         return head, base[0].but(later_config=later)
+
+    def for_head(self, report: Report) -> Report:
+        """Returns the report on ``trees`` as the pull request's author needs it."""
+        head, tip = self._job.head_sha, self._job.base_sha
+        if tip and self._commits["base"] != tip:
+            return with_conflict(report, tip)
+        if (merged := self._commits["head"]) == head:
+            return report
+        return self._attempt(partial(onto_head, report, self._git, merged, head))
 
     def _attempt(self, work: Callable[[], _Done]) -> _Done:
         def once() -> _Done:
@@ -99,6 +115,7 @@ class Mirror:
                 self._has_commits = False
             if not self._has_commits:
                 self._fetch_commits()
+                self._commits = self._sides()
                 self._has_commits = True
             return work()
 
@@ -131,10 +148,13 @@ class Mirror:
             elif entry.name != "lfs":
                 shutil.rmtree(entry)
 
-    def _commits(self) -> dict[str, str]:
-        os.utime(self._folder)  # The least recently used is pruned first.
-        head, base = self._job.head_sha, self._job.base_sha
-        return {"head": head} | ({"base": self._merge_base(base)} if base else {})
+    def _sides(self) -> dict[str, str]:
+        head, tip = self._job.head_sha, self._job.base_sha
+        if not tip:
+            return {"head": head}
+        merge_base = self._merge_base(tip)
+        merged = merge(self._git, tip, head) if merge_base != tip else None
+        return {"head": merged, "base": tip} if merged else {"head": head, "base": merge_base}
 
     def _tree(self, commit: str, into: Path, supply: Supply) -> Tree:
         blobs, submodules = self._attempt(partial(list_commit, self._git, commit))

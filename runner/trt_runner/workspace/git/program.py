@@ -17,9 +17,9 @@ _LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 class GitError(TrtbotError):
     """Git failed. ``reason`` is what it said, if anything."""
 
-    def __init__(self, command: str, reason: str) -> None:
+    def __init__(self, command: str, reason: str, status: int = 0, output: str = "") -> None:
         super().__init__(f"git {command} failed: {reason or 'it gave no reason'}")
-        self.reason = reason
+        self.reason, self.status, self.output = reason, status, output
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Git:
         with self.start(*arguments) as process:
             output, error = process.communicate(stdin)
         if process.returncode:
-            raise GitError(arguments[0], error.decode(errors="replace").strip()[-2000:])
+            reason = error.decode(errors="replace").strip()[-2000:]
+            raise GitError(arguments[0], reason, process.returncode, os.fsdecode(output))
         return output
 
     def run(self, *arguments: str, stdin: str = "") -> str:
@@ -74,6 +75,10 @@ class Git:
         """Makes an empty repository that can hold this commit, whose name may be a SHA-256."""
         algorithm = "sha1" if len(commit) == 40 else "sha256"
         self.run("init", "--quiet", "--template=", f"--object-format={algorithm}", *options)
+
+    def path(self, name: str) -> Path:
+        """Where the repository keeps this file or folder of its own, such as ``objects``."""
+        return (self.folder / self.run("rev-parse", "--git-path", name)).resolve()
 
     def commit(self, rev: str) -> str | None:
         return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{rev}^{{commit}}")

@@ -38,13 +38,17 @@ class Unpacking:
 
 
 @contextmanager
-def unpacking_base(path: Path, rev: str | None, scratch: Path) -> Iterator[Unpacking]:
+def unpacking_base(
+    path: Path, rev: str | None, scratch: Path, *, merge: bool = False
+) -> Iterator[Unpacking]:
     """What fails here is left to the checkout, which names the cause."""
     # A partial clone would fetch each blob to learn its size.
     git, unpacking = Git(root_of(path), env={"GIT_ALLOW_PROTOCOL": "none"}), Unpacking()
     with ExitStack() as processes:
         with suppress(TrtbotError, OSError):
-            for oid in _largest(git, tip_and_merge_base(git, rev)[1]) if rev else ():
+            for oid in (
+                _largest(git, tip_and_merge_base(git, rev)[0 if merge else 1]) if rev else ()
+            ):
                 with (scratch / oid).open("wb") as file:
                     process = processes.enter_context(git.start("cat-file", "blob", oid, into=file))
                 processes.callback(process.kill)
