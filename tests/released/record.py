@@ -1,7 +1,9 @@
-"""Makes ``fixtures/`` by running the release. README.md has the command."""
+"""Makes ``fixtures/RELEASE/`` by running that release. README.md has the command."""
 
 import json
+import socket
 import sqlite3
+import sys
 import tempfile
 import threading
 import zlib
@@ -11,17 +13,15 @@ from pathlib import Path
 import click
 import flask
 import requests
-from scenarios import PULLS, dense
-from trt_bot.standin import GitHub
-from trt_ci.messages import Assignment, HeartbeatReply
+from scenarios import LATER_PULLS, PULLS, dense
 from werkzeug.serving import make_server
 
 from trt_bot import tokens
 from trt_bot.demo.deployment import Deployment
+from trt_bot.fake_github import GitHub
 from trt_ci.cli import main
-from trt_ci.config import Config
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).with_name("fixtures") / sys.argv[1]
 # With no sandbox a runner rejects a fork's job, which gives an upload that holds an error.
 SETTINGS = {"TRTBOT_SANDBOX": "false", "TRTBOT_LEASE_SECONDS": "20"}
 
@@ -55,12 +55,12 @@ def recording_proxy(bot_url, bodies):
     """Passes a runner's requests on, and keeps the last body of each verb."""
     app = flask.Flask(__name__)
 
-    @app.post("/api/v1/jobs/<job>/<verb>")
-    def relay(job, verb):
-        bodies[verb] = flask.request.json
-        headers = {"Authorization": flask.request.headers["Authorization"]}
+    @app.post("/api/v1/<path:route>")
+    def relay(route):
+        bodies[route.rpartition("/")[2]] = flask.request.json
+        headers = dict(flask.request.headers)
         answer = requests.post(bot_url + flask.request.path, flask.request.data, headers=headers)
-        return answer.content, answer.status_code
+        return answer.content, answer.status_code, dict(answer.headers)
 
     server = make_server("127.0.0.1", 0, app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -90,7 +90,7 @@ def record(github, deployment, database):
     bot_url, bodies, repositories = next(iter(deployment.bots)), {}, {}
     deployment.add_runner(["cpu"], recording_proxy(bot_url, bodies))
     deployment.wait_until_ready()
-    for name, (base, head) in PULLS.items():
+    for name, (base, head) in (PULLS | LATER_PULLS).items():
         repository = github.create_repository(f"acme/{name}", base, private=name == "scores")
         repositories[name] = repository
         if name == "scores":
@@ -102,7 +102,11 @@ def record(github, deployment, database):
             pull.comment(f"/run-trt {pull.head_sha}")
             settle()
         save(f"pulls/{name}.json", {"upload": bodies.pop("result"), "posted": posted(pull)})
-    save("requests.json", bodies | {"claim": {"runner": "runner-1"}})
+        if name == "accepted":
+            pull.comment("/run-trt accept")
+            settle()
+    named = {verb: bodies[verb] | {"runner": "runner-1"} for verb in ("claim", "check-in")}
+    save("requests.json", bodies | named)
 
     # A job that is running at the upgrade. Its runner is played here, so that it never uploads.
     token = tokens.create(deployment.database, "gpu-1", ["l4"])
@@ -111,15 +115,18 @@ def record(github, deployment, database):
     settle()
     headers = {"Authorization": f"Bearer {token}"}
     claim = f"{bot_url}/api/v1/jobs/{job}/claim"
-    requests.post(claim, json={"runner": "runner-2"}, headers=headers).raise_for_status()
+    body = bodies["claim"] | {"runner": "runner-2", "labels": ["l4"]}
+    requests.post(claim, json=body, headers=headers).raise_for_status()
     settle()
     (FIXTURES / "token.txt").write_text(token + "\n")
 
 
 def dump(database, folder):
     """The host's name is the one thing that is changed."""
-    database.execute("UPDATE jobs SET runner = 'runner-1' WHERE runner != 'runner-2'")
-    database.execute("UPDATE runners SET name = 'runner-1' WHERE name != 'runner-2'")
+    named = ["jobs.runner", "jobs.runner_id", "runners.name", "runners.id"]
+    for table, column in (name.split(".") for name in named):
+        renaming = f"UPDATE {table} SET {column} = replace({column}, ?, 'runner-1')"
+        database.execute(renaming, [socket.gethostname()])
     text = "\n".join(database.iterdump()) + "\n"
     (FIXTURES / "trtbot.sql").write_text(text)
     for row in database.execute("SELECT packed_report, packed_log FROM jobs"):
@@ -129,24 +136,15 @@ def dump(database, folder):
 
 
 if __name__ == "__main__":
-    for name in ("pulls", "schemas"):
-        (FIXTURES / name).mkdir(parents=True, exist_ok=True)
+    (FIXTURES / "pulls").mkdir(parents=True, exist_ok=True)
     save("commands.json", options(main))
-    save("schemas/assignment.json", Assignment.model_json_schema())
-    save("schemas/heartbeat_reply.json", HeartbeatReply.model_json_schema())
-    save("schemas/config.json", Config.model_json_schema())
     with tempfile.TemporaryDirectory() as name, GitHub(Path(name, "github")) as github:
         folder = Path(name)
         with closing(sqlite3.connect(":memory:")) as snapshot:
             with (
                 Deployment(github, folder, SETTINGS) as deployment,
                 closing(sqlite3.connect(folder / "data/trtbot.db", timeout=30)) as database,
-                closing(sqlite3.connect(folder / "data/broker.db", timeout=30)) as broker,
             ):
                 record(github, deployment, database)
                 database.backup(snapshot)
-                [waiting, *_] = broker.execute("SELECT payload FROM kombu_message WHERE visible")
-            message = json.loads(waiting[0])
-            message["headers"]["origin"] = "bot-1"
-            save("broker_message.json", message)
             dump(snapshot, folder)

@@ -149,6 +149,20 @@ PULLS = {
     "from-a-fork": ({"trtbot.yml": ONE_MODEL, "m.onnx": dense()}, {"m.onnx": dense(seed=1)}),
 }
 
+_JUNIT = "echo '<testsuite><testcase name=\"loads\">{}</testcase></testsuite>' > out.xml\n"
+
+LATER_PULLS = {
+    "accepted": ({"trtbot.yml": ONE_MODEL, "m.onnx": dense()}, {"m.onnx": dense("logits")}),
+    "own-tests": (
+        {
+            "trtbot.yml": "tests: {own: {run: sh test.sh, junit: out.xml}}\n",
+            "test.sh": _JUNIT.format(""),
+        },
+        {"test.sh": _JUNIT.format("<failure>The plugin does not load</failure>")},
+    ),
+}
+"""What the first release could not do."""
+
 
 def write(folder, files):
     for name, content in files.items():
