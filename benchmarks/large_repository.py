@@ -83,7 +83,7 @@ def _rows(github: GitHub, deployment: Deployment, folder: Path, kind: str, own: 
         for number in range(ROUNDS)
     ]
     ours, reference = map(statistics.median, zip(*times, strict=True))
-    stored = folder.glob(f"*-cache/runner/mirrors/{large.id}/lfs/objects/*/*/*")
+    stored = folder.glob(f"*-cache/runner/mirrors/*-{large.id}/lfs/objects/*/*/*")
     fetched = sum(path.stat().st_size for path in stored) / 1e6
     work, remark = f"README-only job, {kind} model", f"median of {ROUNDS} pull requests"
     return [

@@ -20,6 +20,7 @@ from trt_bot.store import tables
 from trt_bot.store.tables import Delivery, Job, Kind, Run, State, Subject
 from trt_bot.web.app import create_app
 from trt_ci.protocol.messages import Upload
+from trt_ci.protocol.version import HEADER, PROTOCOL
 from trt_ci.results import Environment, Report, Result
 
 USUAL = 2000
@@ -79,6 +80,7 @@ def _prepare(github: GitHub, folder: Path, runs: int) -> Callable[[], float]:
     bot.database.migrate()
     web = create_app(bot).test_client()
     runner = {"Authorization": f"Bearer {tokens.create(bot.database, 'runner', [])}"}
+    runner[HEADER] = str(PROTOCOL)
     repository = github.create_repository(f"acme/models-{runs}", {"README.md": "Models"})
     _fill(bot, repository, runs)
 

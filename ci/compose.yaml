@@ -8,6 +8,7 @@ x-runner-environment: &runner-environment
   TRTBOT_BOT_URL: http://bot:8080
   TRTBOT_BROKER_URL: *broker
   TRTBOT_RUNNER_TOKEN: ${TRTBOT_RUNNER_TOKEN:-}
+  TRTBOT_TRUSTED_REPOSITORIES: ${TRTBOT_TRUSTED_REPOSITORIES:-}
 
 x-runner: &runner
   restart: unless-stopped
@@ -17,7 +18,8 @@ x-runner: &runner
   networks: [jobs]
   volumes: [cache:/var/cache/trtbot]
   cap_drop: [ALL]
-  # Bubblewrap makes namespaces and mounts a /proc, which Docker's defaults forbid.
+  # Bubblewrap makes namespaces and mounts a /proc, which Docker's defaults forbid. A runner whose
+  # sandbox cannot start takes no job, and its log says why.
   security_opt:
     - no-new-privileges:true
     - seccomp=unconfined

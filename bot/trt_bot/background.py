@@ -6,7 +6,7 @@ from threading import Event, Thread
 
 from trt_bot import chores, intake, reconcile, redelivery
 from trt_bot.context import Bot
-from trt_bot.scheduling import dispatch, jobs
+from trt_bot.scheduling import dispatch, jobs, obstacles
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class Background:
             *[(reconcile.reconcile_next, bot.wake.subjects)] * _RECONCILERS,
             (dispatch.announce_next, bot.wake.jobs),
             (jobs.expire, Event()),
+            (obstacles.explain_waits, Event()),
             (redelivery.fetch_missed_deliveries, Event()),
             (chores.prune, Event()),
         ]

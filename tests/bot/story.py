@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 from tests.support.github import deliver_to
 from trt_bot import intake, reconcile, tokens
 from trt_bot.context import Bot
-from trt_bot.scheduling import dispatch, jobs
+from trt_bot.scheduling import dispatch, jobs, obstacles
 from trt_bot.settings import Settings
 from trt_bot.web.app import create_app
 from trt_ci.protocol import broker
 from trt_ci.protocol.messages import Assignment
+from trt_ci.protocol.version import HEADER, PROTOCOL
 from trt_ci.results import Environment, Location, ModelSummary, Report, Result, Suggestion
 
 CHECK = "trtbot / default"
@@ -138,15 +139,26 @@ class Story:
     def wait(self, seconds):
         self.skip(seconds)
         jobs.expire(self.bot)
+        obstacles.explain_waits(self.bot)
         self.work()
 
     def wait_in_steps(self, seconds):
         for _ in range(seconds // 5):
             self.wait(5)
 
-    def call(self, job_id, verb, body, token=None):
+    def call(self, job_id, verb, body, token=None, protocol=PROTOCOL):
+        return self._post(f"jobs/{job_id}/{verb}", body, token, protocol)
+
+    def check_in(self, token=None, protocol=PROTOCOL, **fields):
+        body = {"runner": "rack-1", "instance": "a", "labels": []} | fields
+        answer = self._post("runners/check-in", body, token, protocol)
+        assert answer.json == {"seconds": self.settings.lease_seconds / 3}
+        assert answer.headers[HEADER] == str(PROTOCOL)
+
+    def _post(self, path, body, token, protocol):
         headers = {"Authorization": f"Bearer {token or self.token}"}
-        return self.web.post(f"/api/v1/jobs/{job_id}/{verb}", json=body, headers=headers)
+        headers |= {HEADER: str(protocol)} if protocol else {}
+        return self.web.post(f"/api/v1/{path}", json=body, headers=headers)
 
     def announced(self, label=None):
         """Takes the job ids that wait in one queue of the broker."""

@@ -34,12 +34,6 @@ def test_repositories_take_turns_and_each_keeps_its_own_order(either_story):
     assert heads(story.claim_all()) == [quiet[0], busy[1], quiet[1], *busy[2:]]
 
 
-def test_a_runner_of_the_first_release_leaves_a_repository_behind_two_jobs_at_most(story):
-    open_pulls(story, story.repository(name="acme/busy"), 6)
-    pull = story.open_pull()
-    assert pull.head_sha in heads([story.claim_next(labels=None) for _ in range(3)])
-
-
 def test_a_baseline_for_any_runner_waits_for_a_pull_request_that_needs_its_label(story):
     story.repository(name="acme/other").commit({"a": "1"})
     story.open_pull(config="targets: {default: {runs_on: l4}}")

@@ -1,9 +1,14 @@
+import html
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.bot.story import CHECK, CONFIG, FAILS, PASSES, TWO_TARGETS, UNSUPPORTED, suggestion
 from trt_bot import tokens
 from trt_bot.fake_github import Fault
+from trt_bot.store.tables import Repository
 from trt_ci.protocol.messages import MAX_UPLOAD_BYTES
+from trt_ci.protocol.version import PROTOCOL
 from trt_ci.results import Location
 
 CLAIM = {"runner": "runner-1"}
@@ -92,17 +97,46 @@ def test_an_id_that_no_database_could_hold_is_rejected(either_story):
     assert either_story.call("a%00b", "claim", CLAIM).status_code in (400, 409)
 
 
-def test_a_suite_that_an_older_runner_lacks_waits_for_a_newer_one_or_says_so(story):
-    pull = story.open_pull(draft=True)
-    story.say(pull, "/run-trt drift")
-    assert story.claim_next(labels=None) is None
-    assert "too old to know drift" in pull.checks[f"{CHECK} (partial)"].summary
-
-    headers = {"Authorization": f"Bearer {story.token}"}
-    story.web.post(
-        "/api/v1/runners/check-in", json={"runner": "new", "labels": []}, headers=headers
-    )
-    story.say(pull, "/run-trt drift")
-    assert story.claim_next(labels=None) is None
+@pytest.mark.parametrize(
+    ("protocol", "problem", "status", "cause"),
+    [
+        (0, "", 426, "Upgrade the runner"),
+        (PROTOCOL + 1, "", 426, "Upgrade the bot"),
+        (PROTOCOL, "bwrap: /srv is denied", 409, "sandbox, which cannot start"),
+    ],
+)
+def test_an_unfit_runner_leaves_the_job_to_another_and_the_wait_is_explained(
+    begin, protocol, problem, status, cause
+):
+    story = begin(max_attempts=1)
+    pull = story.open_pull()
+    unfit = {"runner": "unfit", "sandbox_problem": problem}
+    answer = story.call(story.announced()[0], "claim", unfit, protocol=protocol)
+    assert answer.status_code == status and (problem or cause in answer.json["error"])
     story.wait(story.settings.retry_seconds)
-    assert story.claim().assignment.selection.suites == ["drift"]
+    check = pull.checks[CHECK]
+    assert check.status == "queued" and cause in html.unescape(story.open_page(check).text)
+    assert "/srv" not in story.open_page(check).text
+
+    story.check_in()
+    story.wait(0)
+    assert cause not in story.open_page(check).text
+    assert story.run(PASSES).repository == "acme/models"
+    assert pull.checks[CHECK].passes
+
+
+def test_a_job_that_only_an_older_runner_was_there_for_times_out_with_that_cause(begin):
+    story = begin(queue_timeout_seconds=30)
+    pull = story.open_pull()
+    story.check_in(protocol=0)
+    story.wait(1)
+    story.wait(30)
+    assert not pull.checks[CHECK].passes and "Upgrade the runner" in pull.checks[CHECK].summary
+
+
+def test_the_job_of_a_renamed_repository_has_its_new_name(story):
+    pull = story.open_pull()
+    with story.bot.database.transaction() as session:
+        session.get_one(Repository, pull.repository.id).full_name = "acme/before"
+    story.say(pull, "/run-trt")
+    assert story.run(PASSES).repository == "acme/models"

@@ -57,7 +57,7 @@ def test_a_job_that_runs_at_the_upgrade_keeps_the_runner_that_was_last_heard(dat
     database.migrate()
     with database.session() as session:
         runner = session.get(Runner, session.get(Job, "job").runner_id)
-        assert (runner.token_name, runner.name, runner.labels) == ("new", "rack-1", None)
+        assert (runner.token_name, runner.name, runner.labels) == ("new", "rack-1", [])
         assert len(session.scalars(select(Runner)).all()) == 2
 
 

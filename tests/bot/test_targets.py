@@ -85,13 +85,6 @@ def test_a_gpu_target_runs_its_tests_even_if_no_model_changed(story):
     assert len(story.announced("l4")) == 1
 
 
-def test_a_runner_of_the_first_release_cannot_pass_a_pull_request_that_drops_the_tests(story):
-    pull = story.open_pull({"trtbot.yml": CONFIG}, config=CONFIG + TESTS)
-    assert story.claim_next(labels=None) is None
-    [check] = pull.checks.values()
-    assert not check.passes and "too old to know tests" in check.summary
-
-
 @pytest.mark.parametrize("setting", ["plugins: plugin.so", "env: {EXPORT_FOR: gpu}"])
 def test_a_target_with_plugins_or_variables_runs_even_if_no_model_changed(story, setting):
     story.open_pull(config=TWO_TARGETS.replace("gpu: true", setting))

@@ -28,6 +28,7 @@ def checks(github, tmp_path_factory):
     """Waits until the bot has said all that it will, and gives the pull request's check runs."""
     require("bwrap")
     settings = {"TRTBOT_PREPARE_NETWORK": "true", "TRTBOT_SECRET_STORE_KEY": SECRET}
+    settings["TRTBOT_TRUSTED_REPOSITORIES"] = "acme/*"
     with Deployment(github, tmp_path_factory.mktemp("deployment"), settings) as deployment:
         deployment.add_bot()
         deployment.add_runner()

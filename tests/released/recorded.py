@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 FIXTURES = Path(__file__).with_name("fixtures")
+RELEASES = {"b99f048": FIXTURES, "630516a": FIXTURES / "630516a"}
 RESULT_KEYS = {
     *("id", "model", "suite", "status", "evidence", "change", "message"),
     *("precision", "shape", "metrics", "nodes", "location", "rule", "reproducer", "base"),
@@ -12,8 +13,8 @@ RESULT_KEYS = {
 }
 
 
-def recorded(name):
-    return json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
+def recorded(name, release="b99f048"):
+    return json.loads((RELEASES[release] / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def documented(report):

@@ -1,19 +1,15 @@
-"""``trtbot serve`` as a process, and a released runner's requests to it."""
+"""``trtbot serve`` as a process, and a runner's requests to it."""
 
 import contextlib
-import json
 import os
-import sqlite3
 import subprocess
 import time
-from base64 import b64decode
 
-import jsonschema
 import requests
 
-from tests.released.recorded import recorded
 from tests.support.programs import TRTBOT
 from tests.support.services import free_port
+from trt_ci.protocol.version import HEADER, PROTOCOL
 
 OPERATOR_TOKEN = "operator-secret"
 
@@ -79,48 +75,19 @@ class ServedBot:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return self._http.get(self.url + path, headers=headers, timeout=60)
 
-    def post(self, path, body, token=None):
-        headers = {"Authorization": f"Bearer {token or self.token}"}
+    def post(self, path, body, *, released=False):
+        """A ``released`` runner sends no protocol number."""
+        headers = {"Authorization": f"Bearer {self.token}"}
+        headers |= {} if released else {HEADER: str(PROTOCOL)}
         return self._http.post(self.url + path, json=body, headers=headers, timeout=60)
 
-    def call(self, job, verb, body, token=None):
-        return self.post(f"/api/v1/jobs/{job}/{verb}", body, token)
-
-    def announcement(self, job, label=None):
-        """The job's message, from the queue and the file in which a released runner looks."""
-        query = """SELECT payload FROM kombu_message JOIN kombu_queue q ON q.id = queue_id
-            WHERE q.name = ? AND visible"""
-
-        def find():
-            with (
-                contextlib.closing(sqlite3.connect(self.folder / "broker.db")) as broker,
-                contextlib.suppress(sqlite3.OperationalError),
-            ):
-                queue = f"trtbot.label.{label}" if label else "trtbot.any"
-                messages = [json.loads(row[0]) for row in broker.execute(query, [queue])]
-                return next((m for m in messages if job in task_call(m)[0]), None)
-
-        return self.wait_for(find)
+    def call(self, job, verb, body, *, released=False):
+        return self.post(f"/api/v1/jobs/{job}/{verb}", body, released=released)
 
     def claim(self, job):
-        """The assignment, which a released runner can read. None if the bot withholds the job."""
-        answer = self.call(job, "claim", recorded("requests")["claim"])
-        if answer.status_code == 409:
-            return None
+        answer = self.call(job, "claim", {"runner": "upgraded"})
         assert answer.status_code == 200, answer.text
-        jsonschema.validate(answer.json(), recorded("schemas/assignment"))
         return answer.json()
-
-    def is_cancelled(self, job, attempt):
-        body = recorded("requests")["heartbeat"] | {"attempt": attempt}
-        reply = self.call(job, "heartbeat", body).json()
-        jsonschema.validate(reply, recorded("schemas/heartbeat_reply"))
-        return reply["cancel"]
-
-
-def task_call(message):
-    """A Celery message's arguments, keywords and options."""
-    return json.loads(b64decode(message["body"]))
 
 
 def addressed(upload, attempt, **report):

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from ruamel.yaml import YAML
 
-from tests.released.recorded import FIXTURES, documented, missing_from_page, recorded
+from tests.released.recorded import FIXTURES, RELEASES, documented, missing_from_page, recorded
 from tests.released.scenarios import ONE_MODEL, PULLS, dense, write
 from tests.released.served import own_environment
 from tests.support.programs import TRTBOT
@@ -73,7 +73,9 @@ def paths(value, path=()):
     return {(*path, type(value).__name__)}
 
 
-@pytest.mark.parametrize(("words", "released"), recorded("commands").items())
+@pytest.mark.parametrize(
+    ("words", "released"), [item for r in RELEASES for item in recorded("commands", r).items()]
+)
 def test_each_command_keeps_its_parameters(words, released):
     command = main
     for word in words.split():

@@ -11,13 +11,12 @@ import sqlalchemy
 from alembic import command
 from alembic.config import Config
 
-from tests.released.recorded import FIXTURES, documented, missing_from_page, narrowed, recorded
+from tests.released.recorded import RELEASES, documented, missing_from_page, narrowed, recorded
 from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed
 from trt_bot.fake_github import GitHub
 from trt_bot.store.database import Database
-from trt_bot.store.tables import Job
+from trt_bot.store.tables import Job, Table
 
-RELEASED_REVISION = "0001"
 TIMES = {
     "chores": ["started_at", "done_up_to"],
     "deliveries": ["received_at", "handled_at"],
@@ -28,11 +27,11 @@ TIMES = {
 }
 
 
-def restored(file=":memory:"):
+def restored(release, file=":memory:"):
     """The database as if the release had stopped just now, so that nothing in it has expired."""
     database = sqlite3.connect(file)
     database.row_factory = sqlite3.Row
-    database.executescript((FIXTURES / "trtbot.sql").read_text())
+    database.executescript((RELEASES[release] / "trtbot.sql").read_text())
     [age] = database.execute("SELECT ? - max(since) FROM jobs", [time.time()]).fetchone()
     for table, columns in TIMES.items():
         for column in columns:
@@ -43,11 +42,11 @@ def restored(file=":memory:"):
     return closing(database)
 
 
-def released_jobs(condition):
+def released_jobs(release, condition):
     query = f"""SELECT jobs.*, head_sha, repository_id, installation_id, full_name FROM jobs
         JOIN runs ON runs.id = run_id JOIN subjects ON subjects.id = subject_id
         JOIN repositories ON repositories.id = repository_id WHERE {condition}"""
-    with restored() as database:
+    with restored(release) as database:
         jobs = database.execute(query).fetchall()
     assert jobs
     return jobs
@@ -63,7 +62,7 @@ def copy_to_postgres(source_url, url):
     with source.connect() as reader, target.begin() as writer:
         config = Config(attributes={"connection": writer})
         config.set_main_option("script_location", "trt_bot.store:migrations")
-        command.upgrade(config, RELEASED_REVISION)
+        command.upgrade(config, reader.exec_driver_sql("SELECT * FROM alembic_version").scalar())
         saved, made = sqlalchemy.MetaData(), sqlalchemy.MetaData()
         saved.reflect(reader)
         made.reflect(writer, only=list(saved.tables.keys() - {"alembic_version"}))
@@ -76,22 +75,27 @@ def copy_to_postgres(source_url, url):
     target.dispose()
 
 
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request):
+    return request.param
+
+
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def upgraded(request, tmp_path_factory):
+def upgraded(request, release, tmp_path_factory):
     """The bot, and its database's URL."""
     folder, settings = tmp_path_factory.mktemp("upgraded"), {}
-    with restored(folder / "trtbot.db"):
+    with restored(release, folder / "trtbot.db"):
         url = f"sqlite:///{folder}/trtbot.db"
     if request.param == "postgresql":
         settings["database_url"] = request.getfixturevalue("postgres_server").new_database()
         copy_to_postgres(url, settings["database_url"])
         url = settings["database_url"]
     with GitHub(folder / "github") as github:
-        [job] = released_jobs("state = 'queued'")
+        [job] = released_jobs(release, "state = 'queued'")
         github.create_repository(job["full_name"]).id = job["repository_id"]
         github.installations["acme"] = job["installation_id"]
         with ServedBot(github, folder, **settings) as bot:
-            bot.token = (FIXTURES / "token.txt").read_text().strip()
+            bot.token = (RELEASES[release] / "token.txt").read_text().strip()
             yield bot, url
 
 
@@ -100,26 +104,36 @@ def bot(upgraded):
     return upgraded[0]
 
 
-def test_every_report_is_read_whole(upgraded):
+def test_every_report_is_read_whole(upgraded, release):
     database = Database(upgraded[1])
     with database.session() as session:
-        for job in released_jobs("state = 'reported'"):
+        for job in released_jobs(release, "state = 'reported'"):
             expected = documented(report_of(job))
             read = json.loads(session.get_one(Job, job["id"]).report.model_dump_json())
             assert narrowed(read, expected) == expected
     database.engine.dispose()
 
 
-def test_every_page_shows_its_whole_report_and_log(bot):
-    for job in released_jobs("state = 'reported'"):
+def test_no_row_is_lost(upgraded, release):
+    database = Database(upgraded[1])
+    with restored(release) as saved, database.engine.connect() as connection:
+        names = {name for (name,) in saved.execute("SELECT name FROM sqlite_master")}
+        for table in names & Table.metadata.tables.keys():
+            count = f"SELECT count(*) FROM {table}"
+            assert connection.exec_driver_sql(count).scalar() >= saved.execute(count).fetchone()[0]
+    database.engine.dispose()
+
+
+def test_every_page_shows_its_whole_report_and_log(bot, release):
+    for job in released_jobs(release, "state = 'reported'"):
         page = bot.get(f"/reports/{job['page_key']}")
         assert page.status_code == 200
         assert missing_from_page(page.text, report_of(job)) == []
         assert zlib.decompress(job["packed_log"]).decode().splitlines()[0] in page.text
 
 
-def test_the_page_of_a_job_without_a_report_says_why(bot):
-    [job] = released_jobs("state = 'failed'")
+def test_the_page_of_a_job_without_a_report_says_why(bot, release):
+    [job] = released_jobs(release, "state = 'failed'")
     assert job["problem"] in bot.get(f"/reports/{job['page_key']}").text
 
 
@@ -129,22 +143,24 @@ def test_tokens_and_runners_are_still_listed(bot):
     assert "runner-2" in bot.get("/operator", OPERATOR_TOKEN).text
 
 
-def test_a_queued_job_can_be_claimed_with_a_released_token(bot):
-    [job] = released_jobs("state = 'queued'")
+def test_a_queued_job_can_be_claimed_with_a_released_token(bot, release):
+    [job] = released_jobs(release, "state = 'queued'")
     assignment, target = bot.claim(job["id"]), json.loads(job["target_json"])
     assert assignment["head_sha"] == job["head_sha"]
     assert narrowed(assignment["target"], target) == target
 
 
-def test_a_job_that_ran_through_the_upgrade_can_finish(bot):
-    [job] = released_jobs("state = 'running'")
-    assert not bot.is_cancelled(job["id"], job["attempt"])
+def test_a_job_that_ran_through_the_upgrade_is_done_again_by_an_upgraded_runner(bot, release):
+    [job] = released_jobs(release, "state = 'running'")
     upload = addressed(
-        recorded("pulls/regressions")["upload"],
+        recorded("pulls/regressions", release)["upload"],
         job["attempt"],
         head=job["head_sha"],
         target=job["name"],
         environment={"backend": "tensorrt", "version": "10.9", "gpu": None},
     )
-    assert bot.call(job["id"], "result", upload).status_code == 204
+    assert bot.call(job["id"], "result", upload, released=True).status_code == 204
+    assert "Waiting for a runner" in bot.get(f"/reports/{job['page_key']}/status").text
+    again = upload | {"attempt": bot.claim(job["id"])["attempt"]}
+    assert bot.call(job["id"], "result", again).status_code == 204
     assert missing_from_page(bot.get(f"/reports/{job['page_key']}").text, upload["report"]) == []

@@ -1,22 +1,14 @@
-"""The routes, and a runner of the release at work for this bot."""
+"""The routes, the reports that released runners made, and such a runner before this bot."""
 
 from urllib.parse import urlsplit
 
 import pytest
-from ruamel.yaml import YAML
 
-from tests.released.recorded import FIXTURES, missing_from_page, narrowed, recorded
-from tests.released.scenarios import ONE_MODEL, PULLS, dense
-from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed, task_call
+from tests.released.recorded import RELEASES, missing_from_page, recorded
+from tests.released.scenarios import LATER_PULLS, ONE_MODEL, PULLS, dense
+from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed
 from tests.support.github import strict_github
-from trt_ci.config.schema import Target
-from trt_ci.vocabulary import SUITES
 
-LATER_TARGET_KEYS = {"tensorrt": "10.3", "weakly_typed": True}
-"""A value for each key of a target that the release lacks, since its runners reject such keys."""
-RELEASED_SUITES = recorded("schemas/assignment")["$defs"]["Selection"]["properties"]["suites"][
-    "items"
-]["enum"]
 CHECK = "trtbot / default"
 
 
@@ -49,16 +41,19 @@ def job_of(bot, pull, check=CHECK):
     return bot.wait_for(lambda: pull.checks.get(check)).external_id
 
 
-@pytest.mark.parametrize("name", PULLS)
-def test_a_released_upload_is_accepted_and_published(bot, name):
-    (base, head), saved = PULLS[name], recorded(f"pulls/{name}")
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(r, file.stem) for r, folder in RELEASES.items() for file in sorted(folder.glob("pulls/*"))],
+)
+def test_a_released_report_is_read_and_published(bot, release, name):
+    (base, head), saved = (PULLS | LATER_PULLS)[name], recorded(f"pulls/{name}", release)
     posted, report = saved["posted"], saved["upload"]["report"]
-    pull = bot.github.create_repository(f"acme/{name}", base).open_pull(head)
+    pull = bot.github.create_repository(f"acme/{name}-{release}", base).open_pull(head)
     job = job_of(bot, pull, posted["check"])
     assignment = bot.claim(job)
     assert (assignment["head_sha"], assignment["pull_number"]) == (pull.head_sha, pull.number)
     assert (assignment["time_limit_seconds"], assignment["heartbeat_seconds"]) == (1234, 600)
-    assert not bot.is_cancelled(job, assignment["attempt"])
+    assert bot.call(job, "heartbeat", assignment).json() == {"cancel": False}
 
     upload = addressed(saved["upload"], assignment["attempt"], head=pull.head_sha)
     answer = bot.call(job, "result", upload)
@@ -80,57 +75,15 @@ def test_a_released_upload_is_accepted_and_published(bot, name):
         assert [fact for fact in facts if fact not in said] == []
 
 
-@pytest.mark.parametrize(("name", "label"), [("any", None), ("cpu", "cpu"), ("provider", "l4")])
-def test_a_released_runner_is_woken_and_gets_its_target(bot, name, label):
-    config = (FIXTURES / "every_key.yml").read_text()
-    job = job_of(bot, open_pull(bot, config), f"trtbot / {name}")
-
-    message, saved = bot.announcement(job, label), recorded("broker_message")
-    assert task_call(message)[:2] == [[job], {}]
-    assert message["headers"]["task"] == saved["headers"]["task"]
-    assert message["content-type"] == saved["content-type"]
-
-    assignment, target = bot.claim(job), YAML(typ="safe").load(config)["targets"][name]
-    assert assignment["target_name"] == name
-    assert narrowed(assignment["target"], target) == target
-
-
-def test_a_later_key_of_a_target_never_reaches_a_released_runner(bot):
-    released = recorded("schemas/assignment")["$defs"]["Target"]["properties"]
-    assert LATER_TARGET_KEYS.keys() == Target.model_fields.keys() - released.keys()
-    pull = open_pull(bot, f"{ONE_MODEL}targets: {{later: {LATER_TARGET_KEYS}}}\n")
-    bot.claim(job_of(bot, pull, "trtbot / later"))
-
-
-@pytest.mark.parametrize("suite", dict.fromkeys([*RELEASED_SUITES, *SUITES]))
-def test_a_released_runner_can_read_each_selection_that_it_is_given(bot, suite):
-    pull = open_pull(bot)
-    first = job_of(bot, pull)
-    pull.comment(f"/run-trt {suite} m fresh")
-    job = bot.wait_for(
-        lambda: next((r.external_id for r in pull.checks.values() if r.external_id != first), None)
-    )
-    assignment = bot.claim(job)
-    if suite in RELEASED_SUITES:
-        selection = {"suites": [suite], "models": ["m"], "fresh": True}
-        assert narrowed(assignment["selection"], selection) == selection
-
-
-def test_the_answers_on_which_a_released_runner_acts(bot):
-    pull = open_pull(bot, ONE_MODEL + "targets: {default: {runs_on: l4}}\n")
-    job, claim = job_of(bot, pull), recorded("requests")["claim"]
-    unlabelled = bot.command("token", "create", "unlabelled").strip()
-    assert bot.call(job, "claim", claim, unlabelled).status_code == 403
-    bot.command("token", "revoke", "unlabelled")
-    assert bot.call(job, "claim", claim, unlabelled).status_code == 401
-
-    attempt = bot.claim(job)["attempt"]
-    assert bot.call(job, "claim", claim).status_code == 409
-    upload = recorded("pulls/regressions")["upload"]
-    assert bot.call(job, "result", upload).status_code == 409
-    assert bot.call(job, "result", addressed(upload, attempt)).status_code == 422
-    pull.comment("/run-trt cancel")
-    bot.wait_for(lambda: bot.is_cancelled(job, attempt))
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_runner_gets_no_job_and_is_told_to_upgrade(bot, release):
+    job = job_of(bot, open_pull(bot))
+    claim = recorded("requests", release)["claim"] | {"runner": release}
+    answer = bot.call(job, "claim", claim, released=True)
+    # It logs the text of an answer only if that has none of the statuses 200, 403 and 409.
+    assert answer.status_code == 426 and "Upgrade the runner" in answer.text
+    assert f"{release} speaks another protocol" in bot.get("/operator", OPERATOR_TOKEN).text
+    bot.claim(job)
 
 
 def test_the_other_routes(bot):

@@ -17,6 +17,7 @@ def assignment(pull, **changes):
         heartbeat_seconds=0.1,
         time_limit_seconds=120,
         repository_id=repository.id,
+        repository=repository.full_name,
         clone_url=repository.clone_url,
         git_token=token.value,
         head_sha=pull.head_sha,

@@ -9,6 +9,7 @@ from werkzeug.serving import make_server
 
 from tests.support.processes import eventually
 from trt_ci.protocol.messages import CheckIn, CheckInReply, HeartbeatReply, Upload
+from trt_ci.protocol.version import HEADER, PROTOCOL
 
 TOKEN = "runner-token-7d1e"
 
@@ -25,11 +26,20 @@ class ScriptedBot:
         self.check_ins = []
         self.uploads = {}
         self.url = None
+        self.protocol = PROTOCOL
+        """0 for a bot that sends no number."""
 
     def result_of(self, job_id):
         return eventually(lambda: self.uploads.get(job_id))
 
     def answer(self, request):
+        assert request.headers[HEADER] == str(PROTOCOL)
+        response = self._answer(request)
+        if self.protocol:
+            response.headers[HEADER] = str(self.protocol)
+        return response
+
+    def _answer(self, request):
         _, job_id, verb = request.path.rsplit("/", 2)
         body = request.get_data()
         if verb != "check-in":

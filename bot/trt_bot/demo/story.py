@@ -69,7 +69,8 @@ def _labels(repository: Repository) -> set[str]:
 @contextlib.contextmanager
 def _deployed(repository: Repository, folder: Path) -> Iterator[Deployment]:
     transcript.step("Starting the bot, a runner and a local fake GitHub")
-    with Deployment(repository.github, folder, _SETTINGS) as deployment:
+    settings = _SETTINGS | {"TRTBOT_TRUSTED_REPOSITORIES": repository.full_name}
+    with Deployment(repository.github, folder, settings) as deployment:
         deployment.add_bot()
         deployment.add_runner(_labels(repository))
         deployment.wait_until_ready()

@@ -10,9 +10,8 @@ from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected, Unavailable
 from trt_bot.scheduling import fleet, jobs, order, runs
 from trt_bot.store.tables import Job, Kind, LastClaim, Repository, RunnerToken, State
-from trt_ci.protocol import first_release
 from trt_ci.protocol.messages import Assignment, Claim
-from trt_ci.wording import listing
+from trt_ci.protocol.version import PROTOCOL, mismatch
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +22,18 @@ class WrongLabel(Exception):
     pass
 
 
-def claim(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> Assignment:
-    runner_id = fleet.heard_from(bot, token, runner)
+class WrongProtocol(Exception):
+    pass
+
+
+def claim(bot: Bot, job_id: str, token: RunnerToken, runner: Claim, protocol: int) -> Assignment:
+    runner_id = fleet.heard_from(bot, token, runner, protocol)
+    upgrade = mismatch(bot=PROTOCOL, runner=protocol)
+    if upgrade or runner.sandbox_problem:
+        # It has used up the message, which another runner needs.
+        _update_queued(bot, job_id, due_at=bot.now() + bot.settings.retry_seconds)
+        raise WrongProtocol(upgrade) if upgrade else jobs.Stale
     job, repository = _in_turn(bot, job_id, token, runner)
-    if runner.labels is None and (
-        news := first_release.unknown_to_it(
-            job.target, job.run.selection, job.run.has_tests, has_programs=job.run.has_programs
-        )
-    ):
-        _leave_to_newer_runner(bot, job, news)
-        raise jobs.Stale
     git_token = _git_token(bot, job, repository)
     with jobs.changing(bot, job_id) as job:
         if job.state != State.QUEUED:
@@ -49,6 +50,7 @@ def claim(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> Assignmen
             heartbeat_seconds=bot.settings.lease_seconds / _HEARTBEATS_A_LEASE,
             time_limit_seconds=bot.settings.job_timeout_seconds,
             repository_id=subject.repository_id,
+            repository=repository.full_name,
             clone_url=subject.repository.clone_url,
             git_token=git_token,
             head_sha=run.head_sha,
@@ -70,10 +72,8 @@ def _in_turn(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> tuple[
         if job.label and job.label not in token.labels:
             raise WrongLabel(f"The token {token.name} lacks the label {job.label}.")
         repository = job.run.subject.repository
-        first = job_id
-        if runner.labels is not None:
-            served = set(runner.labels) & set(token.labels)
-            first = order.first_for(session, job_id, served, now) or job_id
+        served = set(runner.labels) & set(token.labels)
+        first = order.first_for(session, job_id, served, now) or job_id
     if first != job_id:
         # The first job's message may be lost, and this one's is now used up.
         for waiting in (first, job_id):
@@ -86,16 +86,6 @@ def _in_turn(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> tuple[
     # The next in line need not wait while GitHub mints this one's token.
     _pass_over(bot, job_id, bot.settings.lease_seconds / 2)
     return job, repository
-
-
-def _leave_to_newer_runner(bot: Bot, job: Job, news: list[str]) -> None:
-    with bot.database.session() as session:
-        members = fleet.members(bot, session)
-    if any(m.connected and m.runner.labels is not None and m.serves(job.label) for m in members):
-        _pass_over(bot, job.id, bot.settings.retry_seconds)
-    else:
-        problem = f"The runner is too old to know {listing(news)}. Ask the operator to upgrade it."
-        _fail(bot, job.id, problem)
 
 
 def _fail(bot: Bot, job_id: str, problem: str) -> None:

@@ -1,5 +1,6 @@
 """The runners that the bot has heard from, and which of them could take a job now."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -10,6 +11,7 @@ from trt_bot.context import Bot
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Job, Runner, RunnerToken, State
 from trt_ci.protocol.messages import Claim
+from trt_ci.protocol.version import PROTOCOL, mismatch
 
 CHECK_INS_A_LEASE = 3
 
@@ -17,8 +19,8 @@ CHECK_INS_A_LEASE = 3
 class Presence(StrEnum):
     BUSY = "busy"
     IDLE = "idle"
-    UNKNOWN = "unknown"
-    """A runner of the first release is heard from only while it has a job."""
+    UNFIT = "takes no job"
+    """It reports in, but speaks another protocol or cannot start its sandbox."""
     SILENT = "silent"
     REVOKED = "token revoked"
     STOPPED = "stopped"
@@ -41,22 +43,45 @@ class Member:
 
     @property
     def labels(self) -> list[str]:
-        """What it serves or, if it does not say, what it may serve."""
-        asked = self.allowed if self.runner.labels is None else self.runner.labels
-        return [label for label in asked if label in self.allowed]
+        """Those that it asks for and its token allows."""
+        return [label for label in self.runner.labels if label in self.allowed]
 
     @property
     def denied(self) -> list[str]:
-        return [label for label in self.runner.labels or () if label not in self.allowed]
+        return [label for label in self.runner.labels if label not in self.allowed]
+
+    @property
+    def mismatch(self) -> str | None:
+        """Which of bot and runner to upgrade, if they speak different protocols."""
+        return mismatch(bot=PROTOCOL, runner=self.runner.protocol)
 
     def serves(self, label: str | None) -> bool:
         return not label or label in self.labels
 
 
-def heard_from(bot: Bot, token: RunnerToken, runner: Claim, *, stopped: bool = False) -> str:
+def obstacle(members: Iterable[Member], label: str | None) -> str | None:
+    """Returns why the label's runners take no job, if it has some and none of them does.
+
+    A check shows these words, so they name no runner and quote none.
+    """
+    serving = [member for member in members if member.serves(label)]
+    causes = {
+        member.mismatch or "Fix the runner's sandbox, which cannot start."
+        for member in serving
+        if member.presence == Presence.UNFIT
+    }
+    if not causes or any(member.connected for member in serving):
+        return None
+    return " ".join(["The operator has to act.", *sorted(causes)])
+
+
+def heard_from(
+    bot: Bot, token: RunnerToken, runner: Claim, protocol: int, *, stopped: bool = False
+) -> str:
     """Returns the runner's id. The token is part of it, so none can pass for another's."""
     runner_id = f"{token.name}/{runner.runner}" + (f"#{runner.instance}" if runner.instance else "")
     news = {"seen_at": bot.now(), "labels": runner.labels, "stopped": stopped}
+    news |= {"protocol": protocol, "sandbox_problem": runner.sandbox_problem or None}
     insert = bot.database.insert(Runner).values(
         id=runner_id, token_name=token.name, name=runner.runner, **news
     )
@@ -80,10 +105,10 @@ def members(bot: Bot, session: Session) -> list[Member]:
             return Presence.STOPPED
         if token is None:
             return Presence.REVOKED
-        if runner.labels is None and runner.id not in working:
-            return Presence.UNKNOWN
         if runner.seen_at < now - bot.settings.lease_seconds:
             return Presence.SILENT
+        if runner.protocol != PROTOCOL or runner.sandbox_problem:
+            return Presence.UNFIT
         return Presence.BUSY if runner.id in working else Presence.IDLE
 
     found = [

@@ -15,6 +15,7 @@ from trt_bot.scheduling.subjects import touch
 from trt_bot.scheduling.uploads import check_report
 from trt_bot.store.tables import Job, Run, Runner, State
 from trt_ci.protocol.messages import Upload
+from trt_ci.protocol.version import PROTOCOL
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def extend_lease(bot: Bot, job_id: str, attempt: str) -> bool:
     return job is not None
 
 
-def accept(bot: Bot, job_id: str, upload: Upload) -> None:
+def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
     with changing(bot, job_id) as job:
         if not (job.attempt and hmac.compare_digest(job.attempt.encode(), upload.attempt.encode())):
             raise Stale
@@ -53,6 +54,11 @@ def accept(bot: Bot, job_id: str, upload: Upload) -> None:
             return
         if job.state != State.RUNNING:
             raise Stale
+        if protocol != PROTOCOL:
+            # It was claimed before the bot's upgrade, and checked by the older release's rules.
+            job.attempt, job.attempts = None, job.attempts - 1
+            runs.move(job, State.QUEUED, bot.now())
+            return
         if upload.report:
             check_report(upload.report, job)
         metrics.RUN_SECONDS.observe(bot.now() - job.since)
@@ -114,7 +120,8 @@ def end(bot: Bot, job: Job, state: State, problem: str | None) -> None:
 
 def _untaken(job: Job, seconds: float) -> str:
     runner = f"runner with the label {job.label}" if job.label else "runner"
-    return f"No {runner} took the job within {_duration(seconds)}. Ask the operator to start one."
+    advice = job.obstacle or "Ask the operator to start one."
+    return f"No {runner} took the job within {_duration(seconds)}. {advice}"
 
 
 def _duration(seconds: float) -> str:

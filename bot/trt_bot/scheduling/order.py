@@ -2,7 +2,7 @@
 
 A broker hands out messages in the order in which they came, and a runner claims the very job that
 its message names. So only the front of each label's line is announced, and a claim that comes out
-of turn is sent back. A runner of the first release may claim any job, as it always could.
+of turn is sent back.
 """
 
 from collections.abc import Collection

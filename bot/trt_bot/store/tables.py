@@ -236,6 +236,8 @@ class Job(Table):
     runner_id: Mapped[str | None]
     problem: Mapped[str | None]
     """In plain text, what kept it from a verdict."""
+    obstacle: Mapped[str | None]
+    """Queued: why none of the connected runners can take it."""
     page_key: Mapped[str] = mapped_column(unique=True, default=_unguessable)
     check_id: Mapped[int | None]
     check_shown: Mapped[str | None]
@@ -300,7 +302,7 @@ class RunnerToken(Table):
 
 
 class Runner(Table):
-    """One runner process. Those of the first release are told apart by token and name alone."""
+    """One runner process."""
 
     __tablename__ = "runners"
 
@@ -308,8 +310,10 @@ class Runner(Table):
     token_name: Mapped[str]
     name: Mapped[str]
     seen_at: Mapped[float]
-    labels: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
-    """Those that it asks for. None if it does not say."""
+    labels: Mapped[list[Any]]
+    """Those that it asks for."""
+    protocol: Mapped[int] = mapped_column(server_default="0")
+    sandbox_problem: Mapped[str | None]
     stopped: Mapped[bool] = mapped_column(default=False)
 
 

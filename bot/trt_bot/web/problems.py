@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from trt_bot import health
 from trt_bot.notices import Trouble
 from trt_bot.scheduling import order
+from trt_bot.scheduling.fleet import Presence
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Delivery, Job, MissedDelivery, Notice, State, Subject
 from trt_bot.web.pages import duration
@@ -52,6 +53,7 @@ def find(session: Session, queues: Queues) -> list[Problem]:
         *_github(session),
         *_notices(session, queues.bot.now()),
         *_missed_deliveries(session, queues.bot.settings.public_url),
+        *_unfit_runners(queues),
         *_runners(session, queues),
     ]
 
@@ -98,6 +100,22 @@ def _missed_deliveries(session: Session, public_url: str) -> Iterator[Problem]:
             f"check that the App's webhook is {public_url}/webhook, and that GitHub can reach it.",
             tone="warning",
         )
+
+
+def _unfit_runners(queues: Queues) -> Iterator[Problem]:
+    for member in queues.members:
+        if member.presence != Presence.UNFIT:
+            continue
+        name = member.runner.name
+        if member.mismatch:
+            yield Problem(f"{name} speaks another protocol, and gets no job", member.mismatch)
+        else:
+            yield Problem(
+                f"{name} cannot start its sandbox, and takes no job",
+                "It takes jobs again once the sandbox works. TRTBOT_SANDBOX=false makes it run "
+                "repositories' code without one, as the runner's user.",
+                member.runner.sandbox_problem or "",
+            )
 
 
 def _runners(session: Session, queues: Queues) -> Iterator[Problem]:

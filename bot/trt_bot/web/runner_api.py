@@ -3,7 +3,7 @@
 import logging
 from typing import TypeVar
 
-from flask import Blueprint, Response, abort, jsonify, request
+from flask import Blueprint, Response, abort, jsonify, make_response, request
 from pydantic import ValidationError
 
 from trt_bot import tokens
@@ -13,7 +13,6 @@ from trt_bot.scheduling import claims, fleet, jobs
 from trt_bot.scheduling.uploads import InvalidReport
 from trt_bot.store.tables import RunnerToken
 from trt_bot.web.body import first_error, read_body
-from trt_ci.protocol import first_release
 from trt_ci.protocol.messages import (
     MAX_UPLOAD_BYTES,
     CheckIn,
@@ -23,6 +22,7 @@ from trt_ci.protocol.messages import (
     HeartbeatReply,
     Upload,
 )
+from trt_ci.protocol.version import HEADER, PROTOCOL, protocol_in
 from trt_ci.results import Record
 
 log = logging.getLogger(__name__)
@@ -34,10 +34,15 @@ Message = TypeVar("Message", bound=Record)
 def routes(bot: Bot) -> Blueprint:
     blueprint = Blueprint("runners", __name__, url_prefix="/api/v1")
 
+    @blueprint.after_request
+    def name_protocol(response: Response) -> Response:
+        response.headers[HEADER] = str(PROTOCOL)
+        return response
+
     @blueprint.post("/runners/check-in")
     def check_in() -> Response:
         token, runner = _authenticate(bot), _read(CheckIn, _SMALL_BODY_BYTES)
-        fleet.heard_from(bot, token, runner, stopped=runner.stopping)
+        fleet.heard_from(bot, token, runner, _protocol(), stopped=runner.stopping)
         return _answer(CheckInReply(seconds=bot.settings.lease_seconds / fleet.CHECK_INS_A_LEASE))
 
     @blueprint.post("/jobs/<job_id>/claim")
@@ -45,14 +50,14 @@ def routes(bot: Bot) -> Blueprint:
         token = _authenticate(bot)
         runner = _read(Claim, _SMALL_BODY_BYTES)
         try:
-            assignment = claims.claim(bot, job_id, token, runner)
+            assignment = claims.claim(bot, job_id, token, runner, _protocol())
+        except claims.WrongProtocol as error:
+            return make_response(jsonify(error=str(error)), 426)
         except claims.WrongLabel as error:
             abort(403, str(error))
         except Unavailable as error:
             log.warning("No git token for a claim: %s", error, extra={"job": job_id})
             abort(503, "GitHub gave no token for the repository. The job stays queued.")
-        if runner.labels is None:
-            return Response(first_release.encode(assignment), mimetype="application/json")
         return _answer(assignment)
 
     @blueprint.post("/jobs/<job_id>/heartbeat")
@@ -65,7 +70,7 @@ def routes(bot: Bot) -> Blueprint:
     def result(job_id: str) -> tuple[str, int]:
         _authenticate(bot)
         try:
-            jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES))
+            jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES), _protocol())
         except InvalidReport as error:
             abort(422, str(error))
         return "", 204
@@ -83,6 +88,10 @@ def _authenticate(bot: Bot) -> RunnerToken:
     if not given or not (token := tokens.find(bot.database, given)):
         abort(401, "The runner's token is unknown or revoked. See `trtbot token`.")
     return token
+
+
+def _protocol() -> int:
+    return protocol_in(request.headers.get(HEADER))
 
 
 def _read(message: type[Message], limit: int) -> Message:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trt_bot.context import Bot
-from trt_bot.scheduling.fleet import Member, Presence
+from trt_bot.scheduling.fleet import Member, Presence, obstacle
 from trt_bot.store.tables import Job, State
 from trt_ci.wording import listing
 
@@ -27,6 +27,8 @@ class Queues:
         """``since`` is when the job in question was queued."""
         if not self.broker_answers:
             return "The broker is down, so no runner can be woken."
+        if cause := obstacle(self.members, label):
+            return cause
         if absence := self.absence(label):
             return f"{absence}."
         if self.is_ignored(label, since):
@@ -44,10 +46,10 @@ class Queues:
         return any(m.presence == Presence.IDLE and m.serves(label) for m in self.members)
 
     def absence(self, label: str | None) -> str | None:
-        """None if a connected runner serves the label."""
-        serving = [member for member in self.members if member.serves(label)]
-        if any(member.connected for member in serving):
+        """Returns that no runner for the label reports in, or None if one does."""
+        if any(
+            (member.connected or member.presence == Presence.UNFIT) and member.serves(label)
+            for member in self.members
+        ):
             return None
-        if any(member.presence == Presence.UNKNOWN for member in serving):
-            return f"No runner is known to serve {label}" if label else "No runner reports in"
         return f"No runner serves {label}" if label else "No runner is connected"

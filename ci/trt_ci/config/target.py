@@ -33,10 +33,9 @@ class Target(Section):
     runs_on: Label | None = None
     """A runner label. Default: any runner."""
     backend: AnyCase[BackendName] = "auto"
-    # Runners of the first release reject a key that they do not know, even a null one.
-    tensorrt: TensorRTVersion | None = Field(None, exclude_if=lambda version: version is None)
+    tensorrt: TensorRTVersion | None = None
     """The version of standard TensorRT that this target deploys to, such as "10.3"."""
-    weakly_typed: bool = Field(False, exclude_if=lambda weak: not weak)
+    weakly_typed: bool = False
     """On TensorRT 10: build FP16 and BF16 with the builder's flags, as `trtexec --fp16` does."""
     gpu: bool = False
     """Never pass without executing on a GPU."""

@@ -5,13 +5,14 @@ runner's token as a bearer token:
 
 =========  =============  =====================================================================
 claim      ``Claim``      200 ``Assignment``; 409 if the job is taken, over or unknown, or is not
-                          next for the claim's ``labels``; 403 if the token lacks the job's label
+                          next for the claim's ``labels``; 403 if the token lacks the job's label;
+                          426 if the runner speaks another protocol
 heartbeat  ``Heartbeat``  200 ``HeartbeatReply``
 result     ``Upload``     204, also for a repeat; 409 for a stale attempt; 413; 422 if invalid
 =========  =============  =====================================================================
 
 With or without a job, a runner also sends ``CheckIn`` to ``POST /api/v1/runners/check-in``, and
-gets ``CheckInReply``. Runners of the first release do not.
+gets ``CheckInReply``. Each request and answer has the header of ``trt_ci.protocol.version``.
 
 A bad or revoked token gets 401, and the runner stops.
 """
@@ -26,6 +27,8 @@ from trt_ci.vocabulary import SuiteName
 
 MAX_UPLOAD_BYTES = 32 * 1024 * 1024
 MAX_LOG_CHARACTERS = 1024 * 1024
+MAX_PROBLEM_CHARACTERS = 2000
+_STORABLE = AfterValidator(lambda text: text.replace("\0", ""))
 
 Sha = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 
@@ -39,12 +42,16 @@ class Selection(Record):
 
 
 class Claim(Record):
-    runner: Annotated[str, Field(max_length=200), AfterValidator(lambda s: s.replace("\0", ""))]
+    """Every protocol can read this one, so that the bot can name a runner that speaks another."""
+
+    runner: Annotated[str, Field(max_length=200), _STORABLE]
     """A name for the operator's view."""
     instance: Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")] = ""
     """Tells apart the processes that share a name and a token."""
-    labels: list[Label] | None = None
-    """Those whose queues it consumes. None from a runner of the first release."""
+    labels: list[Label] = []
+    """Those whose queues it consumes."""
+    sandbox_problem: Annotated[str, Field(max_length=MAX_PROBLEM_CHARACTERS), _STORABLE] = ""
+    """Why its sandbox cannot start. It gets no job meanwhile."""
 
 
 class CheckIn(Claim):
@@ -62,6 +69,8 @@ class Assignment(Record):
     heartbeat_seconds: float
     time_limit_seconds: float
     repository_id: int
+    repository: str
+    """As ``owner/name``, from the newest event of the installation that gave ``git_token``."""
     clone_url: str
     git_token: str
     """Can read this one repository's contents, and nothing else."""

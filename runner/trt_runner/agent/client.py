@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from trt_ci.errors import TrtbotError
 from trt_ci.protocol.messages import (
+    MAX_PROBLEM_CHARACTERS,
     MAX_UPLOAD_BYTES,
     Assignment,
     CheckIn,
@@ -21,6 +22,7 @@ from trt_ci.protocol.messages import (
     HeartbeatReply,
     Upload,
 )
+from trt_ci.protocol.version import HEADER, PROTOCOL, mismatch, protocol_in
 from trt_ci.results import Record
 
 logger = logging.getLogger(__name__)
@@ -49,17 +51,29 @@ def _reason(response: requests.Response | None) -> str:
     return f"HTTP {response.status_code} {response.text.strip()[:1000]}".strip()
 
 
+def _mismatch(response: requests.Response) -> str | None:
+    return mismatch(bot=protocol_in(response.headers.get(HEADER)), runner=PROTOCOL)
+
+
 class BotClient:
     def __init__(self, url: str, token: str, name: str, labels: Sequence[str] = ()) -> None:
         self._url = url
         self._token = token
         self._identity = Claim(runner=name, instance=secrets.token_hex(8), labels=list(labels))
+        self._logged_mismatch: str | None = None
+
+    def report_sandbox(self, problem: str) -> None:
+        """Has each later check-in and claim say why the sandbox cannot start, or that it can."""
+        self._identity = self._identity.but(sandbox_problem=problem[:MAX_PROBLEM_CHARACTERS])
 
     def check_in(self, *, stopping: bool = False) -> float | None:
-        """The seconds until the next one, if the bot says. A bot of the first release does not."""
+        """Reports in, and returns the seconds until the next time, if the bot answers."""
         body = CheckIn(**self._identity.model_dump(), stopping=stopping).model_dump_json().encode()
         response = self._post("runners/check-in", body, timeout=5)
         if response is not None and response.status_code == 200:
+            if (upgrade := _mismatch(response)) and upgrade != self._logged_mismatch:
+                logger.error("This runner can do no job. %s", upgrade)
+            self._logged_mismatch = upgrade
             with contextlib.suppress(ValidationError):
                 return CheckInReply.model_validate_json(response.content).seconds
         return None
@@ -77,9 +91,14 @@ class BotClient:
             )
         elif response.status_code == 200:
             try:
-                return Assignment.model_validate_json(response.content)
-            except ValidationError:  # Its text would show the git token.
-                logger.error("Cannot read job %s. Do bot and runner have one version?", job_id)
+                if not (upgrade := _mismatch(response)):
+                    return Assignment.model_validate_json(response.content)
+                # This bot sends no number, and can show a reason only as the job's error.
+                logger.error("Cannot do job %s. %s", job_id, upgrade)
+                attempt = Heartbeat.model_validate_json(response.content).attempt
+                self.upload(job_id, Upload(attempt=attempt, error=upgrade))
+            except (ValidationError, RejectedError):  # The first's text would show the git token.
+                logger.error("Cannot read job %s. Does TRTBOT_BOT_URL lead to the bot?", job_id)
         return None
 
     def still_wanted(self, job_id: str, attempt: str) -> bool:
@@ -130,7 +149,7 @@ class BotClient:
             response = requests.post(
                 f"{self._url}/api/v1/{path}",
                 data=body,
-                headers={"Content-Type": "application/json"},
+                headers={"Content-Type": "application/json", HEADER: str(PROTOCOL)},
                 auth=self._authorize,
                 timeout=timeout,
                 allow_redirects=False,

@@ -2,20 +2,26 @@
 
 A folder in use is held by a lock, which the kernel drops when its holder dies. So what ``kill -9``
 leaves behind can be told from what another runner is working in.
+
+The cache's folder may hold the user's files too, so only folders with names of our own are removed.
 """
 
 import contextlib
 import fcntl
 import os
+import re
+import secrets
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trt_runner.workspace.cache import prune
 from trt_runner.workspace.git.listing import folder_size
+
+_JOB_NAME = r"trtbot-job-[0-9a-f]{12}"
+_MIRROR_NAME = r"trtbot-mirror-[0-9]+"
 
 
 @contextlib.contextmanager
@@ -61,6 +67,11 @@ def _remove_unless_held(folder: Path) -> bool:
     return True
 
 
+def _ours(parent: Path, name: str) -> list[Path]:
+    named = (path for path in parent.glob("*") if re.fullmatch(name, path.name))
+    return [path for path in named if path.is_dir() and not path.is_symlink()]
+
+
 @dataclass(frozen=True)
 class RunnerFolders:
     root: Path
@@ -69,22 +80,22 @@ class RunnerFolders:
         # Private repositories end up here.
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def results(self, repository_id: int) -> Path:
-        return self.root / "results" / str(repository_id)
+    def results(self, repository_id: int, *, with_credentials: bool = False) -> Path:
+        """What was made with credentials lies apart, where no job without them finds it."""
+        return self.root / "results" / f"{repository_id}{'-trusted' if with_credentials else ''}"
 
     def mirror(self, repository_id: int) -> Path:
-        return self.root / "mirrors" / str(repository_id)
+        return self.root / "mirrors" / f"trtbot-mirror-{repository_id}"
 
     def device(self, name: str) -> Path:
         return self.root / "devices" / name
 
     @contextlib.contextmanager
     def job_folder(self) -> Iterator[Path]:
-        jobs = self.root / "jobs"
-        jobs.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=jobs))
+        folder = self.root / "jobs" / f"trtbot-job-{secrets.token_hex(6)}"
         with holding(folder):
             try:
+                folder.chmod(0o700)
                 yield folder
             finally:
                 _remove(folder)
@@ -95,11 +106,11 @@ class RunnerFolders:
         The cache leaves as much of its volume free as it takes, since jobs need room too.
         """
         self.create()
-        for folder in self.root.glob("jobs/*"):
+        for folder in _ours(self.root / "jobs", _JOB_NAME):
             _remove_unless_held(folder)
         results = self.root / "results"
         mirrors = []
-        for folder in self.root.glob("mirrors/*"):
+        for folder in _ours(self.root / "mirrors", _MIRROR_NAME):
             with contextlib.suppress(FileNotFoundError):
                 mirrors.append((folder.stat().st_mtime, folder_size(folder), folder))
         taken = folder_size(results) + sum(size for _, size, _ in mirrors)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 
 from pydantic import ValidationError
 
@@ -14,7 +15,11 @@ from trt_runner.isolation.sandbox import Command, Isolation, start
 class JobProcess:
     """Starts at once, in a fresh folder, and waits for the spec of one job."""
 
-    def __init__(self, folders: RunnerFolders, env: dict[str, str]) -> None:
+    def __init__(
+        self, folders: RunnerFolders, env: dict[str, str], withheld: Sequence[str] = ()
+    ) -> None:
+        """It inherits none of the ``withheld`` variables."""
+        self.withheld = withheld
         with contextlib.ExitStack() as stack:
             self._folder = stack.enter_context(folders.job_folder())
             (self._folder / "tmp").mkdir()
@@ -22,6 +27,8 @@ class JobProcess:
             theirs, ours = os.pipe()
             self._spec = stack.enter_context(os.fdopen(ours, "wb"))
             argv = [sys.executable, "-P", "-m", job.__name__, str(theirs)]
+            if unset := [f"--unset={name}" for name in withheld if name not in env]:
+                argv = ["/usr/bin/env", *unset, *argv]
             try:
                 self._child = start(Command(argv, self._folder, env), Isolation(), [theirs])
             finally:

@@ -21,7 +21,9 @@ class Presence:
         self._thread = threading.Thread(target=self._repeat, name="presence", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        """Starts to report in, unless it has already."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def close(self) -> None:
         self._closing.set()

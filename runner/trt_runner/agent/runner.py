@@ -5,15 +5,18 @@ import logging
 import os
 import random
 import time
+from collections.abc import Sequence
 
 from trt_ci.protocol.messages import MAX_LOG_CHARACTERS, Assignment, Upload
+from trt_runner.agent import trust
 from trt_runner.agent.client import BotClient, RejectedError
 from trt_runner.agent.folders import RunnerFolders
 from trt_runner.agent.job import JobSpec, Verdict
 from trt_runner.agent.job_process import JobProcess
 from trt_runner.agent.settings import GIB, Settings
 from trt_runner.isolation.sandbox import sandbox_problem
-from trt_runner.workspace.git.mirror import credentials
+from trt_runner.isolation.sandbox.masking import mask
+from trt_runner.isolation.sandbox.report_masking import mask_report
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +31,36 @@ class Runner:
         self._settings = settings
         self._folders = folders
         self._client = client
-        self._no_sandbox = sandbox_problem() if settings.sandbox else "TRTBOT_SANDBOX is off"
-        if self._no_sandbox:
-            logger.warning("Jobs will run with no sandbox: %s", self._no_sandbox)
+        self._sandbox_problem = ""
+        # With no sandbox, a repository's code inherits the variables of the job's process.
+        self._private = [] if settings.sandbox else trust.private_variables(os.environ)
+        self._has_credentials = bool(settings.credentials or self._private)
+        if not settings.sandbox:
+            logger.warning("Jobs will run with no sandbox, since TRTBOT_SANDBOX is false")
+        if settings.unused_credentials:
+            logger.warning(settings.unused_credentials)
+        self.try_sandbox()
         self._tidy()
-        self._process = JobProcess(folders, settings.job_environment())
+        self._process = JobProcess(folders, settings.job_environment(), self._private)
+
+    @property
+    def fit(self) -> bool:
+        """Whether the sandbox started when it was last tried, or is turned off."""
+        return not self._sandbox_problem
+
+    def try_sandbox(self) -> None:
+        """Finds out whether the sandbox starts, and tells the log and the bot of a change."""
+        problem = (sandbox_problem() or "") if self._settings.sandbox else ""
+        if problem and problem != self._sandbox_problem:
+            logger.error(
+                "This runner takes no job until its sandbox works: %s. To run repositories' code "
+                "with no sandbox, set TRTBOT_SANDBOX=false.",
+                problem,
+            )
+        elif self._sandbox_problem and not problem:
+            logger.info("The sandbox works now")
+        self._sandbox_problem = problem
+        self._client.report_sandbox(problem)
 
     def close(self) -> None:
         self._process.close()
@@ -42,47 +70,57 @@ class Runner:
         if job is None:
             return
         logger.info("Took job %s: target %s at %s", job_id, job.target_name, job.head_sha[:7])
+        distrust = trust.distrust(job, self._settings.trusted_repositories)
         verdict = None
         try:
-            verdict = self._rejection(job) or self._check(job_id, job)
+            verdict = self._rejection(job) or self._check(job_id, job, trusted=not distrust)
             if verdict is None:
                 logger.info("Job %s was cancelled", job_id)
             else:
-                self._upload(job_id, job, verdict)
+                self._upload(job_id, job, verdict, distrust)
                 logger.info("Finished job %s", job_id)
         finally:
             out_of_space = verdict is not None and _NO_SPACE in (verdict.error or "")
             # The job's folder goes first, since a full disk has no room for the next one's.
             self._process.close()
             self._tidy(empty=out_of_space)
-            self._renew()
+            self._renew(self._process.withheld)
+            # A sandbox that has broken since would fail each job that a healthy runner could do.
+            if verdict and not (verdict.report and verdict.report.outcome == "passed"):
+                self.try_sandbox()
 
-    def _renew(self) -> None:
+    def _renew(self, withheld: Sequence[str]) -> None:
         self._process.close()
-        self._process = JobProcess(self._folders, self._settings.job_environment())
+        self._process = JobProcess(self._folders, self._settings.job_environment(), withheld)
 
     def _tidy(self, *, empty: bool = False) -> None:
         self._folders.tidy(0 if empty else int(self._settings.cache_gb * GIB))
 
     def _rejection(self, job: Assignment) -> Verdict | None:
-        if not (job.from_fork and self._no_sandbox) or self._settings.disposable:
-            return None
-        return Verdict(
-            error=f"This runner does not run code from a fork, since it has no sandbox: "
-            f"{self._no_sandbox}. Its operator can fix that or, on a machine that is thrown "
-            "away after use, set TRTBOT_DISPOSABLE=true."
-        )
+        if self._sandbox_problem:
+            return Verdict(error=f"The runner's sandbox cannot start: {self._sandbox_problem}.")
+        if job.from_fork and not (self._settings.sandbox or self._settings.disposable):
+            return Verdict(
+                error="This runner does not run code from a fork, since TRTBOT_SANDBOX is off. Its "
+                "operator can turn it on or, on a machine that is thrown away after use, set "
+                "TRTBOT_DISPOSABLE=true."
+            )
+        return None
 
-    def _check(self, job_id: str, job: Assignment) -> Verdict | None:
-        """None if the bot cancelled the job."""
-        if self._process.ended():
-            self._renew()
+    def _check(self, job_id: str, job: Assignment, *, trusted: bool) -> Verdict | None:
+        """Runs the job and returns its verdict, or None if the bot cancelled it."""
+        withheld = [] if trusted else self._private
+        if self._process.ended() or self._process.withheld != withheld:
+            self._renew(withheld)
+        with_credentials = trusted and self._has_credentials
         self._process.begin(
             JobSpec(
                 assignment=job,
                 mirror=self._folders.mirror(job.repository_id),
-                cache_dir=self._folders.results(job.repository_id),
-                isolation=self._settings.isolation(sandbox=not self._no_sandbox),
+                cache_dir=self._folders.results(
+                    job.repository_id, with_credentials=with_credentials
+                ),
+                isolation=self._settings.isolation(trusted=trusted),
                 rtx_timings=self._settings.rtx_timings,
             )
         )
@@ -99,19 +137,29 @@ class Runner:
             "Check less in one target, or ask the operator for a longer limit."
         )
 
-    def _upload(self, job_id: str, job: Assignment, verdict: Verdict) -> None:
-        def scrub(text: str) -> str:
-            own = self._settings.runner_token.get_secret_value()
-            for secret in filter(None, (credentials(job.git_token), job.git_token, own)):
-                text = text.replace(secret, "***")
-            return text
+    def _secrets_in_reach(self, job: Assignment, *, trusted: bool) -> list[str]:
+        """Returns the values that the job may print. Stars for others would confirm a guess."""
+        settings = self._settings
+        secrets = [job.git_token, settings.runner_token.get_secret_value()]
+        secrets += trust.addresses_with_passwords(os.environ)
+        return secrets + (settings.credentials if trusted or not settings.sandbox else [])
+
+    def _upload(self, job_id: str, job: Assignment, verdict: Verdict, distrust: str | None) -> None:
+        secrets = self._secrets_in_reach(job, trusted=not distrust)
 
         def failure(error: str, log: str) -> Upload:
-            return Upload(attempt=job.attempt, error=scrub(error)[:_MAX_ERROR_CHARACTERS], log=log)
+            error = mask(error, secrets)[:_MAX_ERROR_CHARACTERS]
+            return Upload(attempt=job.attempt, error=error, log=log)
 
-        log = scrub(self._process.log())[-MAX_LOG_CHARACTERS:]
-        if verdict.report:
-            upload = Upload(attempt=job.attempt, report=verdict.report, log=log)
+        log = mask(self._process.log(), secrets)
+        report = verdict.report and mask_report(verdict.report, secrets)
+        if distrust and self._has_credentials:
+            logger.info("Job %s: %s", job_id, distrust)
+            log += f"{distrust}\n"
+            report = report and trust.with_reason(report, distrust)
+        log = log[-MAX_LOG_CHARACTERS:]
+        if report:
+            upload = Upload(attempt=job.attempt, report=report, log=log)
         else:
             upload = failure(verdict.error or "The check failed.", log)
         try:

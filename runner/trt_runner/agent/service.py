@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from types import FrameType
 
 from celery.exceptions import Reject
@@ -23,6 +24,7 @@ from trt_runner.agent.settings import Settings
 logger = logging.getLogger(__name__)
 
 _HOLD_SECONDS = 1
+_SANDBOX_RETRY_SECONDS = 5
 
 
 def _stopping() -> bool:
@@ -51,6 +53,16 @@ def _open_folders(settings: Settings, stack: contextlib.ExitStack) -> RunnerFold
     except OSError as error:
         raise UsageError(f"Cannot use TRTBOT_CACHE_DIR: {error}") from None
     return folders
+
+
+def _await_sandbox(runner: Runner) -> None:
+    """Returns once the sandbox starts or the runner is told to stop."""
+    due = time.monotonic() + _SANDBOX_RETRY_SECONDS
+    while not (runner.fit or _stopping()):
+        time.sleep(0.1)
+        if time.monotonic() >= due:
+            runner.try_sandbox()
+            due = time.monotonic() + _SANDBOX_RETRY_SECONDS
 
 
 def serve(settings: Settings) -> None:
@@ -89,6 +101,8 @@ def serve(settings: Settings) -> None:
             return
         try:
             runner.take(str(job_id))
+            # Until this returns, the broker gives its messages to other runners.
+            _await_sandbox(runner)
         except UnauthorizedError as error:
             give_up(error)
 
@@ -99,6 +113,10 @@ def serve(settings: Settings) -> None:
         stack.callback(runner.close)
         presence = Presence(client, give_up)
         stack.callback(presence.close)
+        if not runner.fit:
+            # The bot learns why, and the broker's messages stay for other runners.
+            presence.start()
+            _await_sandbox(runner)
         app.task(receive, name=TASK_NAME, shared=False)
         app.set_default()  # The pool's thread looks the task up there.
         worker = app.WorkController(
@@ -112,7 +130,8 @@ def serve(settings: Settings) -> None:
             ready_callback=ready,
         )
         worker.consumer.initial_prefetch_count = 1
-        worker.start()
+        if not _stopping():
+            worker.start()
     if fatal:
         raise fatal[0]
     if not _stopping():

@@ -23,6 +23,7 @@ from pydantic import (
 from trt_ci.config.schema import Label
 from trt_ci.errors import UsageError
 from trt_ci.variables import complaints, given_settings, web_address
+from trt_runner.agent.trust import repository_pattern
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache import DEFAULT_CACHE_GB
 from trt_runner.workspace.cache_dir import default_cache_dir
@@ -52,6 +53,10 @@ def _existing(path: Path) -> Path:
 
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Labels = Annotated[list[Label], BeforeValidator(lambda text: text.replace(",", " ").split())]
+Repositories = Annotated[
+    list[Annotated[str, AfterValidator(repository_pattern)]],
+    BeforeValidator(lambda text: text.replace(",", " ").split()),
+]
 Paths = Annotated[
     list[Annotated[Place, AfterValidator(_existing)]],
     BeforeValidator(lambda text: [path for path in text.split(os.pathsep) if path]),
@@ -71,6 +76,7 @@ class Settings(BaseModel):
     cache_dir: Place = Field(default_factory=default_cache_dir, validate_default=True)
     cache_gb: Annotated[float, Field(ge=0)] = DEFAULT_CACHE_GB
     sandbox: bool = True
+    """A runner whose sandbox cannot start takes no job, unless this is false."""
     sandbox_network: bool = False
     sandbox_paths: Paths = []
     prepare_network: bool = False
@@ -78,8 +84,10 @@ class Settings(BaseModel):
     secrets: dict[str, SecretStr] = {}
     """For those two, by name. Each is the variable ``TRTBOT_SECRET_<NAME>``."""
     submodule_token: SecretStr | None = None
+    trusted_repositories: Repositories = []
+    """Those whose own branches get the secrets and the submodule token."""
     disposable: bool = False
-    """The machine holds nothing worth stealing and is thrown away: forks need no sandbox."""
+    """The machine holds nothing worth stealing and is thrown away: forks run with no sandbox."""
     memory_gb: Annotated[float, Field(gt=0)] | None = None
     """For each export, formatter or worker. Default: three quarters of the machine's."""
     max_processes: Annotated[int, Field(ge=1)] = 4096
@@ -107,6 +115,19 @@ class Settings(BaseModel):
             return self.broker_url.get_secret_value()
         return f"sqlite:///{self.data_dir / 'broker.db'}"
 
+    @property
+    def credentials(self) -> list[str]:
+        """The values that only a trusted repository's jobs get."""
+        given = filter(None, [*self.secrets.values(), self.submodule_token])
+        return [credential.get_secret_value() for credential in given]
+
+    @property
+    def unused_credentials(self) -> str | None:
+        """A warning, if there are credentials and no job can get them."""
+        if self.trusted_repositories or not self.credentials:
+            return None
+        return "No job gets this runner's secrets, since TRTBOT_TRUSTED_REPOSITORIES is not set."
+
     def job_environment(self) -> dict[str, str]:
         """A job's process inherits no ``TRTBOT_*`` variable but those given here."""
         env = {"TRTBOT_TIME_LIMIT": str(self.time_limit)} if self.time_limit else {}
@@ -115,10 +136,11 @@ class Settings(BaseModel):
             env |= {"CUDA_VISIBLE_DEVICES": self.device, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         return env
 
-    def isolation(self, *, sandbox: bool) -> Isolation:
+    def isolation(self, *, trusted: bool) -> Isolation:
+        """Returns a job's terms, which hold the credentials only if it is ``trusted``."""
         memory = self.memory_gb * GIB if self.memory_gb else psutil.virtual_memory().total * 0.75
-        return Isolation(
-            sandbox=sandbox,
+        terms = Isolation(
+            sandbox=self.sandbox,
             network=self.sandbox_network,
             readable=self.sandbox_paths,
             hidden=[self.cache_dir, self.data_dir],
@@ -129,3 +151,4 @@ class Settings(BaseModel):
             secrets={name: value.get_secret_value() for name, value in self.secrets.items()},
             submodule_token=self.submodule_token.get_secret_value() if self.submodule_token else "",
         )
+        return terms if trusted else terms.for_a_fork()

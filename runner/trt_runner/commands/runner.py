@@ -7,7 +7,8 @@ import click
 def runner() -> None:
     """Take jobs from the bot and check them.
 
-    SIGTERM lets the current job finish; a second one stops at once.
+    SIGTERM lets the current job finish; a second one stops at once. A runner whose sandbox cannot
+    start takes no job, and says why.
 
     \b
     TRTBOT_RUNNER_TOKEN  from `trtbot token create` (required)

@@ -12,16 +12,10 @@ from trt_bot.scheduling import runs
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Run, Subject
 from trt_ci.config.schema import Target
+from trt_ci.protocol.version import PROTOCOL
 
 TARGETS = {"default": Target()}
 ON_L4 = CONFIG + "targets: {default: {runs_on: l4}}\n"
-
-
-def check_in(story, token=None, **fields):
-    body = {"runner": "rack-1", "instance": "a", "labels": []} | fields
-    headers = {"Authorization": f"Bearer {token or story.token}"}
-    answer = story.web.post("/api/v1/runners/check-in", json=body, headers=headers)
-    assert answer.json == {"seconds": 20}
 
 
 @pytest.fixture
@@ -36,7 +30,7 @@ def look(page):
 
 
 def test_finished_runs_are_listed_by_repository_with_verdicts_and_links(story, page, look):
-    check_in(story, labels=["l4"])
+    story.check_in(labels=["l4"])
     other = story.repository(name="acme/other")
     other.commit({"a": "1"})
     story.work()
@@ -116,51 +110,55 @@ def test_runners_on_one_host_are_told_apart(story, look):
     tokens.revoke(story.bot.database, "old")
     story.skip(30)
     story.claim_next(runner="<b>rack-1", instance="b").heartbeat()
-    check_in(story, runner="<b>rack-1", instance="c")
+    story.check_in(runner="<b>rack-1", instance="c")
     rows = look(story, "runners").locator("tbody tr")
     expect(rows.locator(".badge")).to_have_text(["busy", "idle", "token revoked"])
     expect(rows.last).to_contain_text(re.compile(r"<b>rack-1.*3\d s ago", re.S))
 
 
 def test_a_label_that_only_a_token_has_is_served_by_no_runner(story, look):
-    check_in(story, labels=["cpu", "h100"])
+    story.check_in(labels=["cpu", "h100"])
     story.open_pull(config=ON_L4)
     expect(look(story, "problems").locator("h3")).to_have_text(
         ["No runner serves l4", "A runner's token lacks a label"]
     )
     expect(look(story, "queues")).to_contain_text("No runner serves l4")
 
-    check_in(story, instance="b", labels=["l4"])
+    story.check_in(instance="b", labels=["l4"])
     expect(look(story, "queues")).to_contain_text("A free runner is about to take")
     story.skip(story.settings.lease_seconds + 1)
-    check_in(story, instance="b", labels=["l4"])
+    story.check_in(instance="b", labels=["l4"])
     expect(look(story, "problems")).to_contain_text(re.compile("takes no job.*BROKER_URL", re.S))
 
 
 @pytest.mark.parametrize("ending", ["stopped", "silent"])
 def test_the_only_runner_is_missed_once_it_is_gone(story, look, ending):
-    check_in(story)
+    story.check_in()
     expect(look(story, "problems")).to_contain_text("Nothing is wrong")
     if ending == "stopped":
-        check_in(story, stopping=True)
+        story.check_in(stopping=True)
     else:
         story.skip(story.settings.lease_seconds + 1)
     expect(look(story, "problems")).to_contain_text("No runner is connected")
     expect(look(story, "runners").locator(".badge")).to_have_text(ending)
 
 
-def test_a_runner_of_the_first_release_is_called_neither_idle_nor_gone(story, look):
-    story.open_pull()
-    attempt = story.claim_next(labels=None)
-    expect(look(story, "runners").locator(".badge")).to_have_text("busy")
-    attempt.finish(PASSES)
-    story.skip(3600)
-    expect(look(story, "runners")).to_contain_text("only while it has a job")
-    expect(look(story, "problems")).not_to_contain_text("No runner is connected")
+def test_a_runner_that_can_take_no_job_is_a_problem_with_its_cause(story, look):
+    story.check_in(runner="older", protocol=0)
+    story.check_in(runner="newer", protocol=PROTOCOL + 1)
+    story.check_in(runner="bare", sandbox_problem="<b>bwrap: No permissions")
+    expect(look(story, "runners").locator(".badge")).to_have_text(["takes no job"] * 3)
+    expect(look(story, "problems").locator(".notice")).to_have_text(
+        [
+            re.compile("bare cannot start its sandbox.*SANDBOX=false.*<b>bwrap: No", re.S),
+            re.compile("newer speaks another protocol.*Upgrade the bot"),
+            re.compile("older speaks another protocol.*Upgrade the runner"),
+        ]
+    )
 
 
 def test_a_failing_github_is_a_warning_until_it_recovers(story, look):
-    check_in(story)
+    story.check_in()
     story.github.faults.fail(Fault.ERROR, "GET .*/pulls/")
     story.open_pull()
     expect(look(story, "problems")).to_contain_text(re.compile("GitHub is failing.*502", re.S))
@@ -210,7 +208,7 @@ def test_dropped_events_are_warnings(serve, look):
 
 def test_a_stopped_broker_is_a_warning(serve, look, redis_server):
     story = serve(broker_url=redis_server.url)
-    check_in(story)
+    story.check_in()
     redis_server.kill()
     story.open_pull()
     expect(look(story, "problems").locator("h3")).to_have_text(["The broker does not answer"])

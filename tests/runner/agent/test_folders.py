@@ -5,11 +5,13 @@ from trt_ci.results import Note
 from trt_runner.agent.folders import RunnerFolders, holding
 from trt_runner.workspace.cache import Cache
 
+DEAD_JOB = "jobs/trtbot-job-0123456789ab"
+
 
 def test_tidying_removes_a_dead_jobs_folder_and_spares_a_live_one(tmp_path):
     folders, outside = RunnerFolders(tmp_path / "runner"), tmp_path / "outside"
     outside.mkdir(mode=0o755)
-    closed = folders.root / "jobs/dead/head/closed"
+    closed = folders.root / DEAD_JOB / "head/closed"
     closed.mkdir(parents=True)
     (closed / "link").symlink_to(outside)
     closed.chmod(0)
@@ -31,7 +33,21 @@ def test_tidying_keeps_the_newest_that_fit_and_what_is_in_use(tmp_path):
     with holding(folders.mirror(0)):
         folders.tidy(2400)
     assert [path.parts[-3] for path in tmp_path.rglob("key")] == ["3"]
-    assert sorted(path.name for path in tmp_path.glob("mirrors/*")) == ["0", "3"]
+    assert sorted(tmp_path.glob("mirrors/*")) == [folders.mirror(0), folders.mirror(3)]
+
+
+def test_tidying_removes_nothing_that_the_runner_did_not_make(tmp_path):
+    folders = RunnerFolders(tmp_path / "runner")
+    names = ["jobs/notes.txt", "jobs/nightly/log", "jobs/tmpab12cd34/a", "mirrors/7/HEAD"]
+    names += ["mirrors/list", "results/7/scores.csv", "../elsewhere/file"]
+    theirs = [folders.root / name for name in names]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    folders.mirror(1).symlink_to(tmp_path / "elsewhere")
+    folders.tidy(0)
+    assert [path.read_text() for path in theirs] == ["mine"] * len(names)
+    assert folders.mirror(1).is_symlink()
 
 
 def nest(folder, depth):
@@ -47,8 +63,8 @@ def test_folders_nested_past_the_recursion_limit_and_the_longest_path_are_remove
     folders = RunnerFolders(tmp_path)
     with folders.job_folder() as folder:
         nest(folder, 1100)
-    (tmp_path / "jobs/dead").mkdir()
-    nest(tmp_path / "jobs/dead", 1100)
+    (tmp_path / DEAD_JOB).mkdir()
+    nest(tmp_path / DEAD_JOB, 1100)
     folders.tidy(2**30)
     assert list(tmp_path.glob("jobs/*")) == []
 

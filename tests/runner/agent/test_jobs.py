@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx
@@ -24,6 +25,8 @@ from trt_runner.agent.settings import Settings
 from trt_runner.isolation.sandbox import Isolation
 
 HANGS = exporting("python daemon.py; sleep 60")
+SECRET = "hunter2/hunter2+x"
+SECRETS = {"WEIGHTS_KEY": SECRET}
 MODEL = onnx.parser.parse_model(
     '<ir_version: 9, opset_import: ["": 18]> net (float[2] x) => (float[2] y) { y = Neg(x) }'
 ).SerializeToString()
@@ -62,6 +65,7 @@ def take(bot, cache):
             settings, RunnerFolders(cache / "runner"), BotClient(bot.url, TOKEN, "test")
         )
         stack.callback(runner.close)
+        bot.uploads.clear()
         return stack.enter_context(ThreadPoolExecutor(1)).submit(run, runner)
 
     with contextlib.ExitStack() as stack:
@@ -87,7 +91,7 @@ def test_own_tests_run_in_the_sandbox_and_get_no_secret(repository, take, cache)
     written = own_tests.xml(a=f"<failure>{told}</failure>").replace('"', "'")
     fails = f'echo "{written}"'
     pull = repository.open_pull({"run.sh": f"{fails} > out.xml"})
-    upload = take(assignment(pull), secrets={"WEIGHTS_KEY": "hunter2-hunter2"}).result()
+    upload = take(assignment(pull), secrets=SECRETS, trusted_repositories="acme/*").result()
     assert upload.error is None, upload.log
     [failure] = [result for result in upload.report.results if result.blocks]
     assert failure.base.status == "passed"
@@ -126,10 +130,67 @@ def test_with_no_sandbox_a_fork_needs_a_disposable_runner(repository, take, fork
     assert runs or "TRTBOT_SANDBOX is off" in upload.error
 
 
-def test_a_runner_whose_sandbox_is_broken_rejects_a_fork(repository, take, tmp_path, monkeypatch):
-    assigned = assignment(repository.open_pull({"README.md": "New"}, fork=True))
+@pytest.mark.parametrize("disposable", [False, True])
+def test_a_runner_whose_sandbox_is_broken_runs_no_code_even_if_it_is_given_a_job(
+    repository, take, tmp_path, monkeypatch, disposable
+):
+    assigned = assignment(repository.open_pull(exporting(f"touch {tmp_path}/ran")))
     monkeypatch.setattr(shutil, "which", lambda name: None)
-    assert "bubblewrap is not installed" in take(assigned).result().error
+    assert "bubblewrap is not installed" in take(assigned, disposable=disposable).result().error
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_repository_that_is_not_trusted_gets_no_credential_and_learns_why(
+    repository, take, cache, monkeypatch, caplog, sandbox
+):
+    monkeypatch.setenv("STORE_PASSWORD", "inherited")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "http://login:for-the-index@127.0.0.1:9/simple")
+    prepare = 'echo "has [$WEIGHTS_KEY|$STORE_PASSWORD|$PIP_EXTRA_INDEX_URL]"; test "$WEIGHTS_KEY"'
+    config = {"prepare": prepare, "models": {"net": {"path": "net.onnx"}}}
+    repository.commit({"trtbot.yml": json.dumps(config), "net.onnx": MODEL})
+    assigned = assignment(repository.open_pull({"README.md": "New"}))
+    terms = {"secrets": SECRETS, "sandbox": sandbox}
+    caplog.set_level("INFO", "trt_runner")
+
+    upload = take(assigned, **terms, trusted_repositories=repository.full_name.upper()).result()
+    assert upload.report.outcome == "passed" and not upload.report.notes
+    assert ("has [***||]" if sandbox else "has [***|inherited|***]") in upload.log
+    assert [path.name for path in cache.glob("runner/results/*")] == [f"{repository.id}-trusted"]
+
+    upload = take(assigned, **terms, trusted_repositories="acme/other").result()
+    assert upload.report.outcome != "passed" and "has [||]" in upload.log
+    reason = f"{repository.full_name} is not in its TRTBOT_TRUSTED_REPOSITORIES"
+    assert all(
+        reason in text for text in (upload.report.notes[-1].message, upload.log, caplog.text)
+    )
+
+
+def test_a_secret_that_prepare_left_in_the_tree_is_masked_wherever_it_shows(repository, take):
+    code = (
+        "import base64\ndef run(**_): raise ValueError(base64.b64encode(open('key', 'rb').read()))"
+    )
+    model = {"path": "net.onnx", "reference": "reference.py:run"}
+    config = {"prepare": "printf %s $WEIGHTS_KEY > key", "models": {"net": model}}
+    files = {"trtbot.yml": json.dumps(config), "net.onnx": MODEL, "reference.py": code}
+    assigned = assignment(repository.open_pull(files))
+    upload = take(assigned, secrets=SECRETS, trusted_repositories="acme/*").result()
+    assert any("ValueError: b'***" in result.message for result in upload.report.results), upload
+    assert b64encode(SECRET.encode()).decode()[:12] not in upload.model_dump_json()
+
+
+def test_a_bot_that_sends_no_protocol_number_is_told_to_upgrade(repository, take, bot, caplog):
+    bot.protocol = 0
+    upload = take(assignment(repository.open_pull(HANGS))).result()
+    assert upload.error.startswith("Upgrade the bot") and upload.log == ""
+    assert "Upgrade the bot" in caplog.text
+
+
+def test_a_runner_logs_once_that_the_bot_is_newer(bot, caplog):
+    bot.protocol += 1
+    runner = BotClient(bot.url, TOKEN, "test")
+    assert runner.check_in() and runner.check_in()
+    assert caplog.text.count("Upgrade the runner") == 1
 
 
 def test_a_cancelled_job_is_killed_and_uploads_nothing(repository, take, bot, cache):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -111,11 +112,37 @@ def test_an_idle_runner_reports_in_until_it_stops_or_its_token_is_revoked(site):
     assert second.wait(60) == 3
 
 
-def test_it_serves_a_bot_that_knows_no_check_ins(site):
-    site.bot.failures["check-in"] = [404] * 1000
-    site.start()
-    site.queue("job", NO_MODELS)
-    assert site.bot.result_of("job").report
+def test_it_leaves_jobs_to_others_for_as_long_as_its_sandbox_cannot_start(
+    site, tmp_path, monkeypatch
+):
+    broken, bwrap = tmp_path / "broken", tmp_path / "bin/bwrap"
+    bwrap.parent.mkdir()
+    denies = f"test -e {broken} && echo No permissions && exit 1"
+    bwrap.write_text(f'#!/bin/sh\n{denies}\nexec {shutil.which("bwrap")} "$@"\n')
+    bwrap.chmod(0o755)
+    broken.touch()
+    monkeypatch.setenv("PATH", f"{bwrap.parent}:{os.environ['PATH']}")
+    site.queue("first", NO_MODELS)
+    runner = site.start()
+    eventually(lambda: len(site.bot.check_ins) > 5)
+    assert "No permissions" in site.bot.check_ins[-1].sandbox_problem and not site.bot.calls
+    assert "takes no job" in site.log.read_text() and "No permissions" in site.log.read_text()
+
+    broken.unlink()
+    assert site.bot.result_of("first").report
+    eventually(lambda: not site.bot.check_ins[-1].sandbox_problem)
+
+    broken.touch()
+    site.queue("second", exporting(f"touch {tmp_path}/ran"))
+    upload = site.bot.result_of("second")
+    assert upload.error or upload.report.outcome != "passed"
+    eventually(lambda: site.bot.check_ins[-1].sandbox_problem)
+    site.queue("third", NO_MODELS)
+    seen = len(site.bot.check_ins)
+    eventually(lambda: len(site.bot.check_ins) > seen + 5)
+    runner.terminate()
+    assert runner.wait(60) == 0
+    assert "third" in site.bot.jobs and not (tmp_path / "ran").exists()
 
 
 def test_a_second_signal_stops_it_at_once(site):

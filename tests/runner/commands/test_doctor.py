@@ -8,6 +8,7 @@ from tests.support.gpu import without_gpu
 from tests.support.programs import SCRIPTS, TRTBOT
 from trt_runner.backends.gpu import Gpu
 from trt_runner.commands.doctor import machine
+from trt_runner.commands.doctor.runner_settings import runner_findings
 
 # The real ONNX Runtime, with each output a little off.
 DRIFT = """
@@ -62,3 +63,16 @@ def test_each_conflict_has_a_fix(versions, words):
 def test_a_hidden_gpu_is_explained():
     [_, gpu] = machine.hardware(None, "580.1", "")
     assert "CUDA_VISIBLE_DEVICES" in gpu.fix
+
+
+def test_where_a_runner_is_set_up_a_missing_sandbox_is_broken_unless_it_is_turned_off():
+    def found(problem=None, **variables):
+        environ = {f"TRTBOT_{name}": value for name, value in variables.items()}
+        findings = runner_findings(problem, environ | {"TRTBOT_RUNNER_TOKEN": "token"})
+        return {f.topic: f"{f.state}: {f.text} {f.fix}" for f in findings}
+
+    assert re.match("broken: .*takes no job.*no namespaces", found("no namespaces")["sandbox"])
+    assert found("no namespaces", SANDBOX="false")["sandbox"].startswith("lacking")
+    assert re.match("lacking: .*TRUSTED_REPOSITORIES", found(SECRET_KEY="value")["secrets"])
+    assert "ok: for a/b only" in found(SECRET_KEY="value", TRUSTED_REPOSITORIES="a/b")["secrets"]
+    assert re.match("broken: .*owner/name", found(TRUSTED_REPOSITORIES="acme")["settings"])

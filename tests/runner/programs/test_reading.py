@@ -8,9 +8,7 @@ import pytest
 from tests.support.programs import TRTBOT
 from tests.support.repository import by_id, having, healthy, only_failure
 from trt_ci.config.file import models_found
-from trt_ci.config.schema import Model, Target
-from trt_ci.protocol.first_release import unknown_to_it
-from trt_ci.protocol.messages import Selection
+from trt_ci.config.schema import Model
 from trt_ci.results import Node
 from trt_runner.backends import torch_versions
 from trt_runner.backends.worker.backend import Placement
@@ -234,15 +232,6 @@ def test_a_program_takes_no_name_from_an_onnx_model():
         "m": "b/m.onnx",
         "m.pt2": "a/m.pt2",
     }
-
-
-def test_a_runner_of_the_first_release_gets_no_job_for_the_backend():
-    assert unknown_to_it(Target(backend="torch-tensorrt"), Selection(), False) == ["torch-tensorrt"]
-
-
-def test_nor_does_it_get_one_for_a_program_under_auto():
-    assert unknown_to_it(Target(), Selection(), False, has_programs=True) == ["torch-tensorrt"]
-    assert unknown_to_it(Target(), Selection(), False) == []
 
 
 def test_a_target_that_forbids_fallback_fails_at_its_node():

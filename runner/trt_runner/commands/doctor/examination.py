@@ -12,6 +12,7 @@ from trt_runner.backends.kinds import KINDS
 from trt_runner.backends.torch_versions import BACKEND
 from trt_runner.commands.doctor import machine
 from trt_runner.commands.doctor.machine import Finding
+from trt_runner.commands.doctor.runner_settings import runner_findings
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.sandbox import Isolation, sandbox_problem
 from trt_runner.isolation.sandbox.bubblewrap import environment_parts
@@ -46,10 +47,8 @@ def examine(*, thorough: bool = False) -> Iterator[Finding]:
     gpu = find_gpu()
     yield from machine.hardware(gpu, driver_version(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     yield from machine.libraries(machine.installed(), gpu)
-    if problem := sandbox_problem():
-        yield Finding("sandbox", "lacking", "none, which a runner needs", f"{problem}.")
-    else:
-        yield Finding("sandbox", "ok", "bubblewrap works, and the trials below run inside it")
+    problem = sandbox_problem()
+    yield from runner_findings(problem, os.environ)
     gpu_works = False
     with open_pool(Isolation(sandbox=not problem)) as pool:
         for name in KINDS:
