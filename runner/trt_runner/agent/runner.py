@@ -141,7 +141,7 @@ class Runner:
         """Returns the values that the job may print. Stars for others would confirm a guess."""
         settings = self._settings
         secrets = [job.git_token, settings.runner_token.get_secret_value()]
-        secrets += trust.addresses_with_passwords(os.environ)
+        secrets += trust.inherited_secrets(os.environ, sandbox=settings.sandbox)
         return secrets + (settings.credentials if trusted or not settings.sandbox else [])
 
     def _upload(self, job_id: str, job: Assignment, verdict: Verdict, distrust: str | None) -> None:

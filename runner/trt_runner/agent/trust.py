@@ -11,6 +11,8 @@ _HARMLESS_VARIABLE = re.compile(
     r"|CONDA_PREFIX|CUDA_\w+|SSL_CERT_(FILE|DIR)|REQUESTS_CA_BUNDLE|GIT_SSL_CA(INFO|PATH)"
     r"|(?i:(https?|no)_proxy)"
 )
+_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|KEY)$", re.IGNORECASE)
+_SHORTEST_NAMED_SECRET = 8
 
 
 def repository_pattern(entry: str) -> str:
@@ -47,9 +49,16 @@ def private_variables(environ: Mapping[str, str]) -> list[str]:
     return [name for name, value in environ.items() if not harmless(name, value)]
 
 
-def addresses_with_passwords(environ: Mapping[str, str]) -> list[str]:
-    """Returns the values that hold a URL with a login, such as a proxy's or the broker's."""
-    return [value for value in environ.values() if re.search(r"://[^/\s]+@", value)]
+def inherited_secrets(environ: Mapping[str, str], *, sandbox: bool) -> list[str]:
+    """Returns the values of variables that can reach a job's output and look like credentials."""
+
+    def is_secret(name: str, value: str) -> bool:
+        if sandbox and not name.lower().endswith("_proxy"):
+            return False
+        named = _SECRET_NAME.search(name) and len(value) >= _SHORTEST_NAMED_SECRET
+        return bool(named or re.search(r"://[^/\s]+@", value))
+
+    return [v for k, v in environ.items() if not k.startswith("TRTBOT_") and is_secret(k, v)]
 
 
 def with_reason(report: Report, reason: str) -> Report:

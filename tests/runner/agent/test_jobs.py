@@ -145,8 +145,10 @@ def test_a_repository_that_is_not_trusted_gets_no_credential_and_learns_why(
     repository, take, cache, monkeypatch, caplog, sandbox
 ):
     monkeypatch.setenv("STORE_PASSWORD", "inherited")
+    monkeypatch.setenv("TRTBOT_BROKER_URL", "amqp://trtbot:weights@127.0.0.1:9")
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "http://login:for-the-index@127.0.0.1:9/simple")
-    prepare = 'echo "has [$WEIGHTS_KEY|$STORE_PASSWORD|$PIP_EXTRA_INDEX_URL]"; test "$WEIGHTS_KEY"'
+    prepare = 'echo "has [$WEIGHTS_KEY|$STORE_PASSWORD|$PIP_EXTRA_INDEX_URL] weights"'
+    prepare += '; test "$WEIGHTS_KEY"'
     config = {"prepare": prepare, "models": {"net": {"path": "net.onnx"}}}
     repository.commit({"trtbot.yml": json.dumps(config), "net.onnx": MODEL})
     assigned = assignment(repository.open_pull({"README.md": "New"}))
@@ -155,7 +157,7 @@ def test_a_repository_that_is_not_trusted_gets_no_credential_and_learns_why(
 
     upload = take(assigned, **terms, trusted_repositories=repository.full_name.upper()).result()
     assert upload.report.outcome == "passed" and not upload.report.notes
-    assert ("has [***||]" if sandbox else "has [***|inherited|***]") in upload.log
+    assert f"has [{'***||' if sandbox else '***|***|***'}] weights" in upload.log
     assert [path.name for path in cache.glob("runner/results/*")] == [f"{repository.id}-trusted"]
 
     upload = take(assigned, **terms, trusted_repositories="acme/other").result()
@@ -269,7 +271,7 @@ def test_a_job_becomes_a_request(repository, tmp_path, fork, timings):
         isolation=Isolation(sandbox=True),
         rtx_timings=timings,
     )
-    request = job.prepare(spec, tmp_path / "job")
+    request, _ = job.prepare(spec, tmp_path / "job")
     assert (request.trust_head, request.hide_rtx_timings) == (not fork, not timings)
     assert (request.target, request.isolation) == (spec.assignment.target, spec.isolation)
 
