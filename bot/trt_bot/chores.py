@@ -3,6 +3,7 @@
 from sqlalchemy import delete, exists, select, update
 
 from trt_bot.context import Bot
+from trt_bot.scheduling.shared_heads import has_failed
 from trt_bot.settings import DAY
 from trt_bot.store.tables import ACTIVE, Acceptance, Chore, Delivery, Job, Run, Runner, Subject
 
@@ -37,6 +38,11 @@ def prune(bot: Bot) -> None:
         .limit(_PRUNE_BATCH)
     )
     with bot.database.session() as session:
+        # Forgotten, a failure would not keep another pull request from passing the same commit.
+        is_open = Subject.newest_pull["state"].as_string() == "open"
+        standing = select(Job).join(Run).join(Subject).where(Run.created_at < cutoff, Run.current)
+        red = {job.run_id for job in session.scalars(standing.where(is_open)) if has_failed(job)}
+        old_runs = old_runs.where(Run.id.not_in(red))
         # In batches, since webhooks wait while SQLite deletes.
         while batch := session.scalars(old_runs).all():
             session.execute(delete(Run).where(Run.id.in_(batch)))

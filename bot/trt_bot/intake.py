@@ -44,7 +44,7 @@ def _subject_of(bot: Bot, session: Session, event: events.Event) -> int | None:
             return session.scalar(ours.join(Run.jobs).where(Job.id == event.job_id))
         case events.SuiteClicked():
             checked = ours.where(Run.head_sha == event.head_sha, Subject.kind != Kind.BASELINE)
-            return session.scalar(checked.order_by(Run.id.desc()).limit(1))
+            return session.scalar(checked.order_by(Run.current.desc(), Run.id.desc()).limit(1))
         case events.PullChanged() | events.Commented():
             kind, key = Kind.PULL, str(event.number)
         case events.MergeGroupChanged():

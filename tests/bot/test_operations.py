@@ -5,7 +5,7 @@ import sys
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import func, select
 
-from tests.bot.story import CHECK, FAILS, PASSES, TWO_TARGETS
+from tests.bot.story import CHECK, PASSES, TWO_TARGETS
 from trt_bot import chores
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Delivery, Job, Run, Runner, Subject
@@ -43,7 +43,7 @@ def test_the_operators_token_opens_the_page_and_the_metrics(begin):
 def test_old_runs_are_pruned_but_not_new_or_unfinished_ones(either_story):
     story = either_story
     old = story.open_pull()
-    story.run(FAILS)
+    story.run(PASSES)
     unfinished = old.repository.open_pull({"a": "1"})
     story.work()
     attempt = story.claim()

@@ -51,6 +51,7 @@ class CheckRun(BaseModel):
     id: int
     external_id: str | None = None
     status: str
+    conclusion: str | None = None
 
 
 class Holder(Protocol):
@@ -131,10 +132,14 @@ class RepositoryApi:
     def update_check(self, check_id: int, fields: dict[str, Any]) -> None:
         self._send("PATCH", f"/check-runs/{check_id}", fields)
 
-    def find_check(self, sha: str, name: str, external_id: str) -> CheckRun | None:
+    def checks(self, sha: str, name: str) -> list[CheckRun]:
+        """The newest first, which is the one that counts."""
         query = urlencode({"check_name": name, "filter": "all"})
         found = self._list(f"/commits/{sha}/check-runs?{query}", "check_runs")
-        checks = map(CheckRun.model_validate, found)
+        return sorted(map(CheckRun.model_validate, found), key=lambda check: -check.id)
+
+    def find_check(self, sha: str, name: str, external_id: str) -> CheckRun | None:
+        checks = self.checks(sha, name)
         return next((check for check in checks if check.external_id == external_id), None)
 
     def own_comments(self, number: int, marker: str) -> list[Comment]:

@@ -1,7 +1,9 @@
 """One check run for each job."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from sqlalchemy import select
@@ -9,18 +11,22 @@ from sqlalchemy import select
 from trt_bot import replies
 from trt_bot.events import ACCEPT_BUTTON, APPROVE_BUTTON
 from trt_bot.github.client import Rejected
+from trt_bot.github.repository import CheckRun
 from trt_bot.publish.fallback import UNSHOWN, rendered_or
-from trt_bot.scheduling import verdict
+from trt_bot.scheduling import shared_heads, verdict
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Job, Kind, Run, State
 from trt_ci.acceptance import bindable
 from trt_ci.render import escape
 from trt_ci.render.check_run import CheckOutput, render_check
 from trt_ci.results import Report
+from trt_ci.wording import listing
 
 log = logging.getLogger(__name__)
 
+Fields = dict[str, Any]
 _PROBLEM_CHARACTERS = 10_000
+_SUMMARY_BYTES = 65_535
 TITLES = {
     State.WAITING: "Waiting for the targets that it needs",
     State.QUEUED: "Waiting for a runner",
@@ -60,20 +66,61 @@ def publish_checks(turn: Turn) -> None:
         .order_by(Run.id, Job.position)
     )
     for job in turn.session.scalars(behind).all():
-        fields = _fields(job, turn.bot.page_url(job)) | {"details_url": turn.bot.details_url(job)}
-        try:
-            _send(turn, job, fields)
-        except Rejected as rejection:
-            if rejection.may_pass:
-                turn.give_up("a check run", rejection, job=job.id)
-            else:
-                log.warning("GitHub rejected a check run: %s", rejection, extra={"job": job.id})
-                _send_bare(turn, job, fields)
+        _deliver(turn, job, _fields(turn, job), partial(_send, turn, job))
         job.check_shown = job.state.value
         turn.session.commit()
+    for sha in shared_heads.shared_commits(turn.session, turn.subject):
+        for name in {job.name for job in shared_heads.jobs_on(turn.session, turn.subject, sha)}:
+            try:
+                _settle_shared(turn, sha, name)
+            except Rejected as rejection:
+                turn.give_up("a shared check run", rejection, commit=sha)
 
 
-def _send(turn: Turn, job: Job, fields: dict[str, Any]) -> None:
+def _settle_shared(turn: Turn, sha: str, target: str) -> None:
+    """Makes the newest check of a shared commit answer for all who share it.
+
+    It writes no row, since the jobs may be another turn's. So it looks again after each write.
+    """
+    written = None
+    while True:
+        turn.session.commit()
+        turn.session.expire_all()
+        jobs = shared_heads.jobs_on(turn.session, turn.subject, sha)
+        if not (over := [job for job in jobs if job.name == target and job.over]):
+            return
+        checks = turn.api.checks(sha, check_name(over[0]))
+        for check in checks:
+            _end_wait(turn, check, over)
+        standing = [job for job in over if job.run.current]
+        if not (standing and checks):
+            return
+        failed = list(filter(shared_heads.has_failed, standing))
+        job, newest = (failed or standing)[-1], checks[0]
+        fields = _fields(turn, job)
+        shown = newest.conclusion == fields.get("conclusion")
+        if failed:
+            shown = newest.external_id in [each.id for each in failed]
+        # GitHub's list may not show yet what was just written.
+        if shown or written == (job.id, fields.get("conclusion")):
+            return
+        identity = {"name": check_name(job), "head_sha": sha, "external_id": job.id}
+        _deliver(turn, job, identity | fields, turn.api.create_check)
+        written = job.id, fields.get("conclusion")
+
+
+def _end_wait(turn: Turn, check: CheckRun, over: list[Job]) -> None:
+    """Completes a check that passed for itself and waited for the others, once they are over."""
+    job = next((job for job in over if job.id == check.external_id), None)
+    if not job or check.status == "completed":
+        return
+    # Until its own turn has sent its verdict, this would double the annotations.
+    if job.check_shown == job.state and "conclusion" in (fields := _fields(turn, job)):
+        _deliver(turn, job, fields, partial(turn.api.update_check, check.id))
+        check.conclusion = fields["conclusion"]
+
+
+def _send(turn: Turn, job: Job, fields: Fields) -> None:
     name, sha = check_name(job), job.run.head_sha
     # A second POST would double the check, and a second PATCH its annotations.
     if job.check_shown == "" and (found := turn.api.find_check(sha, name, job.id)):
@@ -89,17 +136,54 @@ def _send(turn: Turn, job: Job, fields: dict[str, Any]) -> None:
         job.check_id = turn.api.create_check(identity | fields).id
 
 
-def _send_bare(turn: Turn, job: Job, fields: dict[str, Any]) -> None:
-    """Whatever GitHub disliked about the output, the check must not be left spinning."""
+def _deliver(turn: Turn, job: Job, fields: Fields, send: Callable[[Fields], object]) -> None:
+    """Whatever GitHub dislikes about the output, the check must not be left spinning."""
     try:
-        _send(turn, job, fields | {"output": asdict(_BARE)})
+        try:
+            send(fields)
+        except Rejected as rejection:
+            if rejection.may_pass:
+                raise
+            log.warning("GitHub rejected a check run: %s", rejection, extra={"job": job.id})
+            send(fields | {"output": asdict(_BARE)})
     except Rejected as rejection:
         turn.give_up("a check run", rejection, job=job.id)
 
 
-def _fields(job: Job, url: str | None) -> dict[str, Any]:
+def _fields(turn: Turn, job: Job) -> Fields:
+    """Returns the job's check. It passes only if all others with the same commit do."""
+    url = turn.bot.page_url(job)
+    fields: Fields = _own_fields(job, url) | {"details_url": turn.bot.details_url(job)}
+    if not (job.over and (rivals := shared_heads.rivals(turn.session, job))):
+        return fields
+    names = listing([_subject_name(each) for each in (job, *rivals)])
+    lead = (
+        f"{names} have the same commit, and so share this check. It passes once it has passed for "
+        f"each that is open. This is the result of {_subject_name(job)}.\n\n"
+    )
+    output: Fields = fields["output"]
+    if len((lead + output["summary"]).encode()) <= _SUMMARY_BYTES:
+        output["summary"] = lead + output["summary"]
+    failed = list(filter(shared_heads.has_failed, rivals))
+    unmet = failed or [rival for rival in rivals if not rival.over]
+    if fields["conclusion"] != "success" or not unmet:
+        return fields
+    title = f"Passed for {_subject_name(job)}, but not for {_subject_name(unmet[0])}"
+    fields["output"] = {"title": title if failed else f"{title} yet", "summary": lead}
+    if failed or not job.run.current:
+        return fields | {"conclusion": "failure" if failed else "cancelled"}
+    del fields["conclusion"]
+    return fields | {"status": "in_progress"}
+
+
+def _subject_name(job: Job) -> str:
+    subject = job.run.subject
+    return f"#{subject.number}" if subject.kind == Kind.PULL else "the merge queue"
+
+
+def _own_fields(job: Job, url: str | None) -> Fields:
     report = job.report
-    fields: dict[str, Any] = {"output": _output(job, report, url)}
+    fields: Fields = {"output": _output(job, report, url)}
     if not job.over:
         return fields | {"status": "in_progress" if job.attempts else "queued"}
     fields |= {"status": "completed", "conclusion": verdict.conclusion(job, report)}
