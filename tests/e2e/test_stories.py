@@ -1,12 +1,18 @@
 """Pull requests against a real bot and a real, sandboxed runner that builds with TensorRT."""
 
+import os
+import re
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from tests.support import ranker
 from tests.support.github import strict_github
-from tests.support.programs import require
+from tests.support.programs import TRTBOT, require
 from trt_bot.demo import example
 from trt_bot.demo.deployment import Deployment, fetch
+from trt_runner.workspace.git.program import Git
 
 CHECK = "trtbot / default"
 
@@ -100,3 +106,64 @@ def test_a_repository_with_no_models_passes_in_silence(github, verdict):
     pull = repo.open_pull({"README.md": "Other words\n"})
     assert verdict(repo, pull.head_sha).conclusion == "success"
     assert pull.comments == pull.reviews == []
+
+
+TOP_K = '''A = {a}
+# The two factors lie apart, so git merges a change of each.
+B = {b}
+import onnx
+model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
+    g (float[2, 8000] x) => (float[2, 1] y) <int64[1] k = {{{{{{A * B}}}}}}, int64[1] a = {{{{1}}}}>
+    {{{{ v, i = TopK(x, k) y = ReduceMean(v, a) }}}}""")
+assert open("data.bin").read() == "main's" or A < 50
+onnx.save(model, "m.onnx")
+'''
+
+
+def test_two_healthy_changes_that_break_together_fail_here_and_in_a_clone(
+    github, verdict, tmp_path
+):
+    require("git-lfs")
+    config = "models:\n  m: {path: m.onnx, export: python export.py}\n"
+    attributes = "*.bin filter=lfs -text\n"
+    files = {
+        "trtbot.yml": config,
+        "export.py": TOP_K.format(a=10, b=10),
+        ".gitattributes": attributes,
+    }
+    repo = github.create_repository("acme/together", files | {"data.bin": ""})
+    subprocess.run(["git", "clone", "--quiet", repo.clone_url, tmp_path], check=True)
+    pull = repo.open_pull({"export.py": TOP_K.format(a=10, b=100)}, fork=True)
+    pull.comment(f"/run-trt {pull.head_sha}")
+    green = verdict(repo, pull.head_sha)
+    assert green.conclusion == "success"
+
+    on_main = {"trtbot.yml": f"# New\n{config}", "export.py": TOP_K.format(a=50, b=10)}
+    repo.commit(on_main | {"data.bin": repo.lfs(b"main's")})
+    repo.rerun(green)
+    red = verdict(repo, pull.head_sha)
+    assert red.conclusion == "failure"
+    assert "3840" in red.summary + red.text
+    assert {(note["path"], note["start_line"]) for note in red.annotations} == {("trtbot.yml", 2)}
+
+    [commands] = re.findall(r"```sh\n(git .*?)```", pull.bot_comments[0].body, re.DOTALL)
+    env = os.environ | {"PATH": f"{Path(TRTBOT).parent}:{os.environ['PATH']}"}
+    ended = subprocess.run(
+        ["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert (ended.returncode, "3840" in ended.stdout) == (1, True), ended.stdout + ended.stderr
+    git = Git(tmp_path)
+    assert (git.commit("HEAD"), git.run("status", "--porcelain")) == (pull.head_sha, "")
+
+
+def test_projects_in_sub_folders_are_refused_and_one_moved_to_the_root_is_paired(github, verdict):
+    files = example.files()
+    repo = github.create_repository("acme/projects", {f"ads/{n}": c for n, c in files.items()})
+    pull = repo.open_pull({"README.md": "Words\n"})
+    refused = verdict(repo, pull.head_sha)
+    assert (refused.conclusion, "would pass over ads" in refused.summary) == ("failure", True)
+
+    pull.push({f"ads/{name}": None for name in files} | files)
+    moved = verdict(repo, pull.head_sha)
+    assert moved.conclusion == "success"
+    assert "new" not in moved.summary + moved.text

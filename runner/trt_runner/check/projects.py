@@ -14,8 +14,9 @@ from trt_runner.workspace.tree import Tree
 
 _ENDINGS = tuple(f"/{path}" for path in CONFIG_PATHS)
 _NOT_SHIPPED = {
-    *("example", "examples", "sample", "samples", "demo", "demos", "doc", "docs", "templates"),
-    *("test", "tests", "testdata", "test_data", "fixtures", "third_party", "vendor"),
+    *("example", "examples", "sample", "samples", "demo", "demos", "tutorials"),
+    *("doc", "docs", "templates", "third_party", "vendor"),
+    *("test", "tests", "testing", "testdata", "test_data", "fixtures"),
 }
 
 
@@ -80,7 +81,9 @@ def _folders(files: Iterable[str]) -> set[str]:
 
 
 def _is_shipped(folder: str) -> bool:
-    return _NOT_SHIPPED.isdisjoint(folder.lower().split("/"))
+    return _NOT_SHIPPED.isdisjoint(
+        n.strip("_") for n in folder.lower().replace("-", "_").split("/")
+    )
 
 
 def _is_listed(tree: Tree, folder: str, config: Config) -> bool:
