@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -14,17 +15,21 @@ from trt_runner.isolation.sandbox.bubblewrap import environment_parts
 from trt_runner.isolation.sandbox.child import Child, start
 from trt_runner.isolation.sandbox.masking import presentable
 from trt_runner.isolation.sandbox.terms import Command, Isolation
+from trt_runner.isolation.tracing import Trace
 
 _QUOTED_LINES, _QUOTED_CHARACTERS = 8, 1500
+_FULL_DISK_BYTES = 2**20
 _TIMED_OUT = 124
 """The status of the program ``timeout``."""
 _STOPPING_SIGNALS = {
     getattr(signal, f"SIG{name}")
     for name in ("HUP", "INT", "ABRT", "BUS", "KILL", "SEGV", "TERM", "XCPU", "XFSZ")
 }
+_NO_SPACE = re.compile(
+    "No space left on device|Disk quota exceeded|file write failed", re.IGNORECASE
+)
 _CUT_SHORT = re.compile(
-    r"No space left on device|Disk quota exceeded|File too large|\bMemoryError|bad_alloc"
-    r"|out of memory|can(no|')t allocate memory|file write failed"
+    r"File too large|\bMemoryError|bad_alloc|out of memory|can(no|')t allocate memory"
     # As make, a shell and Python report the death of a child.
     r"|\] Error 1(3[479]|43)\b|\bKilled$|Segmentation fault"
     r"|Signals\.SIG|exit status 1(3[479]|43)\b",
@@ -40,6 +45,7 @@ class Finished:
     """None on success. Else words that follow the command's name: "exited with status 2"."""
     over_limit: bool = False
     """It was ended for its time, memory, processes or output."""
+    disk_was_full: bool = False
 
     @property
     def stopped(self) -> bool:
@@ -51,7 +57,13 @@ class Finished:
     @property
     def cut_short(self) -> bool:
         """Whether it failed for lack of time, memory or disk, which says nothing of its code."""
-        return bool(self.problem and (self.stopped or _CUT_SHORT.search(self.output)))
+        killed = self.problem and (self.stopped or _CUT_SHORT.search(self.output))
+        return bool(killed) or self.out_of_space
+
+    @property
+    def out_of_space(self) -> bool:
+        """Whether it failed on a full disk."""
+        return bool(self.problem and (self.disk_was_full or _NO_SPACE.search(self.output)))
 
     @property
     def tail(self) -> str:
@@ -94,15 +106,16 @@ def run_shell(
     readable: Sequence[Path] = (),
     writable: Sequence[Path] = (),
     gpu: bool = False,
+    trace: Trace | None = None,
     on_start: Callable[[Child], None] = lambda child: None,
 ) -> Finished:
     """Runs a script that may write to ``cwd``. Nothing that it starts survives it."""
     env = {"PATH": search_path(isolation), **(env or {})}
     if active := active_environment(isolation):
         readable = [*readable, *environment_parts(active)]
-    child = start(
-        Command(["/bin/sh", "-c", script], cwd, env, readable, [cwd, *writable], gpu), isolation
-    )
+    shell = ["/bin/sh", "-c", script]
+    argv, fds = (trace.command(shell), trace.pass_fds) if trace else (shell, [])
+    child = start(Command(argv, cwd, env, readable, [cwd, *writable], gpu), isolation, fds)
     try:
         on_start(child)
         status = child.wait(time_limit)
@@ -116,7 +129,10 @@ def run_shell(
         problem = _describe(status)
     output = presentable(child.take_output(), cwd, isolation)
     over_limit = bool(child.exceeded) or status is None
-    return Finished(-signal.SIGKILL if status is None else status, output, problem, over_limit)
+    full = cwd.exists() and shutil.disk_usage(cwd).free < _FULL_DISK_BYTES
+    return Finished(
+        -signal.SIGKILL if status is None else status, output, problem, over_limit, full
+    )
 
 
 def sandbox_problem() -> str | None:
