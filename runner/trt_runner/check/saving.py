@@ -13,8 +13,11 @@ from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.process import WorkerError
 from trt_runner.suites.context import CheckContext
+from trt_runner.workspace.cache import file_digest
 
 SCRIPT = "trtexec.sh"
+_RECORD = ".trtbot-saved"
+"""Has the digest of each file that was saved in its folder."""
 _SAVE = "trt_runner.execution.saving:save"
 _OPENING = ["#!/bin/sh", "set -e", 'cd -- "$(dirname -- "$0")"']
 
@@ -59,13 +62,25 @@ def _written(model: ModelSummary, task: Task | None, staging: Path) -> ModelSumm
 
 
 def _move(staging: Path, folder: Path, context: CheckContext) -> None:
+    """Replaces no file but one that an earlier ``--save`` wrote, and that is still as it was."""
     head, files = context.head, sorted(staging.iterdir())
     paths = [head.root / m.path for m in (*head.models.values(), *head.config.models.values())]
     sources = {place for p in paths for place in (p.resolve(), p.parent.resolve() / p.name)}
-    if clash := next((file.name for file in files if folder / file.name in sources), None):
-        raise UsageError(
-            f"--save would overwrite {folder / clash}, which is one of the models to check. "
-            "Choose a folder that git ignores, or one outside the repository."
-        )
-    for file in files:
+    record = folder / _RECORD
+    earlier = set(record.read_text(errors="replace").split()) if record.is_file() else set()
+    digests = [file_digest(file) for file in files]
+    for file, digest in zip(files, digests, strict=True):
+        place = folder / file.name
+        if place in sources:
+            raise UsageError(
+                f"--save would overwrite {place}, which is one of the models to check. "
+                "Choose a folder that git ignores, or one outside the repository."
+            )
+        if place.is_symlink() or (place.exists() and file_digest(place) not in {digest, *earlier}):
+            raise UsageError(
+                f"--save would overwrite {place}, which it did not write or which has been edited "
+                "since. Move that file, or choose another folder."
+            )
+    (staging / _RECORD).write_text("\n".join(sorted({*earlier, *digests})) + "\n")
+    for file in (staging / _RECORD, *files):
         file.replace(folder / file.name)

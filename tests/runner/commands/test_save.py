@@ -39,7 +39,7 @@ def run(file, **feed):
 
 
 def names(folder):
-    return sorted(path.name for path in folder.iterdir())
+    return sorted(path.name for path in folder.iterdir() if path.name != ".trtbot-saved")
 
 
 def with_input(name):
@@ -134,10 +134,23 @@ def test_a_link_in_the_folder_is_replaced_and_not_followed(repo, out, tmp_path):
     out.mkdir()
     for name in ("m.fp32.onnx", "m.fp32.onnx.data", "trtexec.sh"):
         (out / name).symlink_to(other)
-    saving(repo.holding(healthy(), dims=BATCH), out)
+    with pytest.raises(UsageError, match="would overwrite"):
+        saving(repo.holding(healthy(), dims=BATCH), out)
 
     assert other.read_text() == "untouched"
     assert names(out) == ["m.fp32.onnx", "m.fp32.onnx.data", "trtexec.sh"]
+
+
+def test_only_what_was_saved_before_and_not_edited_is_replaced(repo, out):
+    saving(repo.holding(healthy(), dims=BATCH), out)
+    saving(repo.holding(healthy(1), dims={"batch": [1, 2, 16]}), out)
+    script, before = out / "trtexec.sh", (out / "m.fp32.onnx.data").read_bytes()
+    assert "16x16" in script.read_text()
+
+    script.write_text(edited := script.read_text() + "echo done\n")
+    with pytest.raises(UsageError, match=r"would overwrite .*trtexec\.sh"):
+        saving(repo.holding(healthy(2), dims=BATCH), out)
+    assert (script.read_text(), (out / "m.fp32.onnx.data").read_bytes()) == (edited, before)
 
 
 def test_a_model_of_the_repository_is_never_overwritten(repo):
