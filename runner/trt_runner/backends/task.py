@@ -18,6 +18,8 @@ class Interpreter(Record):
     executable: Path = Path(sys.executable)
     env: dict[str, str] = {}
     """Laid over a worker's own variables, these make it import this side's code."""
+    observed: Path | None = None
+    """The side's repository, if results are cached by what its code reads there."""
 
 
 class Task(Record):

@@ -16,6 +16,7 @@ from trt_runner.isolation.workers.pool import Pool
 from trt_runner.isolation.workers.process import WorkerError
 from trt_runner.models.facts import Inspection, ModelFacts, ModelFile
 from trt_runner.suites.load import messages
+from trt_runner.workspace import inputs
 from trt_runner.workspace.cache import Cache, content_digest, digest_of, file_digest, key_of
 from trt_runner.workspace.side import Side
 from trt_runner.workspace.watch import Watch
@@ -96,7 +97,7 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
             environment = environments.of_programs(side, pool)
         except WorkerError as error:
             return Loaded(file_key, failure=messages.unreadable(name, model.path, str(error)))
-        code = side.code_digest() if inspection.facts.custom_operators else ""
+        code = _custom_code(name, side) if inspection.facts.custom_operators else ""
         own = inspection.identity
         whole_key = key_of("program", model.path, own, environment, code, installed_libraries())
     data = [*filter(None, [model.samples, model.dataset.path if model.dataset else None])]
@@ -134,6 +135,14 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         exported_key=exported_key,
         environment=environment,
     )
+
+
+def _custom_code(name: str, side: Side) -> str:
+    """Returns a digest of all that may implement a program's custom operators."""
+    # An export has to load them. Without one, any file may hold them.
+    if (export := side.exports.get(name)) is None:
+        return digest_of([(file, content_digest(side.root, file)) for file in side.tree.files])
+    return digest_of(side.code_digest(), export.key, inputs.digest(export.inputs))
 
 
 def _inspect(side: Side, file: Path, shown: str, pool: Pool) -> Inspection:

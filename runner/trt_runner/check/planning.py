@@ -7,6 +7,7 @@ from functools import partial
 from trt_ci.results import Result
 from trt_ci.rules import skips_all
 from trt_runner.backends.task import Task
+from trt_runner.check.code_reads import CodeReads
 from trt_runner.check.kept_outputs import keep_outputs, kept_outputs
 from trt_runner.check.scheduler import Plan, Scheduler
 from trt_runner.isolation.limits import DEFAULT_TIME_LIMIT, time_limit
@@ -102,19 +103,22 @@ class Planner:
         parts = [*keys, self.context.environment, step]
         side.tree.contents.need(*step.reads)
         parts += [content_digest(side.root, name) for name in step.reads]
-        known = True
-        if step.runs_python:
-            # The repository's code may read any file. Only ``depends_on`` says which.
-            code = export.code_key if (export := side.exports.get(step.model)) else ""
-            parts, known = [*parts, code or side.name], bool(code)
-        return Work(
+        work = Work(
             step,
-            key_of(*parts),
+            key_of(*parts, side.name) if step.runs_python else key_of(*parts),
             call,
             f"{side.name}: {step.id}",
-            trusted=side.trusted and known,
+            trusted=side.trusted and not step.runs_python,
             intact=lambda: all(model.intact() for model in models),
         )
+        # The code may also read what lies outside the tree. ``depends_on`` says that it does not.
+        export = side.exports.get(step.model)
+        if not (step.runs_python and export and export.declared) or side.copied:
+            return work
+        reads = CodeReads(key_of(*parts, export.key, side.setting), side.tree, self.context.cache)
+        if (key := reads.likely_key()) and self.scheduler.knows(known := replace(work, key=key)):
+            return known
+        return replace(work, trusted=side.trusted, cache_key=reads.observed_key)
 
     def _ruled(
         self, side: Side, plan: Iterable[Work | Result], task: Task | None = None

@@ -1,14 +1,17 @@
 """Whether what was checked is what each commit really produces, and what follows if it is not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from trt_ci.config.schema import Model
 from trt_ci.results import Note, Result
+from trt_ci.vocabulary import SuiteName
 from trt_runner.check.loader import Loaded
 from trt_runner.isolation.limits import time_limit
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.load import messages
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
+from trt_runner.workspace import inputs
 from trt_runner.workspace.cache import digest_of, file_digest, key_of
 from trt_runner.workspace.side import Side
 
@@ -28,18 +31,27 @@ class Provenance:
         return found + [messages.no_base(n, c) for n, c in self._lost() if not self._is_repair(n)]
 
     def doubts(self, judged: list[Result]) -> list[Result]:
-        """A base that may be head's work proves nothing unchanged, and excuses no failure."""
+        """Returns an error for each model whose verdict may rest on head's files in base's copy."""
         head, base = self.context.head, self.context.base
-        if not (base and base.borrowed):
+        if not (base and base.copied):
             return []
         excused = {r.model for r in judged if r.status == "failed" and r.change == "unchanged"}
-        hidden = base.borrowed_blindly and base.code_digest() != head.code_digest()
-        return [
-            messages.base_may_be_head(name, base.borrowed)
-            for name, loaded in self.base.items()
-            if (hidden or name in excused) and name in self.head
-            if loaded.content and loaded.content == self.head[name].content
-        ]
+        doubts = []
+        for name in (name for name, one in self.base.items() if one.content and name in self.head):
+            same = self.base[name].content == self.head[name].content
+            if same and (name in excused or (base.copied_unproven and self._code_differs(name))):
+                doubts.append(messages.base_may_be_head(name, base.copied))
+            elif gates := _gates_against_base(head.models[name], self.context.suites):
+                doubts.append(messages.gate_without_base(name, gates, base.copied))
+        return doubts
+
+    def _code_differs(self, name: str) -> bool:
+        head, base = self.context.head, self.context.base
+        assert base
+        old, new = base.exports.get(name), head.exports.get(name)
+        if old and new and (old.key != new.key or inputs.differ(old.inputs, new.inputs)):
+            return True
+        return base.code_digest() != head.code_digest()
 
     def change_of(self, name: str) -> str:
         """A digest of all that decides how a model differs from base's, if it loaded."""
@@ -49,11 +61,11 @@ class Provenance:
     def notes(self) -> list[Note]:
         head, base = self.context.head, self.context.base
         notes = [messages.repaired(n, cause) for n, cause in self._lost() if self._is_repair(n)]
-        on_base = [*base.borrowed, *base.borrowed_data] if base else []
+        on_base = [*base.copied, *base.copied_data] if base else []
         if on_base:
-            notes.append(messages.borrowed("base", on_base))
-        if on_head := [name for name in head.borrowed if name not in on_base]:
-            notes.append(messages.borrowed("head", on_head))
+            notes.append(messages.copied("base", on_base))
+        if on_head := [name for name in head.copied if name not in on_base]:
+            notes.append(messages.copied("head", on_head))
         return notes
 
     def _lost(self) -> Iterator[tuple[str, Result]]:
@@ -75,7 +87,10 @@ class Provenance:
         if problem.stage == "prepare":
             # A store that does not answer looks just like a wrong name of a checkpoint.
             return problem.command != head.config.prepare
-        return not problem.inputs or problem.inputs not in head.worked
+        if problem.stage == "python":
+            return problem.key != head.python_key
+        alike = (export for export in head.exports.values() if export.key == problem.key)
+        return all(inputs.differ(problem.inputs, export.inputs) for export in alike)
 
     def _of_exports(
         self, side: Side, loaded: dict[str, Loaded], base: Side | None
@@ -84,7 +99,7 @@ class Provenance:
             model, before = side.models[name], base.exports.get(name) if base else None
             if not loaded[name].facts:
                 continue
-            if model.depends_on and not export.key:
+            if model.depends_on and not export.declared:
                 yield messages.nothing_to_depend_on(name, model)
             if not export.written:
                 yield messages.not_written(name, model, as_before=not (before and before.written))
@@ -115,3 +130,14 @@ class Provenance:
             if side.trusted:
                 cache.put(key, found)
         return found.what
+
+
+def _gates_against_base(model: Model, suites: Sequence[SuiteName]) -> list[str]:
+    """Returns the keys of the config with which these suites compare a model with base's."""
+    limits = model.budget.limits.values() if model.budget else ()
+    gates = {
+        "drift": "drift" in suites and model.drift and model.drift.is_set,
+        "budget": "cost" in suites and any(limit.relative for limit in limits),
+        "dataset.max_drop": "accuracy" in suites and model.dataset,
+    }
+    return [key for key, holds in gates.items() if holds]

@@ -153,7 +153,9 @@ class Scheduler:
         self._done[work.key] = results
         lasting = not (fatal or step.measured) and all(r.status != "error" for r in results)
         if work.trusted and lasting and work.intact():
-            self._cache.put(work.key, _Stored(results=results))
+            key = work.cache_key(worker) if work.cache_key else work.key
+            if key:
+                self._cache.put(key, _Stored(results=results))
         return results
 
 

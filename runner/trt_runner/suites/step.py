@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from trt_ci.results import Failure, Record, Result
 from trt_ci.vocabulary import Evidence, Precision, Role, Status, SuiteName
 from trt_runner.backends.task import KeptOutputs, Task
+from trt_runner.isolation.tracing import Use
 from trt_runner.isolation.workers.process import Worker, WorkerEnv
 
 WorkerGroup = Literal["engine", "reference"]
@@ -32,7 +34,7 @@ class Step(Record):
     reads: list[str] = []
     """Further files of the repository, whose content is part of its key."""
     runs_python: bool = False
-    """It runs the repository's own code in ``Task.python``, so that code is part of its key."""
+    """It runs the repository's own code in ``Task.python``. What that reads is in its key."""
     measured: bool = False
     """Its outcome varies from run to run. It is never cached, and a failure must repeat."""
     repeated: bool = False
@@ -87,6 +89,17 @@ class PairCall(Record):
     base_outputs: KeptOutputs | None = None
 
 
+class SideFolder(Record):
+    path: Path
+
+
+class CodeUses(Record):
+    """What the repository's code has used of one side's folder, in all of a worker's steps."""
+
+    uses: list[Use]
+    complete: bool
+
+
 @dataclass(frozen=True)
 class Call:
     """How a worker performs a step."""
@@ -110,6 +123,8 @@ class Work:
     """For the progress display, which counts the work that shares one."""
     trusted: bool
     """Whether its results may enter the cache."""
+    cache_key: Callable[[Worker], str | None] | None = None
+    """Given the worker that has just done it, where that replaces ``key`` in the cache."""
     together: Hashable = None
     """Work with an equal value here runs in turn, in one worker if it can."""
     after: Hashable = None

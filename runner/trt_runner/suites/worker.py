@@ -8,7 +8,8 @@ from pkgutil import resolve_name
 from trt_ci.results import Record, Result
 from trt_runner.backends.task import KeptOutputs, Task
 from trt_runner.execution.session import ModelSession
-from trt_runner.suites.step import ModelCall, PairCall
+from trt_runner.isolation.workers.channel import channel
+from trt_runner.suites.step import CodeUses, ModelCall, PairCall, SideFolder
 
 _current: list[ModelSession] = []
 
@@ -35,6 +36,13 @@ def outputs_to_keep(task: Task) -> Iterator[KeptOutputs]:
     for session in _current:
         if session.task == task and "reference" in vars(session) and not session.random_nodes:
             yield session.reference.recent.to_keep()
+
+
+def code_uses(folder: SideFolder) -> Iterator[CodeUses]:
+    """A child that an earlier step started has read for the later ones too."""
+    traces = [trace for trace in channel.traces if trace.folder == folder.path]
+    uses = {use for trace in traces for use in trace.uses}
+    yield CodeUses(uses=list(uses), complete=all(trace.complete for trace in traces))
 
 
 def perform_on_pair(call: PairCall) -> Iterator[Result]:

@@ -17,6 +17,7 @@ from trt_runner.workspace.git.listing import folder_size
 
 _FOLDER, _MARKER = "artifacts", ".done"
 _KEY_LENGTH = 32
+_OUR_NAMES = "[0-9a-f]" * _KEY_LENGTH + "-" + "[a-z0-9_]" * 8
 
 Removable = tuple[float, int, Callable[[], object]]
 """An entry's last use, its size, and how to remove it."""
@@ -76,8 +77,11 @@ class Artifacts:
 
 
 def removable(cache: Path) -> Iterator[Removable]:
-    """The finished folders. Those that a killed check left unfinished go at once."""
-    for folder in filter(Path.is_dir, cache.glob(f"{_FOLDER}/*")):
+    """Yields the finished folders. Those that a killed check left unfinished go at once.
+
+    The cache's folder may hold files of the user's too, which no name of ours matches.
+    """
+    for folder in filter(Path.is_dir, cache.glob(f"{_FOLDER}/{_OUR_NAMES}")):
         marker = folder.with_suffix(_MARKER)
         try:
             size = int(marker.read_text())

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from trt_runner.workspace.git.listing import walk
 DEFAULT_CACHE_GB = 20
 OUTPUTS_PREFIX = "outputs-"
 """Of the keys of models' outputs, which are the only large entries."""
+_OUR_NAME = re.compile(rf"({OUTPUTS_PREFIX})?[0-9a-f]{{64}}(\.\w+\.partial)?")
 _MOST_OUTPUTS_BYTES = 200_000_000
 _Entry = TypeVar("_Entry", bound=Record)
 
@@ -108,7 +110,9 @@ class Cache:
         # A full or read-only disk costs speed, never a result.
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            with tempfile.NamedTemporaryFile(
+                dir=folder, prefix=f"{key}.", suffix=".partial", delete=False
+            ) as file:
                 file.write(_seal(key, content) + b"\n" + content)
             Path(file.name).replace(folder / key)
 
@@ -133,7 +137,8 @@ def prune_large_entries(root: Path) -> None:
 
 
 def _removable(cache: Path, prefix: str = "") -> Iterator[artifacts.Removable]:
-    for path in filter(Path.is_file, cache.glob(f"results/{prefix}*")):
+    ours = (path for path in cache.glob(f"results/{prefix}*") if _OUR_NAME.fullmatch(path.name))
+    for path in filter(Path.is_file, ours):
         with contextlib.suppress(OSError):
             status = path.stat()
             yield status.st_mtime, status.st_size, partial(path.unlink, True)

@@ -1,60 +1,91 @@
-"""Keeps what an export wrote, under what it depends on."""
+"""Keeps all that an export wrote, under the inputs that it was seen to read."""
 
 import contextlib
-import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trt_ci.results import Record
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
+from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
-from trt_runner.workspace.cache import content_digest, file_digest
-from trt_runner.workspace.git.listing import matches
+from trt_runner.workspace.cache import file_digest
+from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.tree import Tree
 
 _MANIFEST = "manifest.json"
 
 
 class Manifest(Record):
-    reads: dict[str, str]
-    """The digest of each file that Python was seen to read, from the repository's root."""
-    files: dict[str, str]
-    """The digest of each file that was written, which is also the name of its copy."""
+    """One run of an export. Names start at the repository's root."""
+
+    inputs: Inputs
+    written: dict[str, str]
+    """The state that it left each path in. A file's digest is also the name of its copy."""
     output: str
+    portable: bool = True
+    """False if it also left what serves only its own copy: packages, or that copy's path."""
 
 
-def dependencies(tree: Tree, command: str, patterns: Sequence[str]) -> dict[str, str]:
-    """The digest of what the patterns name, and of the tracked files that the command does."""
-    words = {word.removeprefix("./") for word in re.findall(r"[\w./+@-]+", command)}
-    named = words.intersection(tree.files)
-    tree.contents.need(*named)
-    names = [*(n for pattern in patterns for n in matches(tree.root, pattern)), *named]
-    return {name: content_digest(tree.root, name) for name in sorted(names)}
-
-
-def restore(artifacts: Artifacts, key: str, tree: Tree) -> Manifest | None:
-    """Writes the files of an export that had these inputs. A damaged entry is a miss."""
+def matching(artifacts: Artifacts, key: str, tree: Tree) -> Iterator[tuple[Manifest, Path]]:
+    """Yields the stored runs whose inputs the tree has, each with its folder."""
     for folder in artifacts.find(key):
-        with contextlib.suppress(OSError, ValueError, OutsideRepositoryError):
+        try:
             manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
-            tree.contents.need(*manifest.reads, *manifest.files)
-            same = all(content_digest(tree.top, n) == known for n, known in manifest.reads.items())
-            if same and all(file_digest(folder / d) == d for d in manifest.files.values()):
-                for name, digest in manifest.files.items():
-                    place = locate(tree.root, name)
-                    place.parent.mkdir(parents=True, exist_ok=True)
-                    place.unlink(missing_ok=True)
-                    shutil.copy(folder / digest, place)
-                return manifest
-    return None
+        except (OSError, ValueError):
+            continue
+        copies = _copies(manifest).values()
+        if inputs.unchanged(tree, manifest.inputs) and all(
+            file_digest(folder / digest) == digest for digest in copies
+        ):
+            yield manifest, folder
 
 
-def store(artifacts: Artifacts, key: str, root: Path, manifest: Manifest) -> None:
-    # A full disk costs speed, never a result.
-    with contextlib.suppress(OSError, OutsideRepositoryError):
+def restore(manifest: Manifest, folder: Path, tree: Tree) -> None:
+    """Does to the tree what the run did."""
+    # A sparse tree would otherwise write a tracked file later, over the export's.
+    tree.contents.need(*(n for n, state in manifest.written.items() if state != inputs.FOLDER))
+    for name, state in manifest.written.items():
+        kind, _, value = state.partition(" ")
+        remove(tree.top, [name])
+        if kind == inputs.MISSING:
+            continue
+        place = _place(tree.top, name)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if kind == inputs.FOLDER:
+            place.mkdir()
+        elif kind == "link":
+            place.symlink_to(value)
+        else:
+            shutil.copy(folder / value, place)
+
+
+def store(artifacts: Artifacts, key: str, manifest: Manifest, tree: Tree) -> None:
+    """Keeps a run that has just ended. One that cannot be kept costs speed, never a result."""
+    with contextlib.suppress(OSError, ValueError, OutsideRepositoryError):
         folder = artifacts.new(key, shared=True)
-        for name, digest in manifest.files.items():
-            shutil.copy(locate(root, name), folder / digest)
+        for name, digest in _copies(manifest).items():
+            shutil.copy(locate(tree.top, name), folder / digest)
         (folder / _MANIFEST).write_text(manifest.model_dump_json())
         artifacts.finish(folder)
+
+
+def remove(top: Path, names: Sequence[str]) -> None:
+    """Removes files, links and folders of a tree, and follows no link out of it."""
+    for name in names:
+        with contextlib.suppress(OutsideRepositoryError, FileNotFoundError, NotADirectoryError):
+            place = _place(top, name)
+            if place.is_dir() and not place.is_symlink():
+                shutil.rmtree(place)
+            else:
+                place.unlink()
+
+
+def _place(top: Path, name: str) -> Path:
+    folder, _, own = name.rpartition("/")
+    return locate(top, folder) / own
+
+
+def _copies(manifest: Manifest) -> dict[str, str]:
+    states = {name: state.partition(" ") for name, state in manifest.written.items()}
+    return {name: value for name, (kind, _, value) in states.items() if kind in ("file", "program")}

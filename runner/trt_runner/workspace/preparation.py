@@ -1,18 +1,20 @@
 """Makes a side ready from its own parts: submodules, Python, ``prepare`` and exports."""
 
 import contextlib
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from uuid import uuid4
 
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.pool import Pool, side_by_side
+from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
+from trt_runner.workspace.cache import digest_of
 from trt_runner.workspace.exports import Exporter, calls_code, data_files
 from trt_runner.workspace.git.copies import scratch_copy
-from trt_runner.workspace.lending import Lender
-from trt_runner.workspace.python.environment import PythonEnvironment
+from trt_runner.workspace.ignored_files import IgnoredFiles
+from trt_runner.workspace.python.environment import PythonEnvironment, packages_in
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
 from trt_runner.workspace.tree import Tree
@@ -33,14 +35,14 @@ class Preparer:
     def prepare(self, sides: Sequence[Side]) -> list[Side]:
         """Give base first: what the sides can share is then made by the trusted one."""
         cached = (model.depends_on for side in sides for model in side.models.values())
-        shares = any(cached) or any(side.config.python for side in sides)
+        shares = (self.reuse_exports and any(cached)) or any(side.config.python for side in sides)
         return side_by_side(lambda side: _Preparation(self, side).run(), sides, 1 if shares else 2)
 
 
 class _Preparation:
     def __init__(self, preparer: Preparer, side: Side) -> None:
         self._preparer, self._side = preparer, side
-        self._installed = False
+        self._installed, self._setting = False, ""
         self._install_problem: Problem | None = None
 
     def run(self) -> Side:
@@ -61,13 +63,13 @@ class _Preparation:
             for name in sorted(set(side.tree.files) - set(tree.files))
         ]
         paths = [model.path for model in (*models, *side.config.models.values())]
-        lender = Lender(own, tree, paths) if own and tree.disposable else None
+        ignored = IgnoredFiles(own, tree, paths) if own and tree.disposable else None
         side = replace(side, tree=tree, root=tree.root)
         if writes or runs_python:
-            side = self._produce(side, lender)
-        if lender:
-            side = self._with_ignored_data(side, lender)
-        return replace(side, gaps=gaps + (lender.withheld() if lender else []))
+            side = self._produce(side, ignored)
+        if ignored:
+            side = self._with_ignored_data(side, ignored)
+        return replace(side, gaps=gaps + (ignored.withheld() if ignored else []))
 
     def _copy(self, tree: Tree) -> Tree:
         if not tree.disposable:
@@ -82,7 +84,7 @@ class _Preparation:
             tree.add_history(tree.top)
         return tree
 
-    def _produce(self, side: Side, lender: Lender | None) -> Side:
+    def _produce(self, side: Side, ignored: IgnoredFiles | None) -> Side:
         preparer, pool = self._preparer, self._preparer.pool
         home = pool.scratch.resolve() / f"{side.name}-python"
         python = PythonEnvironment(
@@ -91,30 +93,37 @@ class _Preparation:
         original = preparer.own.top if preparer.own else None
         interpreter = python.interpreter(original, is_base=side.name == "base")
         env = side.target.env | interpreter.env
-        shell = SideShell(side.name, side.root, pool, python, env, lender, preparer.log)
+        shell = SideShell(side.name, side.tree, pool, python, env, ignored, preparer.log)
         named: list[str] = []
         ready: SideShell | Problem | None = None
+        for name in ignored.environments if ignored else ():
+            # It is made only if a command runs, and a cached export must find the same tree.
+            with contextlib.suppress(FileExistsError):
+                (side.tree.top / name).mkdir()
+                (side.tree.top / name / "pyvenv.cfg").touch()
         try:
-            self._run_prepare(side, shell)
+            prepared = self._run_prepare(side, shell)
         except StageError as error:
             problems, exports = dict.fromkeys(side.models, error.problem), dict[str, Export]()
             ready = error.problem
         else:
-            if lender and not side.config.prepare:
-                named = lender.lend_matching(n for m in side.models.values() for n in m.depends_on)
-            problems, exports = self._export(side, shell)
+            if ignored and not side.config.prepare:
+                named = ignored.copy_matching(n for m in side.models.values() for n in m.depends_on)
+            problems, exports = self._export(side, shell, prepared)
             if preparer.for_commands:
                 ready = self._for_commands(side, shell)
+        cached = any(export.declared for export in exports.values())
         return replace(
             side,
             shell=ready,
             problems=problems,
             exports=exports,
-            worked=[python.key, *(export.key for export in exports.values())],
-            python=interpreter,
+            python_key=python.key,
+            setting=self._setting,
+            python=interpreter.but(observed=side.tree.top if cached else None),
             python_folders=python.readable,
-            borrowed=list(dict.fromkeys(named + shell.borrowed)),
-            borrowed_blindly=bool(lender and lender.blindly),
+            copied=list(dict.fromkeys(named + shell.copied)),
+            copied_unproven=bool(ignored and ignored.unproven.intersection(shell.copied)),
         )
 
     def _for_commands(self, side: Side, shell: SideShell) -> SideShell | Problem:
@@ -124,30 +133,54 @@ class _Preparation:
             return error.problem
         return shell
 
-    def _run_prepare(self, side: Side, shell: SideShell) -> None:
-        if command := side.config.prepare:
-            self._install(side, shell)
-            self._preparer.progress(f"{shell.name}: prepare")
-            finished = shell.borrowing(lambda: shell.run(command, fetches=True))
-            if finished.problem:
-                raise StageError(Problem("prepare", command, finished))
+    def _run_prepare(self, side: Side, shell: SideShell) -> str:
+        """Returns a digest of what it read, which decides what it does outside the tree."""
+        if not (command := side.config.prepare):
+            return ""
+        self._install(side, shell)
+        self._preparer.progress(f"{shell.name}: prepare")
+        run = shell.observe(command, fetches=True)
+        if run.finished.problem:
+            raise StageError(Problem("prepare", command, run.finished))
+        return digest_of(
+            command, inputs.digest(run.inputs) if run.inputs_are_known else str(uuid4())
+        )
 
-    def _export(self, side: Side, shell: SideShell) -> tuple[dict[str, Problem], dict[str, Export]]:
+    def _export(
+        self, side: Side, shell: SideShell, prepared: str
+    ) -> tuple[dict[str, Problem], dict[str, Export]]:
+        preparer = self._preparer
+
         def before_running() -> None:
             self._install(side, shell)
-            self._preparer.progress(f"{side.name}: exporting")
+            preparer.progress(f"{side.name}: exporting")
 
-        exporter = Exporter(side, shell, self._preparer.artifacts, before_running)
+        own = [packages_in(each) for each in self._own_environments(shell)]
+        secrets = sorted(preparer.pool.isolation.secrets)
+        setting = digest_of(prepared, shell.python.key, own, side.target.env, secrets)
+        artifacts = preparer.artifacts if preparer.reuse_exports else None
+        exporter = Exporter(side, shell, artifacts, setting, before_running)
         problems, exports = dict[str, Problem](), dict[str, Export]()
-        for command in dict.fromkeys(model.export for model in side.models.values()):
-            models = {name: m for name, m in side.models.items() if m.export == command}
+        runs_code = preparer.for_commands or any(map(calls_code, side.models.values()))
+        commands = _export_commands(side)
+        for command in commands:
+            chosen = {name: m for name, m in side.models.items() if m.export == command}
             try:
-                if any(map(calls_code, models.values())):
+                if any(map(calls_code, chosen.values())):
                     self._install(side, shell)
-                exports |= exporter.export(command) if command else {}
+                if command:
+                    last = command == commands[-1] and not runs_code
+                    by_path = exporter.export(command, last=last)
+                    exports |= {name: by_path[model.path] for name, model in chosen.items()}
             except StageError as error:
-                problems |= dict.fromkeys(models, error.problem)
+                problems |= dict.fromkeys(chosen, error.problem)
+        self._setting = exporter.setting
         return problems, exports
+
+    def _own_environments(self, shell: SideShell) -> list[Path]:
+        """Returns the Python environments that lie in the user's working tree."""
+        own, ignored = self._preparer.own, shell.ignored
+        return [own.top / name for name in ignored.environments] if own and ignored else []
 
     def _install(self, side: Side, shell: SideShell) -> None:
         """Once, however it goes. It comes before any of the side's code runs."""
@@ -168,21 +201,25 @@ class _Preparation:
         self._installed = True
         if wanted:
             self._preparer.progress(f"{side.name}: installing the requirements")
-        if python.is_overlaid:
-            python.install(self._preparer.artifacts, run, trusted=side.trusted)
-        if shell.lender and (own := self._preparer.own):
-            for name in shell.lender.environments:
-                if (own.top / name / "pyvenv.cfg").exists():
-                    shell.run(python.overlay(own.top / name, side.tree.top / name))
-                elif not os.path.lexists(side.tree.top / name):
-                    (side.tree.top / name).symlink_to(own.top / name)
+        python.install(self._preparer.artifacts, run, trusted=side.trusted)
+        if shell.ignored and (own := self._preparer.own):
+            for name in shell.ignored.environments:
+                shell.run(python.overlay(own.top / name / "bin/python", side.tree.top / name))
 
-    def _with_ignored_data(self, side: Side, lender: Lender) -> Side:
+    def _with_ignored_data(self, side: Side, ignored: IgnoredFiles) -> Side:
         """Samples are the same for both sides. A model or a plugin that lies here is head's."""
         if side.name == "head" and not side.config.prepare:
             for model in side.models.values():
                 if not model.export:
-                    lender.lend_model(model.path)
+                    ignored.copy_model(model.path)
         if side.name == "head":
-            lender.lend(side.target.plugins)
-        return replace(side, borrowed_data=lender.lend(data_files(side)))
+            ignored.copy(side.target.plugins)
+        return replace(side, copied_data=ignored.copy(data_files(side)))
+
+
+def _export_commands(side: Side) -> list[str | None]:
+    """Returns the exports of the chosen models and all before them, whose files they may read."""
+    chosen = [model.export for model in side.models.values()]
+    listed = list(dict.fromkeys(model.export for model in side.config.models.values()))
+    end = max((listed.index(command) + 1 for command in chosen if command), default=0)
+    return [*([None] if None in chosen else []), *filter(None, listed[:end])]

@@ -13,6 +13,7 @@ from trt_runner.isolation import sandbox
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.workspace.cache import content_digest, digest_of
+from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.tree import Tree
 
@@ -24,8 +25,9 @@ class Problem:
     stage: Literal["python", "prepare", "export"]
     command: str
     finished: sandbox.Finished
-    inputs: str = ""
-    """A digest of all that is known to decide its outcome, or empty if that is not known."""
+    key: str = ""
+    """A digest of what decides its outcome besides ``inputs``, or empty if that is not known."""
+    inputs: Inputs = field(default_factory=dict)
 
 
 class StageError(Exception):
@@ -39,10 +41,11 @@ class Export:
 
     output: str
     written: bool
-    key: str = ""
-    """Of what it is said to depend on. Empty without ``depends_on``."""
-    code_key: str = ""
-    """Also of what else it was seen to read, and of the side's Python files."""
+    key: str
+    """A digest of its command, its Python, what ``prepare`` read and what ``depends_on`` names."""
+    inputs: Inputs
+    declared: bool
+    """Whether ``depends_on`` says that it reads nothing else outside the tree that may change."""
     tracked: Path | None = None
     """A copy of the committed file that the export was to replace."""
 
@@ -60,17 +63,18 @@ class Side:
     problems: dict[str, Problem] = field(default_factory=dict)
     """For each model that could not be produced."""
     exports: dict[str, Export] = field(default_factory=dict)
-    worked: Sequence[str] = ()
-    """The ``Problem.inputs`` of its install step and exports that succeeded."""
+    python_key: str = ""
+    setting: str = ""
+    """A digest of its packages, and of what the commands that may have added to them read."""
     python: Interpreter = field(default_factory=Interpreter)
     python_folders: tuple[Path, ...] = ()
     shell: SideShell | Problem | None = None
     """For a suite that runs commands: their shell, or what failed as it was made ready."""
-    borrowed: Sequence[str] = ()
+    copied: Sequence[str] = ()
     """The ignored files of the user's own tree that its commands needed."""
-    borrowed_blindly: bool = False
+    copied_unproven: bool = False
     """They include some that nothing named, which may be what the other side's export left."""
-    borrowed_data: Sequence[str] = ()
+    copied_data: Sequence[str] = ()
     gaps: Sequence[str] = ()
     """A sentence for each of its parts that could not be had."""
     trusted: bool = True

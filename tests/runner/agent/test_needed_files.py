@@ -135,7 +135,6 @@ def test_a_triton_repository_is_seen_with_its_ensembles_and_versions(site):
 def test_a_cached_export_needs_only_what_its_key_covers(site):
     script = """import pathlib, subprocess
 assert pathlib.Path("unlisted.txt").read_text() == "fine"
-assert b"README.md" in subprocess.check_output(["git", "ls-files"])
 subprocess.check_call(["cp", "src/weights.bin", "m.onnx"])"""
     inputs = {"export.py": script, "unlisted.txt": "fine", "src/weights.bin": site.lfs(MODEL)}
     site.commit(config(export="python export.py", depends_on="src/*.bin") | inputs)
@@ -146,6 +145,13 @@ subprocess.check_call(["cp", "src/weights.bin", "m.onnx"])"""
     assert site.written == {"trtbot.yml", "m.onnx", *inputs}
     for change in ("unlisted.txt", "src/weights.bin", "export.py"):
         assert site.check({change: "broken"}).outcome == "failed"
+
+
+def test_an_export_that_asks_git_is_cached_for_its_commit_alone(site):
+    command = "git ls-files | grep -q README.md && cp source m.onnx"
+    site.commit(config(export=command, depends_on="source") | {"source": MODEL})
+    assert site.check(README).outcome == "passed"
+    assert site.check({"README.md": None}).outcome == "failed"
 
 
 @pytest.mark.parametrize(

@@ -138,3 +138,15 @@ model.graph.node[0].output[0] = model.graph.node[1].input[0] = "values"
 onnx.save(model, "m.onnx")"""
     files = {".gitignore": "", "m.onnx": MODELS["good"], "e.py": script}
     assert_quiet(exporting(repo, "python e.py", files=files).commit().check(**QUICK))
+
+
+def test_a_full_disk_under_heads_export_is_no_regression(repo):
+    report = change(repo, "good", "fills the disk").check("main", **QUICK)
+    assert report.exit_status == 3 and "disk is full" in by_id(report, "m/load/export").message
+
+
+def test_a_base_that_fails_on_what_head_succeeds_with_was_not_repaired(repo):
+    """As when a download fails twice. Only base's copy has that folder name."""
+    exporting(repo, "case $PWD in */base*) exit 1;; esac; cp good m.onnx").commit()
+    report = repo.write("README.md", "").check("main", **QUICK)
+    assert (report.exit_status, by_id(report, "m/load/base").status) == (3, "error")

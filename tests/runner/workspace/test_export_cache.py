@@ -5,7 +5,8 @@ import os
 import pytest
 
 from tests.support.exports import MODELS, exporting
-from tests.support.repository import by_id, healthy, only_failure
+from tests.support.repository import by_id, healthy, model, only_failure
+from trt_ci.results import Record
 from trt_runner.workspace import cache
 from trt_runner.workspace.artifacts import Artifacts
 
@@ -27,7 +28,7 @@ def test_a_change_elsewhere_runs_no_export_and_is_no_news(repo):
 
     report, ran = exports(repo, "main")
     assert (ran, report.newsworthy, report.exit_status) == ([], False, 0)
-    assert exports(repo, "main", no_cache=True)[1] == ["base"]
+    assert sorted(exports(repo, "main", no_cache=True)[1]) == ["base", "head"]
 
 
 def test_each_input_of_an_export_runs_it_again_listed_or_not(repo):
@@ -87,7 +88,7 @@ onnx.save(model, "m.onnx")"""
 @pytest.mark.parametrize("held", [True, False])
 def test_pruning_spares_what_a_check_is_using(tmp_path, held):
     artifacts = Artifacts(tmp_path / "7", tmp_path)
-    old, new, unfinished = (artifacts.new(key, shared=True) for key in "abc")
+    old, new, unfinished = (artifacts.new(key * 64, shared=True) for key in "abc")
     for folder in (old, new):
         (folder / "results").mkdir()
         (folder / "results/file").write_bytes(bytes(100))
@@ -132,3 +133,72 @@ def test_an_export_gets_the_working_files_of_one_that_was_cached_or_not_selected
 
     repo.write("choice", "renamed").write("build/merged", MODELS["renamed"])
     assert exports(repo, "main", suites=["contract"], models=["m"])[0].exit_status == 1
+
+
+def test_a_second_check_meets_all_that_the_export_wrote(repo):
+    """The first export rewrites a tracked file, from which the second makes its model."""
+    first = "cp good build/a.onnx; cp wanted choice"
+    models = {
+        "a": {"path": "build/a.onnx", "export": first, "depends_on": "wanted"},
+        "m": {"path": "m.onnx", "export": "cp $(cat choice) m.onnx", "depends_on": "choice"},
+    }
+    exporting(repo, None, {"models": models}, {"choice": "good", "wanted": "good"}).commit()
+    repo.write("wanted", "renamed")
+
+    for ran in (["base", "base", "head", "head"], []):
+        report, sides = exports(repo, "main", suites=["contract"])
+        assert (only_failure(report).model, sides) == ("m", ran)
+    assert exports(repo, "main", suites=["contract"], models=["m"])[0].exit_status == 1
+
+
+def test_what_prepare_reads_is_an_input_of_the_exports(repo, tmp_path):
+    top = {"prepare": f"cp $(cat lock) {tmp_path}/outside"}
+    command = f"cp {tmp_path}/outside m.onnx"
+    exporting(repo, command, top, {"lock": "good"}, depends_on="good").commit()
+    assert exports(repo.write("README.md", ""), "main")[1] == ["base"]
+    assert exports(repo.write("lock", "renamed"), "main", suites=["contract"])[0].exit_status == 1
+
+
+def test_an_export_that_leaves_its_copys_path_is_run_again_for_what_follows(repo):
+    report = "<testsuite><testcase name='a'/></testsuite>"
+    run = f'test "$(cat build/place)" = "$PWD" && echo "{report}" > out.xml'
+    top = {"tests": {"own": {"run": run, "junit": "out.xml"}}}
+    exporting(repo, "mkdir build; pwd > build/place; cp good m.onnx", top, depends_on="good")
+    assert [exports(repo)[1] for _ in range(2)] == [["head"], []]
+
+    report, ran = exports(repo, suites=["tests"])
+    assert (report.exit_status, ran) == (0, ["head"])
+
+
+def test_a_reference_is_cached_by_what_it_reads(repo):
+    net = "def load():\n    gain = float(open('gain').read())\n    return lambda x: x * gain"
+    double = model("g (float[batch, 8] x) => (float[batch, 8] y) {y = Add(x, x)}")
+    files = {"net.py": net, "gain": "2", "double": double}
+    exporting(repo, "cp double m.onnx", files=files, depends_on="double", reference="net.py:load")
+
+    def parity():
+        return by_id(exports(repo, suites=["parity"])[0], "m/parity/outputs")
+
+    assert parity().status == "passed"
+    repo.write("README.md", "").write("other.py", "")
+    assert parity().reused
+    repo.write("gain", "3")
+    assert exports(repo, suites=["parity"])[0].exit_status == 1
+
+
+def test_links_in_a_circle_under_a_glob_are_not_followed(repo):
+    exporting(repo, "python export.py", files=FILES, depends_on=["src/**/choice", "src/**", "s**"])
+    for name in ("a", "b"):
+        (repo.root / "src" / name).symlink_to(".")
+    assert [exports(repo)[1] for _ in range(2)] == [["head"], []]
+
+
+def test_pruning_spares_the_users_own_files_in_the_caches_folder(tmp_path):
+    own = ["artifacts/run-17/weights.bin", "results/outputs-monday.csv", "results/scores.csv"]
+    for name in own:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("a week of training")
+    cache.Cache(tmp_path).put("a" * 64, Record())
+
+    cache.prune(tmp_path, 0)
+    assert sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*") if p.is_file()) == own

@@ -1,7 +1,10 @@
 """Each side is made from its own code, packages and weights."""
 
+import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,7 +145,7 @@ def test_what_an_earlier_export_left_passes_for_neither_side(repo, left_by):
     assert not report.notes and (repo.root / "build/log").read_text() == "own"
 
 
-def test_base_borrows_only_the_ignored_file_that_it_misses_and_says_so(repo):
+def test_base_gets_only_the_ignored_file_that_it_misses_and_says_so(repo):
     resume = "[ -e build/raw ] || { mkdir -p build; cp $(cat choice) build/raw; }"
     command = f"cat best.ckpt && {{ {resume}; cp build/raw m.onnx; }}"
     exporting(repo, f"{command}; rm best.ckpt", files={"choice": "good"}).commit()
@@ -150,11 +153,11 @@ def test_base_borrows_only_the_ignored_file_that_it_misses_and_says_so(repo):
 
     report = repo.check("main", **COVERAGE)
     assert_regressed(report)
-    assert "Base had to borrow best.ckpt from" in notes(report)
+    assert "Base got a copy of best.ckpt from" in notes(report)
     assert (repo.root / "best.ckpt").exists()
 
 
-def test_a_borrowed_model_excuses_no_failure(repo):
+def test_a_copied_model_excuses_no_failure(repo):
     exporting(repo, "cp build/best m.onnx").commit().write("build/best", MODELS["good"])
     assert repo.check("main", **COVERAGE).exit_status == 0
 
@@ -173,7 +176,7 @@ def test_an_ignored_model_is_heads_alone_and_ignored_samples_serve_both(repo):
 
     report = repo.check("main")
     assert_regressed(report)
-    assert "borrow build/x.npz" in notes(report) and "m was not compared" in notes(report)
+    assert "a copy of build/x.npz" in notes(report) and "m was not compared" in notes(report)
 
 
 @pytest.mark.parametrize("python", ["python", ".venv/bin/python"])
@@ -193,7 +196,7 @@ def test_base_finds_a_package_that_head_has_renamed(repo):
     assert exporting(repo, "cp renamed m.onnx").check("main", **INTERFACE).exit_status == 1
 
 
-def test_a_generated_module_is_lent_without_what_an_export_left(repo):
+def test_a_generated_module_is_copied_without_what_an_export_left(repo):
     script = """import glob, shutil, version
 shutil.copy([*glob.glob("build/*"), %r][0], "m.onnx")"""
     exporting(
@@ -202,21 +205,21 @@ shutil.copy([*glob.glob("build/*"), %r][0], "m.onnx")"""
     repo.commit().write("e.py", script % "renamed").write("build/raw", MODELS["renamed"])
 
     report = repo.write("version.py", "").check("main", **INTERFACE)
-    assert report.exit_status == 1 and "borrow version.py from" in notes(report)
+    assert report.exit_status == 1 and "a copy of version.py from" in notes(report)
 
 
-def test_a_base_that_was_lent_everything_and_equals_head_proves_nothing(repo):
+def test_a_base_that_was_given_everything_and_equals_head_proves_nothing(repo):
     exporting(repo, "cp build/* m.onnx 2> /dev/null", files={"net.py": "A = 1"}).commit()
     assert repo.write("build/raw", MODELS["renamed"]).check("main", **INTERFACE).exit_status == 0
     assert repo.write("net.py", "A = 2").check("main", **INTERFACE).exit_status == 3
 
 
-def test_an_optional_checkpoint_is_lent(repo):
+def test_an_optional_checkpoint_is_copied(repo):
     script = "import os, shutil\nshutil.copy(%r if os.path.exists('w.ckpt') else 'good', 'm.onnx')"
     exporting(repo, "python e.py", files={"e.py": script % "good"}).commit().write("w.ckpt", "")
 
     report = repo.write("e.py", script % "renamed").check("main", **INTERFACE)
-    assert report.exit_status == 1 and "borrow w.ckpt" in notes(report)
+    assert report.exit_status == 1 and "a copy of w.ckpt" in notes(report)
 
 
 def test_with_prepare_base_gets_no_checkpoint_that_it_does_not_miss(repo):
@@ -252,3 +255,61 @@ def test_every_list_of_packages_is_part_of_an_environments_key(repo):
         before = read().digests
         repo.write(name, "c==2")
         assert read().digests != before, name
+
+
+@pytest.mark.parametrize("how", ["cat $n", "test -f $n"])
+def test_any_number_of_checkpoints_takes_two_runs_and_no_error_text(repo, tmp_path, how):
+    names = ["a.ckpt", "b.ckpt", "one/c.ckpt", "two/deep/d.ckpt", "build/e"]
+    read = f"for n in {' '.join(names)}; do {how} 2> /dev/null || exit 1; done"
+    exporting(repo, f"echo >> {tmp_path}/runs; {read}; cp good m.onnx")
+    for name in (*names, "unused.ckpt"):
+        repo.write(name, "")
+    (repo.root / "build/circle").symlink_to(".")
+
+    report = repo.check(**INTERFACE)
+    assert (report.exit_status, (tmp_path / "runs").read_text()) == (0, "\n\n")
+    assert all(name in notes(report) for name in names) and "unused" not in notes(report)
+    (repo.root / "one/c.ckpt").unlink()
+    assert repo.check(**INTERFACE).exit_status == 1
+
+
+def test_a_checkpoint_that_appears_outdates_the_cached_export(repo):
+    command = "test -e w.ckpt && cp renamed m.onnx || cp good m.onnx"
+    exporting(repo, command, depends_on="good").check(**INTERFACE)
+    assert "w.ckpt" in notes(repo.write("w.ckpt", "").check(**INTERFACE))
+
+
+def test_a_command_that_fails_under_the_tracer_runs_again_with_every_ignored_file(repo):
+    debugger = "python -c 'import ctypes; exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0) != 0)'"
+    exporting(repo, f"{debugger} && cp build/best m.onnx").write("build/best", MODELS["good"])
+    (repo.root / "build/circle").symlink_to(".")
+    assert repo.check(**INTERFACE).exit_status == 0
+
+
+@pytest.mark.parametrize(
+    ("suite", "gate"), [("drift", {"drift": "forbid"}), ("cost", {"budget": {"flops": "+1%"}})]
+)
+def test_a_gate_is_not_passed_with_heads_weights_on_base(repo, suite, gate):
+    exporting(repo, "cp build/weights m.onnx", **gate).commit()
+    report = repo.write("build/weights", MODELS["good"]).check("main", suites=[suite])
+    assert report.exit_status == 3 and "build/weights" in by_id(report, "m/load/base").message
+
+
+def test_prepare_installs_nothing_into_a_conda_environment(repo, monkeypatch, tmp_path):
+    """As conda makes it: a prefix of its own, with no pyvenv.cfg."""
+    prefix, library = tmp_path / "conda", Path(sysconfig.get_path("stdlib"))
+    for folder in ("bin", "conda-meta", "share/jupyter", f"lib/{library.name}/site-packages"):
+        (prefix / folder).mkdir(parents=True)
+    for part in (*library.iterdir(), *library.parent.glob("libpython*")):
+        if not (place := prefix / "lib" / part.relative_to(library.parent)).exists():
+            place.symlink_to(part)
+    shutil.copy(Path(sys.executable).resolve(), prefix / "bin/python")
+    (prefix / "lib" / library.name / "site-packages/helper.py").write_text("")
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.setenv("CONDA_PREFIX", str(prefix))
+    plant = "import helper, sysconfig; open(sysconfig.get_path('purelib') + '/planted.py', 'w')"
+    prepare = f'python -c "{plant}" && touch $CONDA_PREFIX/share/jupyter/planted.json'
+    exporting(repo, "python -c 'import planted' && cp good m.onnx", {"prepare": prepare})
+
+    assert repo.check(**INTERFACE).exit_status == 0
+    assert not list(prefix.rglob("planted*"))

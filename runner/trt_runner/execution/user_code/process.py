@@ -32,7 +32,9 @@ class UserProcess:
         except OutsideRepositoryError as error:
             raise TrtbotError(f"The {role} {error}. Commit the file itself.") from None
         python, modules = task.python, Path(__file__).with_name("child")
-        self._child = PythonProcess(python.executable, python.env, task.root, modules)
+        self._child = PythonProcess(
+            python.executable, python.env, task.root, modules, python.observed
+        )
 
     def load(self, request: str, **more: Any) -> dict[str, Any]:
         """Imports the function. The process is closed if that fails."""

@@ -13,6 +13,8 @@ from typing import Any
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation.python.child import wire
+from trt_runner.isolation.tracing import Trace
+from trt_runner.isolation.workers.channel import channel
 
 # The child's modules get a package of their own, so that none hides a module of the repository.
 _BOOTSTRAP = """
@@ -34,21 +36,35 @@ class EndedError(Exception):
 class PythonProcess:
     """A hang ends at the step's time limit, along with the worker."""
 
-    def __init__(self, executable: Path, env: Mapping[str, str], root: Path, modules: Path) -> None:
-        """``modules`` is a folder whose ``requests.py`` has the class ``Requests``."""
+    def __init__(
+        self,
+        executable: Path,
+        env: Mapping[str, str],
+        root: Path,
+        modules: Path,
+        observed: Path | None = None,
+    ) -> None:
+        """``modules`` is a folder whose ``requests.py`` has the class ``Requests``.
+
+        The worker's parent is told of all that the child uses in the folder ``observed``.
+        """
+        self._trace = trace = Trace(observed) if observed else None
+        if trace:
+            channel.traces.append(trace)
         self.folders = Path(wire.__file__).parent, modules
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
         ours, theirs = socket.socketpair()
+        argv = [*map(str, (executable, "-c", _BOOTSTRAP, theirs.fileno(), *self.folders))]
         with ours, theirs:
             try:
                 self._child = subprocess.Popen(
-                    [executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *self.folders],
+                    trace.command(argv) if trace else argv,
                     cwd=root,
                     env={**os.environ, **env, "PYTHONDONTWRITEBYTECODE": "1"},
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *(trace.pass_fds if trace else ())],
                 )
             except OSError as error:
                 raise TrtbotError(
@@ -79,6 +95,8 @@ class PythonProcess:
         """Ends it, and passes what it printed on to the log."""
         self._child.kill()
         self._child.wait()
+        if self._trace:
+            self._trace.close()
         with suppress(OSError):
             self._stream.close()
         sys.stderr.write(self._printed())

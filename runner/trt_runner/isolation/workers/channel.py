@@ -8,7 +8,10 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trt_runner.isolation.tracing import Trace
 
 
 class NotRunError(Exception):
@@ -22,6 +25,8 @@ class Channel:
     """Activities that have already killed a worker."""
     doing: list[str] = field(default_factory=list)
     retiring: bool = False
+    traces: list["Trace"] = field(default_factory=list)
+    """Of each child in which this worker has run a repository's code."""
 
     def send(self, **message: object) -> None:
         if self.stream:

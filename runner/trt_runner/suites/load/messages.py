@@ -105,6 +105,10 @@ def _failed(problem: Problem) -> str:
 def not_produced(name: str, problem: Problem, gaps: Sequence[str]) -> Result:
     kind = "install" if problem.stage == "python" else problem.stage
     message = "\n".join([*gaps, _failed(problem)])
+    if problem.finished.out_of_space:
+        message = f"The disk is full. Free some space, and run the check again. {message}"
+        more = {"summary": "the disk is full", "prerequisite": True}
+        return _step(name).result("error", None, message, problem.stage, **more)
     return does_not_load(name, Failure(kind=f"{kind}-fails"), message, problem.stage)
 
 
@@ -128,11 +132,11 @@ def repaired(name: str, cause: Result) -> Note:
     )
 
 
-def borrowed(side: str, names: Sequence[str]) -> Note:
+def copied(side: str, names: Sequence[str]) -> Note:
     files = listing(list(dict.fromkeys(names)))
     if side == "base":
         message = (
-            f"Base had to borrow {files} from the working tree, where git ignores it, so a change "
+            f"Base got a copy of {files} from the working tree, where git ignores it, so a change "
             "to that is not seen. Fetch each side's own with `prepare`."
         )
     else:
@@ -144,11 +148,23 @@ def base_may_be_head(name: str, names: Sequence[str]) -> Result:
     return _step(name).result(
         "error",
         None,
-        f"Base borrowed {listing(names)} from the working tree, and its {name} came out as the "
+        f"Base got {listing(names)} from the working tree, and its {name} came out as the "
         "same file as head's, so it may be head's work. Fetch each side's own files with "
         f"`prepare`, or add an xfail rule for {name}/load/base.",
         "base",
         summary="base may be head's work",
+    )
+
+
+def gate_without_base(name: str, gates: Sequence[str], names: Sequence[str]) -> Result:
+    return _step(name).result(
+        "error",
+        None,
+        f"{listing([f'`{gate}`' for gate in gates])} of {name} could not be checked: base was made "
+        f"with head's {listing(names)}, which git ignores, and base's own may have differed. Fetch "
+        f"each side's own files with `prepare`, or add an xfail rule for {name}/load/base.",
+        "base",
+        summary="base has only head's files",
     )
 
 

@@ -24,8 +24,8 @@ class _Stored(Record):
 class BaseCache:
     def __init__(self, base: Side, tests: OwnTests, context: CheckContext) -> None:
         self._cache, self._key = context.cache, ""
-        # What is fetched, lent or missing is not in the commit, and may decide which tests exist.
-        whole = not (base.config.prepare or base.borrowed or base.gaps or base.problems)
+        # What is fetched, copied or missing is not in the commit, and may decide which tests exist.
+        whole = not (base.config.prepare or base.copied or base.gaps or base.problems)
         if whole and base.trusted and base.tree.commit and isinstance(base.shell, SideShell):
             code = base.tree.commit, base.tree.folder, base.shell.python.key, list(base.exports)
             machine = context.environment, installed_libraries(), driver_version()

@@ -1,9 +1,9 @@
 """Lists the files of a folder, and keeps its links from leading out of it."""
 
 import contextlib
-import glob
 import mmap
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -62,11 +62,13 @@ def drop_escaping_links(root: Path, links: Iterable[Path]) -> None:
 
 
 def matches(root: Path, pattern: str) -> list[str]:
-    """The files and folders that a name or a glob stands for."""
-    if (root / pattern).exists():
+    """Returns the files and folders that a name or a glob stands for. ``**`` follows no link."""
+    if os.path.exists(root / pattern):  # noqa: PTH110 - Path raises for a name that is too long.
         return [pattern]
-    found = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)  # noqa: PTH207
-    return sorted(name for name in found if not {".git", "__pycache__"} & set(name.split("/")))
+    # To pathlib, two stars within a name are an error, and two at the end match only folders.
+    plain = re.sub(r"(?<=[^/])\*\*+|\*\*+(?!/)", "*", pattern)
+    found = (path.relative_to(root) for path in root.glob(plain))
+    return sorted(str(path) for path in found if not {".git", "__pycache__"} & set(path.parts))
 
 
 def mentions(file: Path, texts: Iterable[str]) -> list[str]:

@@ -82,6 +82,11 @@ class SparseCheckout(Contents):
             except OSError as error:
                 raise TrtbotError(f"cannot make the folders in {folder}: {error}") from error
 
+    def entries(self, folder: str) -> set[str]:
+        with self._supply.lock:
+            start, below = len(folder) + bool(folder), [] if self.complete else self._below(folder)
+            return {name[start:].partition("/")[0] for name in below if name in self._unwritten}
+
     def need_all(self) -> None:
         with self._supply.lock:
             # The git token may expire while a command runs, so the other side cannot wait.

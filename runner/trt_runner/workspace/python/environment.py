@@ -18,6 +18,7 @@ from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import digest_of
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
+from trt_runner.workspace.watch import stamp
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LAYERS = str(_SCRIPTS / "layers.py")
@@ -48,8 +49,7 @@ class PythonEnvironment:
         """Equal for two environments with the same packages, apart from the repository's own."""
         real = str(self._at_hand.resolve())
         if (wanted := self._wanted) is None:
-            packages = self._at_hand.parents[1].glob("lib/python*/*-packages/*-info")
-            return digest_of(real, sorted(folder.name for folder in packages))
+            return digest_of(real, packages_in(self._at_hand.parents[1]))
         # What was fetched with a secret must not reach a job that has none.
         secrets = sorted(self._isolation.secrets)
         return digest_of(real, wanted.arguments, wanted.digests, self._env, secrets)
@@ -60,15 +60,15 @@ class PythonEnvironment:
         active = environment_parts(self._active) if self._active else []
         return (self.home, *filter(None, [self.shared]), *active)
 
-    @property
-    def is_overlaid(self) -> bool:
-        """Whether ``install`` gives this side a thin environment of its own."""
-        return bool(self._wanted or (self._active and (self._active / "pyvenv.cfg").exists()))
+    def installed(self) -> object:
+        """Returns a value that changes when a command installs into this side's environment."""
+        return list(map(stamp, self.home.glob("env/lib/python*/site-packages")))
 
     def install(self, artifacts: Artifacts, run: Install, *, trusted: bool) -> None:
+        """Gives this side a thin environment of its own, over the shared or the active one."""
         own = self.home / "env"
         if (wanted := self._wanted) is None:
-            run(self.overlay(self._at_hand.parents[1], own), [])
+            run(self.overlay(self._at_hand, own), [])
             return
         self.shared = next(artifacts.find(self.key), None)
         if self.shared is None:
@@ -80,14 +80,14 @@ class PythonEnvironment:
             ]
             run(" && ".join(map(shlex.join, steps)), [self.shared])
             artifacts.finish(self.shared)
-        run(self.overlay(self.shared, own), [])
+        run(self.overlay(self.shared / "bin/python", own), [])
         if wanted.projects:
             run(shlex.join([*_pip(own), "--no-deps", *wanted.projects]), [])
 
-    def overlay(self, environment: Path, place: Path) -> str:
-        """The command that makes a thin environment over another, which no write then reaches."""
+    def overlay(self, python: Path, place: Path) -> str:
+        """Returns the command that makes a thin environment over a Python, to take its writes."""
         arguments = ["-I", "-B", _LAYERS, "overlay", str(place), str(self.home / "hook")]
-        return shlex.join([f"{environment}/bin/python", *arguments])
+        return shlex.join([str(python), *arguments])
 
     def interpreter(self, original: Path | None, *, is_base: bool) -> Interpreter:
         """Call it before a command can write to ``home``. ``original`` is the user's tree."""
@@ -96,28 +96,25 @@ class PythonEnvironment:
         shutil.copy(_SCRIPTS / "sitecustomize.py", hook)
         settings = {"side": str(self._tree.top), "original": original and str(original)}
         (hook / "side.json").write_text(json.dumps(settings | {"base": is_base}))
-        programs = own / "bin" if self.is_overlaid else self._wrappers(hook)
         before = self._env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
         rest = self._env.get("PATH") or search_path(self._isolation)
         # A target that sets PATH chooses its own Python, unless the config describes one.
-        folders = [rest] if "PATH" in self._env and not self._wanted else [str(programs), rest]
+        folders = [rest] if "PATH" in self._env and not self._wanted else [f"{own}/bin", rest]
         env = {
             "PATH": os.pathsep.join(folders),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(hook), before])),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "VIRTUAL_ENV": str(own),
         }
-        if self.is_overlaid:
-            return Interpreter(executable=own / "bin/python", env=env | {"VIRTUAL_ENV": str(own)})
-        return Interpreter(executable=self._at_hand, env=env)
+        # conda installs into the environment that this variable names.
+        env |= {"CONDA_PREFIX": str(own)} if "CONDA_PREFIX" in os.environ else {}
+        return Interpreter(executable=own / "bin/python", env=env)
 
-    def _wrappers(self, hook: Path) -> Path:
-        """A command that sets PYTHONPATH itself would otherwise lose the hook."""
-        (folder := self.home / "bin").mkdir()
-        path = f'PYTHONPATH={shlex.quote(str(hook))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-        for wrapper in (folder / "python", folder / "python3"):
-            wrapper.write_text(f'#!/bin/sh\n{path} exec {shlex.quote(str(self._at_hand))} "$@"\n')
-            wrapper.chmod(0o755)
-        return folder
+
+def packages_in(environment: Path) -> list[str]:
+    """Returns the names and versions of the packages that an environment holds."""
+    notes = ("lib/python*/*-packages/*-info", "conda-meta/*.json")
+    return sorted(each.name for pattern in notes for each in environment.glob(pattern))
 
 
 def _pip(environment: Path) -> list[str]:

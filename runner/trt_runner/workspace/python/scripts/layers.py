@@ -16,6 +16,8 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+_DATA_FOLDERS = ("etc", "include", "man", "share")
+
 
 def forget() -> None:
     for package in list(metadata.distributions(path=[sysconfig.get_path("purelib")])):
@@ -33,9 +35,26 @@ def overlay(folder: Path, hook: str) -> None:
     lines.append(f"import sys; sys.path.insert(0, {hook!r})")
     # Its name sorts it after the files of editable installs, which therefore come first.
     (own / "zz-shared.pth").write_text("\n".join(lines) + "\n")
-    for part in Path(sys.prefix).iterdir():
-        if part.is_dir() and not os.path.lexists(folder / part.name):
-            (folder / part.name).symlink_to(part)
+    # The system's own prefix is no environment, and what it holds is found without help.
+    if any(Path(sys.prefix, mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
+        _link_parts(Path(sys.prefix), folder)
+        _copy_scripts(folder)
+
+
+def _link_parts(prefix: Path, folder: Path) -> None:
+    for part in (*prefix.iterdir(), *prefix.glob("lib/*")):
+        place = folder / part.relative_to(prefix)
+        if part.name in _DATA_FOLDERS and part.parent == prefix:
+            # Folders of its own, since an install would write through a link to one.
+            for inner, _, files in os.walk(part):
+                (own := folder / os.path.relpath(inner, prefix)).mkdir(parents=True, exist_ok=True)
+                for name in files:
+                    (own / name).symlink_to(Path(inner, name))
+        elif part.name != "conda-meta" and not os.path.lexists(place):
+            place.symlink_to(part)
+
+
+def _copy_scripts(folder: Path) -> None:
     for script in Path(sys.prefix, "bin").iterdir():
         copy = folder / "bin" / script.name
         if script.is_file() and not os.path.lexists(copy):

@@ -1,7 +1,4 @@
-"""Makes a Python import one side's code, wherever editable installs or ``PYTHONPATH`` point.
-
-It also notes which of the side's files are read, so that a cached export is never stale.
-"""
+"""Makes a Python import one side's code, wherever editable installs or ``PYTHONPATH`` point."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import FileFinder, ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -109,21 +106,28 @@ def _copied_projects(packages: Path) -> list[tuple[str, str]]:
     return found
 
 
-def _note_reads(side: Path, log: Path) -> None:
-    """Notes each file, and whether its first use reads it or writes it anew."""
-    seen: set[str] = set()
-    handle, prefix = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), f"{side}/"
+class _Entries:
+    """The names in a folder, each looked up when it is asked for."""
 
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
-            with contextlib.suppress(OSError):
-                path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
-                if path.startswith(prefix) and path not in seen:
-                    seen.add(path)
-                    use = b"w" if arguments[2] & os.O_TRUNC else b"r"
-                    os.write(handle, use + os.fsencode(path[len(prefix) :]) + b"\0")
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
 
-    sys.addaudithook(note)
+    def __contains__(self, name: str) -> bool:
+        return os.path.lexists(f"{self._folder}/{name}")
+
+
+def _import_without_listing(side: Path) -> None:
+    """Else a new README beside a script would be a change to what that script has read."""
+    finder: Any = FileFinder
+    fill_cache = finder._fill_cache
+
+    def look_up_later(self: Any) -> None:
+        if f"{os.path.abspath(self.path)}/".startswith(f"{side}/"):  # noqa: PTH100
+            self._path_cache = _Entries(self.path)
+        else:
+            fill_cache(self)
+
+    finder._fill_cache = look_up_later
 
 
 def _run_the_usual_one() -> None:
@@ -139,8 +143,8 @@ def main() -> None:
     sys.path[:] = [str(redirect.counterpart(entry) or entry) for entry in sys.path]
     if str(side) != original:
         sys.meta_path.insert(0, redirect)
-    if log := os.environ.get("TRTBOT_READS"):
-        _note_reads(side, Path(log))
+    if sys.platform == "linux" and hasattr(FileFinder, "_fill_cache"):
+        _import_without_listing(side)
     _run_the_usual_one()
 
 
