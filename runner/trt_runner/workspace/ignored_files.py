@@ -84,7 +84,12 @@ class IgnoredFiles:
             opened = {name for kind, name in uses if kind == "opens" and self._lacks(name)}
             folders = {name for name in opened if (self._own / name).is_dir()}
             return folders | self.optional(name for kind, name in uses if kind != "writes")
-        return {name for use in uses for name in self._concerned(use)} - made
+        # Many programs list their folder, for which a miss by name is the better explanation.
+        named = {name for use in uses if use.kind != "lists" for name in self._concerned(use)}
+        listed = {name for use in uses if use.kind == "lists" for name in self._concerned(use)}
+        # A folder that was only listed is no reason to give the models below it.
+        listed = {f"{name}/" if (self._own / name).is_dir() else name for name in listed - made}
+        return named - made or listed
 
     def supply(self, use: Use, missed: set[str], made: set[str]) -> list[str]:
         """Copies what a use concerns, during a second run. Returns the new files and folders.

@@ -95,10 +95,14 @@ class SideShell:
             return names
 
         second = attempt(supply=supply)
-        opened = {name for kind, name in second.uses or () if kind == "opens"}
-        files = (name for name in supplied if not (self.tree.top / name).is_dir())
-        # `rm -f` asks for a file too.
-        self.copied += [name for name in files if name in opened or (self.tree.top / name).exists()]
+        # A file that was only listed, or that `rm -f` asked for, played no part.
+        top, uses = self.tree.top, set(second.uses or (Use("opens", name) for name in supplied))
+        self.copied += [
+            name
+            for name in supplied
+            if not (top / name).is_dir()
+            if ("opens", name) in uses or (("asks", name) in uses and (top / name).exists())
+        ]
         return first.followed_by(second)
 
     @property
@@ -109,4 +113,5 @@ class SideShell:
 def _index_settings(isolation: Isolation) -> dict[str, str]:
     """The operator's pip settings, which a sandbox hides. An address may hold a token."""
     given = os.environ.items() if isolation.sandbox else ()
-    return {name: value for name, value in given if name.startswith("PIP_") and "://" not in value}
+    harmless = ((name, value) for name, value in given if "://" not in value and "@" not in value)
+    return {name: value for name, value in harmless if name.startswith("PIP_")}

@@ -147,9 +147,10 @@ def test_what_an_earlier_export_left_passes_for_neither_side(repo, left_by):
 
 def test_base_gets_only_the_ignored_file_that_it_misses_and_says_so(repo):
     resume = "[ -e build/raw ] || { mkdir -p build; cp $(cat choice) build/raw; }"
-    command = f"cat best.ckpt && {{ {resume}; cp build/raw m.onnx; }}"
+    command = f"ls; cat best.ckpt && {{ {resume}; cp build/raw m.onnx; }}"
     exporting(repo, f"{command}; rm best.ckpt", files={"choice": "good"}).commit()
     repo.write("choice", "broken").write("best.ckpt", "").write("build/raw", MODELS["broken"])
+    repo.write("other.ckpt", "")
 
     report = repo.check("main", **COVERAGE)
     assert_regressed(report)

@@ -7,7 +7,6 @@ A seccomp filter stops the command only at the system calls that take a path. Th
 ptrace, since a signal would make a call that waits for a seccomp listener fail with EINTR.
 """
 
-# ruff: noqa: PTH - pathlib is slow to import, and takes no bytes.
 from __future__ import annotations
 
 import ctypes
@@ -118,7 +117,7 @@ class _Tracer:
             self._report(ESCAPES)  # A debugger or a sanitizer fails under another tracer.
         for use, position, from_folder in _CALLS[name][2]:
             path = b"." if use == LISTS else _string_at(pid, arguments[position])
-            if not path:
+            if not path or (use == LISTS and _is_exempt(pid, arguments[0])):
                 continue
             if use == _BY_FLAGS:
                 flags = arguments[position + 1]
@@ -165,6 +164,12 @@ def _resolution(path: bytes) -> list[bytes]:
             real = b"" if target.startswith(b"/") else real
             parts += target.split(b"/")[::-1]
     return [*met, real]
+
+
+def _is_exempt(pid: int, fd: int) -> bool:
+    """Whether a folder was opened with O_APPEND, which marks Python's search for packages."""
+    with open(f"/proc/{pid}/fdinfo/{fd}", "rb") as file:
+        return bool(int(file.read().split()[3], 8) & os.O_APPEND)
 
 
 def _is_setuid(path: bytes) -> bool:

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -118,16 +119,43 @@ class _Entries:
 
 def _import_without_listing(side: Path) -> None:
     """Else a new README beside a script would be a change to what that script has read."""
-    finder: Any = FileFinder
-    fill_cache = finder._fill_cache
+    files: Any = FileFinder
+    paths: Any = PathFinder
+    fill_cache, find_distributions = files._fill_cache, paths.find_distributions
+
+    def is_ours(folder: str) -> bool:
+        return os.path.isdir(folder) and f"{os.path.abspath(folder)}/".startswith(f"{side}/")  # noqa: PTH100, PTH112
 
     def look_up_later(self: Any) -> None:
-        if f"{os.path.abspath(self.path)}/".startswith(f"{side}/"):  # noqa: PTH100
+        if is_ours(self.path):
             self._path_cache = _Entries(self.path)
         else:
             fill_cache(self)
 
-    finder._fill_cache = look_up_later
+    @functools.lru_cache(maxsize=None)  # noqa: UP033
+    def patch_metadata() -> None:
+        fast_path = getattr(import_module("importlib.metadata"), "FastPath", None)
+        if fast_path:
+            children = fast_path.children
+            fast_path.children = lambda self: (
+                _metadata_in(self.root or ".") if is_ours(self.root or ".") else children(self)
+            )
+
+    def find_later(*question: Any, **more: Any) -> Any:
+        patch_metadata()
+        return find_distributions(*question, **more)
+
+    files._fill_cache, paths.find_distributions = look_up_later, staticmethod(find_later)
+
+
+def _metadata_in(folder: str) -> list[str]:
+    """Returns a folder's entries that describe packages. The tracer sees those, and no listing."""
+    handle = os.open(folder, os.O_RDONLY | os.O_APPEND)
+    try:
+        names = [name for name in os.listdir(handle) if name.lower().endswith("-info")]
+    finally:
+        os.close(handle)
+    return [name for name in names if name in _Entries(folder)]
 
 
 def _run_the_usual_one() -> None:
@@ -143,7 +171,11 @@ def main() -> None:
     sys.path[:] = [str(redirect.counterpart(entry) or entry) for entry in sys.path]
     if str(side) != original:
         sys.meta_path.insert(0, redirect)
-    if sys.platform == "linux" and hasattr(FileFinder, "_fill_cache"):
+    if (
+        sys.platform == "linux"
+        and sys.version_info >= (3, 8)
+        and hasattr(FileFinder, "_fill_cache")
+    ):
         _import_without_listing(side)
     _run_the_usual_one()
 
