@@ -109,6 +109,9 @@ class MergeGroupChanged(_Event):
     action: str
     head_sha: Sha = at("merge_group", "head_sha")
     base_ref: str = at("merge_group", "base_ref")
+    head_ref: str = at("merge_group", "head_ref", default="")
+    parent_sha: str = at("merge_group", "base_sha", default="")
+    """The commit of the entry ahead, or else of the branch."""
 
 
 class Pushed(_Event):

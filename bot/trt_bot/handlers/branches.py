@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from trt_bot.events import MergeGroupChanged, Pushed
 from trt_bot.handlers.repository_config import plan
-from trt_bot.scheduling import runs
+from trt_bot.scheduling import merge_groups, runs
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Run
 
@@ -19,6 +19,9 @@ def merge_group_changed(turn: Turn, event: MergeGroupChanged) -> runs.Decision:
     branch = event.base_ref.removeprefix("refs/heads/")
     # The event's own base is the entry before this one, which need not pass for both to merge.
     run = Run(head_sha=event.head_sha, base_sha=turn.api.branch_tip(branch), base_ref=branch)
+    if merge_groups.holds_a_fork(turn, event, run.base_sha):
+        # Only someone with write permission can queue a pull request.
+        run.from_fork, run.approved_by = True, "the merge queue"
     return plan(turn.api, run)
 
 

@@ -38,5 +38,6 @@ def _again(turn: Turn, sha: str, run: Run) -> runs.Decision:
         return pulls.start(turn, pull, run) if still_head else None
     for last in runs.current(turn.session, turn.subject):
         run.head_sha, run.base_sha, run.base_ref = last.head_sha, last.base_sha, last.base_ref
+        run.from_fork, run.approved_by = last.from_fork, last.approved_by
         return plan(turn.api, run)
     return None
