@@ -116,11 +116,11 @@ def test_an_unfit_runner_leaves_the_job_to_another_and_the_wait_is_explained(
     story.wait(story.settings.retry_seconds)
     check = pull.checks[CHECK]
     assert check.status == "queued" and cause in html.unescape(story.open_page(check).text)
-    assert "/srv" not in story.open_page(check).text
+    assert cause in check.summary and "/srv" not in check.summary + story.open_page(check).text
 
     story.check_in()
     story.wait(0)
-    assert cause not in story.open_page(check).text
+    assert cause not in check.summary + story.open_page(check).text
     assert story.run(PASSES).repository == "acme/models"
     assert pull.checks[CHECK].passes
 

@@ -214,7 +214,8 @@ def _summary(job: Job) -> str:
         case State.QUEUED:
             runner = f"runner with the label `{job.label}`" if job.label else "runner"
             again = "The last runner stopped answering. " if job.attempts else ""
-            return f"{again}No {runner} has taken the job yet."
+            obstacle = escape.text(job.obstacle or "")
+            return f"{again}No {runner} has taken the job yet. {obstacle}".strip()
         case State.RUNNING:
             return f"A runner is checking `{job.run.head_sha[:7]}`."
         case State.UNAPPROVED:
