@@ -30,7 +30,7 @@ def accept(turn: Turn, login: str, pull: Pull, chosen: Selection) -> runs.Start 
         return None
     run = Run(asked=True)
     commits = ("head_sha", "base_sha", "base_ref", "from_fork", "approved_by")
-    for same in (*commits, "config_changed", "has_tests", "has_programs"):
+    for same in (*commits, "config_changed", "has_tests"):
         setattr(run, same, getattr(last, same))
     targets = {job.name: job.target for job in last.jobs}
     return runs.Start(run, targets, kept=reported, accepted=list(given.values()))

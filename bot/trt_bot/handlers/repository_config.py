@@ -8,7 +8,6 @@ from trt_bot.store.tables import Run
 from trt_ci.config.file import CONFIG_PATHS, models_found, read_config
 from trt_ci.config.schema import Config
 from trt_ci.errors import ConfigError, UsageError
-from trt_ci.formats import is_program
 
 
 def plan(api: RepositoryApi, run: Run) -> Start:
@@ -16,7 +15,6 @@ def plan(api: RepositoryApi, run: Run) -> Start:
     config = _config_or_default(api, run.base_sha or run.head_sha)
     targets = config.all_targets()
     run.has_tests = bool(config.tests)
-    run.has_programs = any(is_program(model.path) for model in config.models.values())
     if run.base_sha and not run.awaits_approval and any(t.needs for t in targets.values()):
         run.config_changed = _config_or_default(api, run.head_sha) != config
     return Start(run, targets)

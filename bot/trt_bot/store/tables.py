@@ -181,8 +181,6 @@ class Run(Table):
     """Someone typed a command, and expects an answer even if there is no news."""
     has_tests: Mapped[bool] = mapped_column(default=False, server_default=false())
     """The config that decides the targets has tests, which any file can break."""
-    has_programs: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """That config lists a .pt2 file, which a runner of the first release takes for damaged."""
     config_changed: Mapped[bool] = mapped_column(default=False)
     """Head's config is not base's. Looked into only where one target needs another."""
     selection_json: Mapped[dict[str, Any]] = mapped_column(default=dict)
