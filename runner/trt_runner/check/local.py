@@ -101,11 +101,15 @@ class LocalCheck:
                 raise UsageError(f"{self.base} has moved or removed {folder}. Merge it first.")
             base = checkout_commit(git, tip, scratch / "base", self.unpacking)
             head = merged.tree.part(folder).but(made_from=working.part(folder))
-            report = self._check_trees(head, former_project(base, merged.tree, folder))
+            report = self._check_trees(head, self._former(base, merged.tree, folder))
             return merged.for_working_tree(report, folder)
         base = checkout_base(working.root, tip, scratch / "base", folder, self.unpacking)
-        report = self._check_trees(working.part(folder), former_project(base, working, folder))
+        report = self._check_trees(working.part(folder), self._former(base, working, folder))
         return with_conflict(report, tip) if to_merge else report
+
+    def _former(self, base: Tree, head: Tree, folder: str) -> Tree:
+        in_no_project = self.path.is_file() and not has_config(head)
+        return base if in_no_project else former_project(base, head, folder)
 
     def _check_trees(self, head: Tree, base: Tree | None) -> Report:
         only_file = None

@@ -52,7 +52,7 @@ def former_project(base: Tree, head: Tree, folder: str) -> Tree:
 
 def _former_folder(base: Tree, head: Tree, folder: str) -> str:
     """Pairs the projects that only head has with those that only base has, the most alike first."""
-    if has_config(base, folder) or not has_config(head, folder):
+    if has_config(base, folder):
         return folder
     before, after = _folders(base.files), _folders(head.files) | {folder}
     gone = (old for old in before - after if not has_config(head, old))

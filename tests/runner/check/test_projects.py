@@ -73,6 +73,7 @@ def test_examples_fixtures_and_listed_projects_raise_no_alarm(repo, files):
             project("ml/ads", "3") | project("ml/search", "4"),
             {"ml/ads": "ads", "ml/search": "search"},
         ),
+        (project("ads"), {"ads/m.onnx": "its config is deleted"}, {"": "ads"}),
         (project("examples/a"), {"trtbot.yml": config("net.onnx")}, {"": ""}),
     ],
 )

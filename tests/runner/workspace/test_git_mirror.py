@@ -81,6 +81,16 @@ def test_a_job_gets_the_merge_and_no_unrelated_file(repository, tmp_path, monkey
     assert sum(path.stat().st_size for path in (tmp_path / "mirror").rglob("*")) < 2**19
 
 
+def test_heads_lines_are_found_with_no_further_fetch(repository, tmp_path):
+    pull = repository.open_pull({"README.md": "Words"})
+    repository.commit({"model": "main's\nbase"})
+    own = Mirror(tmp_path / "mirror", assignment(pull), print)
+    own.trees(tmp_path / "job")[0].contents.need("model")
+    repository.uninstall()
+    failure = UNSUPPORTED.but(location=Location(path="model", line=2))
+    assert own.for_head(FAILS.but(results=[failure])).results[0].location.line == 1
+
+
 def test_a_conflict_is_named_in_the_report(repository, tmp_path):
     pull = repository.open_pull({"model": "head"})
     tip = repository.commit({"model": "later on main"})

@@ -30,6 +30,7 @@ from trt_runner.workspace.git.submodules import Submodule, add_submodules, fetch
 from trt_runner.workspace.tree import Tree
 
 RETRY_SECONDS = (0.5, 2.0, 8.0)
+_MAX_TEXT_BYTES = 1024 * 1024
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--filter=blob:none")
 _PROTOCOLS = {"GIT_ALLOW_PROTOCOL": "http:https"}
 _SETTINGS = {
@@ -57,6 +58,11 @@ def authorization(url: str, token: str) -> dict[str, str]:
 
 def _lines(items: set[str]) -> str:
     return "".join(f"{item}\n" for item in items)
+
+
+def _is_text(path: Path) -> bool:
+    small = not path.is_symlink() and path.is_file() and path.stat().st_size <= _MAX_TEXT_BYTES
+    return small and b"\0" not in path.read_bytes()
 
 
 class Mirror:
@@ -179,11 +185,24 @@ class Mirror:
             self._fetch_blobs({facts.split()[2] for facts in blobs.values()})
             write_blobs(self._git, blobs, into)
             self._fill_lfs(blobs, into)
+            self._fetch_heads_versions(blobs, into)
 
         try:
             self._attempt(write)
         except OSError as error:
             raise TrtbotError(f"cannot write the files of {into.name}: {error}") from error
+
+    def _fetch_heads_versions(self, blobs: Blobs, into: Path) -> None:
+        """Of the texts that the merge changed. The token may expire before ``for_head`` asks."""
+        merged, head = self._commits["head"], self._job.head_sha
+        if merged == head:
+            return
+        options = ("-r", "--no-renames", "--ignore-submodules", "--diff-filter=M")
+        listed = self._git.entries("diff-tree", *options, merged, head)
+        changed = zip(listed[::2], listed[1::2], strict=True)
+        texts = (facts for facts, name in changed if name in blobs and _is_text(into / name))
+        if wanted := {facts.split()[3] for facts in texts}:
+            self._fetch_blobs(wanted)
 
     def _config_at(self, commit: str) -> tuple[str, bytes] | None:
         listed = self._git.entries("ls-tree", commit, "--", *CONFIG_PATHS)
