@@ -11,7 +11,9 @@ from trt_runner.workspace import cache
 from trt_runner.workspace.artifacts import Artifacts
 
 QUICK = {"suites": ["load"], "backend": "ort-cpu"}
-SCRIPT = "import importlib.metadata as m, shutil, settings\nm.version('pip')\nshutil.copy(open('src/choice').read(), 'm.onnx')"
+SCRIPT = """import importlib.metadata, shutil, settings
+importlib.metadata.version("pip")
+shutil.copy(open("src/choice").read(), "m.onnx")"""
 FILES = {"export.py": SCRIPT, "settings.py": "", "src/choice": "good"}
 
 

@@ -119,9 +119,10 @@ class _Entries:
 
 def _import_without_listing(side: Path) -> None:
     """Else a new README beside a script would be a change to what that script has read."""
+    # These are private. In a Python without them, folders are listed and the cache misses more.
     files: Any = FileFinder
     paths: Any = PathFinder
-    fill_cache, find_distributions = files._fill_cache, paths.find_distributions
+    fill_cache, find_distributions = getattr(files, "_fill_cache", id), paths.find_distributions
 
     def is_ours(folder: str) -> bool:
         return os.path.isdir(folder) and f"{os.path.abspath(folder)}/".startswith(f"{side}/")  # noqa: PTH100, PTH112
@@ -152,10 +153,10 @@ def _metadata_in(folder: str) -> list[str]:
     """Returns a folder's entries that describe packages. The tracer sees those, and no listing."""
     handle = os.open(folder, os.O_RDONLY | os.O_APPEND)
     try:
-        names = [name for name in os.listdir(handle) if name.lower().endswith("-info")]
+        names = os.listdir(handle)  # noqa: PTH208
     finally:
         os.close(handle)
-    return [name for name in names if name in _Entries(folder)]
+    return [name for name in names if name.lower().endswith("-info") and name in _Entries(folder)]
 
 
 def _run_the_usual_one() -> None:
@@ -171,11 +172,7 @@ def main() -> None:
     sys.path[:] = [str(redirect.counterpart(entry) or entry) for entry in sys.path]
     if str(side) != original:
         sys.meta_path.insert(0, redirect)
-    if (
-        sys.platform == "linux"
-        and sys.version_info >= (3, 8)
-        and hasattr(FileFinder, "_fill_cache")
-    ):
+    if sys.platform == "linux" and hasattr(PathFinder, "find_distributions"):
         _import_without_listing(side)
     _run_the_usual_one()
 
