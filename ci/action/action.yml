@@ -10,8 +10,15 @@ inputs:
   suites:
     description: The suites to run, separated by spaces or commas. By default, all that apply.
     default: ""
+  accept-label:
+    description: >-
+      The label with which someone with write permission accepts the differences from base that
+      the check has shown.
+    default: ""
   accept:
-    description: Whether to accept intended changes of interface, outputs, cost and score.
+    description: >-
+      Instead of accept-label, a condition of your own. When it turns true, it accepts the
+      differences from base that the check has shown, and no later ones.
     default: "false"
   comment:
     description: Whether to keep one comment on the pull request up to date.
@@ -25,7 +32,7 @@ inputs:
       By default, all of them if the config runs code without saying what it reads.
     default: ""
   token:
-    description: Fetches the base commit and LFS objects, and writes the comment.
+    description: Fetches the base commit and LFS objects, reads labels, and writes the comment.
     default: ${{ github.token }}
 outputs:
   report:
@@ -44,7 +51,7 @@ runs:
       run: python3 -I "$GITHUB_ACTION_PATH/install.py" key
     - id: cached-install
       if: inputs.cache != 'false' && steps.python.outputs.present != 'true'
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ steps.python.outputs.folder }}
         key: ${{ steps.python.outputs.key }}
@@ -52,7 +59,7 @@ runs:
       shell: bash
       run: python3 -I "$GITHUB_ACTION_PATH/install.py"
     - if: steps.cached-install.outcome == 'success' && steps.cached-install.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ steps.python.outputs.folder }}
         key: ${{ steps.python.outputs.key }}
@@ -69,7 +76,7 @@ runs:
 
     - id: cached-lfs
       if: inputs.cache != 'false' && steps.fetch.outputs.lfs-key != ''
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ steps.fetch.outputs.lfs-folder }}
         key: ${{ steps.fetch.outputs.lfs-key }}
@@ -86,13 +93,13 @@ runs:
     - if: >-
         inputs.cache != 'false' && steps.lfs.outputs.worth-saving == 'true'
         && steps.cached-lfs.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ steps.fetch.outputs.lfs-folder }}
         key: ${{ steps.fetch.outputs.lfs-key }}
 
     - if: inputs.cache != 'false'
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ steps.fetch.outputs.results-folder }}
         key: ${{ steps.fetch.outputs.results-key }}
@@ -101,16 +108,17 @@ runs:
       shell: bash
       env:
         INPUT_BASE: ${{ steps.fetch.outputs.tip }}
-        INPUT_ACCEPT: ${{ inputs.accept }}
         INPUT_BACKEND: ${{ inputs.backend }}
         INPUT_TARGET: ${{ inputs.target }}
         INPUT_SUITES: ${{ inputs.suites }}
         INPUT_CACHE: ${{ inputs.cache }}
         RESULTS_FOLDER: ${{ steps.fetch.outputs.results-folder }}
+        MATRIX: ${{ toJSON(matrix) }}
+        WORKFLOW_VARIABLES: ${{ toJSON(env) }}
       run: |
         "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH" run_check
     - if: inputs.cache != 'false' && steps.check.outputs.worth-saving == 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ steps.fetch.outputs.results-folder }}
         key: ${{ steps.fetch.outputs.results-key }}
@@ -122,6 +130,11 @@ runs:
         FOLDER: ${{ steps.check.outputs.folder }}
         STATUS: ${{ steps.check.outputs.status }}
         COMMENT: ${{ inputs.comment }}
+        QUEUED: ${{ steps.fetch.outputs.queued }}
+        AT_HEAD: ${{ steps.fetch.outputs.at-head }}
+        MATRIX: ${{ toJSON(matrix) }}
+        INPUT_ACCEPT: ${{ inputs.accept }}
+        INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
         INPUT_SUITES: ${{ inputs.suites }}
         VARIANT: ${{ inputs.backend }} ${{ inputs.target }} ${{ inputs.suites }}
       run: |

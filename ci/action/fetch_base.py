@@ -1,10 +1,11 @@
 """Finds the commit to compare with, and fetches what a shallow checkout lacks of it."""
 
-import json
 import os
+import re
 from pathlib import Path
 
 from action import lfs, workflow
+from action.event import Event, MergeGroup, Pull, read_event
 from trt_ci.errors import UsageError
 from trt_runner.workspace.git.mirror import authorization
 from trt_runner.workspace.git.program import Git, GitError
@@ -28,14 +29,21 @@ def main() -> None:
         )
     else:
         git = Git(git.folder, authorization(remote, os.environ["TOKEN"]))
-    tip = _fetch_base(git, remote)
+    event, head = read_event(), git.run("rev-parse", "HEAD")
+    pull, group = event.pull_request, event.merge_group
+    # Before base's tip: an entry that merges in between must be part of one or the other.
+    entries = _queue_entries(git, remote, group, head) if group else {}
+    tip = _fetch_base(git, remote, event, head)
+    in_group = git.run("rev-list", f"{tip}..{head}").split() if group else []
     base = tip and (git.ask("merge-base", tip, "HEAD") or tip)
     # A cache cannot be overwritten, so each run saves under a key of its own.
-    results = f"trtbot-results-{workflow.job_digest(os.environ['MATRIX'])}-"
+    results = f"trtbot-results-{workflow.job_digest()}-"
     workflow.set_outputs(
         base=base or "",
         # A branch that is older than the config is checked with the tip's.
         tip=tip or "",
+        queued=" ".join(number for number, commit in entries.items() if commit in in_group),
+        at_head=str(bool(pull and (head == pull.head.sha or _is_trial_merge(git, pull)))).lower(),
         lfs_folder=lfs.cache_folder(),
         lfs_key=lfs.cache_key(git, base),
         results_folder=workflow.temp_path("trtbot-cache"),
@@ -69,20 +77,31 @@ def _trust(git: Git) -> None:
         git.run("config", "--global", "--add", "safe.directory", str(git.folder))
 
 
-def _fetch_base(git: Git, remote: str) -> str | None:
-    event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-    head = git.run("rev-parse", "HEAD")
-    if pull := event.get("pull_request"):
-        # By default the checkout is GitHub's trial merge. The event's base may be older than that
-        # merge's first parent, and would blame the pull request for what came between.
-        if head == os.environ["GITHUB_SHA"] != pull["head"]["sha"] and not pull.get("merged"):
-            if git.commit("HEAD^1") is None:
-                git.run(*_FETCH, "--depth=2", remote, head)
-            return git.commit("HEAD^1")
-        return _tip(git, remote, f"refs/heads/{pull['base']['ref']}", pull["base"]["sha"], head)
-    if group := event.get("merge_group"):
-        return _tip(git, remote, group["base_ref"], group["base_sha"], head)
-    return None
+def _queue_entries(git: Git, remote: str, group: MergeGroup, head: str) -> dict[str, str]:
+    """Returns the commit of each entry of the merge queue, by its pull request's number."""
+    queue = group.base_ref.replace("refs/heads/", "refs/heads/gh-readonly-queue/", 1)
+    listed = f"{git.run('ls-remote', remote, f'{queue}/pr-*')}\n{head}\t{group.head_ref}"
+    entries = re.findall(rf"(?m)^(\w+)\t{re.escape(queue)}/pr-(\d+)-\w+$", listed)
+    return {number: commit for commit, number in entries}
+
+
+def _is_trial_merge(git: Git, pull: Pull) -> bool:
+    """Whether the checkout is GitHub's merge of the pull request, as it is by default."""
+    # In a shallow checkout, only the commit's own text has its parents.
+    header = git.run("cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return not pull.merged and re.findall(r"(?m)^parent (\w+)", header)[1:] == [pull.head.sha]
+
+
+def _fetch_base(git: Git, remote: str, event: Event, head: str) -> str | None:
+    if group := event.merge_group:
+        return _tip(git, remote, group.base_ref, group.base_sha, head)
+    if (pull := event.pull_request) is None:
+        return None
+    if _is_trial_merge(git, pull):
+        if git.commit("HEAD^1") is None:
+            git.run(*_FETCH, "--depth=2", remote, head)
+        return git.commit("HEAD^1")
+    return _tip(git, remote, f"refs/heads/{pull.base.ref}", pull.base.sha, head)
 
 
 def _tip(git: Git, remote: str, branch: str, recorded: str, head: str) -> str:

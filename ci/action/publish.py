@@ -1,16 +1,18 @@
 """Shows the check's report as log, annotations, job summary and comment, and gives its status."""
 
-import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pydantic
-import requests
-from github import Auth, Github, GithubException
+from github import Github
 
-from action import workflow
+from action import accepting, workflow
+from action.accepting import Ledger, Terms
 from action.annotating import annotate
+from action.event import Event, Pull, read_event
+from action.pull_request import API_ERRORS, LivePull, connect, is_denied
+from trt_ci.acceptance import accept_all
 from trt_ci.render.comment import COMMENT_LIMIT, TargetView, render_markdown
 from trt_ci.render.escape import visible
 from trt_ci.render.formats import render
@@ -23,41 +25,50 @@ _SUMMARY_BYTES = 1024 * 1024
 _QUOTED_LINES = 5
 
 
-@dataclass(frozen=True)
-class Pull:
-    number: int
-    head_sha: str
-    base_ref: str
-
-
 def main() -> int:
     folder, status = Path(os.environ["FOLDER"]), int(os.environ["STATUS"])
-    pull = _pull_request()
+    event, terms, ledger = read_event(), Terms.of_step(), None
+    pull = event.pull_request
     log = (folder / "log.txt").read_text(encoding="utf-8")
-    try:
-        report = Report.model_validate_json((folder / "report.json").read_bytes())
-    except pydantic.ValidationError:
-        last_words = "\n".join(log.splitlines()[-_QUOTED_LINES:])
-        view = TargetView("", problem=f"trtbot check ended with status {status}.\n{last_words}")
-        workflow.annotate("error", view.problem or "")
-        status = status if status in (2, 3) else 3
-    else:
-        origin = _origin(report, pull)
-        # The author knows their own commit, not GitHub's trial merge of it.
-        report = report.but(head=pull.head_sha) if pull else report
-        view = TargetView("", report)
-        _show(report, origin, folder, log)
-    base_ref = pull.base_ref if pull else None
-    summary = render_markdown(view, limit=_SUMMARY_BYTES, base_ref=base_ref)
-    Path(os.environ["GITHUB_STEP_SUMMARY"]).write_text(summary, encoding="utf-8")
-    if pull and os.environ["COMMENT"].strip().lower() != "false":
-        _try_to_comment(pull, view)
+    with connect() as github:
+        try:
+            report = Report.model_validate_json((folder / "report.json").read_bytes())
+        except pydantic.ValidationError:
+            last_words = "\n".join(log.splitlines()[-_QUOTED_LINES:])
+            problem = f"trtbot check ended with status {status}.\n{last_words}"
+            workflow.annotate("error", problem)
+            view, status = TargetView("", problem=problem), status if status in (2, 3) else 3
+        else:
+            origin = _origin(report, pull)
+            # The author knows their own commit, not GitHub's trial merge of it.
+            report = report.but(head=pull.head.sha) if pull else report
+            report, ledger = _with_acceptances(report, github, event, terms)
+            view, status = TargetView("", report), report.exit_status if status == 1 else status
+            _show(report, origin, folder, log)
+        base_ref = pull.base.ref if pull else None
+        summary = render_markdown(view, limit=_SUMMARY_BYTES, base_ref=base_ref)
+        Path(os.environ["GITHUB_STEP_SUMMARY"]).write_text(summary, encoding="utf-8")
+        if pull:
+            commented = terms.comment and _try_to_comment(github, pull, view, ledger)
+            if ledger and (pull.from_fork or not commented):
+                accepting.leave_notice(ledger)
     return status
 
 
-def _pull_request() -> Pull | None:
-    pull = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes()).get("pull_request")
-    return Pull(pull["number"], pull["head"]["sha"], pull["base"]["ref"]) if pull else None
+def _with_acceptances(
+    report: Report, github: Github, event: Event, terms: Terms
+) -> tuple[Report, Ledger | None]:
+    try:
+        if pull := event.pull_request:
+            return accepting.on_pull(report, LivePull(github, pull.number), event, terms)
+        if event.merge_group:
+            numbers = [int(number) for number in os.environ["QUEUED"].split()]
+            return accepting.in_queue(report, github, numbers, terms), None
+    except API_ERRORS as error:
+        cause = "the token cannot read pull requests" if is_denied(error) else _refusal(error)
+        workflow.annotate("notice", f"Nothing counts as accepted in this run, since {cause}.")
+        return report, None
+    return accept_all(report, accepting.BY_INPUT) if terms.accept else report, None
 
 
 def _origin(report: Report, pull: Pull | None) -> Origin:
@@ -74,44 +85,35 @@ def _show(report: Report, origin: Origin, folder: Path, log: str) -> None:
     page = render_page(report, title=os.environ["GITHUB_REPOSITORY"], log=log, origin=origin)
     (folder / "report.html").write_text(page, encoding="utf-8")
     (folder / "junit.xml").write_text(render(report, "junit"), encoding="utf-8")
+    (folder / "report.json").write_text(render(report, "json"), encoding="utf-8")
     annotate(report)
 
 
-def _try_to_comment(pull: Pull, view: TargetView) -> None:
+def _try_to_comment(github: Github, pull: Pull, view: TargetView, ledger: Ledger | None) -> bool:
     """The verdict does not hang on the comment: it is in the summary and the step's status too."""
     try:
-        _comment(pull, view)
-    except (GithubException, requests.RequestException) as error:
-        if isinstance(error, GithubException) and "not accessible" in str(error.data):
+        return _comment(LivePull(github, pull.number), pull, view, ledger)
+    except API_ERRORS as error:
+        if is_denied(error):
             level, cause = "notice", "the token is read-only, as it is for a fork"
         else:
-            level, cause = "warning", f"GitHub did not take it ({visible(str(error))[:200]})"
+            level, cause = "warning", _refusal(error)
         workflow.annotate(level, f"No comment, since {cause}. See the job summary.")
+        return False
 
 
-def _comment(pull: Pull, view: TargetView) -> None:
-    repository = os.environ["GITHUB_REPOSITORY"]
-    run_url = f"{os.environ['GITHUB_SERVER_URL']}/{repository}/actions/runs/"
+def _comment(live: LivePull, pull: Pull, view: TargetView, ledger: Ledger | None) -> bool:
+    if live.state.head.sha != pull.head.sha:
+        print("The pull request has a newer commit, so the comment is left to that one's run.")
+        return False
+    run_url = f"{workflow.remote_url().removesuffix('.git')}/actions/runs/"
     view = replace(view, url=run_url + os.environ["GITHUB_RUN_ID"])
-    # Each job, and each backend or target of a matrix, keeps a comment of its own.
-    marker = f"<!-- trtbot action {workflow.job_digest()} -->\n"
-    body = marker + render_markdown(view, limit=COMMENT_LIMIT, base_ref=pull.base_ref)
-    # No retries: a POST that was repeated after a timeout would leave two comments.
-    with Github(
-        auth=Auth.Token(os.environ["TOKEN"]),
-        base_url=os.environ["GITHUB_API_URL"],
-        per_page=100,
-        retry=None,
-        lazy=True,
-        seconds_between_requests=None,
-    ) as github:
-        live = github.get_repo(repository).get_pull(pull.number)
-        if live.head.sha != pull.head_sha:
-            print("The pull request has a newer commit, so the comment is left to that one's run.")
-            return
-        for comment in live.get_issue_comments():
-            if comment.user.type == "Bot" and comment.body.startswith(marker):
-                comment.edit(body)
-                return
-        if view.report is None or view.report.newsworthy:
-            live.create_issue_comment(body)
+    hidden = ledger.text if ledger else None
+    body = render_markdown(view, limit=COMMENT_LIMIT - len(hidden or ""), base_ref=pull.base.ref)
+    newsworthy = view.report is None or view.report.newsworthy
+    live.write_comment(workflow.job_digest(), body, hidden, create=newsworthy)
+    return True
+
+
+def _refusal(error: Exception) -> str:
+    return f"GitHub did not take the request ({visible(str(error))[:200]})"

@@ -1,13 +1,23 @@
 """Runs ``trtbot check``, and leaves its report, log and exit status for the last step."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import pydantic
+
 from action import workflow
+from action.cache_secrets import remove_entries_with
+from action.step_secrets import secret_values
 from trt_ci.render.escape import visible
+from trt_ci.render.formats import render
+from trt_ci.results import Report
+from trt_runner.isolation.sandbox.masking import mask
+from trt_runner.isolation.sandbox.report_masking import mask_report
+from trt_runner.isolation.sandbox.terms import MASK_VARIABLE
 from trt_runner.workspace.cache import prune
 
 _CACHE_BYTES = 500 * 1024 * 1024
@@ -21,6 +31,7 @@ _WITHHELD = (
     "GITHUB_PATH",
     "GITHUB_STATE",
     "GITHUB_STEP_SUMMARY",
+    "WORKFLOW_VARIABLES",
 )
 
 
@@ -34,24 +45,42 @@ def main() -> None:
     ]
     command = [str(Path(sys.executable).with_name("trtbot")), "check", "--format=json"]
     command += [f"--{name}={value}" for name, value in options if value]
-    command += ["--accept"] if os.environ["INPUT_ACCEPT"].lower() == "true" else []
-    env = _environment()
+    secrets = secret_values()
+    # The check masks a command's output itself, since it quotes only the end of it.
+    env = _environment() | {MASK_VARIABLE: json.dumps(secrets)}
     cache = Path(os.environ["RESULTS_FOLDER"])
     if os.environ["INPUT_CACHE"].lower() != "false":
         env["TRTBOT_CACHE_DIR"] = str(cache)
-    with (
-        (folder / "report.json").open("wb") as report,
-        (folder / "log.txt").open("w", encoding="utf-8") as log,
-        subprocess.Popen(
-            command, env=env, stdout=report, stderr=subprocess.PIPE, text=True, errors="replace"
-        ) as check,
-    ):
-        for line in check.stderr or ():
-            for output in (sys.stdout, log):
-                print(visible(line.rstrip()), file=output, flush=True)
+    status, output = _run(command, env, folder / "log.txt", secrets)
+    (folder / "report.json").write_text(_publishable(output, secrets), encoding="utf-8")
     prune(cache, _CACHE_BYTES)
+    remove_entries_with(secrets, cache)
     worth_saving = str(any(cache.glob("results/*"))).lower()
-    workflow.set_outputs(folder=folder, status=check.returncode, worth_saving=worth_saving)
+    workflow.set_outputs(folder=folder, status=status, worth_saving=worth_saving)
+
+
+def _run(
+    command: list[str], env: dict[str, str], log_file: Path, secrets: list[str]
+) -> tuple[int, bytes]:
+    """Returns the command's status and standard output, and logs its standard error."""
+    with tempfile.TemporaryFile() as report, log_file.open("w", encoding="utf-8") as log:
+        with subprocess.Popen(
+            command, env=env, stdout=report, stderr=subprocess.PIPE, text=True, errors="replace"
+        ) as check:
+            for line in check.stderr or ():
+                for output in (sys.stdout, log):
+                    print(visible(mask(line.rstrip(), secrets)), file=output, flush=True)
+        report.seek(0)
+        return check.returncode, report.read()
+
+
+def _publishable(output: bytes, secrets: list[str]) -> str:
+    """Returns the report as it may be shown, or nothing if the check ended without one."""
+    try:
+        report = Report.model_validate_json(output)
+    except pydantic.ValidationError:
+        return ""
+    return render(mask_report(report, secrets), "json")
 
 
 def _environment() -> dict[str, str]:

@@ -16,10 +16,11 @@ def temp_path(name: str) -> Path:
     return Path(os.environ["RUNNER_TEMP"], name)
 
 
-def job_digest(*more: str) -> str:
-    """Tells apart jobs, and a matrix's backends and targets, and is the same in each run."""
+def job_digest() -> str:
+    """Returns a name for this job, or this job of a matrix, that is the same in each run."""
     parts = [os.environ[name] for name in ("GITHUB_WORKFLOW", "GITHUB_JOB", "VARIANT")]
-    return hashlib.sha256("\n".join([*parts, *more]).encode()).hexdigest()[:12]
+    matrix = [] if os.environ["MATRIX"] in ("", "null") else [os.environ["MATRIX"]]
+    return hashlib.sha256("\n".join(parts + matrix).encode()).hexdigest()[:12]
 
 
 def set_outputs(**outputs: object) -> None:

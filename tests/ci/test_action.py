@@ -6,25 +6,14 @@ import subprocess
 
 import flask
 import numpy as np
-import onnx.parser
+import onnx
 import pytest
 from ruamel.yaml import YAML
 
 from tests.support import own_tests
-from tests.support.actions import ACTION, DEFINITION, ActionsRunner, Commit
+from tests.support.actions import ACTION, CONFIG, DEFINITION, READ, ActionsRunner, Commit, model
 from tests.support.github import strict_github
 from tests.support.programs import TOOLS, require
-
-CONFIG = "models:\n  m:\n    path: m.onnx\n"
-READ = {"contents": "read", "pull_requests": "read"}
-
-
-def model(input_name="x"):
-    parsed = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
-    )
-    parsed.graph.input[0].name = parsed.graph.node[0].input[0] = input_name
-    return parsed.SerializeToString()
 
 
 @pytest.fixture
@@ -172,7 +161,7 @@ def test_a_push_has_no_base_and_a_token_left_in_git_is_pointed_out(repository, r
 
 def test_it_works_in_a_container_whose_user_does_not_own_the_workspace(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")})
-    job = run(pull, env={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
+    job = run(pull, machine={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
     assert "1 regression in `m`" in job.summary
 
 
@@ -329,6 +318,13 @@ def test_the_example_names_an_artifact_for_each_job_of_a_matrix_and_downloads_no
     checkout, *_, upload = YAML(typ="safe").load(ACTION / "example.yml")["jobs"]["check"]["steps"]
     assert "lfs" not in checkout["with"]
     assert "strategy.job-index" in upload["with"]["name"]
+
+
+def test_the_example_runs_in_full_for_every_label():
+    example = YAML(typ="safe").load(ACTION / "example.yml")
+    assert {"synchronize", "labeled", "unlabeled"} <= {*example["on"]["pull_request"]["types"]}
+    job = example["jobs"]["check"]
+    assert not any("if" in each for each in (job, *job["steps"][:-1]))
 
 
 def test_actionlint_accepts_the_example_and_the_steps(tmp_path):

@@ -10,9 +10,12 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import onnx.parser
 from ruamel.yaml import YAML
 
 from trt_bot.fake_github import payloads
+from trt_bot.fake_github.labels import labels
+from trt_bot.fake_github.records import CheckRun
 from trt_bot.fake_github.repository import Repository
 from trt_ci.results import Report
 
@@ -21,6 +24,8 @@ DEFINITION = YAML(typ="safe").load(ACTION / "action.yml")
 STEPS = DEFINITION["runs"]["steps"]
 INSTALL_STEPS = list(itertools.takewhile(lambda step: step.get("id") != "fetch", STEPS))
 WRITE = {"contents": "read", "pull_requests": "write"}
+CONFIG = "models:\n  m:\n    path: m.onnx\n"
+READ = {"contents": "read", "pull_requests": "read"}
 
 
 @dataclass
@@ -87,27 +92,38 @@ class ActionsRunner:
         permissions=WRITE,
         meanwhile=None,
         event="pull_request",
+        fields=None,
         env=None,
+        machine=None,
+        matrix=None,
         **inputs,
     ):
-        """A checkout of depth 1, then the steps after the install, with the tests' own Python."""
+        """A checkout of depth 1, then the steps after the install, with the tests' own Python.
+
+        ``fields`` are more of the event's. ``env`` is the step's, and ``machine`` the runner's own.
+        """
         repository, github, temp = subject.repository, subject.repository.github, self._temp
         token = github.app.mint(repository.installation_id, permissions).value
+        inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
         job = self._start(
             {"token": token, "backend": "ort-cpu", "suites": "load, contract"} | inputs
         )
+        job.values |= {"toJSON(env)": json.dumps(env or {}), "toJSON(matrix)": json.dumps(matrix)}
         if isinstance(subject, Commit):
-            sha = checked_out = subject.sha
+            sha = checked_out = reported_on = subject.sha
             payload = subject.payload
         else:
-            sha, payload = merge_commit(subject), {"pull_request": payloads.pull_request(subject)}
-            checked_out = sha if trial_merge else subject.head_sha
+            described = payloads.pull_request(subject) | {"labels": labels(subject)}
+            payload = {"action": "synchronize", "pull_request": described} | (fields or {})
+            reported_on = subject.head_sha
+            sha = checked_out = merge_commit(subject) if trial_merge else subject.head_sha
         (temp / "trtbot").symlink_to(sys.prefix)
         (temp / "event.json").write_text(json.dumps(payload))
         workspace = check_out(repository, checked_out, temp)
         if meanwhile:
             meanwhile(workspace)
-        env = (env or {}) | {
+        env = (machine or {}) | (env or {})
+        env |= {
             "GITHUB_ACTION_PATH": str(ACTION),
             "GITHUB_API_URL": github.api_url,
             "GITHUB_EVENT_NAME": event,
@@ -122,7 +138,9 @@ class ActionsRunner:
             "GIT_CONFIG_GLOBAL": str(temp / "gitconfig"),
             "TRTBOT_CACHE_DIR": str(temp / "machine-cache"),
         }
-        return self._play(job, STEPS[len(INSTALL_STEPS) :], env, workspace)
+        self._play(job, STEPS[len(INSTALL_STEPS) :], env, workspace)
+        repository.check_runs.append(check_run(job, github.next_id(), reported_on))
+        return job
 
     def _start(self, inputs):
         if any(self._temp.iterdir()):
@@ -176,6 +194,31 @@ class ActionsRunner:
             return {}
         shutil.copytree(self._store / found, path, symlinks=True, dirs_exist_ok=True)
         return {"cache-hit": str(found == key).lower()}
+
+
+def check_run(job, number, sha):
+    """Returns what GitHub keeps of a job, which includes its notices."""
+    found = (re.fullmatch(r"::notice title=(.*?)::(.*)", command) for command in job.commands)
+    notices = [
+        {"annotation_level": "notice", "title": notice[1], "message": notice[2][:4096]}
+        for notice in filter(None, found)
+    ]
+    conclusion = "failure" if job.status else "success"
+    return CheckRun(number, "check", sha, "completed", conclusion, annotations=notices)
+
+
+def queued(pull):
+    """Adds a pull request to the merge queue, and returns what the workflow then runs on."""
+    sha = pull.enqueue()
+    return Commit(pull.repository, sha, {"merge_group": pull._merge_group})
+
+
+def model(input_name="x"):
+    parsed = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    )
+    parsed.graph.input[0].name = parsed.graph.node[0].input[0] = input_name
+    return parsed.SerializeToString()
 
 
 def merge_commit(pull):

@@ -1,9 +1,10 @@
 """The part of GitHub's REST API that an App like trtbot uses."""
 
-from trt_bot.fake_github.rest import apps, checks, comments, contents, pulls
+from trt_bot.fake_github.rest import actions, apps, checks, comments, contents, pulls
 from trt_bot.fake_github.rest.routing import blueprint, no_such_route, rejection
 
 __all__ = [
+    "actions",
     "apps",
     "blueprint",
     "checks",

@@ -53,7 +53,7 @@ def contains_secret(content: bytes, secrets: Iterable[str]) -> bool:
 
 def presentable(text: str, cwd: Path, isolation: Isolation) -> str:
     """Returns a command's output without secrets, and without its folder, which is a copy."""
-    return mask(text.replace(f"{cwd}/", ""), isolation.secrets.values())
+    return mask(text.replace(f"{cwd}/", ""), [*isolation.secrets.values(), *isolation.masked])
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,14 @@
 """What a child is to run, and what it may do."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+MASK_VARIABLE = "TRTBOT_MASK"
+"""The Action gives ``trtbot check`` its step's secret values in this variable, as a JSON list."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,13 @@ class Isolation:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """Variables for the install step and ``prepare``, and for nothing else."""
     submodule_token: str = field(default="", repr=False)
+    masked: Sequence[str] = field(default=(), repr=False, compare=False)
+    """More secret values to keep out of output. Unsandboxed children inherit them as they are."""
 
     @classmethod
     def local(cls) -> "Isolation":
         """Returns the terms of ``trtbot check``."""
-        return cls()
+        return cls(masked=json.loads(os.environ.get(MASK_VARIABLE) or "[]"))
 
     def but(self, **changes: Any) -> "Isolation":
         return replace(self, **changes)
