@@ -28,8 +28,8 @@ inputs:
     default: "true"
   lfs:
     description: >-
-      The Git LFS files that export commands read, as paths or globs separated by commas or lines.
-      By default, all of them if the config runs code without saying what it reads.
+      The Git LFS files that the repository's code reads, as paths or globs separated by commas or lines.
+      By default, all of them if the config runs code.
     default: ""
   token:
     description: Fetches the base commit and LFS objects, reads labels, and writes the comment.
@@ -86,7 +86,7 @@ runs:
       shell: bash
       env:
         TOKEN: ${{ inputs.token }}
-        INPUT_BASE: ${{ steps.fetch.outputs.base }}
+        OTHER_COMMITS: ${{ steps.fetch.outputs.other-commits }}
         INPUT_LFS: ${{ inputs.lfs }}
       run: |
         "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH" lfs

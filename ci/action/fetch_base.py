@@ -7,6 +7,7 @@ from pathlib import Path
 from action import lfs, workflow
 from action.event import Event, MergeGroup, Pull, read_event
 from trt_ci.errors import UsageError
+from trt_runner.workspace.git.merging import merge
 from trt_runner.workspace.git.mirror import authorization
 from trt_runner.workspace.git.program import Git, GitError
 
@@ -35,17 +36,21 @@ def main() -> None:
     entries = _queue_entries(git, remote, group, head) if group else {}
     tip = _fetch_base(git, remote, event, head)
     in_group = git.run("rev-list", f"{tip}..{head}").split() if group else []
-    base = tip and (git.ask("merge-base", tip, "HEAD") or tip)
+    if pull and not pull.merged and git.ask("merge-base", pull.head.sha, head) != pull.head.sha:
+        raise UsageError(
+            f"The checkout lacks the pull request's commit {pull.head.sha[:7]}, so nothing would "
+            "check it. Give actions/checkout no `ref`, or that commit."
+        )
+    others = _other_commits(git, tip, head, merges=bool(pull)) if tip else []
     # A cache cannot be overwritten, so each run saves under a key of its own.
     results = f"trtbot-results-{workflow.job_digest()}-"
     workflow.set_outputs(
-        base=base or "",
-        # A branch that is older than the config is checked with the tip's.
+        other_commits=" ".join(others),
         tip=tip or "",
         queued=" ".join(number for number, commit in entries.items() if commit in in_group),
         at_head=str(bool(pull and (head == pull.head.sha or _is_trial_merge(git, pull)))).lower(),
         lfs_folder=lfs.cache_folder(),
-        lfs_key=lfs.cache_key(git, base),
+        lfs_key=lfs.cache_key(git, others),
         results_folder=workflow.temp_path("trtbot-cache"),
         results_prefix=results,
         results_key=f"{results}{os.environ['GITHUB_RUN_ID']}-{os.environ['GITHUB_RUN_ATTEMPT']}",
@@ -97,11 +102,28 @@ def _fetch_base(git: Git, remote: str, event: Event, head: str) -> str | None:
         return _tip(git, remote, group.base_ref, group.base_sha, head)
     if (pull := event.pull_request) is None:
         return None
-    if _is_trial_merge(git, pull):
-        if git.commit("HEAD^1") is None:
-            git.run(*_FETCH, "--depth=2", remote, head)
-        return git.commit("HEAD^1")
-    return _tip(git, remote, f"refs/heads/{pull.base.ref}", pull.base.sha, head)
+    branch = f"refs/heads/{pull.base.ref}"
+    if not _is_trial_merge(git, pull):
+        return _tip(git, remote, branch, pull.base.sha, head)
+    if git.commit("HEAD^1") is None:
+        git.run(*_FETCH, "--depth=2", remote, head)
+    # GitHub's merge is as old as the event, even in a re-run, and the branch may have moved since.
+    parent = git.run("rev-parse", "HEAD^1")
+    if git.run("ls-remote", remote, branch).split()[:1] in ([], [parent]):
+        return parent
+    git.run(*_FETCH, remote, branch)
+    tip = git.run("rev-parse", "FETCH_HEAD")
+    if git.ask("merge-base", tip, pull.head.sha) == pull.head.sha:
+        return parent  # It has merged meanwhile.
+    moved_on = git.ask("merge-base", "--all", tip, head) == parent
+    return tip if moved_on else _tip(git, remote, branch, parent, head)
+
+
+def _other_commits(git: Git, tip: str, head: str, *, merges: bool) -> list[str]:
+    """Returns the commits whose files the check reads, apart from the checkout's."""
+    merge_base = git.ask("merge-base", tip, head) or tip
+    merged = merge(git, tip, head) if merges and merge_base != tip else None
+    return [tip, merged] if merged else [merge_base]
 
 
 def _tip(git: Git, remote: str, branch: str, recorded: str, head: str) -> str:

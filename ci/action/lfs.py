@@ -1,4 +1,4 @@
-"""Gets the Git LFS objects that the check reads, on head and base, and no others.
+"""Gets the Git LFS objects that the check reads, on head, base and their merge, and no others.
 
 Downloads count against a monthly quota, and the check has no token to make any itself.
 """
@@ -28,6 +28,7 @@ from trt_runner.workspace.git.checkout import (
     checkout,
     lfs_storage,
     object_path,
+    pointer_at,
     pointers_in,
 )
 from trt_runner.workspace.git.local import working_tree
@@ -35,14 +36,39 @@ from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.side import find_config
 from trt_runner.workspace.tree import Tree
 
+_NAMES_AT_ONCE = 500
+
 
 def cache_folder() -> Path:
     return workflow.temp_path("trtbot-lfs")
 
 
-def cache_key(git: Git, base: str | None) -> str:
+def _filled_list() -> Path:
+    return workflow.temp_path("trtbot-lfs-filled")
+
+
+@contextlib.contextmanager
+def filled_files_unchanged(git: Git) -> Iterator[None]:
+    """Has git take the filled files for their pointers. Without git-lfs they would be edits,
+    and the merge would conflict with base's changes to them.
+    """
+    names = _filled_list().read_bytes().split(b"\0") if _filled_list().is_file() else []
+
+    def mark(option: str) -> None:
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            batch = filter(None, names[start : start + _NAMES_AT_ONCE])
+            git.run("update-index", option, "--", *map(os.fsdecode, batch))
+
+    mark("--assume-unchanged")
+    try:
+        yield
+    finally:
+        mark("--no-assume-unchanged")
+
+
+def cache_key(git: Git, other_commits: list[str]) -> str:
     """Changes with all that decides which objects are needed. Empty if there is no LFS file."""
-    commits = ["HEAD", *filter(None, [base])]
+    commits = ["HEAD", *other_commits]
     oids = git.ask("grep", "-hIoE", "^oid sha256:[0-9a-f]{64}", *commits, "--")
     if not oids:
         return ""
@@ -87,10 +113,16 @@ class Store:
 def main() -> None:
     git = Git(Path.cwd())
     store = Store(lfs_storage(git), cache_folder())
-    _fill_tree(working_tree(git.folder), store)
-    if base := os.environ["INPUT_BASE"]:
+    workspace = working_tree(git.folder)
+    pointers = pointers_in(workspace)
+    _fill_tree(workspace, store)
+    for commit in os.environ["OTHER_COMMITS"].split():
         with tempfile.TemporaryDirectory(dir=os.environ["RUNNER_TEMP"]) as folder:
-            _fill_tree(checkout(git, base, Path(folder)), store)
+            _fill_tree(checkout(git, commit, Path(folder)), store)
+    # The check leaves a pointer in the other commits wherever the workspace still has it.
+    store.fill([each for each in pointers if each.oid in store.used and pointer_at(each.path)])
+    filled = (each.path.relative_to(workspace.root) for each in pointers if each.oid in store.used)
+    _filled_list().write_bytes(b"\0".join(map(bytes, filled)))
     store.drop_unused()
     print(
         f"Git LFS: the check needs {count(len(store.used), 'object')}. "
@@ -119,21 +151,23 @@ def _fill_tree(tree: Tree, store: Store) -> None:
 
 
 def _patterns(config: Config) -> list[str]:
-    """What the repository's own code reads. Unless the workflow says, that may be anything."""
+    """What the repository's own code reads. Unless the workflow says, that may be anything.
+
+    ``depends_on`` sets no limit: an export may read more, and may take a pointer for the file.
+    """
     given = os.environ["INPUT_LFS"].replace(",", "\n").splitlines()
     named = [pattern for line in given if (pattern := line.strip().strip("/"))]
-    if not named and _reads_unnamed_files(config):
+    if not named and _runs_code(config):
         return ["*"]
     named += [pattern for model in config.models.values() for pattern in model.depends_on]
     # Here a star also crosses folders, so this form matches at any depth, none included.
     return [pattern.replace("**/", "*") for pattern in named]
 
 
-def _reads_unnamed_files(config: Config) -> bool:
+def _runs_code(config: Config) -> bool:
     builds = config.conformance and config.conformance.build
     return bool(config.prepare or config.tests or builds) or any(
-        calls_code(model) or (model.export and not model.depends_on)
-        for model in config.models.values()
+        calls_code(model) or model.export for model in config.models.values()
     )
 
 

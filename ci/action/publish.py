@@ -39,12 +39,9 @@ def main() -> int:
             workflow.annotate("error", problem)
             view, status = TargetView("", problem=problem), status if status in (2, 3) else 3
         else:
-            origin = _origin(report, pull)
-            # The author knows their own commit, not GitHub's trial merge of it.
-            report = report.but(head=pull.head.sha) if pull else report
             report, ledger = _with_acceptances(report, github, event, terms)
             view, status = TargetView("", report), report.exit_status if status == 1 else status
-            _show(report, origin, folder, log)
+            _show(report, _origin(pull), folder, log)
         base_ref = pull.base.ref if pull else None
         summary = render_markdown(view, limit=_SUMMARY_BYTES, base_ref=base_ref)
         Path(os.environ["GITHUB_STEP_SUMMARY"]).write_text(summary, encoding="utf-8")
@@ -71,11 +68,10 @@ def _with_acceptances(
     return accept_all(report, accepting.BY_INPUT) if terms.accept else report, None
 
 
-def _origin(report: Report, pull: Pull | None) -> Origin:
+def _origin(pull: Pull | None) -> Origin:
     return Origin(
         repository_url=workflow.remote_url().removesuffix(".git"),
         pull_number=pull.number if pull else None,
-        checked_commit=report.head,
         suites=os.environ["INPUT_SUITES"].lower().replace(",", " ").split(),
     )
 

@@ -11,6 +11,8 @@ import pydantic
 
 from action import workflow
 from action.cache_secrets import remove_entries_with
+from action.event import read_event
+from action.lfs import filled_files_unchanged
 from action.step_secrets import secret_values
 from trt_ci.render.escape import visible
 from trt_ci.render.formats import render
@@ -19,6 +21,8 @@ from trt_runner.isolation.sandbox.masking import mask
 from trt_runner.isolation.sandbox.report_masking import mask_report
 from trt_runner.isolation.sandbox.terms import MASK_VARIABLE
 from trt_runner.workspace.cache import prune
+from trt_runner.workspace.git.merging import onto_head
+from trt_runner.workspace.git.program import Git
 
 _CACHE_BYTES = 500 * 1024 * 1024
 # The runner's own credentials, and the files through which a step steers those that follow.
@@ -45,14 +49,22 @@ def main() -> None:
     ]
     command = [str(Path(sys.executable).with_name("trtbot")), "check", "--format=json"]
     command += [f"--{name}={value}" for name, value in options if value]
+    git, pull = Git(Path.cwd()), read_event().pull_request
+    command += ["--merge"] if pull else []
     secrets = secret_values()
     # The check masks a command's output itself, since it quotes only the end of it.
     env = _environment() | {MASK_VARIABLE: json.dumps(secrets)}
     cache = Path(os.environ["RESULTS_FOLDER"])
     if os.environ["INPUT_CACHE"].lower() != "false":
         env["TRTBOT_CACHE_DIR"] = str(cache)
-    status, output = _run(command, env, folder / "log.txt", secrets)
-    (folder / "report.json").write_text(_publishable(output, secrets), encoding="utf-8")
+    checked = git.run("rev-parse", "HEAD")
+    with filled_files_unchanged(git):
+        status, report = _run(command, env, folder / "log.txt", secrets)
+    if report and pull and not pull.merged:
+        # The author knows their own commit and its lines, not GitHub's trial merge of it.
+        report = onto_head(report, git, checked, pull.head.sha)
+    text = render(mask_report(report, secrets), "json") if report else ""
+    (folder / "report.json").write_text(text, encoding="utf-8")
     prune(cache, _CACHE_BYTES)
     remove_entries_with(secrets, cache)
     worth_saving = str(any(cache.glob("results/*"))).lower()
@@ -61,8 +73,8 @@ def main() -> None:
 
 def _run(
     command: list[str], env: dict[str, str], log_file: Path, secrets: list[str]
-) -> tuple[int, bytes]:
-    """Returns the command's status and standard output, and logs its standard error."""
+) -> tuple[int, Report | None]:
+    """Returns the command's status and its report, if it gave one, and logs its standard error."""
     with tempfile.TemporaryFile() as report, log_file.open("w", encoding="utf-8") as log:
         with subprocess.Popen(
             command, env=env, stdout=report, stderr=subprocess.PIPE, text=True, errors="replace"
@@ -71,16 +83,10 @@ def _run(
                 for output in (sys.stdout, log):
                     print(visible(mask(line.rstrip(), secrets)), file=output, flush=True)
         report.seek(0)
-        return check.returncode, report.read()
-
-
-def _publishable(output: bytes, secrets: list[str]) -> str:
-    """Returns the report as it may be shown, or nothing if the check ended without one."""
-    try:
-        report = Report.model_validate_json(output)
-    except pydantic.ValidationError:
-        return ""
-    return render(mask_report(report, secrets), "json")
+        try:
+            return check.returncode, Report.model_validate_json(report.read())
+        except pydantic.ValidationError:
+            return check.returncode, None
 
 
 def _environment() -> dict[str, str]:

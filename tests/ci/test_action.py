@@ -77,7 +77,48 @@ def test_a_branch_older_than_the_config_is_checked_with_the_base_branchs(reposit
     pull = repository.open_pull({"source": model("pixels")})
     repository.commit({"trtbot.yml": f"{CONFIG}    export: cp source m.onnx\n"})
     job = run(pull, trial_merge=False)
-    assert job.status == 1 and "older than trtbot.yml" in job.summary
+    assert job.status == 1 and "1 regression in `m`" in job.summary
+
+
+@pytest.mark.parametrize("checkout", ["trial merge", "stale trial merge", "head"])
+def test_the_merge_into_bases_tip_is_checked_and_shown_on_heads_lines(repository, run, checkout):
+    """Each branch passes. Main starts to use the checkpoint that the pull request replaces."""
+    lfs, about = repository.lfs, "# Models\n\n\n"
+    files = {"m.onnx": None, "trtbot.yml": f"{about}{CONFIG}    export: cp $(cat used) m.onnx\n"}
+    repository.commit(files | {"used": "a", "a": lfs(model()), "b": lfs(model())})
+    pull = repository.open_pull({"b": lfs(model("pixels"))})
+
+    def move_main(_=None):
+        longer = "# One\n# Two\n" + files["trtbot.yml"]
+        repository.commit({"trtbot.yml": longer, "used": "b", "a": lfs(b"retired")})
+
+    if checkout == "stale trial merge":
+        job = run(pull, meanwhile=move_main)
+    else:
+        move_main()
+        job = run(pull, trial_merge=checkout != "head")
+    tip = repository.branches["main"]
+    assert job.status == 1 and (job.report.head, job.report.base) == (pull.head_sha, tip)
+    assert job.commands[0].startswith("::error file=trtbot.yml,line=5,title=m/contract/")
+    assert f"/blob/{pull.head_sha}/trtbot.yml#L5" in (job.folder / "report.html").read_text()
+    assert f"git checkout {pull.head_sha}" in job.summary
+    assert f"--base {tip} --merge" in job.summary
+
+
+def test_with_a_conflict_head_is_checked_and_another_commit_never_is(repository, run):
+    pull = repository.open_pull({"m.onnx": repository.lfs(model("pixels"))})
+    repository.commit({"m.onnx": repository.lfs(model("image"))})
+    job = run(pull, trial_merge=False)
+    assert job.status == 1 and "This branch conflicts with its base" in job.summary
+    assert job.report.base == pull.base_sha
+
+    def check_out_base(workspace):
+        bare = repository.bare.path.as_uri()
+        for arguments in (["fetch", bare, pull.base_sha], ["checkout", pull.base_sha]):
+            subprocess.run(["git", *arguments], cwd=workspace, check=True, capture_output=True)
+
+    job = run(pull, trial_merge=False, meanwhile=check_out_base)
+    assert job.status == 2 and "lacks the pull request's commit" in job.commands[0]
 
 
 def test_a_forks_read_only_token_costs_only_the_comment(repository, run):
@@ -236,9 +277,13 @@ def test_only_the_lfs_objects_that_the_check_reads_are_downloaded_and_only_once(
 
 @pytest.mark.parametrize(
     ("depends_on", "patterns", "more"),
-    [([], "", [b"video"]), ([], "a.txt, source/", []), (["source/**/*.bin"], "", [])],
+    [
+        (["source/*"], "", [b"video"]),
+        ([], "a.txt, source/", []),
+        (["source/**/*.bin"], "a.txt", []),
+    ],
 )
-def test_an_export_gets_all_lfs_objects_unless_some_are_named(
+def test_an_export_gets_all_lfs_objects_unless_the_workflow_names_some(
     repository, run, downloads, depends_on, patterns, more
 ):
     files = {"source/m.bin": repository.lfs(model()), "video.mp4": repository.lfs(b"video")}

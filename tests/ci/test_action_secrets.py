@@ -55,7 +55,7 @@ def test_a_failing_prepare_gets_the_secrets_and_its_error_is_shown_without_them(
     job = run(pull, env=secrets | harmless, machine=machine, meanwhile=leave_token)
     assert job.status == 1
     assert (tmp_path / "seen").read_text() == TOKEN
-    comment = pull.bot_comments[0].body.replace("\\", "")
+    comment = pull.bot_comments[0].body.replace("`", "")
     assert "refused *** *** *** ***" in comment
     assert "in integration cpu 512 /tmp/no/more TensorRT-25.05" in comment
     everything = published(job, pull)
