@@ -1,4 +1,4 @@
-"""Accepts a change's intended differences from base: its interface, outputs, cost and score."""
+"""Accepts a change's intended differences from base: its interface, outputs, cost and demands."""
 
 from collections.abc import Mapping
 
@@ -9,21 +9,24 @@ _LONGEST_ID = 1000
 
 
 def awaiting_acceptance(report: Report) -> list[Result]:
-    """The failures that block, and that may be intended. One to build or to run never is."""
+    """The failures that block, and that may be intended."""
     return [result for result in report.results if result.blocks and result.acceptable]
 
 
 def bindable(report: Report, target: str) -> list[tuple[Result, str]]:
-    """The failures that await acceptance, each with its model's content.
+    """The failures that await acceptance, each with a text that stands for the very change.
 
-    What an engine shows depends on the target, and so is accepted for that target alone.
+    That is its model's content, its own, or both. What an engine shows depends on the target,
+    and so is accepted for that target alone.
     """
     contents = {model.name: model.content for model in report.models}
-    return [
-        (result, content if result.evidence in ("static", "cpu") else f"{content} {target}")
-        for result in awaiting_acceptance(report)
-        if (content := contents.get(result.model)) and _storable(result.id, content, target)
-    ]
+    found = []
+    for result in awaiting_acceptance(report):
+        parts = list(filter(None, [contents.get(result.model), result.content]))
+        if parts and _storable(result.id, *parts, target):
+            on_any_target = result.evidence in ("static", "cpu")
+            found.append((result, " ".join(parts if on_any_target else [*parts, target])))
+    return found
 
 
 def accept(report: Report, by: Mapping[str, str]) -> Report:

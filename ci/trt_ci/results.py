@@ -161,6 +161,10 @@ class Result(Record):
     """Unless it passes, the model, or with none what lies below its id, gets no other check."""
     acceptable: bool = optional(False)
     """The failure is a difference from base that its author may intend, and so may accept."""
+    asks_less: bool = optional(False)
+    """The failure is no fault of a model: head checks less than base does."""
+    content: str = optional("")
+    """A digest of what an acceptance covers, beyond the content of the model if there is one."""
     accepted_by: str = optional("")
     base: BaseOutcome | None = optional()
     failure: Failure | None = optional()
@@ -286,7 +290,7 @@ class ModelSummary(Record):
 
 
 class Note(Record):
-    """A remark about the run as a whole. ``weaker``: head's config checks less than base's."""
+    """A remark about the run as a whole. Only earlier releases' reports have ``weaker`` ones."""
 
     kind: Literal["weaker", "info"]
     message: str
@@ -342,7 +346,7 @@ class Report(Record):
 
     @property
     def checks_less(self) -> bool:
-        """Whether head's config asks less than base's."""
+        """Whether a note of an earlier release says that head's config asks less than base's."""
         return any(note.kind == "weaker" for note in self.notes)
 
     @property

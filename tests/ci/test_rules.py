@@ -3,9 +3,9 @@ import fnmatch
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from trt_ci.config.weakening import weakenings
 
 from trt_ci.config.schema import Config, Rule
-from trt_ci.config.weakening import weakenings
 from trt_ci.results import Environment, Result
 from trt_ci.rules import apply_rules, glob_matches, stale_rules
 

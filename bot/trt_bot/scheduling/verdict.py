@@ -26,6 +26,7 @@ def missing_execution(target: Target, report: Report) -> str | None:
         # A rule or a serving config changes a model's results, and leaves nothing to execute.
         result.change not in ("unchanged", "removed") and result.model not in unchanged
         for result in report.results
+        if not result.asks_less
     )
     if not target.gpu or report.outcome != "passed" or not to_execute:
         return None

@@ -57,6 +57,55 @@ def read_config(content: bytes, path: str) -> ConfigFile:
         raise _explain(error.errors(), root, path) from None
 
 
+def valid_part(content: bytes, path: str) -> Config:
+    """Returns what an invalid config still says, with keys respelled and bad entries left out."""
+    data = _readable_part(content, path)
+    for _attempt in range(_MOST_EXPLAINED):
+        try:
+            return Config.model_validate(data)
+        except ValidationError as error:
+            first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        holder, keys = {"": data}, ["", *first["loc"]]
+        section: Any = holder
+        while len(keys) > 1 and _has(section[keys[0]], keys[1]):
+            section = section[keys.pop(0)]
+        if section is holder:
+            break
+        value = section.pop(keys[0])
+        if first["type"] == "extra_forbidden" and (meant := _meant(first["loc"])):
+            section.setdefault(meant, value)
+    return Config()
+
+
+def _has(section: object, key: Key) -> bool:
+    if isinstance(section, list):
+        return isinstance(key, int) and key < len(section)
+    return isinstance(section, dict) and key in section
+
+
+def _readable_part(content: bytes, path: str) -> Any:
+    """The data of a config without the lines that are no valid YAML."""
+    try:
+        text, _ = decode(content, path)
+    except ConfigError:
+        text = content.decode(errors="replace")
+    lines = text.expandtabs(4).splitlines()
+    for _attempt in range(_MOST_EXPLAINED):
+        try:
+            root = compose("\n".join(lines), path)
+            return _Expansion(path).plain(root) if root else {}
+        except ConfigError as error:
+            # A bracket or a quote that is left open is noticed only some lines later.
+            unclosed = (n for n, line in enumerate(lines[: error.line]) if _is_unclosed(line))
+            del lines[next(unclosed, min(error.line, len(lines)) - 1)]
+    return {}
+
+
+def _is_unclosed(line: str) -> bool:
+    opened = sum(map(line.count, "[{")) > sum(map(line.count, "]}"))
+    return opened or line.count('"') % 2 == 1
+
+
 def models_found(paths: Iterable[str]) -> dict[str, Model]:
     """The models of a repository whose config lists none, from its tracked files."""
     files = sorted(PurePosixPath(p) for p in paths if p.lower().endswith((".onnx", ".pt2")))
@@ -222,6 +271,12 @@ def _known_keys(location: Sequence[Key]) -> list[str]:
     return list(here.get("properties", {}))
 
 
+def _meant(location: Sequence[Key]) -> str | None:
+    """The known key that the unknown one at ``location`` is a misspelling of."""
+    typed = str(location[-1]).lower().replace("-", "_")
+    return next(iter(difflib.get_close_matches(typed, _known_keys(location[:-1]), n=1)), None)
+
+
 def _explain(errors: list[ErrorDetails], root: Node | None, path: str) -> ConfigError:
     problems: list[tuple[int, str]] = []
     corrections: list[tuple[int, str, str]] = []
@@ -232,13 +287,12 @@ def _explain(errors: list[ErrorDetails], root: Node | None, path: str) -> Config
         location = tuple(key for key in error["loc"] if key != "[key]")
         line, where = _line_of(root, location), ".".join(map(str, location)) or "the config"
         if error["type"] == "extra_forbidden":
-            typed, known = str(location[-1]), _known_keys(location[:-1])
-            close = difflib.get_close_matches(typed.lower().replace("-", "_"), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Known here: {', '.join(known)}."
+            typed, known, meant = str(location[-1]), _known_keys(location[:-1]), _meant(location)
+            hint = f"Did you mean {meant!r}?" if meant else f"Known here: {', '.join(known)}."
             problems.append((line, f"{where}: unknown key {typed!r}. {hint}"))
-            if close:
-                corrections.append((line, typed, close[0]))
-                misspelled.add((*location[:-1], close[0]))
+            if meant:
+                corrections.append((line, typed, meant))
+                misspelled.add((*location[:-1], meant))
         elif location not in misspelled:
             problems.append((line, f"{where}: {_cause(error)}."))
     problems = sorted(set(problems))[:10]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Self
@@ -130,31 +130,3 @@ def allowed_slowdown(budget: Budget | None) -> Limit:
     """Against base. A ceiling on latency comes on top of the default."""
     given = budget.latency if budget else None
     return given if given and given.relative else DEFAULT_SLOWDOWN
-
-
-def drift_weakenings(base: Drift | None, head: Drift | None) -> Iterator[str]:
-    """Where head's ``drift`` lets through a change that base's does not."""
-    old, new = base or Drift(), head or Drift()
-    if new.forbid:
-        return
-    if old.forbid:
-        yield "drift is no longer forbidden"
-    for key, least in old.limits.items():
-        if key not in new.limits:
-            yield f"drift's {key} was removed"
-        elif new.limits[key] < least:
-            yield f"drift's {key} was lowered from {least:g} to {new.limits[key]:g}"
-
-
-def budget_weakenings(base: Budget | None, head: Budget | None) -> Iterator[str]:
-    """Where head's ``budget`` may let through a cost that base's does not."""
-    before, after = ((budget or Budget()).limits for budget in (base, head))
-    if "latency" not in before or before["latency"].relative:
-        before["latency"], after["latency"] = allowed_slowdown(base), allowed_slowdown(head)
-    for key, old in before.items():
-        if (new := after.get(key)) is None:
-            yield f"the budget for {key} was removed"
-        elif new.relative != old.relative:
-            yield f"the budget for {key} was changed from {old} to {new}, which may allow more"
-        elif new.amount > old.amount:
-            yield f"the budget for {key} was raised from {old} to {new}"

@@ -42,8 +42,12 @@ def _what_to_do(report: Report) -> str:
     if report.outcome == "invalid_config":
         step = "correct the config as described below"
     else:
-        several = sum(result.blocks for result in report.results) > 1
-        step = f"fix the {'failures' if several else 'failure'} below"
+        blocking = [result for result in report.results if result.blocks]
+        faults = sum(not result.asks_less for result in blocking)
+        steps = [f"fix the {'failures' if faults > 1 else 'failure'} below"] if faults else []
+        if lowered := [_model(result.id) for result in blocking if result.asks_less]:
+            steps.append(f"restore what base checks ({wording.listed(lowered, 3)})")
+        step = ", and ".join(steps)
     if not fixes:
         return f"**Next:** {step}."
     titles = list(dict.fromkeys(each.title for each in fixes))

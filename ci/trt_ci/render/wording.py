@@ -101,6 +101,8 @@ def verdict(report: Report, name: Callable[[str], str] = visible) -> str:
         return "the config is invalid"
     if report.outcome == "failed":
         blocking = [result for result in report.results if result.blocks]
+        if all(result.asks_less for result in blocking):
+            return f"checks less than base in {count(len(blocking), 'place')}"
         noun = "regression" if compared(report) else "failure"
         return count(len(blocking), noun) + _place(blocking, name)
     if report.outcome == "incomplete":
@@ -131,6 +133,8 @@ def compared(report: Report) -> bool:
 
 def question(result: Result) -> str:
     """What a check asks, such as "accuracy, INT8"."""
+    if result.asks_less and result.suite == "load":
+        return "config"
     return result.suite + (f", {result.precision.upper()}" if result.precision else "")
 
 

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from trt_ci.config.schema import Config
+from trt_ci.demands.orders import Lowered, lowered
 from trt_ci.judge import judge
-from trt_ci.results import ModelSummary, Note, OperatorCount, Result
+from trt_ci.results import Environment, ModelSummary, Note, OperatorCount, Result
 from trt_ci.rules import apply_rules, stale_rules
 from trt_ci.vocabulary import SUITES
 from trt_runner.backends.task import Task
 from trt_runner.backends.trtexec import trtexec_lines
 from trt_runner.check import environments
+from trt_runner.check.bar import Bar, under_new_rule
 from trt_runner.check.loader import Loaded, load
 from trt_runner.check.planning import Planner
 from trt_runner.check.provenance import Provenance
@@ -31,8 +33,9 @@ class Assessor:
         context: CheckContext,
         head: dict[str, Loaded],
         base: dict[str, Loaded],
+        bar: Bar | None,
     ) -> None:
-        self._request, self._context = request, context
+        self._request, self._context, self._bar = request, context, bar
         on_gpu = context.environment.gpu is not None
         self._scheduler = Scheduler(context.pool, context.cache, context.progress, on_gpu=on_gpu)
         self._planner = Planner(context, self._scheduler, request.selection.fresh)
@@ -47,7 +50,9 @@ class Assessor:
         self._base_results = None
         if context.base:
             found = [result for checked in self.base.values() for result in checked.results]
-            self._base_results = self._ruled(found + base_repository, context.base)
+            self._base_results = self._ruled(
+                found + base_repository, context.base, context.base.config
+            )
         self._compared = self._check_pairs(context.head, self.head)
 
     @property
@@ -56,20 +61,52 @@ class Assessor:
         return bool({one.key for one in self.head.values()} - {b.key for b in self.base.values()})
 
     def results(self) -> list[Result]:
-        return self._judged(self._compared, self._context.head)
+        head = self._context.head
+        written = head.file.config if head.file else head.config
+        results = self._judged(self._compared, head, written)
+        if self._bar is None:
+            return results
+        hidden = self._hidden_by_tolerance(self._bar, written, results)
+        return results + self._bar.results(_with(head, written), self.head, self.base, hidden)
 
     def results_with(self, config: Config) -> list[Result]:
-        """What the check would find if head had this config. Only changed models run again."""
+        """What the models' checks would find if head had this config. Only changed ones run."""
         context = self._context
-        models = {name: config.models.get(name, m) for name, m in context.head.models.items()}
-        side = replace(context.head, config=config, models=models)
+        side = _with(context.head, config)
+        side = self._bar.imposed_on(side) if self._bar else side
         changed = {
             name: load(name, side, self._request, context.pool, context.cache)
-            for name, model in models.items()
+            for name, model in side.models.items()
             if model != context.head.models[name]
         }
         [again] = self._check_models((side, changed))
-        return self._judged(self._compared | self._check_pairs(side, again, measure=False), side)
+        pairs = self._check_pairs(side, again, measure=False)
+        return self._judged(self._compared | pairs, side, config)
+
+    def lowered_by(self, config: Config) -> set[Lowered]:
+        """Returns where head would ask less than base if it had this config."""
+        side = _with(self._context.head, config)
+        return set(self._bar.lowered(side, self.head, self.base)) if self._bar else set()
+
+    def _hidden_by_tolerance(
+        self, bar: Bar, config: Config, results: list[Result]
+    ) -> list[Lowered]:
+        """A given ``atol`` and the default, a share of the output, are ordered only by a trial."""
+        if not (doubts := bar.unordered_tolerances(config)):
+            return []
+        models = {
+            name: model.model_copy(update={"tolerance": doubts[name]}) if name in doubts else model
+            for name, model in config.models.items()
+        }
+        known = {result.id for result in results if result.status == "failed"}
+        trial = self.results_with(config.model_copy(update={"models": models}))
+        failing = {result.model for result in trial if result.blocks and result.id not in known}
+        return [
+            replace(lowered(["models", name, "tolerance"], old or None, new or None), model=name)
+            for name, old in doubts.items()
+            if name in failing
+            for new in [config.models[name].tolerance]
+        ]
 
     def notes(self) -> list[Note]:
         return self._provenance.notes() + environments.notes(self.summaries())
@@ -168,23 +205,39 @@ class Assessor:
             compared[name] = sorted(head.results, key=lambda result: SUITES.index(result.suite))
         return compared
 
-    def _ruled(self, results: list[Result], side: Side) -> list[Result]:
+    def _ruled(self, results: list[Result], side: Side, written: Config) -> list[Result]:
+        """``side`` has the rules in force, and ``written`` those that may have gone stale."""
         context = self._context
-        models = self.base if side is context.base else self.head
-        own = {name: model.task.environment for name, model in models.items() if model.task}
+        own = _environments(self.base if side is context.base else self.head)
         ruled = environments.ruled(side.config.rules, results, context.environment, own)
         # In a partial run, a rule may be meant for a check that was left out.
         if not (self._request.selection.suites or context.some_models):
             with_base = [part for name in SUITES for part in suite_named(name).needs_base]
             unasked = [] if context.base else with_base
-            ruled += stale_rules(side.config, results, context.environment, unasked)
+            ruled += stale_rules(written, results, context.environment, unasked)
         return ruled
 
-    def _judged(self, by_model: dict[str, list[Result]], side: Side) -> list[Result]:
+    def _judged(
+        self, by_model: dict[str, list[Result]], side: Side, written: Config
+    ) -> list[Result]:
+        environment = self._context.environment
         results = [result for results in by_model.values() for result in results]
-        judged = judge(self._ruled(results + self._head_repository, side), self._base_results)
-        doubts = self._provenance.doubts(judged)
-        return judged + apply_rules(side.config.rules, doubts, self._context.environment)
+        ruled = self._ruled(results + self._head_repository, side, written)
+        judged = judge(ruled, self._base_results)
+        judged += apply_rules(side.config.rules, self._provenance.doubts(judged), environment)
+        if not (new := [rule for rule in written.rules if rule not in side.config.rules]):
+            return judged
+        excused = environments.ruled(new, judged, environment, _environments(self.head))
+        return list(map(under_new_rule, judged, excused))
+
+
+def _with(side: Side, config: Config) -> Side:
+    models = {name: config.models.get(name, model) for name, model in side.models.items()}
+    return replace(side, config=config, models=models)
+
+
+def _environments(models: dict[str, Checked]) -> dict[str, Environment]:
+    return {name: model.task.environment for name, model in models.items() if model.task}
 
 
 def _unmeasured(item: Work | Result) -> Work | Result:

@@ -1,4 +1,4 @@
-"""Suggested changes, each offered only if it fixes a failure and breaks nothing."""
+"""Suggested changes, each offered only if it fixes a failure, and breaks and hides nothing."""
 
 import re
 from collections import defaultdict
@@ -7,16 +7,20 @@ from pathlib import Path
 
 from trt_ci.config.edit import EditError, edit_config
 from trt_ci.config.file import ConfigFile, decode, read_config
-from trt_ci.config.schema import Config
+from trt_ci.config.schema import Config, Model
 from trt_ci.diffs import apply_suggestions, suggestions_between
 from trt_ci.errors import ConfigError
-from trt_ci.render.digest import passes
+from trt_ci.render.digest import is_probe, passes
 from trt_ci.results import CONFIG_RESULT_ID, ConfigChange, Location, Result, Suggestion
 from trt_ci.vocabulary import SUITES, Evidence
+from trt_runner.backends.task import Task
 from trt_runner.check.assessment import Assessor
 from trt_runner.isolation.paths import locate
+from trt_runner.models.correspondence import pairings
+from trt_runner.models.profiles import shape_profiles
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.registry import suite_named
+from trt_runner.suites.suite import Checked
 from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.tree import Tree
 
@@ -38,6 +42,8 @@ def verified(results: list[Result], assessor: Assessor, context: CheckContext) -
         except (EditError, ConfigError):
             continue
         if not _only_touches(config, file.config, {result.model for result in targeted}):
+            continue
+        if _gives_up_something(config, file.config, assessor):
             continue
         context.progress(f"verifying a fix: {change.title}")
         after = assessor.results_with(config)
@@ -64,12 +70,16 @@ def editable_files(tree: Tree) -> dict[str, str]:
 def from_steps(
     results: list[Result], assessor: Assessor, tree: Tree, committed: dict[str, str]
 ) -> list[Suggestion]:
-    """None for a file that a command has rewritten, or that another model depends on too."""
+    """Returns the steps' fixes for files that are as committed, and that only one model uses.
+
+    A model whose config asks less than base's gets none, since they would follow it down.
+    """
+    lowered = {result.model for result in results if result.asks_less}
     safe = {n for suite in SUITES for n in suite_named(suite).files_to_fix(assessor.head.values())}
     return [
         fix
         for result in results
-        if result.blocks
+        if result.blocks and result.model not in lowered
         for fix in result.line_fixes
         if fix.path in safe and committed.get(fix.path) == content_digest(tree.root, fix.path)
     ]
@@ -125,8 +135,7 @@ def _candidates(results: list[Result]) -> list[tuple[ConfigChange, list[Result]]
     for result in sorted(results, key=lambda result: not result.blocks):
         if result.status in _TROUBLE and result.change != "unchanged":
             for fix in result.candidate_fixes:
-                adds_rule = any(keys[0] == "rules" for keys, _ in fix.values)
-                alike["" if adds_rule else result.model, fix.title].append((fix, result))
+                alike[result.model, fix.title].append((fix, result))
     candidates = []
     for group in alike.values():
         values = [value for fix, _ in group for value in fix.values]
@@ -157,6 +166,34 @@ def _one_suggestion(file: ConfigFile, text: str) -> Suggestion:
 def _only_touches(new: Config, old: Config, models: set[str]) -> bool:
     """Through a YAML alias, an edit for one model can change another."""
     return all(model == new.models.get(n) for n, model in old.models.items() if n not in models)
+
+
+def _gives_up_something(new: Config, old: Config, assessor: Assessor) -> bool:
+    """Whether the edit drops a demand of base's config, or a shape at which base ran."""
+    return not assessor.lowered_by(new) <= assessor.lowered_by(old) or any(
+        _drops_a_shape(head.task, new.models[name], assessor.base.get(name))
+        for name, head in assessor.head.items()
+        if head.task and new.models.get(name) != old.models.get(name)
+    )
+
+
+def _drops_a_shape(head: Task, edited: Model, base: Checked | None) -> bool:
+    before, after = (shape_profiles(head.facts, model) for model in (head.model, edited))
+    if not (base and base.task):
+        # With no base to ask, an axis that works at one size only is taken for a baked one.
+        return any(
+            dim.min == dim.max and name in old.dims and old.dims[name].min < old.dims[name].max
+            for old, new in zip(before, after, strict=True)
+            for name, dim in new.dims.items()
+        )
+    theirs = shape_profiles(base.task.facts, base.task.model)[0]
+    inputs = {spec.name: spec for spec in theirs.inputs}
+    names = pairings(head.facts.inputs, theirs.inputs)[0]
+    for probe in filter(is_probe, base.results):
+        shapes = {ours: theirs.shape_of(inputs[its], probe.shape) for ours, its in names.items()}
+        if any(p.admits(shapes) for p in before) and not any(p.admits(shapes) for p in after):
+            return True
+    return False
 
 
 def _identity(result: Result) -> Hashable:

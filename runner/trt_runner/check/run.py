@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from trt_ci.acceptance import accept_all
 from trt_ci.errors import ConfigError, TrtbotError
 from trt_ci.formats import is_program
 from trt_ci.results import Environment, Note, Report, Result, Suggestion
@@ -13,7 +14,7 @@ from trt_ci.vocabulary import SUITES, SuiteName
 from trt_ci.wording import listing
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.torch_versions import BACKEND as TORCH_TENSORRT
-from trt_runner.check import fixes, targets
+from trt_runner.check import fixes, pairing, targets
 from trt_runner.check.assessment import Assessor
 from trt_runner.check.loader import Loaded, load
 from trt_runner.check.needs import need_files
@@ -65,7 +66,10 @@ def run_check(request: CheckRequest, progress: Sink, log: Sink) -> Report:
         stages = _Stages(request, asked_for, pool, cache, made, progress, log)
         formatting, remarks = stages.format(sides)
         report = report.but(suggestions=formatting, notes=report.notes + remarks)
-        return stages.check(sides, report) if has_work else report
+        if has_work:
+            return stages.check(sides, report)
+        lowered = sides.bar.results(sides.head, {}, {}) if sides.bar else []
+        return report.but(results=[with_location(result, sides.head) for result in lowered])
 
 
 def _has_work(sides: Sides, asked_for: list[SuiteName]) -> bool:
@@ -98,8 +102,9 @@ class _Stages:
         committed = fixes.editable_files(sides.head.tree)
         sides = self._prepare(sides)
         environment, head, base = self._load(sides)
+        sides, base = self._pair(sides, head, base)
         context = self._context(sides, environment)
-        assessor = Assessor(self.request, context, head, base)
+        assessor = Assessor(self.request, context, head, base, sides.bar)
         results = assessor.results()
         suggestions = fixes.verified(results, assessor, context)
         suggestions += fixes.from_steps(results, assessor, sides.head.tree, committed)
@@ -172,6 +177,22 @@ class _Stages:
             environment = next(own, targets.without_backend(head.target))
         return environment, by_side["head"], by_side["base"]
 
+    def _pair(
+        self, sides: Sides, head: dict[str, Loaded], base: dict[str, Loaded]
+    ) -> tuple[Sides, dict[str, Loaded]]:
+        """Gives head's names to the models of base that only their content can identify."""
+        if not (sides.base and sides.bar):
+            return sides, base
+        names = pairing.by_content(sides.base, base, sides.head, head)
+        side = pairing.renamed(sides.base, names)
+        if self.request.selection.models:
+            side = replace(side, models={n: m for n, m in side.models.items() if n in head})
+        base = {
+            name: base.get(name) or load(name, side, self.request, self.pool, self.cache)
+            for name in side.models
+        }
+        return replace(sides, base=side, bar=sides.bar.with_renames(names)), base
+
     def _needs_onnx_backend(self, sides: Sides) -> bool:
         head = sides.head
         if head.target.backend != "auto":
@@ -183,7 +204,7 @@ class _Stages:
 
     def _context(self, sides: Sides, environment: Environment) -> CheckContext:
         return CheckContext(
-            head=sides.head,
+            head=sides.bar.imposed_on(sides.head) if sides.bar else sides.head,
             base=sides.base,
             asked_for=self.asked_for,
             some_models=self._some_models,
@@ -203,7 +224,8 @@ def _require_intact(models: Iterable[Loaded]) -> None:
 def _executed(report: Report, *, partial_run: bool) -> Report:
     """A target that requires a GPU passes a changed model only by executing it."""
     executed = (result for result in report.results if result.evidence == "executed")
-    if report.outcome != "passed" or any(result.model or partial_run for result in executed):
+    passes = accept_all(report, "anyone").outcome == "passed"
+    if not passes or any(result.model or partial_run for result in executed):
         return report
     message = (
         f"The target {report.target} has `gpu: true`, and nothing was executed on the GPU. "

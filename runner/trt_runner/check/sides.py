@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from trt_ci.config.file import ConfigFile, read_config
-from trt_ci.config.weakening import weakenings
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
 from trt_ci.results import Note
 from trt_ci.wording import listing
 from trt_runner.check import targets
+from trt_runner.check.bar import Bar, bar_of
+from trt_runner.check.pairing import renamed
 from trt_runner.check.request import CheckRequest
 from trt_runner.workspace.side import Side, find_config, open_side
 from trt_runner.workspace.tree import Tree
@@ -19,6 +20,8 @@ class Sides:
     head: Side
     base: Side | None
     notes: list[Note]
+    bar: Bar | None = None
+    """What base asks."""
 
     @property
     def both(self) -> list[Side]:
@@ -33,9 +36,11 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     head, base = open_side("head", request.head, file or later, request.only_file), None
     # No annotation or suggestion can point into a file that the branch does not have.
     head = replace(head, file=file)
+    bar = None
     if request.base:
-        base = _paired(open_side("base", request.base, base_file or later, request.only_file), head)
-        notes += weakenings(base.config, base.models, head.config, head.models)
+        base = open_side("base", request.base, base_file or later, request.only_file)
+        bar = bar_of(base, head, request)
+        base = renamed(base, bar.demands.renames)
     if unknown := [name for name in request.selection.models if name not in head.models]:
         known = listing(list(head.models)) or "none"
         raise UsageError(f"There is no model {listing(unknown)}. The models are: {known}.")
@@ -43,7 +48,10 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     target = targets.as_configured_by(head.config, name, target)
 
     def settled(side: Side) -> Side:
-        wanted = request.selection.models or side.models
+        wanted = set(request.selection.models or side.models)
+        if base and not wanted <= base.models.keys():
+            # Any model that head lacks may turn out to be the chosen one under its old name.
+            wanted |= base.models.keys() - head.models.keys()
         own = targets.as_configured_by(side.config, name, target)
         # Plugins and variables can load any file of the tree, which no cache key covers.
         foreign_code = request.isolation.sandbox and base and (own.plugins or own.env)
@@ -54,7 +62,7 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
             trusted=side is base or (request.trust_head and not foreign_code),
         )
 
-    return Sides(name, settled(head), settled(base) if base else None, notes)
+    return Sides(name, settled(head), settled(base) if base else None, notes, bar)
 
 
 def _base_configs(
@@ -64,7 +72,10 @@ def _base_configs(
     try:
         own = find_config(base.root)
     except ConfigError as error:
-        message = f"Base's config is invalid, so head's was used for it: {error}"
+        message = (
+            "Base's config is invalid, so base was checked with head's, and head's was compared "
+            f"with its valid part: {error}"
+        )
         return head_file, None, [Note(kind="info", message=message)]
     if own or head_file or not base.later_config:
         return own, None, []
@@ -80,13 +91,3 @@ def _base_configs(
         "cannot be produced that way, merge or rebase onto the base branch."
     )
     return None, later, [Note(kind="info", message=message)]
-
-
-def _paired(base: Side, head: Side) -> Side:
-    """A model that only has a new name in the config is still compared with itself."""
-    renamed = {m.path: name for name, m in head.models.items() if name not in base.models}
-    models = {
-        name if name in head.models else renamed.pop(model.path, name): model
-        for name, model in base.models.items()
-    }
-    return replace(base, models=models)

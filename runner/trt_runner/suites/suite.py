@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from trt_ci.config.schema import Model
 from trt_ci.results import ModelSummary, Result
 from trt_ci.vocabulary import SuiteName
 from trt_runner.backends.task import Task
@@ -38,6 +39,10 @@ class Suite:
 
     def need_files(self, side: Side) -> None:
         """Asks the tree for what ``model_steps`` looks at. A step's ``reads`` come unasked."""
+
+    def with_defaults(self, task: Task) -> Model:
+        """Returns the model's config, with the settings that this suite found by itself."""
+        return task.model
 
     def model_steps(self, task: Task) -> Iterable[Step | Result]:
         """For each model of each side. A function takes a ``ModelSession`` and the step."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trt_ci.config.schema import Dim
-from trt_ci.results import APPEND, ConfigChange, Failure, Result
+from trt_ci.results import Failure, Result
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
 from trt_runner.models.facts import AxisRange, TensorSpec
@@ -21,14 +21,6 @@ def interface_kept(step: Step) -> Result:
 
 
 def interface_broken(step: Step, change: Break) -> Result:
-    check_id = "/".join([step.id, *change.detail])
-    rule = {"match": check_id, "action": "xfail", "reason": "Intended. Say here why it is safe."}
-    acceptance = ConfigChange(
-        title="Accept the changed interface",
-        cost="The proper fix is to restore the interface. This only accepts the change, so its "
-        "callers must change too. Edit the reason.",
-        values=[(["rules", APPEND], rule)],
-    )
     return step.result(
         "failed",
         "static",
@@ -36,7 +28,6 @@ def interface_broken(step: Step, change: Break) -> Result:
         *change.detail,
         summary=change.summary,
         acceptable=True,
-        candidate_fixes=[acceptance],
     )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from trt_ci.config.schema import Model
 from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
@@ -23,6 +24,10 @@ class Contract(Suite):
     def need_files(self, side: Side) -> None:
         for model in side.models.values():
             need_layout(side.tree, model)
+
+    def with_defaults(self, task: Task) -> Model:
+        layout = layout_of(task)
+        return task.model.model_copy(update={"triton": layout.config if layout else None})
 
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
         yield from ranges.against_config(Step(model=task.name, suite="contract"), task)

@@ -86,7 +86,7 @@ def disagrees(checked: ProfileCheck, divergence: Divergence, errors: dict[str, f
         headline = f"{checked.both} disagree {where}."
         advice = (
             " The export may have recorded a size, or a branch on one, as a constant. Write that "
-            "code with tensor operations or torch.cond, or narrow `dims`."
+            "code with tensor operations or torch.cond."
         )
     else:
         where = checked.real if divergence.kind == "samples" else "some generated inputs"

@@ -128,9 +128,9 @@ def profile_fails(
         if first.guessed
         else _EMPTY_ADVICE
         if list(corners) == ["min"] and 0 in first.corner("min").values()
-        else "Export with a `min` and a `max` on each `Dim`, or narrow `dims`."
+        else "Export with a `min` and a `max` on each `Dim` that hold the sizes of `dims`."
         if task.is_program
-        else "Make the model dynamic there, or narrow `dims`.",
+        else "Make the model dynamic there.",
     ]
     return step.result(
         "warned" if first.guessed else "failed",
@@ -225,7 +225,7 @@ def _advice(finding: Finding, guessed: list[str]) -> str:
     if finding.failure.cause.kind == "declaration":
         return "Fix the model, or the shape that its export declares."
     if finding.limits:
-        return "Make the model handle the whole range, or narrow the profile."
+        return "Make the model handle the whole range."
     if finding.tied_with:
         example = f"{next(iter(finding.cause))}: {next(iter(finding.tied_with))}"
         return (
@@ -233,7 +233,7 @@ def _advice(finding: Finding, guessed: list[str]) -> str:
             f"always go together, give one as a formula under `dims`, such as `{example}`."
         )
     if finding.cause:
-        return "Each works alone. Make the model handle them together, or narrow the profile."
+        return "Each works alone. Make the model handle them together."
     return "Fix the export, or correct `dims` and `inputs`."
 
 

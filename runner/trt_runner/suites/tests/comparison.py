@@ -9,11 +9,13 @@ from trt_ci.config.schema import Rule
 from trt_ci.judge import judge
 from trt_ci.results import Result
 from trt_ci.rules import apply_rules, matching
+from trt_ci.vocabulary import Change
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.tests import messages
 from trt_runner.suites.tests.junit import Case, Name
 from trt_runner.suites.tests.messages import Wording
 from trt_runner.suites.tests.places import Places
+from trt_runner.suites.tests.renames import renames
 from trt_runner.suites.tests.running import Run
 
 MAX_LISTED = 10_000
@@ -46,15 +48,46 @@ class Comparison:
         return [name for name, old in self._before.items() if _lost(old, self.head.cases.get(name))]
 
     @cached_property
+    def renamed(self) -> dict[Name, Name]:
+        """For each vanished test that seems to pass under another name, that name."""
+        cases = self.head.cases
+        added = [
+            n for n, case in cases.items() if n not in self._before and case.outcome == "passed"
+        ]
+        return renames([name for name in self.lost if name not in cases], added)
+
+    @cached_property
     def new_failures(self) -> set[Name]:
-        """Those that neither base nor a rule excuses."""
+        """Those that neither base nor a rule excuses, a rule that awaits acceptance included."""
+        return self._failures("regressed")
+
+    @property
+    def excused_by_base(self) -> set[Name]:
+        return self._failures("unchanged")
+
+    def _failures(self, change: Change) -> set[Name]:
         context, failing = self.context, self.head.failing
         now = [self.wording.test(self.head.cases[name]) for name in failing]
-        now = apply_rules(context.head.config.rules, now, context.environment)
+        written = context.head.file.config if context.head.file else context.head.config
+        now = apply_rules(written.rules, now, context.environment)
         before = [self.wording.test(self._before[name]) for name in failing & self._before.keys()]
         if context.base:
             before = apply_rules(context.base.config.rules, before, context.environment)
-        return {tuple(result.detail[1:]) for result in judge(now, before) if result.blocks}
+        judged = (r for r in judge(now, before) if r.status == "failed" and r.change == change)
+        return {tuple(result.detail[1:]) for result in judged}
+
+    def with_second_run_of_base(self, second: Run) -> "Comparison":
+        """Base excuses only a failure that it shows in both runs, and only at the smaller size."""
+        assert self.base
+        first, second = (second, self.base) if self.base.trouble else (self.base, second)
+        cases = dict(first.cases)
+        for name in self.head.failing & first.failing:
+            again = second.cases.get(name)
+            if again is None:
+                del cases[name]
+            elif again.failures < cases[name].failures:
+                cases[name] = again
+        return replace(self, base=replace(first, cases=cases))
 
     def with_second_run(self, second: Run) -> "Comparison":
         """A second run that broke proves nothing."""
@@ -70,7 +103,8 @@ class Comparison:
             if passed and failed and passed.passes > failed.passes:
                 cases[name], flaky[name] = passed, failed
             elif failed:
-                cases[name] = failed
+                whole = (case for case in both if case.fails and case.runs >= failed.runs)
+                cases[name] = min(whole, key=lambda case: case.failures)
         repeated = frozenset(first.failing & second.failing)
         return replace(self, head=replace(first, cases=cases), flaky=flaky, repeated=repeated)
 
@@ -114,11 +148,13 @@ class Comparison:
             quoted = index < _MOST_QUOTED
             if failure := self.flaky.get(name):
                 result = wording.flaky(failure, places.of(failure), quoted=quoted)
-            elif case and case.fails:
+            elif case and case.fails and (name in self.new_failures or name not in lost):
                 twice = name in self.repeated
                 result = wording.failure(case, places.of(case), quoted=quoted, twice=twice)
+                if old and 0 < old.failures < case.failures:
+                    result = messages.in_more_places(result, old, case)
             elif old and name in lost:
-                result = wording.lost(old, case)
+                result = wording.lost(old, case, self.renamed.get(name))
             else:
                 result = wording.test(self.head.cases[name])
             is_new = self.base and not old and result.status in ("failed", "warned")
@@ -130,6 +166,10 @@ class Comparison:
             head = replace(head, trouble=trouble)
         if not head.trouble and head.fails_fast and head.failing and not self.new_failures:
             return self.wording.broken(messages.GAVE_UP, head.finished, blamed=False, on_base=False)
+        if not (head.trouble or self.new_failures or any(c.passes for c in head.cases.values())):
+            return self.wording.broken(
+                messages.NONE_PASSED, head.finished, blamed=False, on_base=False
+            )
         if not head.trouble:
             return self._whole(head, unlisted)
         context = self.context
@@ -164,7 +204,7 @@ class Comparison:
         on_head = run is self.head
         return self.wording.counts(
             list(run.cases.values()),
-            lost=len(self.lost) if on_head else 0,
+            lost=len(self.lost) - len(self.renamed) if on_head else 0,
             unlisted=unlisted,
             base_reused=bool(on_head and self.base and self.base.reused),
         )
@@ -176,7 +216,7 @@ def _lost(old: Case, new: Case | None) -> bool:
     if new is None or new.outcome in ("skipped", "xfailed"):
         # An error with no class may stand for a file or a set-up, which has no entry once it works.
         return not (new is None and old.outcome == "error" and len(old.name) == 1)
-    return not new.fails and new.passes < old.passes
+    return new.passes < old.passes and new.runs < old.runs
 
 
 def _witnesses(rules: Sequence[Rule], unlisted: list[Result]) -> list[Result]:

@@ -25,6 +25,8 @@ _CONTROL = re.compile(
 )
 # The name of a parametrized test may hold an object's address, which no two runs share.
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{12}\b")
+# One test of CTest may be a whole run of GoogleTest or pytest, which only its output shows.
+_PRINTED_FAILURE = re.compile(r"^(?:(?:\S+:\d+|unknown file): Failure$|FAILED \S+::)", re.M)
 _VERDICTS = ("failure", "error", "skipped")
 
 Name = tuple[str, ...]
@@ -51,6 +53,9 @@ class Case(Record):
     """Where the test is defined, which few writers give."""
     passes: int = 0
     failures: int = 0
+    """The places that fail: each entry's failed assertions or subtests, and at least one."""
+    runs: int = 0
+    """The entries that were not skipped."""
 
     @property
     def fails(self) -> bool:
@@ -63,6 +68,10 @@ class _Entry:
     depth: int
     verdicts: dict[str, dict[str, str]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
+    failures: int = 0
+    printed_failures: int = 0
+    last_line: str = ""
+    """Of its output so far, which arrives in pieces."""
 
 
 class Reader:
@@ -104,9 +113,14 @@ class Reader:
             self._entry = _Entry(attributes if tag == "testcase" else {}, len(self._open))
         if self._entry and tag in _VERDICTS:
             self._entry.verdicts.setdefault(tag, attributes)
+            self._entry.failures += tag != "skipped"
         self._open.append((tag, attributes))
 
     def _text(self, text: str) -> None:
+        if self._entry and self._open[-1][0] == "system-out":
+            lines, _, rest = (self._entry.last_line + text).rpartition("\n")
+            self._entry.printed_failures += len(_PRINTED_FAILURE.findall(lines))
+            self._entry.last_line = rest[:_REASON_CHARACTERS]
         if self._entry and (tag := self._open[-1][0]) in (*_VERDICTS, "system-out"):
             whole = self._entry.texts.get(tag, "") + text
             half = _TEXT_CHARACTERS // 2
@@ -149,7 +163,8 @@ class Reader:
             # pytest counts from 0, and GoogleTest, which also gives a result, from 1.
             line=int(line) + ("result" not in attributes) if re.fullmatch(r"\d{1,8}", line) else 0,
             passes=int(outcome == "passed"),
-            failures=int(fails),
+            failures=max(1, entry.failures, entry.printed_failures) if fails else 0,
+            runs=int(fails or outcome == "passed"),
         )
         self.cases[name] = _merged(self.cases[name], case) if name in self.cases else case
 
@@ -194,4 +209,5 @@ def _reason(message: str) -> str:
 
 def _merged(first: Case, second: Case) -> Case:
     worse = min(first, second, key=lambda case: get_args(Outcome).index(case.outcome))
-    return worse.but(passes=first.passes + second.passes, failures=first.failures + second.failures)
+    counts = ("passes", "failures", "runs")
+    return worse.but(**{key: getattr(first, key) + getattr(second, key) for key in counts})

@@ -10,7 +10,7 @@ from trt_ci.vocabulary import Evidence, Status
 from trt_ci.wording import count, listing
 from trt_runner.isolation.sandbox import Finished
 from trt_runner.suites.step import Step
-from trt_runner.suites.tests.junit import Case, Outcome
+from trt_runner.suites.tests.junit import Case, Name, Outcome
 from trt_runner.workspace.side import Problem
 
 _QUOTED_LINES, _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 15, 1500, 100
@@ -27,6 +27,7 @@ INTERRUPTED = "The tests were interrupted before their end."
 NO_TESTS = "The command's report holds no test."
 NONE_STARTED = "No test ran, since none got past its collection or set-up."
 ALL_SKIPPED = "No test ran, since each is skipped or expected to fail."
+NONE_PASSED = "No test passed. Each failure is a known one, but nothing was shown to work."
 GAVE_UP = (
     "The command stops at a known failure, so the tests after it did not run. Remove `-x`, "
     "`--maxfail`, `--stop-on-failure` or `--gtest_fail_fast`."
@@ -71,6 +72,11 @@ def other_status(head: Finished, base: Finished) -> str:
     )
 
 
+def in_more_places(result: Result, old: Case, new: Case) -> Result:
+    remark = f"It fails in {new.failures:,} places, and on base in {old.failures:,}."
+    return result.but(message=f"{remark} {result.message}")
+
+
 def nothing_configured() -> Result:
     return Step(suite="tests").error("The config has no `tests`, so there is no test to run.")
 
@@ -111,22 +117,27 @@ class Wording:
             "warned", message, case, summary="flaky", failure=failure, location=place
         )
 
-    def lost(self, old: Case, new: Case | None) -> Result:
+    def lost(self, old: Case, new: Case | None, renamed: Name | None) -> Result:
         before = f"{_title(old)} {_WORDS[old.outcome]} on base"
+        if renamed:
+            message = f"{before}, and seems to be {'.'.join(renamed)} now, which passes."
+            found = self._result("warned", message, old, summary="renamed", role="difference")
+            return found.but(evidence=None, failure=Failure(kind="renamed-test"), change="removed")
         if new is None:
             message, summary = f"{before}, and is gone from head's report.", "vanished"
-        elif new.outcome == "passed":
-            message = f"{before} {old.passes} times, and on head only {new.passes}."
+        elif new.runs:
+            message = f"{_title(old)} passed on base {old.passes} times, and on head {new.passes}."
             summary = "runs less often"
         else:
-            message = _with_reason(f"{before}, and now {_idle(new)}", new)
+            message = _with_reason(f"{before}, and now {_idle(new)}", new).removesuffix(".") + "."
             summary = "now skipped" if new.outcome == "skipped" else "now expected to fail"
-        found = self._result("warned", message, old, summary=summary)
-        return found.but(
-            role="difference",
+        advice = "Restore it or, if this is intended, accept it."
+        return self._result("failed", f"{message} {advice}", old, summary=summary).but(
             evidence=None,
             failure=Failure(kind="lost-test"),
-            change=None if new else "removed",
+            acceptable=True,
+            asks_less=True,
+            content=f"{summary} {old.runs} {new.runs if new else 0}",
         )
 
     def counts(

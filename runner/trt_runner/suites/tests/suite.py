@@ -1,8 +1,9 @@
-"""Runs each command on head, on base unless that is known, and again for a new failure."""
+"""Runs each command on head, on base unless that is known, and again to confirm a failure."""
 
 from dataclasses import replace
 
 from trt_ci.config.schema import OwnTests
+from trt_ci.demands.comparison import renamed_tests
 from trt_ci.results import Result
 from trt_ci.rules import skips_all
 from trt_ci.vocabulary import SuiteName
@@ -58,6 +59,9 @@ def _check(name: str, tests: OwnTests, context: CheckContext) -> tuple[list[Resu
         if not found.base or found.head.trouble or found.head.failing or found.lost:
             cache.remember(fresh := run(base, before))
             found = replace(found, base=fresh)
+            broke = fresh.trouble and not fresh.finished.over_limit
+            if (broke or found.excused_by_base) and not found.head.trouble:
+                found = found.with_second_run_of_base(run(base, before, ", once more"))
     if found.new_failures and not found.head.trouble:
         found = found.with_second_run(run(head, tests, ", once more"))
     return found.results()
@@ -65,6 +69,6 @@ def _check(name: str, tests: OwnTests, context: CheckContext) -> tuple[list[Resu
 
 def _on_base(name: str, head: Side, base: Side) -> OwnTests | None:
     """Base's own command, which may have had another name."""
-    theirs, ours = base.config.tests, head.config.tests
-    renamed = (old for n, old in theirs.items() if n not in ours and old == ours[name])
-    return theirs.get(name) or next(renamed, None)
+    theirs = base.config.tests
+    old_names = {new: old for old, new in renamed_tests(theirs, head.config.tests).items()}
+    return theirs.get(old_names.get(name, name))

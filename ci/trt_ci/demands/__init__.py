@@ -1,0 +1,1 @@
+"""What a config asks of a repository, and where one config asks less than another."""

@@ -1,0 +1,173 @@
+"""The bar that base sets: its demands and rules, and the results for a head that lowers them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from trt_ci.config.file import MAX_CONFIG_BYTES, models_found, valid_part
+from trt_ci.config.schema import Config, Model, ToleranceConfig
+from trt_ci.demands.comparison import Demands, compare, renamed_tests
+from trt_ci.demands.orders import Lowered
+from trt_ci.demands.rules import Renames, rules_in_force
+from trt_ci.errors import ConfigError
+from trt_ci.render.escape import clip
+from trt_ci.results import BaseOutcome, Result
+from trt_ci.vocabulary import Conversion
+from trt_runner.check.equivalents import in_same_terms
+from trt_runner.check.pairing import by_path
+from trt_runner.check.request import CheckRequest
+from trt_runner.isolation.paths import OutsideRepositoryError, locate
+from trt_runner.suites.suite import Checked
+from trt_runner.workspace.cache import digest_of
+from trt_runner.workspace.side import Side, find_config
+
+_KEY_CHARACTERS, _VALUE_CHARACTERS = 200, 300
+
+
+@dataclass(frozen=True)
+class Bar:
+    demands: Demands
+    deleted: str
+    """The path of base's config, if head has none."""
+    some_models: bool
+    """Only the models that the command named are checked, so the others' entries do not count."""
+
+    def with_renames(self, names: Renames) -> Self:
+        renames = {**self.demands.renames, **names}
+        return replace(self, demands=replace(self.demands, renames=renames))
+
+    def imposed_on(self, head: Side) -> Side:
+        """Returns head with the rules that hold until its new ones are accepted."""
+        base = self.demands
+        rules = rules_in_force(base.config.rules, head.config.rules, base.renames)
+        return replace(head, config=head.config.model_copy(update={"rules": rules}))
+
+    def lowered(
+        self, head: Side, after: Mapping[str, Checked], before: Mapping[str, Checked]
+    ) -> list[Lowered]:
+        """Returns where head asks less. The loaded models tell what only has another name."""
+        base_models, head_models = dict(self.demands.models), dict(head.config.models | head.models)
+        for old, model in self.demands.models.items():
+            name = self.demands.renames.get(old, old)
+            if name in before and name in after:
+                pair = in_same_terms(model, before[name].task, head, name, after[name].task)
+                base_models[old], head_models[name] = pair
+        found = compare(
+            replace(self.demands, models=base_models), Demands(head.config, head_models)
+        )
+        if self.deleted:
+            found.insert(0, Lowered(("file",), self.deleted, "deleted"))
+        return [each for each in found if not self.some_models or each.model in ("", *head.models)]
+
+    def results(
+        self,
+        head: Side,
+        after: Mapping[str, Checked],
+        before: Mapping[str, Checked],
+        more: Sequence[Lowered] = (),
+    ) -> list[Result]:
+        """Returns a failure that can be accepted for each lowered key. No rule applies to them."""
+        by_key = {each.keys: each for each in (*more, *self.lowered(head, after, before))}
+        return list(map(_result, by_key.values()))
+
+    def unordered_tolerances(self, head: Config) -> dict[str, dict[Conversion, ToleranceConfig]]:
+        """Returns base's tolerances for each model that gives an ``atol`` on only one side."""
+        found = {}
+        for old, model in self.demands.models.items():
+            name = self.demands.renames.get(old, old)
+            if (now := head.models.get(name)) is None:
+                continue
+            changed = {key[0] for key in _absolute(model) ^ _absolute(now)}
+            if asked := changed & {"fp32", *model.precisions}:
+                others = {p: given for p, given in now.tolerance.items() if p not in asked}
+                found[name] = others | {p: t for p, t in model.tolerance.items() if p in asked}
+        return found
+
+
+def bar_of(base: Side, head: Side, request: CheckRequest) -> Bar:
+    """Returns what base asks. Of an invalid config, that is the part which can be understood."""
+    config, path = base.config, base.file.path if base.file else ""
+    models = config.models or base.models
+    if base.file is head.file:
+        try:
+            find_config(base.root)
+        except ConfigError as error:
+            config, path = _valid_part(base, error.path), error.path
+            models = config.models or ({} if request.only_file else models_found(base.tree.files))
+    renames = by_path(models, head.config.models | head.models)
+    for old, new in renamed_tests(config.tests, head.config.tests).items():
+        renames[f"tests/{old}"] = f"tests/{new}"
+    deleted = path if head.file is None and head.config is not base.config else ""
+    some_models = bool(request.only_file or request.selection.models)
+    return Bar(Demands(config, models, renames), deleted, some_models)
+
+
+def _valid_part(base: Side, path: str) -> Config:
+    try:
+        with locate(base.root, path).open("rb") as file:
+            return valid_part(file.read(MAX_CONFIG_BYTES), path)
+    except (OutsideRepositoryError, OSError):
+        return Config()
+
+
+def under_new_rule(result: Result, excused: Result) -> Result:
+    """Returns a result that head's new rules turn into ``excused``, as it is until accepted.
+
+    A regression still blocks, so that whoever accepts the rule sees what it hides.
+    """
+    if excused.rule == result.rule or result.status not in ("failed", "error", "warned"):
+        return result
+    if not result.blocks:
+        return excused
+    remark = "A rule that base does not have would excuse this, so it counts until it is accepted."
+    failure = result.failure.but(errors={}) if result.failure else None
+    return result.but(
+        acceptable=True,
+        content=digest_of(result.content, excused.status, failure),
+        message=f"{result.message}\n{remark}",
+    )
+
+
+def _absolute(model: Model) -> set[tuple[Conversion, str]]:
+    return {
+        (precision, output)
+        for precision, given in model.tolerance.items()
+        for output, entry in {"": given, **given.outputs}.items()
+        if entry.atol is not None
+    }
+
+
+def _result(lowered: Lowered) -> Result:
+    keys = [clip(str(key), _KEY_CHARACTERS) for key in lowered.keys]
+    if keys != list(map(str, lowered.keys)):
+        keys.append(digest_of(lowered.keys)[:8])
+    base, head = (clip(value, _VALUE_CHARACTERS) for value in (lowered.base, lowered.head))
+    key = ".".join(keys)
+    match lowered.keys:
+        case ("file",):
+            what, summary = f"The config {base} was deleted", "config deleted"
+        case ("rules", _):
+            what = f"`rules` excuses more for {keys[1]}: {head} here, and {base} on base"
+            summary = f"rule for {keys[1]}: {head}"
+        case ("models", _):
+            what = f"`{key}` is no longer checked: {base} on base, and {head} here"
+            summary = "no longer checked"
+        case _:
+            what = f"`{key}` asks less: {base} on base, and {head} here"
+            summary = f"{keys[-1]}: {head}"
+    return Result(
+        id="/".join(["config", *keys]),
+        model=lowered.model,
+        suite="load",
+        detail=["config", *keys],
+        status="failed",
+        evidence="static",
+        change="regressed",
+        message=f"{what}. Undo the change or, if it is intended, accept it.",
+        summary=summary,
+        base=BaseOutcome(status="passed", summary=base),
+        acceptable=True,
+        asks_less=True,
+        content=digest_of(lowered.keys, lowered.base, lowered.head),
+        config_keys=list(lowered.place or lowered.keys),
+    )
