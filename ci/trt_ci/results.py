@@ -12,8 +12,6 @@ MAX_REPRODUCER_BYTES = 256 * 1024
 
 Key = str | int
 """One step of the way to an entry of the config."""
-APPEND = -1
-"""As the last key: a new item at the end of a list."""
 
 
 class Record(BaseModel):

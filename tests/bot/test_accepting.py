@@ -128,3 +128,25 @@ def test_a_target_that_was_held_back_runs_once_the_change_is_accepted(story):
     story.say(pull, "/run-trt accept")
     story.run(changed(RENAMED, like=EXECUTED), "l4")
     assert {check.conclusion for check in pull.checks.values()} == {"success"}
+
+
+def test_a_lower_bar_is_accepted_for_that_very_change_and_needs_no_execution(story):
+    def lowered(content):
+        key = {"id": "config/suites", "model": "", "suite": "load", "content": content}
+        return PASSES.but(
+            results=[RENAMED.but(**key, asks_less=True)], models=[ENCODER.but(changed=False)]
+        )
+
+    pull = story.open_pull(config="targets: {default: {gpu: true}}")
+    story.run(lowered("fewer"))
+    assert "restore what base checks" in pull.bot_comments[0].body
+    story.say(pull, "/run-trt accept")
+    [check] = pull.checks.values()
+    assert check.conclusion == "success"
+    assert after_a_push(story, pull, lowered("fewer still")) == "failure"
+    assert after_a_push(story, pull, lowered("fewer")) == "success"
+
+    sha = pull.enqueue()
+    story.work()
+    story.run(lowered("fewer"))
+    assert pull.repository.checks(sha)[CHECK].conclusion == "success"

@@ -2,10 +2,10 @@ import pytest
 
 from trt_ci.config.edit import edit_config
 from trt_ci.config.file import read_config
-from trt_ci.results import APPEND, ConfigChange
+from trt_ci.results import ConfigChange
 
 SEQ = ["models", "m", "dims", "seq"]
-RULE = {"match": "m/*", "action": "skip", "reason": "Too slow"}
+
 HEAD = "models:\n    m:\n        path: m.onnx  # the encoder\n"
 MAPPED = "models:\n m:\n  path: p\n  dims:\n   seq:\n       min: 2  # low\n       opt: 8\n"
 FIRST = "- match: a\n  action: skip\n  reason: one\n"
@@ -75,12 +75,6 @@ SECOND = "- {match: b, action: skip, reason: two}\n"
             "models:\n  a: &a {path: a.onnx, dims: {seq: [1, 2, 9]}}\n"
             '  m:\n    path: m.onnx\n    <<: *a\n    keep_fp32: [/a/b, "1e3"]\n',
         ),
-        (
-            f"rules:\n{FIRST}{HEAD}",
-            ["rules", APPEND],
-            RULE,
-            f'rules:\n{FIRST}- match: "m/*"\n  action: skip\n  reason: Too slow\n{HEAD}',
-        ),
         (f"rules:\n{FIRST}# kept\n{SECOND}", ["rules", 0], None, f"rules:\n# kept\n{SECOND}"),
         (f"rules:\n{FIRST}{HEAD}", ["rules", 0], None, HEAD),
         (
@@ -91,7 +85,7 @@ SECOND = "- {match: b, action: skip, reason: two}\n"
         ),
         (MAPPED + "       max: 65  # high\n", SEQ, [2, 8, 9], MAPPED + "       max: 9  # high\n"),
     ],
-    ids=range(13),
+    ids=range(12),
 )
 def test_an_edit_changes_only_its_entry(before, keys, value, after, ending):
     file = read_config(before.replace("\n", ending).encode(), "trtbot.yml")

@@ -1,7 +1,6 @@
 import pytest
 
 from trt_ci.config.file import read_config
-from trt_ci.config.gates import budget_weakenings, drift_weakenings
 from trt_ci.config.schema import Model
 from trt_ci.errors import ConfigError
 
@@ -53,27 +52,3 @@ def test_a_mistake_is_explained(line, advice):
     with pytest.raises(ConfigError) as error:
         entry(line)
     assert advice in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("base", "head", "weaker"),
-    [
-        ("drift: forbid", "drift: {min_cosine: 1}", True),
-        ("drift: {min_cosine: 0.99}", "drift: {min_cosine: 0.9}", True),
-        ("drift: {min_cosine: 0.99}", "drift: {min_agreement: 1}", True),
-        ("drift: {min_cosine: 0.99}", "drift: forbid", False),
-        ("", "drift: {min_cosine: 0.5}", False),
-        ("budget: {flops: +5%}", "budget: {flops: +6%}", True),
-        ("budget: {flops: +5%}", "budget: {flops: 1 G}", True),
-        ("budget: {flops: +5%}", "", True),
-        ("budget: {plan_size: 1 GB}", "budget: {plan_size: 900 MB}", False),
-        ("", "budget: {latency: +50%}", True),
-        ("", "budget: {latency: 5 ms}", False),
-        ("budget: {latency: +50%}", "", False),
-        ("budget: {latency: 5 ms}", "", True),
-    ],
-)
-def test_a_gate_that_lets_more_through_is_weaker(base, head, weaker):
-    old, new = entry(base), entry(head)
-    found = [*drift_weakenings(old.drift, new.drift), *budget_weakenings(old.budget, new.budget)]
-    assert len(found) == weaker

@@ -3,7 +3,6 @@ import fnmatch
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from trt_ci.config.weakening import weakenings
 
 from trt_ci.config.schema import Config, Rule
 from trt_ci.results import Environment, Result
@@ -98,46 +97,3 @@ def test_a_rule_that_another_target_may_need_is_not_offered_for_removal():
     rules = [rule(), rule(backend="tensorrt")]
     flagged = stale_rules(Config(rules=rules, targets=two), passed, L40)
     assert [len(result.candidate_fixes) for result in flagged] == [0, 1]
-
-
-MODEL = {
-    "path": "m.onnx",
-    "dims": {"seq": [2, 8, 64]},
-    "precisions": ["fp32", "fp16"],
-    "inputs": {"ids": {"range": [0, 99]}},
-    "dataset": {"path": "d.npz", "max_drop": 0.01},
-    "drift": "forbid",
-    "budget": {"flops": "+10%"},
-}
-
-
-@pytest.mark.parametrize(
-    ("model", "top", "said"),
-    [
-        ({"dims": {"seq": [1, 8, 128]}, "tolerance": {"fp16": {"rtol": 1e-4}}}, {}, None),
-        ({"dims": {"seq": [2, 8, 32]}}, {}, "narrowed from 2–64 to 2–32"),
-        (
-            {"dims": {"seq": {"min": 2, "opt": 8, "max": 64, "multiple_of": 2}}},
-            {},
-            "multiples of 2",
-        ),
-        ({"dims": {}}, {}, "sizes of seq were removed"),
-        ({"precisions": ["fp32"]}, {}, "fp16 is no longer checked"),
-        ({"tolerance": {"fp16": {"atol": 1}}}, {}, "fp16 tolerance was loosened"),
-        ({"tolerance": {"fp16": {"outputs": {"box*": {"rtol": 1}}}}}, {}, "of box* was loosened"),
-        ({"inputs": {"ids": {"range": [0, 9]}}}, {}, "values of ids were narrowed"),
-        ({"dataset": {"path": "d.npz", "max_drop": 0.5}}, {}, "max_drop was loosened"),
-        ({"dataset": None}, {}, "dataset was removed"),
-        ({"drift": {"min_cosine": 0.99}}, {}, "drift is no longer forbidden"),
-        ({"budget": {"flops": "+50%"}}, {}, "budget for flops was raised"),
-        ({}, {"models": {}}, "model m is no longer checked"),
-        ({}, {"rules": [rule()]}, "rule was added"),
-        ({}, {"suites": ["load"]}, "suites no longer run"),
-        ({}, {"targets": {"l4": {}}}, "no longer requires a GPU"),
-    ],
-)
-def test_a_weaker_config_is_pointed_out(model, top, said):
-    whole = {"models": {"m": MODEL}, "targets": {"l4": {"gpu": True}}}
-    base, head = Config(**whole), Config(**whole | {"models": {"m": MODEL | model}} | top)
-    notes = weakenings(base, base.models, head, head.models)
-    assert [said in note.message for note in notes] == ([True] if said else [])

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
 from trt_ci.config.file import ConfigFile, child, compose
-from trt_ci.results import APPEND, ConfigChange, Key
+from trt_ci.results import ConfigChange, Key
 
 _PLAIN = re.compile(r"[A-Za-z_/][\w/.=-]*(?: [\w.]+)*")
 _KEYWORDS = ("true", "false", "null")
@@ -50,7 +50,7 @@ def _entry(root: Node | None, keys: Sequence[Key]) -> tuple[Node, Node] | None:
 
 def _by_key(root: Node | None, keys: list[Key], value: Any) -> list[tuple[list[Key], Any]]:
     """A dimension that is written as a mapping stays one, and changes key by key."""
-    entry = _entry(root, keys) if value is not None and APPEND not in keys else None
+    entry = _entry(root, keys) if value is not None else None
     if not (entry and isinstance(entry[1], MappingNode)):
         return [(keys, value)]
     if isinstance(value, list):
@@ -70,16 +70,13 @@ def _flow(value: Any) -> str:
 
 def _nested(keys: Sequence[Key], value: Any) -> Any:
     for key in reversed(keys):
-        value = [value] if key == APPEND else {key: value}
+        value = {key: value}
     return value
 
 
 def _block(keys: Sequence[Key], value: Any, column: int, step: int) -> str:
     """New lines for ``keys``: one a key, with the value itself in flow style."""
     indent = " " * column
-    if keys[0] == APPEND:
-        entries = [f"{k}: {_flow(v)}" for k, v in value.items()]
-        return f"{indent}- " + f"\n{indent}  ".join(entries) + "\n"
     if len(keys) == 1:
         return f"{indent}{_flow(keys[0])}: {_flow(value)}\n"
     return f"{indent}{_flow(keys[0])}:\n" + _block(keys[1:], value, column + step, step)
@@ -113,7 +110,7 @@ def _set(text: str, root: Node | None, keys: Sequence[Key], value: Any) -> str:
     if root is None:
         return text + _block(keys, value, 0, 2)
     node, owner, step = root, root, 2
-    while keys and keys[0] != APPEND and (entry := child(node, keys[0])):
+    while keys and (entry := child(node, keys[0])):
         if entry[1].start_mark.index < entry[0].start_mark.index:
             return _replace_alias(text, entry, keys[1:], value)
         if isinstance(entry[1], MappingNode) and _is_block(entry[1]):

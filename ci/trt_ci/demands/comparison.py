@@ -141,9 +141,13 @@ def _targets(key: str, base: Demands, head: Demands) -> Iterator[Lowered]:
     targets = head.config.all_targets()
     formats = {is_program(model.path) for model in base.models.values()} or {False}
     for name, old in base.config.all_targets().items():
-        for program in [each for each in formats if _takes(old, each)] or [None]:
-            able = (new for new in targets.values() if program is None or _takes(new, program))
-            if any(not any(_section(old, new)) for new in able):
+        able = [
+            [new for new in targets.values() if _takes(new, program)]
+            for program in formats
+            if _takes(old, program)
+        ]
+        for rivals in able or [list(targets.values())]:
+            if any(not any(_section(old, new)) for new in rivals):
                 continue
             if name in targets:
                 backend = lowered(["backend"], old.backend, targets[name].backend)
@@ -231,7 +235,7 @@ def _latency(key: str, base: Budget, head: Budget) -> Iterator[Lowered]:
 
 def _metric(key: str, base: Dataset, head: Dataset) -> Iterator[Lowered]:
     if (base.top_k or base.metric) != (head.top_k or head.metric):
-        key = "k" if base.metric == head.metric else key
+        key = "k" if base.metric == head.metric else "metric"
         yield lowered([key], getattr(base, key), getattr(head, key))
 
 
@@ -241,7 +245,7 @@ def _expected(key: str, base: Dataset, head: Dataset) -> Iterator[Lowered]:
         return
     better: Order = at_most if base.falls_as_it_improves else at_least
     if head.expected is None or not better(base.expected, head.expected):
-        yield lowered([key], base.expected, head.expected)
+        yield lowered(["expected"], base.expected, head.expected)
     elif head.tolerance > base.tolerance:
         yield lowered(["tolerance"], base.tolerance, head.tolerance)
 

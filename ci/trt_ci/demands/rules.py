@@ -49,10 +49,11 @@ def with_renames(rules: Sequence[Rule], renames: Renames) -> list[Rule]:
 
 def _cases(rule: Rule) -> Iterator[Rule]:
     """The rule for one backend and one precision at a time."""
-    backends, precisions = rule.when.backend, rule.when.precision
-    for backend, precision in product(backends or [None], precisions or [None]):
-        one = {"backend": [backend] * bool(backend), "precision": [precision] * bool(precision)}
-        yield rule.model_copy(update={"when": rule.when.model_copy(update=one)})
+    backends = [[backend] for backend in rule.when.backend] or [[]]
+    precisions = [[precision] for precision in rule.when.precision] or [[]]
+    for backend, precision in product(backends, precisions):
+        when = rule.when.model_copy(update={"backend": backend, "precision": precision})
+        yield rule.model_copy(update={"when": when})
 
 
 def _covers(wide: Rule, narrow: Rule) -> bool:

@@ -84,8 +84,11 @@ class Bar:
         return found
 
 
-def bar_of(base: Side, head: Side, request: CheckRequest) -> Bar:
-    """Returns what base asks. Of an invalid config, that is the part which can be understood."""
+def bar_of(base: Side, head: Side, request: CheckRequest, *, has_config: bool) -> Bar:
+    """Returns what base asks. Of an invalid config, that is the part which can be understood.
+
+    ``has_config`` says whether head is checked with one, be it that of the base branch's tip.
+    """
     config, path = base.config, base.file.path if base.file else ""
     models = config.models or base.models
     if base.file is head.file:
@@ -94,12 +97,17 @@ def bar_of(base: Side, head: Side, request: CheckRequest) -> Bar:
         except ConfigError as error:
             config, path = _valid_part(base, error.path), error.path
             models = config.models or ({} if request.only_file else models_found(base.tree.files))
+    if file := request.only_file:
+        models = {
+            name: model.model_copy(update={"export": None})
+            for name, model in models.items()
+            if file in (model.path, head.config.models.get(name, model).path)
+        }
     renames = by_path(models, head.config.models | head.models)
     for old, new in renamed_tests(config.tests, head.config.tests).items():
         renames[f"tests/{old}"] = f"tests/{new}"
-    deleted = path if head.file is None and head.config is not base.config else ""
     some_models = bool(request.only_file or request.selection.models)
-    return Bar(Demands(config, models, renames), deleted, some_models)
+    return Bar(Demands(config, models, renames), "" if has_config else path, some_models)
 
 
 def _valid_part(base: Side, path: str) -> Config:

@@ -1,5 +1,6 @@
 """Puts head's entry for a model in base's terms, so that a new name or place lowers nothing."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from trt_ci.demands.shapes import profiles_of
 from trt_ci.rules import glob_matches
 from trt_ci.vocabulary import SUITES, family
 from trt_runner.backends.task import Task
+from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.models.correspondence import pairings
 from trt_runner.models.profiles import ShapeProfile, shape_profiles
 from trt_runner.suites.registry import suite_named
@@ -61,11 +63,20 @@ def _with_defaults(model: Model, task: Task) -> Model:
 
 
 def _as_before_a_move(old: str | None, new: str | None, head: Side) -> str | None:
-    """Takes a path or ``FILE:FUNCTION``. A file has moved if it is no longer where it was."""
-    if not (old and new and "." in old):
+    """Returns ``old``, a path or ``FILE:FUNCTION``, if it is gone from head and so has moved."""
+    if not (old and new and "." in old) or old == new:
         return new
-    file = old.rpartition(":")[0] or old
-    return new if file in head.tree.files and file != new.rpartition(":")[0] else old
+    file, _, function = old.rpartition(":") if ":" in old else (old, "", "")
+    if file not in head.tree.files:
+        return old
+    if not function:
+        return new
+    head.tree.contents.need(file)
+    try:
+        code = locate(head.root, file).read_text(errors="replace")
+    except (OutsideRepositoryError, OSError):
+        return new
+    return new if re.search(rf"\b{function}\b", code) else old
 
 
 def _tolerances(model: Model, outputs: Mapping[str, str]) -> dict[str, ToleranceConfig]:

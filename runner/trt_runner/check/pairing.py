@@ -19,10 +19,11 @@ _Value = TypeVar("_Value")
 def by_path(base: Mapping[str, Model], head: Mapping[str, Model]) -> dict[str, str]:
     """Returns head's name for each model of base that kept its path and lost its name."""
     names: dict[str, str] = {}
-    for alike in (lambda a, b: a == b, lambda a, b: a.path == b.path):
+    # Several entries may share a file, so those that are the same in all keys go first.
+    for exactly in (True, False):
         for old in (name for name in base if name not in head and name not in names):
             for new in (name for name in head if name not in base and name not in names.values()):
-                if alike(base[old], head[new]):
+                if base[old] == head[new] if exactly else base[old].path == head[new].path:
                     names[old] = new
                     break
     return names

@@ -39,7 +39,7 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     bar = None
     if request.base:
         base = open_side("base", request.base, base_file or later, request.only_file)
-        bar = bar_of(base, head, request)
+        bar = bar_of(base, head, request, has_config=bool(file or later))
         base = renamed(base, bar.demands.renames)
     if unknown := [name for name in request.selection.models if name not in head.models]:
         known = listing(list(head.models)) or "none"

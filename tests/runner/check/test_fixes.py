@@ -3,6 +3,7 @@ import pytest
 
 from tests.support import cases
 from tests.support.repository import assert_quiet, having, healthy, model, normal, only_failure
+from trt_ci.acceptance import accept_all
 from trt_ci.render.terminal import render_text
 from trt_ci.results import Location, Node
 from trt_runner.check.sources import source_of
@@ -81,9 +82,11 @@ def test_a_suggestion_says_what_it_gives_up_and_a_fix_keeps_the_encoding(repo, e
     assert (repo.root / "trtbot.yml").read_bytes() == text.replace("64", "32").encode(encoding)
 
 
-def test_an_interface_change_can_be_accepted(repo):
+def test_an_interface_change_is_accepted_and_never_fixed_by_a_rule(repo):
     repo.write("m.onnx", cases.input_renamed(False)).write("trtbot.yml", CONFIG + BATCH).commit()
     report = repo.write("m.onnx", cases.input_renamed(True)).check("main", fix=True)
+    assert report.exit_status == 1 and (repo.root / "trtbot.yml").read_text() == CONFIG + BATCH
+    report = repo.check("main", accept=True)
     assert [result.id for result in having(report, "xfailed")] == [
         "m/contract/input/images/renamed"
     ]
@@ -139,7 +142,7 @@ def test_a_model_that_is_expected_not_to_build_is_never_said_to_be_built(repo):
     assert "no engine built" in render_text(repo.check(suites=suites))
 
     report = repo.write("m.onnx", model(text % ("z", "z"), k=[5000])).check("main", suites=suites)
-    assert [suggestion.evidence for suggestion in report.suggestions] == ["static"]
+    assert "no engine built" in render_text(accept_all(report, "me"))
 
 
 def test_verifying_keep_fp32_repeats_only_the_steps_that_convert(repo):

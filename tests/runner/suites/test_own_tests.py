@@ -8,6 +8,7 @@ import pytest
 from tests.support.gpu import without_gpu
 from tests.support.own_tests import CONFIG, FAIL, PASS, SKIP, TESTS, script, xml
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, only_failure
+from trt_ci.acceptance import accept_all, bindable
 from trt_ci.protocol.messages import MAX_UPLOAD_BYTES
 from trt_ci.render.check_run import annotations
 from trt_ci.render.comment import COMMENT_LIMIT, TargetView, render_comment
@@ -64,7 +65,7 @@ def test_a_test_that_starts_to_fail_blocks_and_one_that_failed_before_does_not(r
 
     repo.write("run.sh", script(test_old=FAIL, test_int8=PASS, test_new=PASS))
     done = repo.command("--base", "main")
-    assert done.returncode == 0 and "once more" not in done.stderr
+    assert done.returncode == 0 and "head: tests/own, once more" not in done.stderr
     assert "no backend was started" in done.stdout
     assert "no regression, but 1 failure as on base (CPU only)" in done.stdout
 
@@ -95,21 +96,54 @@ def test_pytest_runs_each_sides_own_code_and_the_failing_line_is_annotated(repo,
     assert "interrupted" in only_failure(repo.check("main")).message
 
 
-def test_tests_that_vanish_or_stop_running_are_shown(change):
+def test_tests_that_vanish_or_stop_running_block_until_accepted(change):
     xfail = '<skipped type="pytest.xfail"/>'
     before = script(a=PASS, gone=PASS, bad=FAIL, off=PASS, hidden=FAIL, marked=PASS, idle=SKIP)
     report = change(before, script(a=PASS, off=SKIP, hidden=SKIP, marked=xfail))
-    assert report.outcome == "passed" and report.newsworthy
-    assert {r.detail[-1]: (r.summary, r.change) for r in having(report, "warned")} == {
-        "gone": ("vanished", "removed"),
-        "bad": ("vanished", "removed"),
-        "off": ("now skipped", "new"),
-        "hidden": ("now skipped", "new"),
-        "marked": ("now expected to fail", "new"),
+    assert report.outcome == "failed" and accept_all(report, "me").outcome == "passed"
+    assert {result.detail[-1]: result.summary for result, _ in bindable(report, "t")} == {
+        "gone": "vanished",
+        "bad": "vanished",
+        "off": "now skipped",
+        "hidden": "now skipped",
+        "marked": "now expected to fail",
     }
     assert not any(result.change == "fixed" for result in report.results)
     comment = render(report, "markdown")
-    assert "5 changes to review" in comment and "t.gone passed on base" in comment
+    assert "checks less than base in 5 places" in comment and "t.gone passed on base" in comment
+
+
+def test_a_test_that_moved_or_was_reworded_is_only_shown(change):
+    before = script(test_int8=PASS, test_load=PASS, test_fp16=PASS)
+    after = script(test_int8_engine=PASS, test_load=PASS, test_bf16=PASS)
+    report = change(before, after.replace('"t" name="test_load', '"other" name="test_load'))
+    assert {r.detail[-1] for r in having(report, "warned")} == {"test_int8", "test_load"}
+    assert only_failure(report).id == "tests/own/t/test_fp16"
+
+
+def test_known_failures_alone_are_not_green(change):
+    assert change(script(a=FAIL), script(a=FAIL)).outcome == "incomplete"
+    assert change(GREEN, script(a=FAIL), rules=[rule("tests/*")]).outcome == "incomplete"
+
+
+@pytest.mark.parametrize("second", [script(a=PASS, b=PASS), "exit 2"])
+def test_base_excuses_only_a_failure_that_it_repeats(change, in_turn, second):
+    failing = script(a=PASS, b=FAIL)
+    assert by_id(change(in_turn(failing, second), failing), "tests/own/t/b").blocks
+
+
+def test_a_base_that_broke_by_chance_still_shows_what_head_lost(change, in_turn):
+    report = change(in_turn("exit 2", script(a=PASS, b=PASS)), GREEN)
+    assert only_failure(report).summary == "vanished"
+
+
+@pytest.mark.parametrize(
+    "place", [FAIL, "<failure/><system-out>" + "a.cpp:5: Failure\n" * 2 + "</system-out>"]
+)
+def test_a_known_failure_does_not_cover_more_places(repo, change, place):
+    report = change(script(a=PASS, b=place), script(a=PASS, b=place * 2))
+    assert by_id(report, "tests/own/t/b").blocks and "places" in only_failure(report).message
+    assert repo.commit().write("run.sh", script(a=PASS, b=place)).check("main").exit_status == 0
 
 
 def test_a_repair_is_shown_and_a_repaired_collection_has_not_vanished(change):
@@ -235,40 +269,39 @@ def test_a_rule_expects_failures_and_never_a_crash(change):
 
 
 def test_a_rule_spares_the_second_run_or_the_whole_command(repo, change):
-    assert change(GREEN, script(a=FAIL), rules=[rule("*/a")]).outcome == "passed"
+    report = change(script(a=PASS, b=PASS), script(a=FAIL, b=PASS), rules=[rule("*/a")])
+    assert report.outcome == "passed"
     assert runs(repo) == ["head: tests/own", "base: tests/own"]
     repo.write("trtbot.yml", json.dumps({"tests": TESTS, "rules": [rule("tests/own", "skip")]}))
-    report = repo.check("main")
-    assert by_id(report, "tests/own").change == "removed" and not runs(repo)
-    assert report.notes[0].kind == "weaker"
+    assert by_id(repo.check("main"), "config/rules/tests/own").blocks and runs(repo)
+    assert repo.commit().check("main").outcome == "passed" and not runs(repo)
 
 
 def test_a_remembered_base_only_spares_a_run_that_could_tell_nothing(repo, change, tmp_path):
     (tmp_path / "machine").mkdir()
     broken = tmp_path / "machine/broken"
-    both = f"if [ -e {broken} ]; then {script(a=FAIL)}; else {GREEN}; fi"
+    both = f"if [ -e {broken} ]; then {script(a=FAIL, b=PASS)}; else {script(a=PASS, b=PASS)}; fi"
     change(both, both)
     assert not repo.check("main").newsworthy and runs(repo) == ["head: tests/own"]
     broken.touch()
     assert only_failure(repo.check("main")).change == "unchanged"
     broken.unlink()
-    assert only_failure(repo.write("run.sh", script(a=FAIL)).check("main")).blocks
+    assert only_failure(repo.write("run.sh", script(a=FAIL, b=PASS)).check("main")).blocks
 
 
 @pytest.mark.parametrize(
-    ("tests", "note"),
+    ("tests", "lost"),
     [
-        ({}, "The tests own are no longer run."),
-        ({"own": {"run": "sh run.sh -k a", "junit": "out.xml"}}, "another command"),
-        ({"own": {"run": "sh run.sh", "junit": "*.xml"}}, "no longer read from out.xml"),
-        ({"renamed": TESTS["own"]}, None),
+        ({}, ["config/tests/own"]),
+        ({"own": {"run": script(a=FAIL, c=PASS), "junit": "out.xml"}}, ["tests/own/t/b"]),
+        ({"own": {"run": "sh run.sh -v", "junit": "*.xml"}}, []),
+        ({"renamed": TESTS["own"]}, []),
     ],
 )
-def test_a_config_that_tests_less_is_shown(repo, tests, note):
+def test_a_config_that_tests_less_blocks(repo, tests, lost):
     repo.write("trtbot.yml", CONFIG).write("run.sh", script(a=FAIL, b=PASS)).commit()
     report = repo.write("trtbot.yml", json.dumps({"tests": tests})).check("main")
-    assert report.outcome == "passed"
-    assert [note in each.message for each in report.notes] == ([True] if note else [])
+    assert [result.id for result in report.results if result.blocks] == lost
 
 
 def test_asking_for_tests_where_there_are_none_is_an_error(repo):

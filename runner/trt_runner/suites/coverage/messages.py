@@ -195,5 +195,6 @@ def more_fallback(result: Result, before: Result) -> Result:
         nodes=nodes,
         failure=Failure(kind="more-fallback"),
         message=f"{result.message} That is more fallback than on base ({before.summary}). Rewrite "
-        "the new nodes with operators that TensorRT supports, or accept it with a rule.",
+        "the new nodes with operators that TensorRT supports or, if intended, accept it.",
+        acceptable=True,
     )

@@ -131,7 +131,7 @@ def gate_not_checked(result: Result) -> Result:
     return result.but(
         status="error",
         message=f"The config has `drift`, but the outputs could not be compared: {reason} Make "
-        "the model run on the CPU, or remove `drift` and gate on a `dataset` on a GPU.",
+        "the model run on the CPU. One that never did needs a `dataset` on a GPU as its gate.",
         summary="not compared",
         config_keys=["models", result.model, "drift"],
     )

@@ -191,10 +191,7 @@ def reference_is_random(checked: ProfileCheck) -> Result:
 
 
 def cannot_compare(step: Step, reason: str) -> Result:
-    return step.error(
-        f"The file cannot be compared with its reference: {reason}. Fix that, or skip {step.id} "
-        "with a rule."
-    )
+    return step.error(f"The file cannot be compared with its reference: {reason}.")
 
 
 def native_score(step: Step, task: Task, dataset: Dataset, native: Score, file: float) -> Result:

@@ -51,9 +51,7 @@ class Comparison:
     def renamed(self) -> dict[Name, Name]:
         """For each vanished test that seems to pass under another name, that name."""
         cases = self.head.cases
-        added = [
-            n for n, case in cases.items() if n not in self._before and case.outcome == "passed"
-        ]
+        added = [n for n, case in cases.items() if n not in self._before and case.passes]
         return renames([name for name in self.lost if name not in cases], added)
 
     @cached_property
