@@ -15,7 +15,7 @@ HELP = f"""\
 | `/run-trt SUITE_OR_MODEL ...` | Checks only those, as a check run of its own |
 | `/run-trt fresh` | Checks without the cache |
 | `/run-trt FULL_SHA` | Approves that commit of a fork, and checks it |
-| `/run-trt accept` | Accepts the intended changes of interface, outputs, cost and score |
+| `/run-trt accept` | Accepts changes of interface, outputs, cost and score, and checking less |
 | `/run-trt cancel` | Stops the checks that are under way |
 | `/run-trt help` | Shows this |
 
@@ -27,8 +27,9 @@ UNCLEAR_ACCEPTANCE = (
 )
 NOTHING_TO_ACCEPT = (
     "There is nothing to accept: no finished check of the newest commit shows a change of "
-    "interface, outputs, cost or score. A model that does not build or run cannot be accepted, "
-    "and a run of some models or suites decides no check, so it needs no acceptance."
+    "interface, outputs, cost or score, or that it checks less. A model that does not build or "
+    "run cannot be accepted, and a run of some models or suites decides no check, so it needs no "
+    "acceptance."
 )
 NOTHING_TO_CANCEL = "There is nothing to cancel: no check is under way."
 

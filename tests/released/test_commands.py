@@ -188,10 +188,11 @@ class TestThePullRequestWithRegressions:
             telling = (r for r in of["results"] if r["status"] in ("failed", "xfailed"))
             return {(r["model"], r["suite"], r["status"], r["change"]) for r in telling}
 
-        assert paths(documented(self.released)) - paths(report) == set()
+        # The released report's only note, on its weaker config, is a result now.
+        assert {path[0] for path in paths(documented(self.released)) - paths(report)} <= {"notes"}
         assert report["schema"] == 1
         assert findings(self.released) <= findings(report)
-        assert "weaker" in [note["kind"] for note in report["notes"]]
+        assert any(result.get("asks_less") for result in report["results"])
         saved = {file.name for file in folder.with_name("saved").iterdir()}
         assert saved == {
             r["reproducer"]["file_name"] for r in report["results"] if "reproducer" in r
@@ -220,7 +221,7 @@ class TestThePullRequestWithRegressions:
     def test_fix_applies_the_suggestion(self, folder, report):
         copy = folder.with_name("copy")
         subprocess.run(["git", "clone", "--quiet", folder, copy], check=True)
-        ended = trtbot(copy, *self.arguments, "--model", "encoder", "--fix")
+        ended = trtbot(copy, *self.arguments, "--model", "encoder", "--fix", "--accept")
         assert ended.returncode == 0, ended.stdout
         assert "seq: [1, 8, 16]" in (copy / "trtbot.yml").read_text()
 

@@ -17,7 +17,7 @@ models:
     path: encoder.onnx
     dims:
       batch: [1, 2, 4]
-      seq: [1, 16, 64]
+      seq: [1, 16, LONGEST]
     precisions: [fp32, fp16]
   digits:
     path: digits.onnx
@@ -61,5 +61,6 @@ def commit_base_and_head(repository):
         copy("digits/int8/bad.onnx" if head else "digits/digits.onnx", "digits.onnx")
         if head:
             copy("torch_source/volume.onnx", "volume.onnx")
-        repository.write("trtbot.yml", _BASE_CONFIG + _NEW_MODEL * head).commit()
+        config = _BASE_CONFIG.replace("LONGEST", "64" if head else "32")
+        repository.write("trtbot.yml", config + _NEW_MODEL * head).commit()
     return repository

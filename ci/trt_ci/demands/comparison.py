@@ -56,6 +56,10 @@ def compare(base: Demands, head: Demands) -> list[Lowered]:
     return list(dict.fromkeys(found))
 
 
+def asks_as_much(base: Target, head: Target) -> bool:
+    return not any(_section(base, head))
+
+
 def renamed_tests(base: Mapping[str, OwnTests], head: Mapping[str, OwnTests]) -> dict[str, str]:
     """Returns head's name for each command of base's that kept its text or reports, but no name."""
     found: dict[str, str] = {}
@@ -147,7 +151,7 @@ def _targets(key: str, base: Demands, head: Demands) -> Iterator[Lowered]:
             if _takes(old, program)
         ]
         for rivals in able or [list(targets.values())]:
-            if any(not any(_section(old, new)) for new in rivals):
+            if any(asks_as_much(old, new) for new in rivals):
                 continue
             if name in targets:
                 backend = lowered(["backend"], old.backend, targets[name].backend)

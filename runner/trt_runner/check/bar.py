@@ -33,7 +33,9 @@ class Bar:
     """Only the models that the command named are checked, so the others' entries do not count."""
 
     def with_renames(self, names: Renames) -> Self:
-        renames = {**self.demands.renames, **names}
+        earlier = self.demands.renames
+        renames = {old: new for old, new in names.items() if old not in earlier.values()}
+        renames |= {old: names.get(new, new) for old, new in earlier.items()}
         return replace(self, demands=replace(self.demands, renames=renames))
 
     def imposed_on(self, head: Side) -> Side:
@@ -103,7 +105,7 @@ def bar_of(base: Side, head: Side, request: CheckRequest, *, has_config: bool) -
             for name, model in models.items()
             if file in (model.path, head.config.models.get(name, model).path)
         }
-    renames = by_path(models, head.config.models | head.models)
+    renames = by_path(models, head.config.models | head.models, named=bool(config.models))
     for old, new in renamed_tests(config.tests, head.config.tests).items():
         renames[f"tests/{old}"] = f"tests/{new}"
     some_models = bool(request.only_file or request.selection.models)

@@ -16,17 +16,24 @@ from trt_runner.workspace.side import Side
 _Value = TypeVar("_Value")
 
 
-def by_path(base: Mapping[str, Model], head: Mapping[str, Model]) -> dict[str, str]:
-    """Returns head's name for each model of base that kept its path and lost its name."""
+def by_path(base: Mapping[str, Model], head: Mapping[str, Model], *, named: bool) -> dict[str, str]:
+    """Returns head's name for each model of base that kept its path and lost its name.
+
+    Unless a config has ``named`` base's models, a path counts for more than a name: the names
+    then follow from the paths, and change as other files come and go.
+    """
+    olds = [name for name in base if not (named and name in head)]
+    news = [name for name in head if not (named and name in base)]
     names: dict[str, str] = {}
     # Several entries may share a file, so those that are the same in all keys go first.
     for exactly in (True, False):
-        for old in (name for name in base if name not in head and name not in names):
-            for new in (name for name in head if name not in base and name not in names.values()):
-                if base[old] == head[new] if exactly else base[old].path == head[new].path:
-                    names[old] = new
-                    break
-    return names
+        for old in (name for name in olds if name not in names):
+            alike = (new for new in news if base[old].path == head[new].path)
+            if new := next((n for n in alike if not exactly or base[old] == head[n]), None):
+                news.remove(names.setdefault(old, new))
+    displaced = (name for name in olds if name not in names and name in names.values())
+    names |= {name: f"{name} (base)" for name in list(displaced)}
+    return {old: new for old, new in names.items() if old != new}
 
 
 def by_content(

@@ -44,7 +44,7 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     if unknown := [name for name in request.selection.models if name not in head.models]:
         known = listing(list(head.models)) or "none"
         raise UsageError(f"There is no model {listing(unknown)}. The models are: {known}.")
-    name, target = targets.choose_target(request, head.config)
+    name, target = targets.choose_target(request, head.config, bar.demands.config if bar else None)
     target = targets.as_configured_by(head.config, name, target)
 
     def settled(side: Side) -> Side:

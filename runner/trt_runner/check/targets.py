@@ -1,6 +1,7 @@
 """Settles which target is checked, and which backend serves it on this machine."""
 
 from trt_ci.config.schema import Config, Target
+from trt_ci.demands.comparison import asks_as_much
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.results import Environment
 from trt_ci.wording import listing
@@ -15,16 +16,24 @@ from trt_runner.workspace.cache import Cache, key_of
 _IDENTIFY = "trt_runner.backends.worker.start:identify"
 
 
-def choose_target(request: CheckRequest, config: Config) -> tuple[str, Target]:
-    """Unless one is named: the config's first that this machine and the backend asked for suit."""
+def choose_target(
+    request: CheckRequest, config: Config, on_base: Config | None = None
+) -> tuple[str, Target]:
+    """Returns the named target, or the first that suits this machine and the backend asked for.
+
+    One that asks as much as base's choice goes first, so that none is replaced by an easier one.
+    """
     targets = config.all_targets()
     name = request.target_name
     if name and request.target:
         return name, request.target
     if name and name not in targets:
         raise UsageError(f"There is no target {name!r}. The config has {listing(list(targets))}.")
-    fitting = [n for n, t in targets.items() if request.backend in (None, "auto", t.backend)]
-    ranked = sorted(fitting or targets, key=lambda n: targets[n].gpu and not find_gpu())
+    ranked = _suitable(request, targets)
+    if on_base:
+        theirs = on_base.all_targets()
+        usual = theirs[_suitable(request, theirs)[0]]
+        ranked.sort(key=lambda n: (_lacks_gpu(targets[n]), not asks_as_much(usual, targets[n])))
     chosen = name or ranked[0]
     target = targets[chosen]
     if request.backend in (None, "auto", target.backend):
@@ -32,6 +41,15 @@ def choose_target(request: CheckRequest, config: Config) -> tuple[str, Target]:
     # Another backend makes it another target, unless the user named this one or it takes any.
     gpu = target.gpu and bool(name or target.backend == "auto")
     return chosen, target.model_copy(update={"backend": request.backend, "gpu": gpu})
+
+
+def _suitable(request: CheckRequest, targets: dict[str, Target]) -> list[str]:
+    fitting = [n for n, t in targets.items() if request.backend in (None, "auto", t.backend)]
+    return sorted(fitting or targets, key=lambda name: _lacks_gpu(targets[name]))
+
+
+def _lacks_gpu(target: Target) -> bool:
+    return target.gpu and not find_gpu()
 
 
 def as_configured_by(config: Config, name: str, target: Target) -> Target:

@@ -188,3 +188,25 @@ def test_a_fix_narrows_only_what_the_change_widened(repo, base, head, size, offe
 def test_with_no_base_a_baked_size_is_not_met_by_narrowing(repo):
     repo.holding(rows("r = Reshape(x, s) y = Tanh(r)", s=[1, 8]), dims=BATCH)
     assert repo.check(fix=True, suites=["shapes"], backend="ort-cpu").outcome == "failed"
+
+
+def test_a_new_file_that_takes_a_found_model_s_name_is_not_taken_for_it(repo):
+    repo.write("a/model.onnx", rows()).commit().write("model.onnx", healthy()).git("add", "--all")
+    report = repo.check("main", **QUICK)
+    assert report.outcome == "passed" and by_id(report, "a-model/contract/interface")
+
+
+def test_an_easier_target_that_is_listed_first_is_not_the_one_that_is_checked(repo):
+    targets = {"cheap": {"backend": "ort-cpu"}, "real": {}}
+    repo.holding(rows(), dims=BATCH).commit().configure({"targets": targets}, dims=BATCH)
+    assert repo.check("main", suites=["load"]).target == "real"
+    assert repo.check(suites=["load"]).target == "cheap"
+
+
+def test_a_check_of_one_file_compares_only_its_entry(repo):
+    first = {"path": "m.onnx", "export": "false", "drift": "forbid"}
+    models(repo.write("m.onnx", rows()), m=first, n={"path": "n.onnx"}).commit()
+    arguments = ("m.onnx", "--base", "main", "--suite", "load", "--backend", "ort-cpu")
+    assert models(repo, m=first).command(*arguments).returncode == 0
+    done = models(repo, m=first | {"drift": None}).command(*arguments)
+    assert done.returncode == 1 and "`models.m.drift` asks less: forbid on base" in done.stdout

@@ -93,7 +93,9 @@ def test_a_base_that_hangs_could_not_be_done_unless_a_rule_says_so(repo, monkeyp
     monkeypatch.setenv("TRTBOT_TIME_LIMIT", "10")
     exporting(repo, "sleep 60").commit()
     rules = [{"match": "m/load/base", "action": "xfail", "reason": "It hangs"}]
-    report = exporting(repo, "cp renamed m.onnx", {"rules": rules}).check("main", **QUICK)
+    report = exporting(repo, "cp renamed m.onnx", {"rules": rules}).check(
+        "main", accept=True, **QUICK
+    )
     excused = by_id(report, "m/load/base")
     assert (excused.status, report.exit_status) == (
         "xfailed",

@@ -120,8 +120,9 @@ def test_a_dropped_model_is_removed_and_the_report_says_so(repo):
         "rm", "--quiet", "b.onnx"
     )
     report = repo.check("main")
-    assert {result.change for result in report.results if result.model == "b"} == {"removed"}
-    assert [note.message for note in report.notes] == ["The model b is no longer checked."]
+    *removed, lowered = (result for result in report.results if result.model == "b")
+    assert {result.change for result in removed} == {"removed"}
+    assert lowered.blocks and "`models.b` is no longer checked" in lowered.message
 
 
 def test_exports_run_for_both_sides_and_leave_the_tree_as_it_was(repo):

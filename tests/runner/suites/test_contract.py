@@ -53,8 +53,8 @@ def test_naming_axes_breaks_nothing_unless_it_ties_them():
 
 
 def test_a_rule_accepts_an_intended_change_and_no_other(repo):
-    repo.holding(healthy(), dims=BATCH).commit()
     rule = {"match": "m/contract/input/x/renamed", "action": "xfail", "reason": "Clients are ready"}
+    repo.holding(healthy(), {"rules": [rule]}, dims=BATCH).commit()
     head = model("g (float[batch, 16] pixels) => (float[batch, 16] y) {y = Relu(pixels)}")
 
     report = repo.holding(head, {"rules": [rule]}, dims=BATCH).check("main")
@@ -62,7 +62,6 @@ def test_a_rule_accepts_an_intended_change_and_no_other(repo):
     accepted = by_id(report, "m/contract/input/x/renamed")
     assert (accepted.status, accepted.rule.reason) == ("xfailed", "Clients are ready")
     assert only_failure(report).id == "m/contract/output/y/reshaped"
-    assert [note.kind for note in report.notes] == ["weaker"]
 
 
 def test_opset_metadata_operators_and_size_are_shown_without_failing(repo):

@@ -54,8 +54,7 @@ def test_an_ambiguous_or_old_version_is_rejected_with_its_line(written, advice):
         target_of(written)
 
 
-def test_the_key_travels_only_when_it_is_set():
-    assert "tensorrt" not in Target().model_dump_json()
+def test_the_version_travels_as_it_was_written():
     assert Target.model_validate_json(target_of('"10.10"').model_dump_json()).tensorrt == "10.10"
 
 

@@ -256,7 +256,8 @@ def test_a_size_that_base_allows_is_no_guess_after_its_axis_is_renamed(repo):
     text = "g (float[{0}, 2] x) => (float[{0}, 2] y) {{y = Reshape(x, shape)}}"
     repo.holding(model(text.format("batch"), shape=[-1, 2]), dims=BATCH).commit()
     report = repo.write("m.onnx", model(text.format("s77"), shape=[2, 2])).check("main")
-    assert only_failure(report).change == "regressed"
+    blocking = [result.id for result in report.results if result.blocks]
+    assert blocking == ["m/shapes/fp32/s77=1", "config/models/m/dims/batch"]
 
 
 def test_an_input_that_is_also_an_output_gets_its_profile(repo):

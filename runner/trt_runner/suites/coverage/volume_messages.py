@@ -83,5 +83,5 @@ def _advice(tensor: LargeTensor) -> str:
     if guessed := tensor.profile.guessed:
         return give_real_sizes(guessed)
     if tensor.profile.dims:
-        return "Lower the largest sizes in `dims`, or work on tiles or chunks of the input."
+        return "Work on tiles or chunks of the input, unless `dims` has sizes that you never send."
     return "Work on tiles or chunks of the input, or use fewer channels at this size."

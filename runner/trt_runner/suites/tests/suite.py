@@ -48,10 +48,7 @@ def _check(name: str, tests: OwnTests, context: CheckContext) -> tuple[list[Resu
         return run_tests(side, own, gpu=environment.gpu is not None)
 
     if is_skipped(head):
-        left_out = wording.left_out()
-        if base and not is_skipped(base):
-            return [left_out.but(change="removed")], []
-        return [left_out], [left_out]
+        return [wording.left_out()], [wording.left_out()]
     found = Comparison(wording, context, run(head, tests), None)
     if base and not is_skipped(base) and (before := _on_base(name, head, base)):
         cache = BaseCache(base, before, context)
