@@ -21,8 +21,6 @@ class Origin:
     repository_url: str | None = None
     """Without it, the page has no links to GitHub."""
     pull_number: int | None = None
-    checked_commit: str | None = None
-    """The commit whose lines the report names, where that is not its head."""
     problem: str | None = None
     """Why the check is red although the report passes."""
     suites: Sequence[str] = ()
@@ -42,8 +40,7 @@ class Origin:
         return self._url("commit", commit)
 
     def line_url(self, report: Report, path: str, line: int) -> str | None:
-        commit = self.checked_commit or report.head
-        file = commit and self._url("blob", commit, path)
+        file = report.head and self._url("blob", report.head, path)
         return f"{file}#L{line}" if file else None
 
     def _url(self, *parts: str) -> str | None:
