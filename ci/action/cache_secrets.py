@@ -11,11 +11,14 @@ _OVERLAP_BYTES = 2**20
 """More than a secret has in any encoding: GitHub allows 48 KB."""
 
 
-def remove_entries_with(secrets: list[str], cache: Path) -> None:
-    """Removes each result, export and environment that holds a secret. It will be made again."""
+def remove_entries_with(secrets: list[str], cache: Path, *, public: bool) -> None:
+    """Removes each result, export and environment that holds a secret. It will be made again.
+
+    A ``public`` cache keeps no export or environment, which may hold what a secret has fetched.
+    """
     for entry in list(cache.glob("*/*")) if secrets else ():
         if entry.is_dir() and not entry.is_symlink():
-            if any(_holds(path, secrets) for path in entry.rglob("*")):
+            if public or any(_holds(path, secrets) for path in entry.rglob("*")):
                 _remove_folder(entry)
         elif entry.exists() and (_holds(entry, secrets) or _holds_piece(entry, secrets)):
             entry.unlink()

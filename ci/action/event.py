@@ -8,6 +8,7 @@ from trt_ci.results import Record
 
 class Repository(Record):
     id: int
+    private: bool = False
 
 
 class Branch(Record):
@@ -46,6 +47,13 @@ class Event(Record):
     """The branch's commit before a push."""
     pull_request: Pull | None = None
     merge_group: MergeGroup | None = None
+    repository: Repository | None = None
+
+    @property
+    def has_public_cache(self) -> bool:
+        """Whether anyone's pull request may read this run's cache, as it may a base branch's."""
+        private = self.repository and self.repository.private
+        return not (private or self.pull_request or self.merge_group)
 
 
 def read_event() -> Event:

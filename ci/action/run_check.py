@@ -49,7 +49,8 @@ def main() -> None:
     ]
     command = [str(Path(sys.executable).with_name("trtbot")), "check", "--format=json"]
     command += [f"--{name}={value}" for name, value in options if value]
-    git, pull = Git(Path.cwd()), read_event().pull_request
+    git, event = Git(Path.cwd()), read_event()
+    pull = event.pull_request
     command += ["--merge"] if pull else []
     secrets = secret_values()
     # The check masks a command's output itself, since it quotes only the end of it.
@@ -66,7 +67,7 @@ def main() -> None:
     text = render(mask_report(report, secrets), "json") if report else ""
     (folder / "report.json").write_text(text, encoding="utf-8")
     prune(cache, _CACHE_BYTES)
-    remove_entries_with(secrets, cache)
+    remove_entries_with(secrets, cache, public=event.has_public_cache)
     worth_saving = str(any(cache.glob("results/*"))).lower()
     workflow.set_outputs(folder=folder, status=status, worth_saving=worth_saving)
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.actions import CONFIG, ActionsRunner, model
+from tests.support.actions import CONFIG, ActionsRunner, Commit, model
 from tests.support.github import strict_github
 
 TOKEN = "st0re/Zk3Qw9+Lm2Xc7Vb5Nn1Ty8"
@@ -31,6 +31,11 @@ def published(job, pull):
     files = [path for folder in (job.folder, *job.saved) for path in folder.rglob("*")]
     texts = [path.read_text(errors="replace") for path in files if path.is_file()]
     return "\n".join([job.log, job.summary, *(each.body for each in pull.comments), *texts])
+
+
+def cached_files(job):
+    [cache] = job.saved
+    return {path.read_bytes() for path in cache.rglob("*") if path.is_file()}
 
 
 def test_a_failing_prepare_gets_the_secrets_and_its_error_is_shown_without_them(
@@ -84,5 +89,10 @@ models:
     everything = published(job, pull)
     assert TOKEN not in everything
     assert "using ***" in everything
-    [cache] = job.saved
-    assert model() in {path.read_bytes() for path in cache.rglob("*") if path.is_file()}
+    assert model() in cached_files(job)
+
+    for private in (True, False):
+        event = {"repository": {"id": repository.id, "private": private}}
+        push = Commit(repository, repository.branches["main"], event)
+        job = run(push, event="push", env={"STORE_TOKEN": TOKEN})
+        assert (model() in cached_files(job)) == private
