@@ -293,6 +293,15 @@ def test_an_export_gets_all_lfs_objects_unless_the_workflow_names_some(
     assert downloads() == sorted([model(), *more])
 
 
+def test_an_export_that_would_do_without_an_lfs_file_beyond_depends_on_gets_it(repository, run):
+    export = "grep -q new choice && cp new m.onnx || cp old m.onnx"
+    config = f"{CONFIG}    export: {export}\n    depends_on: [old, new]\n"
+    files = {"m.onnx": None, "old": model(), "new": model("pixels")}
+    repository.commit(files | {"trtbot.yml": config, "choice": repository.lfs(b"old")})
+    job = run(repository.open_pull({"choice": repository.lfs(b"new")}))
+    assert job.status == 1 and "1 regression in `m`" in job.summary
+
+
 def test_an_lfs_object_that_is_missing_or_damaged_is_named(repository, run):
     pull = repository.open_pull({"m.onnx": repository.lfs(model("pixels"))})
     [stored] = repository.lfs_objects.values()
