@@ -127,3 +127,14 @@ def test_without_comments_an_acceptance_outlasts_pushes(repository, run):
     pull.force_push({"m.onnx": model("image")})
     assert run(pull, fields={"before": before} | set_label(pull, "docs")).status == 1
     assert pull.comments == []
+
+
+def test_a_config_that_asks_less_is_accepted_as_it_was_shown(repository, run):
+    run = partial(run, accept_label="ok")
+    rules = "rules: [{{match: '{}', action: skip, reason: Later}}]\n"
+    pull = repository.open_pull({"trtbot.yml": CONFIG + rules.format("m/shapes")})
+    assert run(pull).status == 1
+    assert run(pull, fields=set_label(pull, "ok")).status == 0
+    assert run(queued(pull), event="merge_group").status == 0
+    pull.push({"trtbot.yml": CONFIG + rules.format("*")})
+    assert run(pull).status == 1
