@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import click
 
 from trt_ci.vocabulary import BACKENDS, FORMATS, SUITES
+from trt_runner.isolation.signals import exit_on_signals
 from trt_runner.isolation.workers.head_start import head_start
 from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import WorkerEnv
@@ -82,9 +82,7 @@ def check(
     """
     if options["merge"] and not base:
         raise click.UsageError("--merge needs --base, the revision to merge into.")
-    # As an exception, so that the copies of the tree are removed.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    exit_on_signals()
     keep = click.get_current_context().with_resource
     scratch = Path(keep(tempfile.TemporaryDirectory(prefix="trtbot-")))
     unpacking = keep(unpacking_base(path, base, scratch, merge=options["merge"]))

@@ -20,6 +20,7 @@ from trt_runner.workspace import export_cache, inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import content_digest, digest_of
 from trt_runner.workspace.export_cache import Manifest
+from trt_runner.workspace.git.checkout import pointer_at
 from trt_runner.workspace.git.listing import matches, mentions
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
@@ -106,8 +107,11 @@ class Exporter:
         outputs = [name for path in paths for name in self._names(path)]
         packages = shell.python.installed()
         run = shell.observe(command, outputs=outputs, may_do_without=True)
-        if run.finished.problem:
-            raise StageError(Problem("export", command, run.finished, key, run.inputs))
+        # `git status` opens every file, and makes nothing of them.
+        opened = () if inputs.GIT in run.inputs else run.uses or ()
+        pointers = [name for kind, name in opened if kind == "opens" and pointer_at(top / name)]
+        if run.finished.problem or pointers:
+            raise StageError(Problem("export", command, run.finished, key, run.inputs, pointers))
         models = [path for path in paths if not self._names(path).isdisjoint(run.written)]
         for path in models:
             # A program's key leaves its folders out by itself.

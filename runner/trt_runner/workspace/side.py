@@ -20,7 +20,7 @@ from trt_runner.workspace.tree import Tree
 
 @dataclass(frozen=True)
 class Problem:
-    """A command that failed."""
+    """A command that failed, or that ran without its real inputs."""
 
     stage: Literal["python", "prepare", "export"]
     command: str
@@ -28,6 +28,8 @@ class Problem:
     key: str = ""
     """A digest of what decides its outcome besides ``inputs``, or empty if that is not known."""
     inputs: Inputs = field(default_factory=dict)
+    pointers: Sequence[str] = ()
+    """The Git LFS pointers that it read in place of their content."""
 
 
 class StageError(Exception):

@@ -89,7 +89,10 @@ def test_a_signal_during_an_export_leaves_nothing_behind(repo, tmp_path, number)
     # A shell makes its background jobs ignore SIGINT, and their children with them.
     command = ["env", "--default-signal", TRTBOT, "check", "--base", "main"]
     with subprocess.Popen(command, cwd=repo.root, env=env) as check:
-        eventually((tmp_path / "began").exists)
-        check.send_signal(number)
-        assert check.wait(60) == 128 + number
+        try:
+            eventually((tmp_path / "began").exists)
+            check.send_signal(number)
+            assert check.wait(60) == 128 + number
+        finally:
+            check.kill()
     assert not list(temporary.iterdir())

@@ -152,3 +152,12 @@ def test_a_base_that_fails_on_what_head_succeeds_with_was_not_repaired(repo):
     exporting(repo, "case $PWD in */base*) exit 1;; esac; cp good m.onnx").commit()
     report = repo.write("README.md", "").check("main", **QUICK)
     assert (report.exit_status, by_id(report, "m/load/base").status) == (3, "error")
+
+
+def test_an_export_that_makes_do_with_a_pointer_is_not_green(repo):
+    report = exporting(repo, "cat pointer; cp good m.onnx", files={"pointer": POINTER}).check(
+        **QUICK
+    )
+    assert (
+        report.exit_status == 3 and "pointer in pointer" in by_id(report, "m/load/export").message
+    )

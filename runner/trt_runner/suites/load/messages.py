@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from trt_ci.config.schema import Model
 from trt_ci.results import Failure, Note, Result
@@ -104,11 +105,18 @@ def _failed(problem: Problem) -> str:
 
 def not_produced(name: str, problem: Problem, gaps: Sequence[str]) -> Result:
     kind = "install" if problem.stage == "python" else problem.stage
+    not_done = partial(_step(name).result, "error", None, prerequisite=True)
+    if problem.pointers:
+        message = (
+            f"The export `{problem.command}` found only a Git LFS pointer in "
+            f"{listing(problem.pointers)}. Push the object, or get it with `git lfs pull` or the "
+            "Action's input `lfs`."
+        )
+        return not_done(message, problem.stage, summary="an LFS object is missing")
     message = "\n".join([*gaps, _failed(problem)])
     if problem.finished.out_of_space:
         message = f"The disk is full. Free some space, and run the check again. {message}"
-        more = {"summary": "the disk is full", "prerequisite": True}
-        return _step(name).result("error", None, message, problem.stage, **more)
+        return not_done(message, problem.stage, summary="the disk is full")
     return does_not_load(name, Failure(kind=f"{kind}-fails"), message, problem.stage)
 
 
