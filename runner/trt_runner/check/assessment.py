@@ -66,7 +66,7 @@ class Assessor:
         results = self._judged(self._compared, head, written)
         if self._bar is None:
             return results
-        hidden = self._hidden_by_tolerance(self._bar, written, results)
+        hidden = self._lowered_on_trial(self._bar, written, results)
         return results + self._bar.results(_with(head, written), self.head, self.base, hidden)
 
     def results_with(self, config: Config) -> list[Result]:
@@ -88,24 +88,21 @@ class Assessor:
         side = _with(self._context.head, config)
         return set(self._bar.lowered(side, self.head, self.base)) if self._bar else set()
 
-    def _hidden_by_tolerance(
-        self, bar: Bar, config: Config, results: list[Result]
-    ) -> list[Lowered]:
-        """A given ``atol`` and the default, a share of the output, are ordered only by a trial."""
-        if not (doubts := bar.unordered_tolerances(config)):
+    def _lowered_on_trial(self, bar: Bar, config: Config, results: list[Result]) -> list[Lowered]:
+        """Settings that have no order ask less if head has a regression only with base's."""
+        head = self._context.head
+        if not (settings := bar.unordered(head)):
             return []
-        models = {
-            name: model.model_copy(update={"tolerance": doubts[name]}) if name in doubts else model
-            for name, model in config.models.items()
-        }
+        models = {name: head.models[name].model_copy(update=own) for name, own in settings.items()}
+        trial = self.results_with(config.model_copy(update={"models": config.models | models}))
         known = {result.id for result in results if result.status == "failed"}
-        trial = self.results_with(config.model_copy(update={"models": models}))
         failing = {result.model for result in trial if result.blocks and result.id not in known}
         return [
-            replace(lowered(["models", name, "tolerance"], old or None, new or None), model=name)
-            for name, old in doubts.items()
+            replace(lowered(["models", name, key], old or None, new or None), model=name)
+            for name in settings
+            for key, old in settings[name].items()
             if name in failing
-            for new in [config.models[name].tolerance]
+            for new in [getattr(head.models[name], key)]
         ]
 
     def notes(self) -> list[Note]:

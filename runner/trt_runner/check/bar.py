@@ -1,11 +1,11 @@
 """The bar that base sets: its demands and rules, and the results for a head that lowers them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from trt_ci.config.file import MAX_CONFIG_BYTES, models_found, valid_part
-from trt_ci.config.schema import Config, Model, ToleranceConfig
+from trt_ci.config.schema import Config, Model
 from trt_ci.demands.comparison import Demands, compare, renamed_tests
 from trt_ci.demands.orders import Lowered
 from trt_ci.demands.rules import Renames, rules_in_force
@@ -72,18 +72,15 @@ class Bar:
         by_key = {each.keys: each for each in (*more, *self.lowered(head, after, before))}
         return list(map(_result, by_key.values()))
 
-    def unordered_tolerances(self, head: Config) -> dict[str, dict[Conversion, ToleranceConfig]]:
-        """Returns base's tolerances for each model that gives an ``atol`` on only one side."""
-        found = {}
-        for old, model in self.demands.models.items():
-            name = self.demands.renames.get(old, old)
-            if (now := head.models.get(name)) is None:
-                continue
-            changed = {key[0] for key in _absolute(model) ^ _absolute(now)}
-            if asked := changed & {"fp32", *model.precisions}:
-                others = {p: given for p, given in now.tolerance.items() if p not in asked}
-                found[name] = others | {p: t for p, t in model.tolerance.items() if p in asked}
-        return found
+    def unordered(self, head: Side) -> dict[str, dict[str, object]]:
+        """Returns, by model, base's settings that only a trial can compare with head's."""
+        names = {old: self.demands.renames.get(old, old) for old in self.demands.models}
+        return {
+            name: settings
+            for old, name in names.items()
+            if name in head.models
+            if (settings := dict(_unordered(self.demands.models[old], head.models[name], head)))
+        }
 
 
 def bar_of(base: Side, head: Side, request: CheckRequest, *, has_config: bool) -> Bar:
@@ -136,6 +133,21 @@ def under_new_rule(result: Result, excused: Result) -> Result:
         content=digest_of(result.content, excused.status, failure),
         message=f"{result.message}\n{remark}",
     )
+
+
+def _unordered(old: Model, new: Model, head: Side) -> Iterator[tuple[str, object]]:
+    # A given atol is absolute, and the default is a share of the output.
+    changed = {precision for precision, _ in _absolute(old) ^ _absolute(new)}
+    if asked := changed & {"fp32", *old.precisions}:
+        others = {p: given for p, given in new.tolerance.items() if p not in asked}
+        yield "tolerance", others | {p: given for p, given in old.tolerance.items() if p in asked}
+    # Given values take the place of generated ones, and may be easier or harder.
+    if new.inputs.keys() > old.inputs.keys():
+        yield "inputs", old.inputs
+    if new.samples not in (None, old.samples):
+        tracked = (f"{name}/".startswith(f"{old.samples}/") for name in head.tree.files)
+        if old.samples is None or any(tracked):
+            yield "samples", old.samples
 
 
 def _absolute(model: Model) -> set[tuple[Conversion, str]]:

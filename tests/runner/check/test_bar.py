@@ -129,17 +129,20 @@ def test_a_triton_config_that_was_found_must_stay(repo):
     assert blocking(repo.check("main", **QUICK)) == ["config/models/model/triton"]
 
 
-def test_an_atol_below_the_default_share_may_still_be_looser(repo):
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("tolerance", {"fp16": {"atol": 0.01}}), ("inputs", {"x": {"range": [0, 0]}})],
+)
+def test_a_setting_with_no_order_asks_less_if_it_hides_a_regression(repo, key, value):
     def small(offset):
         return rows("a = Add(x, k) r = Sub(a, k) y = Mul(r, s)", k=offset, s=1e-3)
 
     settings = {"dims": BATCH, "precisions": ["fp16"]}
     options = {"suites": ["accuracy"], "backend": "ort-cpu"}
-    repo.holding(small(1.0), **settings).commit()
-    repo.configure(**settings, tolerance={"fp16": {"atol": 0.01}})
+    repo.holding(small(1.0), **settings).commit().configure(**settings, **{key: value})
     assert repo.check("main", **options).outcome == "passed"
     report = repo.write("m.onnx", small(3e4)).check("main", **options)
-    assert blocking(report) == ["config/models/m/tolerance"]
+    assert blocking(report) == [f"config/models/m/{key}"]
 
 
 @pytest.mark.parametrize("configured", [True, False])
