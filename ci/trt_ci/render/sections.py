@@ -17,7 +17,7 @@ _MOST_ROWS = 25
 _MOST_NAMES = 40
 _SAVE_REPRODUCERS = "`trtbot check --reproducers .` saves the files."
 BY_COMMAND = "someone with write permission can comment `/run-trt accept`"
-BY_OPTION = "run with `--accept`, or with the Action's `accept` input"
+BY_OPTION = "run with `--accept`, or add the label that the Action's `accept-label` names"
 
 
 def next_step(report: Report, accepting: str) -> str:

@@ -141,7 +141,7 @@ class _Stages:
         )
 
     def _prepare(self, sides: Sides) -> Sides:
-        own = None if self.request.head.disposable else self.request.head
+        own = self.request.head.working_tree
         commands = any(
             suite_named(name).runs_commands(sides.head, self.asked_for, self._some_models)
             for name in SUITES

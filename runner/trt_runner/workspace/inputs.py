@@ -9,7 +9,6 @@ from trt_runner.isolation.paths import inside
 from trt_runner.isolation.tracing import Use
 from trt_runner.workspace.cache import digest_of, file_digest
 from trt_runner.workspace.git.listing import walk
-from trt_runner.workspace.git.sparse import SparseCheckout
 from trt_runner.workspace.tree import Tree
 
 Inputs = dict[str, str]
@@ -97,14 +96,10 @@ def _state(tree: Tree, kind: str, name: str) -> str:
         return "outside"
     if kind == "entries":
         _, folders, files = next(os.walk(path), ("", [], []))
-        return entries_state([*folders, *files, *_unwritten(tree, name)])
+        return entries_state([*folders, *files, *tree.contents.entries(name)])
     # A sparse tree gets its .git only when a command is about to run.
     return FOLDER if path.name == ".git" or _is_folder(tree, name) else path_state(path)
 
 
 def _is_folder(tree: Tree, name: str) -> bool:
-    return not name or bool(_unwritten(tree, name))
-
-
-def _unwritten(tree: Tree, folder: str) -> set[str]:
-    return tree.contents.entries(folder) if isinstance(tree.contents, SparseCheckout) else set()
+    return not name or bool(tree.contents.entries(name))

@@ -29,6 +29,10 @@ class Contents:
     def need_outline(self, folder: str) -> None:
         """This folder and the folders in it, which may be empty."""
 
+    def entries(self, folder: str) -> set[str]:
+        """Returns the names in a folder that are, or hold, files which are not yet written."""
+        return set()
+
     def need_all(self) -> None:
         """Call it before any of the repository's code runs."""
 

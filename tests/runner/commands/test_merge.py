@@ -1,6 +1,7 @@
 """``trtbot check --merge``."""
 
 from tests.support import ranker
+from tests.support.repository import BATCH, assert_quiet, healthy
 
 
 def test_a_fix_lands_on_the_working_trees_lines(repo):
@@ -33,3 +34,10 @@ def test_it_needs_a_base_that_still_has_the_project(repo):
     repo.commit().git("checkout", "-q", "topic")
     ended = repo.command("ads", "--base", "main", "--merge")
     assert (ended.returncode, "main has moved or removed ads" in ended.stderr) == (2, True)
+
+
+def test_the_merge_gets_the_working_trees_ignored_files(repo):
+    repo.configure(export="cp weights m.onnx", dims=BATCH).write(".gitignore", "weights\n")
+    repo.write("weights", healthy()).commit().git("branch", "topic")
+    repo.write("README.md", "Words").commit().git("checkout", "-q", "topic")
+    assert_quiet(repo.check("main", merge=True, suites=["load"]))

@@ -125,7 +125,7 @@ def no_base(name: str, cause: Result) -> Result:
         "error",
         None,
         f"Base's {name} could not be had, so this change to it was not checked. Run the check "
-        f"again, or if base cannot be fixed, add an xfail rule for {name}/load/base. On base: "
+        f"again, or if base cannot be fixed, have an xfail rule for {name}/load/base accepted. On base: "
         f"{cause.message}",
         "base",
         summary=f"base: {cause.summary or 'could not be read'}",
@@ -158,7 +158,7 @@ def base_may_be_head(name: str, names: Sequence[str]) -> Result:
         None,
         f"Base got {listing(names)} from the working tree, and its {name} came out as the "
         "same file as head's, so it may be head's work. Fetch each side's own files with "
-        f"`prepare`, or add an xfail rule for {name}/load/base.",
+        f"`prepare`, or have an xfail rule for {name}/load/base accepted.",
         "base",
         summary="base may be head's work",
     )
@@ -170,7 +170,7 @@ def gate_without_base(name: str, gates: Sequence[str], names: Sequence[str]) -> 
         None,
         f"{listing([f'`{gate}`' for gate in gates])} of {name} could not be checked: base was made "
         f"with head's {listing(names)}, which git ignores, and base's own may have differed. Fetch "
-        f"each side's own files with `prepare`, or add an xfail rule for {name}/load/base.",
+        f"each side's own files with `prepare`, or have an xfail rule for {name}/load/base accepted.",
         "base",
         summary="base has only head's files",
     )
