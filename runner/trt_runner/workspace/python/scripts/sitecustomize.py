@@ -90,9 +90,10 @@ class Redirect:
 
     def _only_on_base(self, name: str) -> ModuleSpec | None:
         """An editable install knows only head's packages, and head may have renamed one."""
-        folders = [str(self._side / start) for start in ("", "src")]
-        spec = PathFinder.find_spec(name, folders) if self._is_base and "." not in name else None
-        return spec if spec and spec.has_location else None
+        ends = (f"{name}/__init__.py", f"{name}.py") if self._is_base and "." not in name else ()
+        files = (self._side / start / end for start in ("", "src") for end in ends)
+        file = next(filter(os.path.isfile, files), None)
+        return spec_from_file_location(name, file) if file else None
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - Python 3.8 has no functools.cache.
