@@ -182,7 +182,9 @@ class Assessor:
             sides = filter(None, [context.base, context.head])
             plans = [self._planner.for_repository(side, suite) for side in sides]
             *before, after = self._scheduler.complete(plans)
-            ours, theirs = suite.compare_repositories(after, before[0]) if before else (after, [])
+            ours, theirs = (
+                suite.compare_repositories(after, before[0], context) if before else (after, [])
+            )
             of_head, of_base = suite.command_results(context)
             head += ours + of_head
             base += theirs + of_base

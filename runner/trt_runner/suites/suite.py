@@ -79,7 +79,7 @@ class Suite:
         return head.results
 
     def compare_repositories(
-        self, head: list[Result], base: list[Result]
+        self, head: list[Result], base: list[Result], context: CheckContext
     ) -> tuple[list[Result], list[Result]]:
         """The results of this suite's repository steps, as they are to be judged."""
         return head, base

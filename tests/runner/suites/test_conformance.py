@@ -90,6 +90,12 @@ def test_turning_the_suite_on_is_no_regression(repo):
     assert "No case is compared" in by_id(report, "conformance/base").message
 
 
+def test_a_base_whose_libraries_cannot_be_made_excuses_nothing_until_that_is_accepted(repo):
+    repo.write("trtbot.yml", config(**BUILD)).commit().write("source.py", runtime_without("Abs"))
+    uncompared = by_id(repo.check("main"), "conformance/base")
+    assert uncompared.blocks and uncompared.acceptable
+
+
 def test_a_pin_is_installed_for_each_side(repo, tmp_path):
     for version, source in (("1", ""), ("2", runtime_without("Abs"))):
         with zipfile.ZipFile(tmp_path / f"runtime-{version}-py3-none-any.whl", "w") as wheel:

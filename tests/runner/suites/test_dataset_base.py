@@ -35,3 +35,18 @@ def test_a_loss_in_fp16_that_grew_is_seen_on_a_cpu_and_cannot_be_accepted(repo, 
     report = holding(60_000.0).check("main", suites=["accuracy"], backend=backend, accept=True)
     result = by_id(report, "m/accuracy/fp16/dataset")
     assert result.blocks and result.metrics["score"] < 0.3
+
+
+def test_a_score_that_base_had_is_not_lost_unseen(repo):
+    def holding(nodes, width=16):
+        np.savez(repo.root / "d.npz", x=X[:, :width], labels=LABELS)
+        text = f"g (float[batch, {width}] x) => (float[batch, 10] y) {{ {nodes} }}"
+        repo.holding(model(text, domains=', "own": 1', w=W[:width]), **SCORED)
+
+    holding("y = MatMul(x, w)")
+    repo.commit()
+    for change in (("h = MatMul(x, w) y = own.Plugin(h)",), ("y = MatMul(x, w)", 8)):
+        holding(*change)
+        report = repo.check("main", suites=["accuracy"], backend="ort-cpu")
+        result = by_id(report, "m/accuracy/fp32/dataset")
+        assert result.blocks and result.acceptable, result.message

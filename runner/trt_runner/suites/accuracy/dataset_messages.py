@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from trt_ci.config.schema import Dataset
 from trt_ci.judge import covers
 from trt_ci.results import BaseOutcome, Failure, Result
+from trt_ci.vocabulary import Status
 from trt_ci.wording import count
 from trt_runner.backends.kinds import Kind
 from trt_runner.suites.scores import margin, score
@@ -94,11 +95,24 @@ def base_not_scored(step: Step, cause: str) -> Result:
     return step.result("not_run", None, cause)
 
 
-def not_compared(result: Result, old: Result) -> Result:
-    """``old`` says why base has no score."""
+def no_longer_scored(result: Result) -> Result:
+    return result.but(
+        status="failed",
+        evidence="static",
+        message=f"Base has a score on the dataset, and this model has none. {result.message} "
+        "Accept this if you have checked its score in another way.",
+        summary="no longer scored",
+        acceptable=True,
+        failure=Failure(kind="score-not-compared"),
+    )
+
+
+def not_compared(result: Result, old: Result, status: Status) -> Result:
+    """Returns head's score with this status in place of a pass. ``old`` says why base has none."""
     passed = result.status == "passed"
     return result.but(
-        status="warned" if passed else result.status,
+        status=status if passed else result.status,
+        acceptable=result.acceptable or (passed and status == "failed"),
         failure=Failure(kind="score-not-compared") if passed else result.failure,
         message=f"{result.message} Base's model cannot be scored on this dataset, so the two are "
         f"not compared. {old.message}",

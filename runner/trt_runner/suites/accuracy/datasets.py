@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trt_ci.results import Result
-from trt_ci.vocabulary import Precision
+from trt_ci.vocabulary import Precision, Status
 from trt_runner.backends.task import Task
 from trt_runner.suites.accuracy import dataset_messages as messages
 from trt_runner.suites.accuracy.scores import base_precision, scored_precisions
@@ -37,18 +37,21 @@ def compare(head: Checked, base: Checked) -> list[Result]:
     for result in head.results:
         if _is(result, _OF_BASE) and result.status != "error":
             continue
-        if not (_is(result, _OWN) and result.precision and "score" in result.metrics):
+        if not (_is(result, _OWN) and result.precision):
             results.append(result)
             continue
         precision = base_precision(head.task, base.task, result.precision)
         old = rescored.get(result.precision) or own.get(precision)
         if old is None or old.status == "skipped":
             results.append(result)
+        elif "score" not in result.metrics:
+            lost = result.status == "not_run" and not result.needs_gpu and "score" in old.metrics
+            results.append(messages.no_longer_scored(result) if lost else result)
         elif "score" not in old.metrics:
-            uncompared = messages.not_compared(result, old)
             # A base that was killed may well have the better score.
-            unlucky = old.failure == WORKER_DIED and uncompared.status == "warned"
-            results.append(uncompared.but(status="error") if unlucky else uncompared)
+            unlucky = old.failure == WORKER_DIED
+            status: Status = "failed" if base.task.model.dataset else "warned"
+            results.append(messages.not_compared(result, old, "error" if unlucky else status))
         elif worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
             results.append(messages.score_below_base(result, dataset, old))
         else:

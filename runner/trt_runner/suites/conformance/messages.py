@@ -61,6 +61,11 @@ def no_libraries(error: str) -> Result:
     return _STEP.result("failed", "static", error, "libraries", summary="not made")
 
 
-def not_compared(base: Result) -> Result:
+def not_compared(base: Result, *, asked: bool) -> Result:
+    """``asked``: base's config has the suite, so that a regression would go unseen."""
     message = f"No case is compared, since base's libraries cannot be made. {base.message}"
-    return _STEP.result("warned", "static", message, "base", summary="not compared")
+    result = _STEP.result("warned", "static", message, "base", summary="not compared")
+    if not asked:
+        return result
+    message += "\nAccept this if the change repairs them."
+    return result.but(status="failed", message=message, acceptable=True, content="base's libraries")

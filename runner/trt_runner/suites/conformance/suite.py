@@ -39,11 +39,12 @@ class Conformance(Suite):
             return [messages.no_libraries(str(error))]
 
     def compare_repositories(
-        self, head: list[Result], base: list[Result]
+        self, head: list[Result], base: list[Result], context: CheckContext
     ) -> tuple[list[Result], list[Result]]:
         """With no case on base, each one that the backend never passed would be a regression."""
         if base and base[0].role != "case":
-            return [*head, messages.not_compared(base[0])], head
+            asked = bool(context.base and context.base.config.conformance)
+            return [*head, messages.not_compared(base[0], asked=asked)], head
         return head, base
 
 

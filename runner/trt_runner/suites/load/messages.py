@@ -125,8 +125,8 @@ def no_base(name: str, cause: Result) -> Result:
         "error",
         None,
         f"Base's {name} could not be had, so this change to it was not checked. Run the check "
-        f"again, or if base cannot be fixed, have an xfail rule for {name}/load/base accepted. On base: "
-        f"{cause.message}",
+        f"again, or if base cannot be fixed, have an xfail rule for {name}/load/base accepted. "
+        f"On base: {cause.message}",
         "base",
         summary=f"base: {cause.summary or 'could not be read'}",
     )
@@ -170,7 +170,8 @@ def gate_without_base(name: str, gates: Sequence[str], names: Sequence[str]) -> 
         None,
         f"{listing([f'`{gate}`' for gate in gates])} of {name} could not be checked: base was made "
         f"with head's {listing(names)}, which git ignores, and base's own may have differed. Fetch "
-        f"each side's own files with `prepare`, or have an xfail rule for {name}/load/base accepted.",
+        f"each side's own files with `prepare`, or have an xfail rule for {name}/load/base "
+        "accepted.",
         "base",
         summary="base has only head's files",
     )
