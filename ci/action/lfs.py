@@ -15,24 +15,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from action import workflow
-from action.lfs_download import download
 from trt_ci.config.file import CONFIG_PATHS, models_found
 from trt_ci.config.schema import Config
 from trt_ci.errors import ConfigError
-from trt_ci.formats import is_program
 from trt_ci.wording import count, file_size
 from trt_runner.workspace.cache import file_digest
-from trt_runner.workspace.exports import calls_code
-from trt_runner.workspace.git.checkout import (
-    Pointer,
-    checkout,
-    lfs_storage,
-    object_path,
-    pointer_at,
-    pointers_in,
-)
+from trt_runner.workspace.git.checkout import checkout
+from trt_runner.workspace.git.lfs import Pointer, lfs_storage, object_path, pointer_at, pointers_in
+from trt_runner.workspace.git.lfs_client import download
 from trt_runner.workspace.git.local import working_tree
 from trt_runner.workspace.git.program import Git
+from trt_runner.workspace.model_files import calls_code, external_data
 from trt_runner.workspace.side import find_config
 from trt_runner.workspace.tree import Tree
 
@@ -88,17 +81,18 @@ class Store:
 
     def fill(self, pointers: list[Pointer]) -> None:
         self.used |= {pointer.oid for pointer in pointers}
-        missing = {
-            pointer.oid: int(pointer.path.read_bytes().split()[-1])
+        missing = [
+            pointer
             for pointer in pointers
             if not object_path(self.repository, pointer.oid).is_file()
             and file_digest(object_path(self.cache, pointer.oid)) != pointer.oid
-        }
+        ]
         download(workflow.remote_url(), os.environ["TOKEN"], missing, self.cache)
+        self.downloaded |= {
+            each.oid: each.size for each in missing if object_path(self.cache, each.oid).is_file()
+        }
         for pointer in pointers:
             cached, own = (object_path(each, pointer.oid) for each in (self.cache, self.repository))
-            if cached.is_file() and pointer.oid in missing:
-                self.downloaded[pointer.oid] = missing[pointer.oid]
             if cached.is_file() and not own.is_file():
                 _link_or_copy(cached, own)
             # An object that was never pushed stays a pointer, which the check names as the cause.
@@ -147,7 +141,7 @@ def _fill_tree(tree: Tree, store: Store) -> None:
 
     take([*models, *_texts(config.model_dump(exclude_defaults=True))], _patterns(config))
     if waiting:
-        take(name for m in models if not is_program(m) for name in _external_data(tree.root, m))
+        take(name for model in models for name in external_data(tree.root, model))
 
 
 def _patterns(config: Config) -> list[str]:
@@ -187,22 +181,6 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
-
-
-def _external_data(root: Path, model: str) -> set[str]:
-    from google.protobuf.message import DecodeError
-
-    from trt_runner.models.onnx.walk import stored_tensors
-    from trt_runner.models.onnx.weights import read_model
-
-    with contextlib.suppress(OSError, ValueError, DecodeError):
-        return {
-            posixpath.normpath(posixpath.join(posixpath.dirname(model), entry.value))
-            for tensor in stored_tensors(read_model(root / model))
-            for entry in tensor.external_data
-            if entry.key == "location"
-        }
-    return set()  # The check reports a model that cannot be read.
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -18,6 +18,7 @@ from trt_runner.models.facts import Inspection, ModelFacts, ModelFile
 from trt_runner.suites.load import messages
 from trt_runner.workspace import inputs
 from trt_runner.workspace.cache import Cache, content_digest, digest_of, file_digest, key_of
+from trt_runner.workspace.model_files import data_files, external_data
 from trt_runner.workspace.side import Side
 from trt_runner.workspace.watch import Watch
 
@@ -78,12 +79,9 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
     inspection = cache.get(whole_key, Inspection) if external else None
     if inspection is None:
         try:
-            unwritten = not (external or side.tree.contents.complete)
+            if not (external or side.tree.contents.complete):
+                side.tree.contents.need(*external_data(side.root, model.path))
             inspection = _inspect(side, file, model.path, pool)
-            if unwritten and inspection.external_files:
-                # Only the model knows its external data, which was not yet there to be read.
-                beside(inspection.external_files)
-                inspection = _inspect(side, file, model.path, pool)
         except WorkerError as error:
             return Loaded(file_key, failure=messages.unreadable(name, model.path, str(error)))
         if not external or external.names != inspection.external_files:
@@ -100,7 +98,7 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         code = _custom_code(name, side) if inspection.facts.custom_operators else ""
         own = inspection.identity
         whole_key = key_of("program", model.path, own, environment, code, installed_libraries())
-    data = [*filter(None, [model.samples, model.dataset.path if model.dataset else None])]
+    data = data_files([model])
     exported_key = key_of(
         whole_key,
         name,

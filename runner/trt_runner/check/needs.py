@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from trt_ci.vocabulary import SUITES, SuiteName
 from trt_runner.check.sides import Sides
 from trt_runner.suites.registry import suite_named
-from trt_runner.workspace.exports import calls_code, data_files
+from trt_runner.workspace.model_files import calls_code, data_files
 from trt_runner.workspace.side import Side
 
 # The keys whose files are known by name. One that is not listed here takes the whole tree.
@@ -23,7 +23,8 @@ def need_files(sides: Sides, asked_for: list[SuiteName]) -> None:
         if _may_read_anything(side, asked_for):
             side.tree.contents.need_all()
     for side in sides.both:
-        side.tree.contents.need(*(model.path for model in side.models.values()), *data_files(side))
+        models = side.models.values()
+        side.tree.contents.need(*(model.path for model in models), *data_files(models))
         for name in SUITES:
             suite_named(name).need_files(side)
 

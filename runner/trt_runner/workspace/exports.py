@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from trt_ci.config.schema import Model
 from trt_ci.errors import TrtbotError
 from trt_ci.formats import is_program
 from trt_ci.results import Record
@@ -20,25 +19,14 @@ from trt_runner.workspace import export_cache, inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import content_digest, digest_of
 from trt_runner.workspace.export_cache import Manifest
-from trt_runner.workspace.git.checkout import pointer_at
+from trt_runner.workspace.git.lfs import pointer_at
 from trt_runner.workspace.git.listing import matches, mentions
+from trt_runner.workspace.model_files import external_data
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
 
 _RELOCATE = "trt_runner.models.onnx.relocation:relocate"
 _KEPT_OUTPUT = 64_000
-
-
-def calls_code(model: Model) -> bool:
-    """Whether the check itself calls the repository's Python for this model."""
-    own_metric = model.dataset and model.dataset.own_metric
-    return bool(model.reference or own_metric or is_program(model.path))
-
-
-def data_files(side: Side) -> list[str]:
-    """The samples and datasets that the check itself reads."""
-    models = side.models.values()
-    return [m.samples for m in models if m.samples] + [m.dataset.path for m in models if m.dataset]
 
 
 @dataclass
@@ -146,19 +134,19 @@ class Exporter:
         return set()
 
     def _set_aside(self, relative: str) -> Path | None:
-        """A copy of the committed model, with the files beside it that it names."""
-        if relative not in self.side.tree.files:
+        """Copies the committed model and its external data, and returns the copy's path."""
+        root, tree, model = self.side.root, self.side.tree, PurePosixPath(relative)
+        if relative not in tree.files:
             return None
-        root, model = self.side.root, PurePosixPath(relative)
         folder = Path(tempfile.mkdtemp(prefix="tracked-", dir=self.shell.pool.scratch))
-        place, paths = relative.rpartition("/")[0], self.side.tree.files
-        beside = [name for at, _, name in (path.rpartition("/") for path in paths) if at == place]
-        with contextlib.suppress(OutsideRepositoryError):
-            names = {model.name, *mentions(locate(root, relative), beside)}
-            self.side.tree.contents.need(*(str(model.with_name(name)) for name in names))
-            for name in names:
-                if (file := locate(root, str(model.with_name(name)))).is_file():
-                    shutil.copyfile(file, folder / name)
+        names = {relative, *external_data(root, relative)}.intersection(tree.files)
+        tree.contents.need(*names)
+        for name in names:
+            with contextlib.suppress(OutsideRepositoryError):
+                if (file := locate(root, name)).is_file():
+                    copy = folder / PurePosixPath(name).relative_to(model.parent)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
         return folder / model.name
 
     def _relocate(self, relative: str) -> None:

@@ -16,7 +16,8 @@ from trt_ci.wording import file_size
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.tracing import Use
 from trt_runner.workspace.git.copies import left_behind
-from trt_runner.workspace.git.listing import is_environment, matches, mentions
+from trt_runner.workspace.git.listing import is_environment, matches
+from trt_runner.workspace.model_files import external_data
 from trt_runner.workspace.observation import Observation
 from trt_runner.workspace.tree import Tree
 
@@ -54,10 +55,8 @@ class IgnoredFiles:
         return self.copy(name for name in names if not self._is_output(self._from_top(name)))
 
     def copy_model(self, path: str) -> list[str]:
-        """Does the same for a model and its external data, the files beside it that it names."""
-        folder, model = posixpath.dirname(path), self._own / self._from_top(path)
-        beside = mentions(model, (file.name for file in model.parent.glob("*")))
-        return self.copy([path, *(posixpath.join(folder, name) for name in beside)])
+        """Does the same for a model and its external data."""
+        return self.copy([path, *external_data(self._own / self._project, path)])
 
     def copy_all(self, but: Iterable[str]) -> list[str]:
         """Copies each ignored file and folder that is not too large, for an unobserved command."""

@@ -11,9 +11,10 @@ from trt_runner.isolation.workers.pool import Pool, side_by_side
 from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import digest_of
-from trt_runner.workspace.exports import Exporter, calls_code, data_files
+from trt_runner.workspace.exports import Exporter
 from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.ignored_files import IgnoredFiles
+from trt_runner.workspace.model_files import calls_code, data_files
 from trt_runner.workspace.python.environment import PythonEnvironment, packages_in
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
@@ -52,7 +53,7 @@ class _Preparation:
         writes |= self._preparer.for_commands
         runs_python = any(map(calls_code, models))
         writes |= runs_python and side.config.python is not None
-        read = [*(model.path for model in models), *side.target.plugins, *data_files(side)]
+        read = [*(model.path for model in models), *side.target.plugins, *data_files(models)]
         lacks = any(not (side.root / name).exists() for name in read)
         if not (writes or runs_python or lacks):
             return side
@@ -214,7 +215,7 @@ class _Preparation:
                     ignored.copy_model(model.path)
         if side.name == "head":
             ignored.copy(side.target.plugins)
-        return replace(side, copied_data=ignored.copy(data_files(side)))
+        return replace(side, copied_data=ignored.copy(data_files(side.models.values())))
 
 
 def _export_commands(side: Side) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""What a job fetches and writes, with real git and git-lfs, and that it still finds all."""
+"""What a job fetches and writes, with real git, and that it still finds all."""
 
 import hashlib
 import io
@@ -11,7 +11,6 @@ import onnx
 import pytest
 
 from tests.support.jobs import assignment
-from tests.support.programs import require
 from tests.support.repository import BATCH, healthy, normal
 from trt_bot.fake_github import GitHub
 from trt_ci.protocol.messages import Selection
@@ -78,7 +77,6 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path):
-    require("git-lfs")
     with GitHub(tmp_path / "github") as github:
         yield Site(github, tmp_path)
 

@@ -1,4 +1,4 @@
-"""A runner fetches a job's commits, with real git and git-lfs, from the fake GitHub."""
+"""A runner fetches a job's commits, with real git, from the fake GitHub."""
 
 import os
 import shutil
@@ -10,7 +10,6 @@ import pytest
 
 from tests.bot.story import FAILS, UNSUPPORTED
 from tests.support.jobs import assignment
-from tests.support.programs import require
 from trt_bot.fake_github import GitHub
 from trt_ci.errors import TrtbotError
 from trt_ci.render.commands import reproducing
@@ -161,7 +160,6 @@ def test_a_refused_token_is_an_error_that_does_not_show_it(repository, fetch):
 
 
 def test_lfs_comes_from_the_repositorys_server_whatever_lfsconfig_says(repository, fetch):
-    require("git-lfs")
     repository.commit({"model": repository.lfs(b"old weights")})
     with socket.create_server(("127.0.0.1", 0)) as decoy:
         url = f"http://127.0.0.1:{decoy.getsockname()[1]}/lfs"
@@ -179,7 +177,6 @@ def test_lfs_comes_from_the_repositorys_server_whatever_lfsconfig_says(repositor
 
 
 def test_an_lfs_object_that_was_never_pushed_stays_a_pointer(repository, fetch):
-    require("git-lfs")
     pointer = repository.lfs(b"never pushed")
     repository.lfs_objects.clear()
     pull = repository.open_pull({"model": pointer, "other": repository.lfs(b"pushed")})
@@ -187,8 +184,26 @@ def test_an_lfs_object_that_was_never_pushed_stays_a_pointer(repository, fetch):
     assert (model(head), (head.root / "other").read_text()) == (pointer, "pushed")
 
 
+def test_many_lfs_objects_arrive_whatever_netrc_says(repository, fetch, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login someone password wrong\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    names = [str(number) for number in range(120)]
+    head, _ = fetch(
+        assignment(repository.open_pull({n: repository.lfs(n.encode()) for n in names}))
+    )
+    assert [(head.root / name).read_text() for name in names] == names
+
+
+def test_a_damaged_lfs_object_is_tried_again_and_never_stored(repository, fetch, tmp_path):
+    pull = repository.open_pull({"model": repository.lfs(b"weights")})
+    [(oid, stored)] = repository.lfs_objects.items()
+    stored.write_bytes(b"damaged")
+    with pytest.raises(TrtbotError, match="arrived damaged"):
+        fetch(assignment(pull))
+    assert "Trying again" in fetch.log[0] and not any((tmp_path / "mirror").rglob(oid))
+
+
 def test_the_token_is_on_no_command_line_and_in_no_file(repository, fetch, tmp_path, monkeypatch):
-    require("git-lfs")
     job = assignment(repository.open_pull({"model": repository.lfs(b"weights")}))
     spy = tmp_path / "bin" / "git"
     spy.parent.mkdir()
@@ -196,7 +211,8 @@ def test_the_token_is_on_no_command_line_and_in_no_file(repository, fetch, tmp_p
     spy.chmod(0o755)
     monkeypatch.setenv("PATH", f"{spy.parent}:{os.environ['PATH']}")
     assert model(fetch(job)[0]) == "weights"
-    assert "lfs fetch" in (tmp_path / "lines").read_text()
+    lines = (tmp_path / "lines").read_text()
+    assert " fetch " in lines and " lfs " not in lines
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert job.git_token.encode() not in written
     assert credentials(job.git_token).encode() not in written

@@ -7,10 +7,7 @@ The blobs are written as they are stored. Git's own checkout would obey the comm
 import contextlib
 import os
 import posixpath
-import re
-import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -26,48 +23,7 @@ Blobs = dict[str, str]
 """Each file's ``MODE blob ID``, by its path. Few of a large repository's are ever taken apart."""
 
 LINK, _EXECUTABLE = "120000", "100755"
-_MAX_POINTER_BYTES = 1024
 _MAX_LINK_BYTES = 1024
-_POINTER = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\r?\noid sha256:([0-9a-f]{64})\r?\nsize \d+\s*"
-)
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """A file that stands for an object of Git LFS."""
-
-    path: Path
-    oid: str
-
-    def fill_from(self, storage: Path) -> bool:
-        """Puts the object in the pointer's place, if this LFS storage has it."""
-        stored = object_path(storage, self.oid)
-        if not stored.is_file():
-            return False
-        # A copy, never a hard link, through which an export could change the stored object.
-        shutil.copyfile(stored, self.path)
-        return True
-
-
-def object_path(storage: Path, oid: str) -> Path:
-    return storage / "objects" / oid[:2] / oid[2:4] / oid
-
-
-def pointer_at(path: Path) -> Pointer | None:
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > _MAX_POINTER_BYTES:
-        return None
-    match = _POINTER.fullmatch(path.read_bytes())
-    return Pointer(path, match[1].decode()) if match else None
-
-
-def lfs_storage(git: Git) -> Path:
-    common = git.folder / git.run("rev-parse", "--git-common-dir")
-    return common / (git.ask("config", "lfs.storage") or "lfs")
-
-
-def pointers_in(tree: Tree) -> list[Pointer]:
-    return [pointer for name in tree.files if (pointer := pointer_at(tree.root / name))]
 
 
 def list_commit(git: Git, commit: str) -> tuple[Blobs, list[str]]:

@@ -7,14 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError
-from trt_runner.workspace.git.checkout import (
-    Pointer,
-    checkout,
-    lfs_storage,
-    pointer_at,
-    pointers_in,
-)
+from trt_runner.workspace.git.checkout import checkout
 from trt_runner.workspace.git.history import add_history, config_at
+from trt_runner.workspace.git.lfs import Pointer, lfs_storage, pointer_at, pointers_in
 from trt_runner.workspace.git.listing import nameable, walk
 from trt_runner.workspace.git.locating import is_repository, root_of, tip_and_merge_base
 from trt_runner.workspace.git.program import Git
@@ -113,7 +108,11 @@ def _submodule(root: Path, base: Path, submodule: Submodule) -> Git:
 
 
 def _fill(pointers: list[Pointer], git: Git, tree: Tree) -> None:
-    """An object that cannot be had stays a pointer, which the check then names as the cause."""
+    """Fills pointers from the repository's storage, or else through the user's own git-lfs.
+
+    Only that knows their credentials, SSH keys and LFS server. An object that cannot be had stays
+    a pointer, which the check then names as the cause.
+    """
     storage, missing = lfs_storage(git), {}
     for pointer in pointers:
         name = pointer.path.relative_to(tree.root)

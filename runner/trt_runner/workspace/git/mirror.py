@@ -21,8 +21,9 @@ from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.errors import TrtbotError
 from trt_ci.protocol.messages import Assignment
 from trt_ci.results import Report
-from trt_runner.workspace.git.checkout import Blobs, list_commit, pointer_at, write_blobs
+from trt_runner.workspace.git.checkout import Blobs, list_commit, write_blobs
 from trt_runner.workspace.git.history import add_history, config_at
+from trt_runner.workspace.git.lfs import pointer_at
 from trt_runner.workspace.git.merging import merge, onto_head, with_conflict
 from trt_runner.workspace.git.program import Git, GitError
 from trt_runner.workspace.git.sparse import SparseCheckout, Supply
@@ -39,7 +40,6 @@ _SETTINGS = {
     "maintenance.autoDetach": "false",
     "http.lowSpeedLimit": "1",
     "http.lowSpeedTime": "120",
-    "lfs.transfer.maxretries": "2",
     "protocol.version": "2",
     "user.name": "trtbot",
     "user.email": "trtbot@example.invalid",
@@ -84,8 +84,9 @@ class Mirror:
         self._has_commits = False
         self._commits = {"head": job.head_sha}
         """Each side's. Head's is the trial merge, where there is one."""
-        self._remote = _SETTINGS | {"remote.origin.url": job.clone_url}
-        self._git = self._authorized(job.clone_url, {})
+        settings = _SETTINGS | {"remote.origin.url": job.clone_url}
+        settings |= authorization(job.clone_url, job.git_token)
+        self._git = Git(folder, settings, {"GIT_DIR": str(folder), **_PROTOCOLS})
 
     def trees(self, into: Path) -> tuple[Tree, Tree | None]:
         """Returns head merged into base's tip, and that tip, with only their configs written.
@@ -140,11 +141,6 @@ class Mirror:
                 raise TrtbotError(
                     f"The runner could not fetch commit {self._job.head_sha[:7]}: {error}"
                 ) from error
-
-    def _authorized(self, url: str, settings: dict[str, str]) -> Git:
-        settings = self._remote | settings | authorization(url, self._job.git_token)
-        env = {"GIT_DIR": str(self._folder), **_PROTOCOLS}
-        return Git(self._folder, settings, env)
 
     def _forget(self) -> None:
         """Drops all but the objects of Git LFS, which are costly and arrive whole or not at all."""
@@ -265,33 +261,18 @@ class Mirror:
         present = self._git.run("rev-list", *question, "--stdin", stdin=_lines(wanted))
         if missing := wanted.difference(present.split()):
             # Told of the commits that we have, the server would assume that we have their files.
-            git = self._authorized(self._job.clone_url, {"fetch.negotiationAlgorithm": "noop"})
+            settings = {**self._git.settings, "fetch.negotiationAlgorithm": "noop"}
+            git = replace(self._git, settings=settings)
             git.run(*_FETCH, "--no-tags", "--stdin", "origin", stdin=_lines(missing))
 
     def _fill_lfs(self, blobs: Blobs, into: Path) -> None:
         storage = self._folder / "lfs"
-        missing = {
-            pointer: facts
-            for name, facts in blobs.items()
-            if (pointer := pointer_at(into / name)) and not pointer.fill_from(storage)
-        }
-        if not missing:
-            return
-        if self._git.ask("lfs", "version") is None:
-            raise TrtbotError("The repository uses Git LFS. Install git-lfs on the runner.")
-        # A committed .lfsconfig could name any server. Settings in the environment outrank it.
-        endpoint = f"{self._job.clone_url.removesuffix('.git')}.git/info/lfs"
-        forced = {"lfs.url": endpoint, "lfs.storage": str(storage)}
-        git = self._authorized(f"{endpoint}/objects/batch", forced)
-        # In the real commit git-lfs would read every small file, whatever it is told to include.
-        entries = {f"{facts}\t{number}" for number, facts in enumerate(missing.values())}
-        pointers = git.run("commit-tree", "-m", "LFS", git.run("mktree", stdin=_lines(entries)))
-        try:
-            git.run("lfs", "fetch", "--include=", "--exclude=", "origin", pointers)
-        except GitError as error:
-            # An object that was never pushed stays a pointer, which the check names as a failure.
-            if "[404]" not in error.reason:
-                raise
-            self._log(str(error))
-        for pointer in missing:
-            pointer.fill_from(storage)
+        pointers = filter(None, (pointer_at(into / name) for name in blobs))
+        if missing := [pointer for pointer in pointers if not pointer.fill_from(storage)]:
+            # Here, since most jobs download nothing and the import takes 0.1 s.
+            from trt_runner.workspace.git.lfs_client import download
+
+            download(self._job.clone_url, self._job.git_token, missing, storage)
+            for pointer in missing:
+                # An object that was never pushed stays a pointer, which the check names.
+                pointer.fill_from(storage)

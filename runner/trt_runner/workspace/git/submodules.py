@@ -8,8 +8,9 @@ from pathlib import Path
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation.paths import inside
-from trt_runner.workspace.git.checkout import checkout, lfs_storage, pointers_in
+from trt_runner.workspace.git.checkout import checkout
 from trt_runner.workspace.git.history import add_history
+from trt_runner.workspace.git.lfs import lfs_storage, pointers_in
 from trt_runner.workspace.git.program import Git
 
 _MOST_NESTED = 5
