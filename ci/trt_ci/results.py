@@ -187,7 +187,7 @@ class Result(Record):
     candidate_fixes: list[ConfigChange] = optional([])
     """Candidates for suggestions. Cleared before reporting."""
     line_fixes: list[Suggestion] = optional([])
-    """For files other than the config, and verified by its own step. Cleared before reporting."""
+    """Candidates that edit other files than the config. Cleared before reporting."""
 
     @model_validator(mode="before")
     @classmethod

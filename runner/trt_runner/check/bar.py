@@ -105,8 +105,7 @@ def bar_of(base: Side, head: Side, request: CheckRequest, *, has_config: bool) -
     renames = by_path(models, head.config.models | head.models, named=bool(config.models))
     for old, new in renamed_tests(config.tests, head.config.tests).items():
         renames[f"tests/{old}"] = f"tests/{new}"
-    some_models = bool(request.only_file or request.selection.models)
-    return Bar(Demands(config, models, renames), "" if has_config else path, some_models)
+    return Bar(Demands(config, models, renames), "" if has_config else path, request.some_models)
 
 
 def _valid_part(base: Side, path: str) -> Config:

@@ -7,14 +7,14 @@ from typing import Any
 from trt_ci.config.model import Dim, Model, OutputTolerance, ToleranceConfig
 from trt_ci.demands.shapes import profiles_of
 from trt_ci.rules import glob_matches
-from trt_ci.vocabulary import SUITES, family
+from trt_ci.vocabulary import family
 from trt_runner.backends.task import Task
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.models.correspondence import pairings
 from trt_runner.models.profiles import ShapeProfile, shape_profiles
-from trt_runner.suites.registry import suite_named
 from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.side import Side
+from trt_runner.workspace.triton_layout import layout_of
 
 
 def in_same_terms(
@@ -57,9 +57,9 @@ def in_same_terms(
 
 
 def _with_defaults(model: Model, task: Task) -> Model:
-    for suite in map(suite_named, SUITES):
-        model = suite.with_defaults(task.but(model=model))
-    return model
+    """Returns the entry with the Triton config that the model's place implies."""
+    layout = layout_of(task.but(model=model))
+    return model.model_copy(update={"triton": layout.config if layout else None})
 
 
 def _as_before_a_move(old: str | None, new: str | None, head: Side) -> str | None:

@@ -1,92 +1,75 @@
-"""Suggested changes, each offered only if it fixes a failure, and breaks and hides nothing."""
+"""Tries each candidate fix as a patch to head's tree, and keeps those that do what they should."""
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 
 from trt_ci.config.edit import EditError, edit_config
 from trt_ci.config.file import ConfigFile, decode, read_config
-from trt_ci.config.schema import Config, Model
+from trt_ci.config.schema import Model
 from trt_ci.diffs import apply_suggestions, suggestions_between
-from trt_ci.errors import ConfigError
+from trt_ci.errors import ConfigError, TrtbotError
 from trt_ci.render.digest import is_probe, passes
-from trt_ci.results import CONFIG_RESULT_ID, ConfigChange, Location, Result, Suggestion
-from trt_ci.vocabulary import SUITES, Evidence
+from trt_ci.results import ConfigChange, Result, Suggestion
+from trt_ci.vocabulary import Evidence
 from trt_runner.backends.task import Task
-from trt_runner.check.assessment import Assessor
+from trt_runner.check.assessment import Assessment
 from trt_runner.isolation.paths import locate
 from trt_runner.models.correspondence import pairings
 from trt_runner.models.profiles import shape_profiles
-from trt_runner.suites.context import CheckContext
-from trt_runner.suites.registry import suite_named
 from trt_runner.suites.suite import Checked
-from trt_runner.workspace.cache import content_digest
+from trt_runner.workspace.side import Side
 from trt_runner.workspace.tree import Tree
+from trt_runner.workspace.triton_layout import layout_of
 
 MAX_CANDIDATES = 12
+"""Of the config's changes, and again of the edits to other files."""
 _RUNGS: list[Evidence | None] = [None, "static", "cpu", "built", "executed"]
 _TROUBLE = ("failed", "error", "warned")
 
 
-def verified(results: list[Result], assessor: Assessor, context: CheckContext) -> list[Suggestion]:
-    if (file := context.head.file) is None:
-        return []
-    suggestions = []
-    for change, targeted in _candidates(results)[:MAX_CANDIDATES]:
-        try:
-            suggestion = _one_suggestion(file, edit_config(file, change))
-            config = read_config(
-                apply_suggestions(file.text, [suggestion]).encode(), file.path
-            ).config
-        except (EditError, ConfigError):
-            continue
-        if not _only_touches(config, file.config, {result.model for result in targeted}):
-            continue
-        if _gives_up_something(config, file.config, assessor):
-            continue
-        context.progress(f"verifying a fix: {change.title}")
-        after = assessor.results_with(config)
-        if _is_fixed(targeted, results, after):
-            asked = {result.group for result in targeted}
-            rungs = [result.evidence for result in passes(after) if result.group in asked]
-            suggestions.append(
-                suggestion.but(
-                    title=change.title,
-                    cost=change.cost,
-                    evidence=max(rungs, key=_RUNGS.index, default=None) or "static",
-                    fixes=[result.id for result in targeted],
-                )
-            )
-    return suggestions
+@dataclass(frozen=True)
+class _Candidate:
+    text: str
+    """Of the one file that it edits."""
+    edits: list[Suggestion]
+    targets: list[Result]
+    """What it is to fix."""
 
 
-def editable_files(tree: Tree) -> dict[str, str]:
-    """The digest of each file besides the config that a step may have a fix for."""
-    endings = tuple(ending for suite in SUITES for ending in suite_named(suite).fixes_files)
-    return {name: content_digest(tree.root, name) for name in tree.files if name.endswith(endings)}
-
-
-def from_steps(
-    results: list[Result], assessor: Assessor, tree: Tree, committed: dict[str, str]
+def verified_fixes(
+    tree: Tree,
+    found: Assessment,
+    assess: Callable[[Tree], Assessment],
+    progress: Callable[[str], None],
 ) -> list[Suggestion]:
-    """Returns the steps' fixes for files that are as committed, and that only one model uses.
-
-    A model whose config asks less than base's gets none, since they would follow it down.
-    """
-    lowered = {result.model for result in results if result.asks_less}
-    safe = {n for suite in SUITES for n in suite_named(suite).files_to_fix(assessor.head.values())}
-    return [
-        fix
-        for result in results
-        if result.blocks and result.model not in lowered
-        for fix in result.line_fixes
-        if fix.path in safe and committed.get(fix.path) == content_digest(tree.root, fix.path)
-    ]
+    """Returns the edits with which their failure is gone, and nothing breaks or is given up."""
+    fixes: list[Suggestion] = []
+    for candidate in _candidates(tree, found):
+        first, ids = candidate.edits[0], [result.id for result in candidate.targets]
+        if len(without_overlaps([*fixes, first])) == len(fixes):
+            continue
+        progress(f"verifying a fix: {first.title}")
+        patch = {first.path: apply_suggestions(candidate.text, candidate.edits).encode()}
+        try:
+            after = assess(tree.but(patch=patch))
+        except (TrtbotError, OSError):
+            continue  # The verdict stands without a fix, as on a disk with no room for a copy.
+        if _is_fixed(candidate.targets, found.results, after.results) and not _gives_up(
+            found, after, {result.model for result in candidate.targets}
+        ):
+            asked = {result.group for result in candidate.targets}
+            rungs = [result.evidence for result in passes(after.results) if result.group in asked]
+            evidence = max(rungs, key=_RUNGS.index, default=None) or "static"
+            fixes += [e.but(evidence=e.evidence or evidence, fixes=ids) for e in candidate.edits]
+    return fixes
 
 
 def without_overlaps(suggestions: list[Suggestion]) -> list[Suggestion]:
-    """Of suggestions for the same lines the first is kept. The next run offers the others."""
+    """Returns the first of the suggestions for any one line. The next run offers the others."""
     kept: list[Suggestion] = []
     taken: set[tuple[str, int]] = set()
     for suggestion in suggestions:
@@ -97,22 +80,59 @@ def without_overlaps(suggestions: list[Suggestion]) -> list[Suggestion]:
     return kept
 
 
-def for_broken_config(root: Path, error: ConfigError) -> tuple[Result, list[Suggestion]]:
-    """The error as a result, with corrections of misspelled keys if they make the config valid."""
-    result = Result(
-        id=CONFIG_RESULT_ID,
-        model="",
-        suite="load",
-        status="error",
-        evidence="static",
-        message=str(error),
-        summary="invalid config",
-        location=Location(path=error.path, line=error.line),
+def _candidates(tree: Tree, found: Assessment) -> Iterator[_Candidate]:
+    if found.error:
+        yield from _spelling_fixes(tree, found.error, found.results)
+    elif found.sides:
+        # Only what this change brought about, and first what blocks.
+        new = (r for r in found.results if r.status in _TROUBLE and r.change != "unchanged")
+        troubles, head = sorted(new, key=lambda result: not result.blocks), found.sides.head
+        yield from islice(_config_fixes(head.file, troubles) if head.file else (), MAX_CANDIDATES)
+        yield from islice(_line_fixes(head, found.head, troubles), MAX_CANDIDATES)
+
+
+def _config_fixes(file: ConfigFile, troubles: list[Result]) -> Iterator[_Candidate]:
+    """Yields the changes that the results propose. Like ones for one model are tried as one."""
+    alike: dict[tuple[str, str], list[tuple[ConfigChange, Result]]] = defaultdict(list)
+    for result in troubles:
+        for fix in result.candidate_fixes:
+            alike[result.model, fix.title].append((fix, result))
+    for group in alike.values():
+        values = [value for fix, _ in group for value in fix.values]
+        once = [value for index, value in enumerate(values) if value not in values[:index]]
+        change = group[0][0].but(values=once)
+        with suppress(EditError, ConfigError):
+            edit = _one_suggestion(file, edit_config(file, change))
+            edit = edit.but(title=change.title, cost=change.cost)
+            yield _Candidate(file.text, [edit], [result for _, result in group])
+
+
+def _line_fixes(
+    head: Side, models: dict[str, Checked], troubles: list[Result]
+) -> Iterator[_Candidate]:
+    """Yields the results' edits to tracked files that no command has rewritten."""
+    # An edit for one model would lower what a shared Triton config offers of another.
+    users = Counter(
+        layout.config
+        for model in models.values()
+        if not any(r.detail == ["triton"] and r.status == "skipped" for r in model.results)
+        if model.task and (layout := layout_of(model.task))
     )
-    if not error.corrections:
-        return result, []
-    text, _ = decode(locate(root, error.path).read_bytes(), error.path)
-    lines, corrections = text.split("\n"), error.corrections
+    # A model whose config asks less than base's gets none, since they would follow it down.
+    lowered = {result.model for result in troubles if result.asks_less}
+    for result in (r for r in troubles if r.blocks and r.model not in lowered):
+        for edit in (edit for edit in result.line_fixes if users[edit.path] <= 1):
+            if edit.path in head.tree.files and head.tree.from_top(edit.path) not in head.written:
+                text = locate(head.root, edit.path).read_bytes().decode()
+                yield _Candidate(text, [edit], [result])
+
+
+def _spelling_fixes(tree: Tree, error: ConfigError, targets: list[Result]) -> Iterator[_Candidate]:
+    """Yields the correction of all the misspelled keys of an invalid config."""
+    if not (corrections := error.corrections):
+        return
+    text = decode(locate(tree.root, error.path).read_bytes(), error.path)[0]
+    lines = text.split("\n")
     # A misspelled key hides the keys below it, so correcting it can show more.
     for _depth in range(6):
         for line, typed, meant in corrections:
@@ -123,29 +143,13 @@ def for_broken_config(root: Path, error: ConfigError) -> tuple[Result, list[Sugg
         except ConfigError as still:
             corrections = still.corrections
         else:
-            more = {"title": "Correct a misspelled key", "evidence": "static", "fixes": [result.id]}
-            found = suggestions_between(error.path, text, "\n".join(lines))
-            return result, [suggestion.but(**more) for suggestion in found]
-    return result, []
-
-
-def _candidates(results: list[Result]) -> list[tuple[ConfigChange, list[Result]]]:
-    """Fixes for what this change brought about. Like ones for one model are tried as one."""
-    alike: dict[tuple[str, str], list[tuple[ConfigChange, Result]]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: not result.blocks):
-        if result.status in _TROUBLE and result.change != "unchanged":
-            for fix in result.candidate_fixes:
-                alike[result.model, fix.title].append((fix, result))
-    candidates = []
-    for group in alike.values():
-        values = [value for fix, _ in group for value in fix.values]
-        once = [value for index, value in enumerate(values) if value not in values[:index]]
-        candidates.append((group[0][0].but(values=once), [result for _, result in group]))
-    return candidates
+            break
+    if edits := suggestions_between(error.path, text, "\n".join(lines)):
+        yield _Candidate(text, [e.but(title="Correct a misspelled key") for e in edits], targets)
 
 
 def _one_suggestion(file: ConfigFile, text: str) -> Suggestion:
-    """One span for the whole edit, since half of it was never tried."""
+    """Returns the whole edit as one span, since half of it was never tried."""
     parts = suggestions_between(file.path, file.text, text)
     if not parts:
         raise EditError("the change leaves the config as it is")
@@ -163,17 +167,17 @@ def _one_suggestion(file: ConfigFile, text: str) -> Suggestion:
     )
 
 
-def _only_touches(new: Config, old: Config, models: set[str]) -> bool:
-    """Through a YAML alias, an edit for one model can change another."""
-    return all(model == new.models.get(n) for n, model in old.models.items() if n not in models)
-
-
-def _gives_up_something(new: Config, old: Config, assessor: Assessor) -> bool:
-    """Whether the edit drops a demand of base's config, or a shape at which base ran."""
-    return not assessor.lowered_by(new) <= assessor.lowered_by(old) or any(
-        _drops_a_shape(head.task, new.models[name], assessor.base.get(name))
-        for name, head in assessor.head.items()
-        if head.task and new.models.get(name) != old.models.get(name)
+def _gives_up(before: Assessment, after: Assessment, models: set[str]) -> bool:
+    """Whether a patch changes another model's entry, or drops a shape at which base ran."""
+    if not (before.sides and after.sides):
+        return False
+    old, new = before.sides.head.config.models, after.sides.head.config.models
+    # Through a YAML alias, an edit for one model can change another.
+    changed = {name for name in old if new.get(name) != old[name]}
+    return not changed <= models or any(
+        _drops_a_shape(head.task, new[name], before.base.get(name))
+        for name, head in before.head.items()
+        if head.task and name in changed
     )
 
 
@@ -197,21 +201,25 @@ def _drops_a_shape(head: Task, edited: Model, base: Checked | None) -> bool:
 
 
 def _identity(result: Result) -> Hashable:
+    """Returns what is equal for one trouble before and after a patch."""
     if (failure := result.failure) is None:
-        return result.group, result.id
+        # A key that already asks less must not be lowered further.
+        return result.group, result.id, result.asks_less and result.content
     # A probe's id changes with the shapes, all but its profile's name.
     profile = result.parent_id if result.shape else ""
     return result.group, failure.kind, failure.subject, tuple(failure.places), profile
 
 
 def _is_fixed(targeted: list[Result], before: list[Result], after: list[Result]) -> bool:
+    """Whether the targeted troubles are gone, and nothing fails that did not fail before."""
+
     def troubles(results: list[Result], statuses: tuple[str, ...]) -> set[Hashable]:
         return {_identity(result) for result in results if result.status in statuses}
 
     if troubles(targeted, _TROUBLE) & troubles(after, _TROUBLE):
         return False
     # A failure that is gone only because its check no longer runs is not fixed.
-    answered = {r.group for r in after if r.status in ("passed", "xfailed")}
+    answered = {r.group for r in after if r.status in ("passed", "xfailed", "failed")}
     if any(result.model and result.group not in answered for result in targeted):
         return False
     return troubles(after, ("failed", "error")) <= troubles(before, ("failed", "error"))

@@ -1,19 +1,22 @@
-"""Turns the suites' steps into work for the scheduler, by scope, less what need not run."""
+"""Turns the suites' steps into work, scope by scope, and has the scheduler do what must run."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trt_ci.results import Result
+from trt_ci.results import Environment, Result
 from trt_ci.rules import skips_all
+from trt_ci.vocabulary import SUITES
 from trt_runner.backends.task import Task
 from trt_runner.check.code_reads import CodeReads
 from trt_runner.check.kept_outputs import keep_outputs, kept_outputs
-from trt_runner.check.scheduler import Plan, Scheduler
+from trt_runner.check.loader import Loaded
+from trt_runner.check.request import CheckRequest
+from trt_runner.check.scheduler import Scheduler
 from trt_runner.isolation.limits import DEFAULT_TIME_LIMIT, time_limit
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.registry import suite_named
-from trt_runner.suites.step import Call, ModelCall, PairCall, Step, Work
+from trt_runner.suites.step import Call, ModelCall, PairCall, Plan, Step, Work
 from trt_runner.suites.suite import Checked, Suite
 from trt_runner.workspace.cache import content_digest, key_of
 from trt_runner.workspace.side import Side
@@ -25,14 +28,87 @@ _WORKER = "trt_runner.suites.worker"
 class Planner:
     context: CheckContext
     scheduler: Scheduler
-    fresh: bool
-    """Even a model that is the same as on base is checked in full."""
+    request: CheckRequest
 
     @property
     def suites(self) -> list[Suite]:
         return [suite_named(name) for name in self.context.suites]
 
-    def for_model(self, side: Side, model: Checked, *, unchanged: bool) -> Plan:
+    def check_models(
+        self, head: dict[str, Loaded], base: dict[str, Loaded]
+    ) -> tuple[dict[str, Checked], dict[str, Checked]]:
+        """Runs the steps of each model on each side, and returns head's models and base's."""
+        context = self.context
+        unchanged = {one.key for one in head.values()} & {one.key for one in base.values()}
+        ours = self._unchecked(context.head, head)
+        theirs = self._unchecked(context.base, base) if context.base else {}
+        # Base comes first: what both sides share is then done in its workers, and may be cached.
+        sides = ((context.base, theirs), (context.head, ours))
+        models = [(side, model) for side, own in sides if side for model in own.values()]
+        plans = [self._for_model(s, model, unchanged=model.key in unchanged) for s, model in models]
+        # A pair's work on the CPU uses head's session, and need not wait for the builds.
+        early = [
+            replace(item, after=(model.key, item.step.group), weight=model.task.facts.size)
+            for name, model in ours.items()
+            if context.base and model.task
+            for item in self._for_pair(model, theirs.get(name))
+            if isinstance(item, Work) and item.step.group == "reference"
+        ]
+        *found, _ = self.scheduler.complete([*plans, early], context.environment)
+        for (_side, model), results in zip(models, found, strict=True):
+            model.results += results
+            for suite in self.suites:
+                model.results = suite.merge(model.results)
+        return ours, theirs
+
+    def check_repositories(self) -> tuple[list[Result], list[Result]]:
+        """Returns head's and base's results from the suites that check a side as a whole."""
+        both = [suite.repository_results(self.context) for suite in self.suites]
+        return [r for head, _ in both for r in head], [r for _, base in both for r in base]
+
+    def check_pairs(
+        self, head: dict[str, Checked], base: dict[str, Checked], *, timed: bool
+    ) -> list[Result]:
+        """Runs the steps that take both sides, and returns all the results of head's models."""
+        plans = [self._for_pair(model, base.get(name)) for name, model in head.items()]
+        if not timed:
+            plans = [list(map(_untimed, plan)) for plan in plans]
+        found, results = self.scheduler.complete(plans, self.context.environment), []
+        for (name, model), more in zip(head.items(), found, strict=True):
+            model = replace(model, results=model.results + more)
+            for suite in self.suites if name in base else ():
+                model = replace(model, results=suite.compare_models(model, base[name]))
+            results += sorted(model.results, key=lambda result: SUITES.index(result.suite))
+        return results
+
+    def _unchecked(self, side: Side, models: dict[str, Loaded]) -> dict[str, Checked]:
+        def one(name: str, loaded: Loaded) -> Checked:
+            if not (loaded.facts and loaded.file):
+                return Checked(loaded.key, results=[loaded.failure] if loaded.failure else [])
+            environment, watch = loaded.environment or self.context.environment, loaded.watch
+            task = Task(
+                name=name,
+                root=side.root,
+                file=loaded.file,
+                model=side.models[name],
+                configured=name in side.config.models,
+                facts=loaded.facts,
+                target=side.target,
+                environment=environment,
+                python=side.python,
+                export_output=export.output if (export := side.exports.get(name)) else "",
+                hide_timings=self.request.hide_rtx_timings and environment.is_rtx,
+            )
+            return Checked(
+                loaded.key,
+                task,
+                intact=lambda: not (watch and watch.changed()),
+                exported_key=loaded.exported_key,
+            )
+
+        return {name: one(name, loaded) for name, loaded in models.items()}
+
+    def _for_model(self, side: Side, model: Checked, *, unchanged: bool) -> Plan:
         if (task := model.task) is None:
             return []
         context = self.context
@@ -46,21 +122,20 @@ class Planner:
             work = self._work(side, step, call, model)
             spares_gpu = unchanged and context.environment.gpu and step.group == "engine"
             spares_gpu = spares_gpu and not step.runs_python
-            if spares_gpu and not (self.fresh or self.scheduler.knows(work)):
+            if spares_gpu and not (self.request.selection.fresh or self.scheduler.knows(work)):
                 return _same_as_on_base(step)
             if side.trusted:
                 work = replace(work, finish=partial(keep_outputs, model, task, context.cache))
             return replace(work, together=(model.key, step.group), weight=task.facts.size)
 
         steps = (item for suite in self.suites for item in suite.model_steps(task))
-        return list(
-            self._ruled(side, (planned(s) if isinstance(s, Step) else s for s in steps), task)
-        )
+        plan = [planned(item) if isinstance(item, Step) else item for item in steps]
+        return _less_skipped(plan, side, task.environment)
 
-    def for_pair(self, side: Side, head: Checked, base: Checked | None) -> Plan:
+    def _for_pair(self, head: Checked, base: Checked | None) -> Plan:
         if (task := head.task) is None:
             return []
-        context, before = self.context, base.task if base else None
+        context, side, before = self.context, self.context.head, base.task if base else None
 
         def call(step: Step) -> Call:
             roots = (*(each.root for each in (before, task) if each), *side.python_folders)
@@ -76,25 +151,13 @@ class Planner:
             return Call(f"{_WORKER}:perform_on_pair", argument, env, time_limit())
 
         def planned(step: Step) -> Work | Result:
-            if base and base.key == head.key and not self.fresh:
+            if base and base.key == head.key and not self.request.selection.fresh:
                 return _same_as_on_base(step).but(change="unchanged")
             return self._work(side, step, call, head, *filter(None, [base]))
 
         steps = (item for suite in self.suites for item in suite.pair_steps(task, before, context))
-        return list(
-            self._ruled(side, (planned(s) if isinstance(s, Step) else s for s in steps), task)
-        )
-
-    def following_model(self, side: Side, head: Checked, base: Checked | None) -> Plan:
-        """A pair's work on the CPU, placed after head's own, whose session and outputs it uses."""
-        return [
-            replace(item, after=(head.key, item.step.group), weight=head.task.facts.size)
-            for item in self.for_pair(side, head, base)
-            if head.task and isinstance(item, Work) and item.step.group == "reference"
-        ]
-
-    def for_repository(self, side: Side, suite: Suite) -> Plan:
-        return list(self._ruled(side, suite.repository_steps(side, self.context)))
+        plan = [planned(item) if isinstance(item, Step) else item for item in steps]
+        return _less_skipped(plan, side, task.environment)
 
     def _work(self, side: Side, step: Step, call: Callable[[Step], Call], *models: Checked) -> Work:
         keys = [
@@ -105,7 +168,9 @@ class Planner:
         parts += [content_digest(side.root, name) for name in step.reads]
         work = Work(
             step,
-            key_of(*parts, side.name) if step.runs_python else key_of(*parts),
+            key_of(*parts, side.name, side.tree.patched_code)
+            if step.runs_python
+            else key_of(*parts),
             call,
             f"{side.name}: {step.id}",
             trusted=side.trusted and not step.runs_python,
@@ -120,16 +185,31 @@ class Planner:
             return known
         return replace(work, trusted=side.trusted, cache_key=reads.observed_key)
 
-    def _ruled(
-        self, side: Side, plan: Iterable[Work | Result], task: Task | None = None
-    ) -> Iterator[Work | Result]:
-        rules, environment = side.config.rules, (task or self.context).environment
-        for item in plan:
-            step = item.step if isinstance(item, Work) else None
-            if step and skips_all(rules, step.id, step.precision, environment):
-                yield step.result("skipped", None, "Not run.")
-            else:
-                yield item
+
+def perform(
+    scheduler: Scheduler, environment: Environment, plans: Sequence[tuple[Side, Plan]]
+) -> list[list[Result]]:
+    """Returns the results of each side's plan, less the work that the side's rules skip."""
+    ruled = [_less_skipped(plan, side, environment) for side, plan in plans]
+    return scheduler.complete(ruled, environment)
+
+
+def _less_skipped(plan: Plan, side: Side, environment: Environment) -> Plan:
+    def is_skipped(step: Step) -> bool:
+        return skips_all(side.config.rules, step.id, step.precision, environment)
+
+    return [
+        item.step.result("skipped", None, "Not run.")
+        if isinstance(item, Work) and is_skipped(item.step)
+        else item
+        for item in plan
+    ]
+
+
+def _untimed(item: Work | Result) -> Work | Result:
+    if isinstance(item, Work) and item.step.measured:
+        return item.step.result("skipped", None, "Not measured again to verify a fix.")
+    return item
 
 
 def _converts(step: Step, task: Task | None) -> bool:

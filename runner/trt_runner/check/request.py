@@ -30,3 +30,8 @@ class CheckRequest(Record):
     hide_rtx_timings: bool = False
     save: Path | None = None
     """The folder that receives head's models as they were checked."""
+
+    @property
+    def some_models(self) -> bool:
+        """Whether only the models that the command named are checked."""
+        return bool(self.only_file or self.selection.models)

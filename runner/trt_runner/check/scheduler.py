@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from trt_ci.results import Record, Result
+from trt_ci.results import Environment, Record, Result
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.isolation.workers.pool import Pool, cores, side_by_side
 from trt_runner.isolation.workers.process import Worker, WorkerDiedError, WorkerError
-from trt_runner.suites.step import Call, Step, Work
+from trt_runner.suites.step import Call, Plan, Step, Work
 from trt_runner.workspace.cache import Cache
 
 MAX_RESULTS_A_STEP = 5000
@@ -20,8 +20,6 @@ _MOST_SMALL_ON_A_GPU = 4
 """Each holds a CUDA context, and a builder's workspace."""
 _PROGRESS_EVERY = 100
 _RELEASE = "trt_runner.suites.worker:release"
-
-Plan = Sequence[Work | Result]
 
 
 class _Stored(Record):
@@ -55,10 +53,8 @@ class _Progress:
 
 
 class Scheduler:
-    def __init__(
-        self, pool: Pool, cache: Cache, progress: Callable[[str], None], *, on_gpu: bool
-    ) -> None:
-        self._pool, self._cache, self._show, self._on_gpu = pool, cache, progress, on_gpu
+    def __init__(self, pool: Pool, cache: Cache, progress: Callable[[str], None]) -> None:
+        self._pool, self._cache, self._show = pool, cache, progress
         self._done: dict[str, list[Result]] = {}
         # One engine at a time has the GPU, so that none runs short of memory through another.
         self._whole_gpu = threading.Lock()
@@ -70,13 +66,13 @@ class Scheduler:
             self._done[work.key] = [result.but(reused=True) for result in stored.results]
         return work.key in self._done
 
-    def complete(self, plans: Sequence[Plan]) -> list[list[Result]]:
-        """Each plan's results. Work that several share is done once, as the first describes it."""
+    def complete(self, plans: Sequence[Plan], environment: Environment) -> list[list[Result]]:
+        """Returns each plan's results. Shared work is done once, as the first plan describes it."""
         pending: dict[str, Work] = {}
         for work in (item for plan in plans for item in plan if isinstance(item, Work)):
             if not self.knows(work):
                 pending.setdefault(work.key, work)
-        self._run(list(pending.values()))
+        self._run(list(pending.values()), has_gpu=environment.gpu is not None)
         return [
             [
                 r
@@ -86,7 +82,7 @@ class Scheduler:
             for plan in plans
         ]
 
-    def _run(self, pending: list[Work]) -> None:
+    def _run(self, pending: list[Work], *, has_gpu: bool) -> None:
         progress = _Progress(self._show, Counter(work.label for work in pending))
         groups: dict[Hashable, list[Work]] = defaultdict(list)
         for work in sorted(pending, key=lambda work: (-work.weight, not work.step.first)):
@@ -95,7 +91,7 @@ class Scheduler:
                 groups[work.together or work.after or work.key].append(work)
         many = any(work.small for work in pending)
         side_by_side(
-            lambda group: self._run_group(group, progress),
+            lambda group: self._run_group(group, progress, has_gpu),
             groups.values(),
             cores() if many else None,
         )
@@ -103,10 +99,10 @@ class Scheduler:
             self._pool.end_idle()
         for work in pending:
             if work.step.measured:
-                self._run_group([work], progress)
+                self._run_group([work], progress, has_gpu)
 
-    def _run_group(self, group: list[Work], progress: _Progress) -> None:
-        on_gpu = self._on_gpu and group[0].step.group == "engine"
+    def _run_group(self, group: list[Work], progress: _Progress, has_gpu: bool) -> None:
+        on_gpu = has_gpu and group[0].step.group == "engine"
         fatal: list[str] = []
         last = next((work for work in reversed(group) if work.together), None)
         with self._device(group[0]) if on_gpu else nullcontext():

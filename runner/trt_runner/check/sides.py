@@ -1,15 +1,23 @@
 """Opens base and head for one request: their configs, models and target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 from trt_ci.config.file import ConfigFile, read_config
+from trt_ci.config.schema import Config, Target
+from trt_ci.demands.comparison import asks_as_much
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
 from trt_ci.results import Note
+from trt_ci.vocabulary import SUITES, SuiteName
 from trt_ci.wording import listing
-from trt_runner.check import targets
+from trt_runner.backends.gpu import find_gpu
 from trt_runner.check.bar import Bar, bar_of
 from trt_runner.check.pairing import renamed
 from trt_runner.check.request import CheckRequest
+from trt_runner.suites.registry import suite_named
+from trt_runner.suites.suite import Needs
 from trt_runner.workspace.side import Side, find_config, open_side
 from trt_runner.workspace.tree import Tree
 
@@ -20,6 +28,10 @@ class Sides:
     head: Side
     base: Side | None
     notes: list[Note]
+    asked_for: list[SuiteName]
+    """The suites that the command or the config named, as opposed to the defaults."""
+    some_models: bool
+    """Only the models that the command named are checked."""
     bar: Bar | None = None
     """What base asks."""
 
@@ -28,8 +40,21 @@ class Sides:
         """Base, if there is one, and then head."""
         return [side for side in (self.base, self.head) if side]
 
+    @property
+    def needs(self) -> Needs:
+        """What the suites' work on the repository as a whole takes."""
+        return self.needs_of(self.head)
+
+    def needs_of(self, side: Side) -> Needs:
+        question = side.config, self.asked_for, self.some_models
+        return reduce(or_, (suite_named(name).needs(*question) for name in SUITES))
+
+    def with_sides(self, both: Sequence[Side]) -> "Sides":
+        return replace(self, head=both[-1], base=both[0] if self.base else None)
+
 
 def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
+    """Returns both sides with their configs, chosen models and target. ``file`` is head's."""
     base_file, later, notes = (
         _base_configs(request.base, file) if request.base else (None, None, [])
     )
@@ -44,15 +69,15 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     if unknown := [name for name in request.selection.models if name not in head.models]:
         known = listing(list(head.models)) or "none"
         raise UsageError(f"There is no model {listing(unknown)}. The models are: {known}.")
-    name, target = targets.choose_target(request, head.config, bar.demands.config if bar else None)
-    target = targets.as_configured_by(head.config, name, target)
+    name, target = _choose_target(request, head.config, bar.demands.config if bar else None)
+    target = _as_configured_by(head.config, name, target)
 
     def settled(side: Side) -> Side:
         wanted = set(request.selection.models or side.models)
         if base and not wanted <= base.models.keys():
             # Any model that head lacks may turn out to be the chosen one under its old name.
             wanted |= base.models.keys() - head.models.keys()
-        own = targets.as_configured_by(side.config, name, target)
+        own = _as_configured_by(side.config, name, target)
         # Plugins and variables can load any file of the tree, which no cache key covers.
         foreign_code = request.isolation.sandbox and base and (own.plugins or own.env)
         return replace(
@@ -62,13 +87,15 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
             trusted=side is base or (request.trust_head and not foreign_code),
         )
 
-    return Sides(name, settled(head), settled(base) if base else None, notes, bar)
+    asked_for = request.selection.suites or head.config.suites
+    both = settled(head), settled(base) if base else None
+    return Sides(name, *both, notes, asked_for, request.some_models, bar)
 
 
 def _base_configs(
     base: Tree, head_file: ConfigFile | None
 ) -> tuple[ConfigFile | None, ConfigFile | None, list[Note]]:
-    """Base's own config and, for a branch that is older than any, that of the base branch's tip."""
+    """Returns base's config and, for a branch that is older than any, the base branch's."""
     try:
         own = find_config(base.root)
     except ConfigError as error:
@@ -91,3 +118,47 @@ def _base_configs(
         "cannot be produced that way, merge or rebase onto the base branch."
     )
     return None, later, [Note(kind="info", message=message)]
+
+
+def _choose_target(
+    request: CheckRequest, config: Config, on_base: Config | None = None
+) -> tuple[str, Target]:
+    """Returns the named target, or the first that suits this machine and the backend asked for.
+
+    One that asks as much as base's choice goes first, so that none is replaced by an easier one.
+    """
+    targets = config.all_targets()
+    name = request.target_name
+    if name and request.target:
+        return name, request.target
+    if name and name not in targets:
+        raise UsageError(f"There is no target {name!r}. The config has {listing(list(targets))}.")
+    ranked = _suitable(request, targets)
+    if on_base:
+        theirs = on_base.all_targets()
+        usual = theirs[_suitable(request, theirs)[0]]
+        ranked.sort(key=lambda n: (_lacks_gpu(targets[n]), not asks_as_much(usual, targets[n])))
+    chosen = name or ranked[0]
+    target = targets[chosen]
+    if request.backend in (None, "auto", target.backend):
+        return chosen, target
+    # Another backend makes it another target, unless the user named this one or it takes any.
+    gpu = target.gpu and bool(name or target.backend == "auto")
+    return chosen, target.model_copy(update={"backend": request.backend, "gpu": gpu})
+
+
+def _suitable(request: CheckRequest, targets: dict[str, Target]) -> list[str]:
+    fitting = [n for n, t in targets.items() if request.backend in (None, "auto", t.backend)]
+    return sorted(fitting or targets, key=lambda name: _lacks_gpu(targets[name]))
+
+
+def _lacks_gpu(target: Target) -> bool:
+    return target.gpu and not find_gpu()
+
+
+def _as_configured_by(config: Config, name: str, target: Target) -> Target:
+    """Returns the target with this side's variables and plugins, which are code under test."""
+    own = config.targets.get(name) or next(iter(config.targets.values()), Target())
+    # A version that is named for the first time shows what was so already, on both sides.
+    version = config.targets.get(name, target).tensorrt or target.tensorrt
+    return target.model_copy(update={"env": own.env, "plugins": own.plugins, "tensorrt": version})

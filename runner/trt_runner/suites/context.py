@@ -1,11 +1,12 @@
 """Where one check takes place: its sides, backend, workers and cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trt_ci.results import Environment
+from trt_ci.results import Environment, Result
 from trt_ci.vocabulary import SUITES, SuiteName
 from trt_runner.isolation.workers.pool import Pool
+from trt_runner.suites.step import Plan
 from trt_runner.workspace.cache import Cache
 from trt_runner.workspace.side import Side
 
@@ -23,6 +24,8 @@ class CheckContext:
     cache: Cache
     progress: Callable[[str], None]
     log: Callable[[str], None]
+    perform: Callable[[Sequence[tuple[Side, Plan]]], list[list[Result]]]
+    """Returns the results of each side's plan, less the work that the side's rules skip."""
 
     @property
     def suites(self) -> list[SuiteName]:

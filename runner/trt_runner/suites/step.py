@@ -1,6 +1,6 @@
 """The unit of scheduling, caching, skipping and crashing."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -139,3 +139,6 @@ class Work:
     """Words a crash or a hang, where that is a verdict and not an error."""
     intact: Callable[[], bool] = lambda: True
     """Whether the files are still those that ``key`` stands for."""
+
+
+Plan = Sequence[Work | Result]

@@ -61,6 +61,7 @@ class Exporter:
                 locate(root, path).parent.mkdir(parents=True, exist_ok=True)
         run = self._restore(artifacts, key, last=last) if artifacts else None
         run = run or self._run(command, paths, key, artifacts)
+        self.shell.note(run.inputs, run.written)
         # What it installed or built for its own copy is an input of the exports that follow.
         self.setting = digest_of(self.setting, "" if run.portable else inputs.digest(run.inputs))
         return {
@@ -99,6 +100,7 @@ class Exporter:
         opened = () if inputs.GIT in run.inputs else run.uses or ()
         pointers = [name for kind, name in opened if kind == "opens" and pointer_at(top / name)]
         if run.finished.problem or pointers:
+            shell.note(run.inputs, run.written)
             raise StageError(Problem("export", command, run.finished, key, run.inputs, pointers))
         models = [path for path in paths if not self._names(path).isdisjoint(run.written)]
         for path in models:

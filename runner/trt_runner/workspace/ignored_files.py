@@ -33,7 +33,8 @@ class IgnoredFiles:
     def __init__(self, own: Tree, side: Tree, models: Sequence[str]) -> None:
         """``models`` are the config's paths, which no command gets, nor their external data."""
         self._own, self._side, self._project = own.top, side.top, own.folder
-        self._models = list(map(self._from_top, models))
+        self._from_top = own.from_top
+        self._models = list(map(own.from_top, models))
         names, environments = left_behind(own.top)
         self._ignored = set(names)
         self._too_large: dict[str, str] = {}
@@ -125,9 +126,6 @@ class IgnoredFiles:
             names = [use.name] if use.kind in ("asks", "opens") else []
             names = names if any(map(self._lacks, names)) else [posixpath.dirname(use.name)]
         return [name for name in names if self._lacks(name) and not self._is_output(name)]
-
-    def _from_top(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self._project, path))
 
     def _is_output(self, name: str) -> bool:
         return any(name == m or name.startswith((f"{m}.", f"{m}_")) for m in self._models)

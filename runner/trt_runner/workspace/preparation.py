@@ -1,8 +1,9 @@
 """Makes a side ready from its own parts: submodules, Python, ``prepare`` and exports."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -11,6 +12,7 @@ from trt_runner.isolation.workers.pool import Pool, side_by_side
 from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import digest_of
+from trt_runner.workspace.export_cache import remove
 from trt_runner.workspace.exports import Exporter
 from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.ignored_files import IgnoredFiles
@@ -21,7 +23,7 @@ from trt_runner.workspace.side import Export, Problem, Side, StageError
 from trt_runner.workspace.tree import Tree
 
 
-@dataclass(frozen=True)
+@dataclass
 class Preparer:
     own: Tree | None
     """The user's working tree, if head is one. Nothing runs in it that might write."""
@@ -29,20 +31,73 @@ class Preparer:
     artifacts: Artifacts
     progress: Callable[[str], None]
     log: Callable[[str], None]
-    for_commands: bool = False
-    """A suite will run the repository's commands, so each side gets a copy and a ``shell``."""
     reuse_exports: bool = True
+    _sides: list[Side] = field(default_factory=list)
+    _copy_of_head: Side | None = None
 
-    def prepare(self, sides: Sequence[Side]) -> list[Side]:
-        """Give base first: what the sides can share is then made by the trusted one."""
-        cached = (model.depends_on for side in sides for model in side.models.values())
-        shares = (self.reuse_exports and any(cached)) or any(side.config.python for side in sides)
-        return side_by_side(lambda side: _Preparation(self, side).run(), sides, 1 if shares else 2)
+    @contextlib.contextmanager
+    def prepared(self, sides: Sequence[Side], *, shells: bool) -> Iterator[list[Side]]:
+        """Yields the sides with their models made, and with ``shells`` for a suite's commands.
+
+        Give base first: what the sides can share is then made by the trusted one. A later call is
+        for a patched head. Its commands run again only if the patch changes them or what they read.
+        """
+
+        def prepare(side: Side) -> Side:
+            return _Preparation(self, side, shells).run()
+
+        if not self._sides:
+            cached = (model.depends_on for side in sides for model in side.models.values())
+            shares = (self.reuse_exports and any(cached)) or any(s.config.python for s in sides)
+            self._sides = side_by_side(prepare, sides, 1 if shares else 2)
+            yield self._sides
+            return
+        (*base, head), new = self._sides, sides[-1]
+        patch, read = new.tree.patch, {f"path {new.tree.from_top(name)}" for name in new.tree.patch}
+        if _commands(new) != _commands(head) or not read.isdisjoint(head.inputs):
+            tree = self._unprepared_copy(new.tree, head)
+            with _patched(tree, patch):
+                yield [*base, prepare(replace(new, tree=tree, root=tree.root))]
+            return
+        if new.tree.patched_code and not head.tree.disposable:
+            if self._copy_of_head is None:
+                tree = self._unprepared_copy(head.tree, head)
+                self._copy_of_head = prepare(replace(head, tree=tree, root=tree.root))
+            head = self._copy_of_head
+        with _patched(head.tree, patch if head.tree.disposable else {}):
+            settings = {key: getattr(new, key) for key in ("file", "config", "models", "target")}
+            yield [*base, replace(head, tree=head.tree.but(patch=patch), **settings)]
+
+    def _unprepared_copy(self, tree: Tree, prepared: Side) -> Tree:
+        """Returns a copy of a tree, without what its commands have added to it."""
+        copy = scratch_copy(tree, Path(tempfile.mkdtemp(dir=self.pool.scratch), "head"))
+        if not tree.disposable:
+            return copy
+        before = {name: prepared.inputs.get(f"path {name}") for name in prepared.written}
+        remove(copy.top, [name for name, was in before.items() if was in (None, inputs.MISSING)])
+        return copy.but(add_submodules=lambda: list(prepared.gaps))
+
+
+def _commands(side: Side) -> object:
+    """Returns all that the config says of how a side's files are made."""
+    models = [(model.path, model.export) for model in side.config.models.values()]
+    data = data_files(side.models.values())
+    return side.config.python, side.config.prepare, models, data, side.target
+
+
+@contextlib.contextmanager
+def _patched(tree: Tree, patch: Mapping[str, bytes]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for name, content in patch.items():
+            file = locate(tree.root, name)
+            undo.callback(file.write_bytes, file.read_bytes())
+            file.write_bytes(content)
+        yield
 
 
 class _Preparation:
-    def __init__(self, preparer: Preparer, side: Side) -> None:
-        self._preparer, self._side = preparer, side
+    def __init__(self, preparer: Preparer, side: Side, with_shell: bool) -> None:
+        self._preparer, self._side, self._with_shell = preparer, side, with_shell
         self._installed, self._setting = False, ""
         self._install_problem: Problem | None = None
 
@@ -50,7 +105,7 @@ class _Preparation:
         side, own = self._side, self._preparer.own
         models = side.models.values()
         writes = bool(models and side.config.prepare) or any(model.export for model in models)
-        writes |= self._preparer.for_commands
+        writes |= self._with_shell
         runs_python = any(map(calls_code, models))
         writes |= runs_python and side.config.python is not None
         read = [*(model.path for model in models), *side.target.plugins, *data_files(models)]
@@ -87,7 +142,7 @@ class _Preparation:
 
     def _produce(self, side: Side, ignored: IgnoredFiles | None) -> Side:
         preparer, pool = self._preparer, self._preparer.pool
-        home = pool.scratch.resolve() / f"{side.name}-python"
+        home = Path(tempfile.mkdtemp(prefix=f"{side.name}-python-", dir=pool.scratch)).resolve()
         python = PythonEnvironment(
             side.config.python, side.tree, home, pool.isolation, side.target.env
         )
@@ -111,7 +166,7 @@ class _Preparation:
             if ignored and not side.config.prepare:
                 named = ignored.copy_matching(n for m in side.models.values() for n in m.depends_on)
             problems, exports = self._export(side, shell, prepared)
-            if preparer.for_commands:
+            if self._with_shell:
                 ready = self._for_commands(side, shell)
         cached = any(export.declared for export in exports.values())
         return replace(
@@ -119,6 +174,8 @@ class _Preparation:
             shell=ready,
             problems=problems,
             exports=exports,
+            inputs=shell.inputs,
+            written=frozenset(shell.written),
             python_key=python.key,
             setting=self._setting,
             python=interpreter.but(observed=side.tree.top if cached else None),
@@ -141,6 +198,7 @@ class _Preparation:
         self._install(side, shell)
         self._preparer.progress(f"{shell.name}: prepare")
         run = shell.observe(command, fetches=True)
+        shell.note(run.inputs, run.written)
         if run.finished.problem:
             raise StageError(Problem("prepare", command, run.finished))
         return digest_of(
@@ -162,7 +220,7 @@ class _Preparation:
         artifacts = preparer.artifacts if preparer.reuse_exports else None
         exporter = Exporter(side, shell, artifacts, setting, before_running)
         problems, exports = dict[str, Problem](), dict[str, Export]()
-        runs_code = preparer.for_commands or any(map(calls_code, side.models.values()))
+        runs_code = self._with_shell or any(map(calls_code, side.models.values()))
         commands = _export_commands(side)
         for command in commands:
             chosen = {name: m for name, m in side.models.items() if m.export == command}

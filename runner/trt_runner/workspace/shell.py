@@ -1,7 +1,7 @@
 """Runs one side's commands in its copy, each with what its stage may have."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from trt_runner.isolation.tracing import Trace, Use
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.workspace.export_cache import remove
 from trt_runner.workspace.ignored_files import IgnoredFiles
+from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.observation import Observation, observe
 from trt_runner.workspace.python.environment import PythonEnvironment
 from trt_runner.workspace.tree import Tree
@@ -28,6 +29,13 @@ class SideShell:
     log: Callable[[str], None]
     copied: list[str] = field(default_factory=list)
     """The ignored files that its commands were given, from the repository's root."""
+    inputs: Inputs = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+    def note(self, inputs: Inputs, written: Iterable[str]) -> None:
+        """Adds what a command read and wrote to that of those before it."""
+        self.inputs = inputs | self.inputs
+        self.written.update(written)
 
     def run(
         self,

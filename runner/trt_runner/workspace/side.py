@@ -1,6 +1,6 @@
 """One side of a check: a tree, its config, and the models that its exports have written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -65,6 +65,10 @@ class Side:
     problems: dict[str, Problem] = field(default_factory=dict)
     """For each model that could not be produced."""
     exports: dict[str, Export] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=dict)
+    """Of all its commands, as they were before the first that used each."""
+    written: frozenset[str] = frozenset()
+    """What its commands made, changed or removed, from the repository's root."""
     python_key: str = ""
     setting: str = ""
     """A digest of its packages, and of what the commands that may have added to them read."""
@@ -98,8 +102,11 @@ class Side:
         )
 
 
-def find_config(root: Path) -> ConfigFile | None:
+def find_config(root: Path, patch: Mapping[str, bytes] | None = None) -> ConfigFile | None:
+    """Returns the config of the project in this folder. Raises ``ConfigError``."""
     for relative in CONFIG_PATHS:
+        if patch and relative in patch:
+            return read_config(patch[relative], relative)
         try:
             path = locate(root, relative)
             if path.is_file():

@@ -1,12 +1,14 @@
 """One side's files."""
 
 import glob
+import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import InstanceOf
 
+from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.results import Record
 
 
@@ -77,6 +79,13 @@ class Tree(Record):
     """For a merge base: the path and content of the config at the tip of the base branch."""
     made_from: "Tree | None" = None
     """For a trial merge: the user's working tree, which has the ignored files and environments."""
+    patch: dict[str, bytes] = {}
+    """For a fix on trial: the files whose content is to be another than on disk."""
+
+    @property
+    def patched_code(self) -> list[str]:
+        """The patch's contents as text, but for the config's."""
+        return [data.hex() for name, data in self.patch.items() if name not in CONFIG_PATHS]
 
     @property
     def working_tree(self) -> "Tree | None":
@@ -87,6 +96,10 @@ class Tree(Record):
     def top(self) -> Path:
         """The root of its repository."""
         return [self.root, *self.root.parents][len(Path(self.folder).parts)]
+
+    def from_top(self, name: str) -> str:
+        """Returns a name from the repository's root, given one from this tree's."""
+        return posixpath.normpath(posixpath.join(self.folder, name))
 
     def part(self, folder: str) -> "Tree":
         """Returns a folder of this tree as a tree of its own."""

@@ -15,7 +15,7 @@ from tests.support.repository import BATCH, healthy, normal
 from trt_bot.fake_github import GitHub
 from trt_ci.protocol.messages import Selection
 from trt_runner.agent.job import JobSpec, prepare
-from trt_runner.check.needs import need_files
+from trt_runner.check.needed_files import need_files
 from trt_runner.check.run import run_check
 from trt_runner.check.sides import open_sides
 from trt_runner.isolation.sandbox import Isolation
@@ -173,7 +173,7 @@ def test_an_export_that_asks_git_is_cached_for_its_commit_alone(site):
 def test_code_that_may_read_anything_gets_both_whole_trees(site, files):
     site.commit(files)
     request = site.open(config())
-    need_files(open_sides(request, find_config(request.head.root)), [])
+    need_files(open_sides(request, find_config(request.head.root)))
     for tree in (request.head, request.base):
         assert (tree.root / "other/a.bin").read_bytes() == UNRELATED
 

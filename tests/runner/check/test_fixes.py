@@ -156,3 +156,15 @@ def test_verifying_keep_fp32_repeats_only_the_steps_that_convert(repo):
     again = set(repo.steps[start + 1 :])
     assert {"head: m/accuracy/fp16/build", "head: m/accuracy/fp16/estimate"} <= again
     assert not {step for step in again if "/coverage" in step or "/shapes" in step}
+
+
+@pytest.mark.parametrize(("after_the_fix", "offered"), [("table", True), ("broken", False)])
+def test_a_fix_is_tried_through_an_export_that_reads_what_it_edits(repo, after_the_fix, offered):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        n = Shape<end=1>(x) t = Slice(w, z, n) y = Add(x, t)}"""
+    repo.write("table", model(text, w=normal(16, 4), z=[0])).write("broken", "no model")
+    repo.write("e.sh", f"grep -q 32 trtbot.yml && cp table m.onnx || cp {after_the_fix} m.onnx")
+    config = "models:\n  m:\n    path: m.onnx\n    export: sh e.sh\n    dims: {batch: [1, 4, 32]}\n"
+
+    report = repo.write("trtbot.yml", config).check(suites=["shapes"], backend="ort-cpu")
+    assert report.exit_status == 1 and bool(report.suggestions) == offered

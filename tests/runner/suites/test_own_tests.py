@@ -44,7 +44,7 @@ def in_turn(tmp_path):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    for module in ("run", "targets"):
+    for module in ("run", "sides", "environments"):
         monkeypatch.setattr(f"trt_runner.check.{module}.find_gpu", lambda: Gpu("NVIDIA L4", 13000))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from trt_ci.config.schema import Target
 from trt_ci.errors import UsageError
 from trt_ci.vocabulary import BackendName
-from trt_runner.check import targets
+from trt_runner.check import environments
 from trt_runner.check.scheduler import Scheduler
 from trt_runner.commands.conformance import sheets
 from trt_runner.commands.conformance.scoreboard import Scoreboard, summarize
@@ -27,7 +27,7 @@ def run_conformance(
         sheets.check_folder(csv)
     env = WorkerEnv(gpu=True, role="conformance", tune_malloc=False)
     with open_pool(Isolation()) as pool:
-        environment = targets.identify(Target(backend=backend), pool, env, Cache(None))
+        environment = environments.identify(Target(backend=backend), pool, env, Cache(None))
         progress("loading ONNX's test cases")
         catalog = load_catalog(pool, Cache(default_cache_dir()))
         if not (cases := catalog.matching(pattern)):
@@ -37,8 +37,7 @@ def run_conformance(
             case_work(c, environment, lambda: ready, key=c.name, label="conformance", trusted=False)
             for c in cases
         ]
-        scheduler = Scheduler(pool, Cache(None), progress, on_gpu=environment.gpu is not None)
-        [results] = scheduler.complete([plan])
+        [results] = Scheduler(pool, Cache(None), progress).complete([plan], environment)
     outcomes = list(zip(cases, results, strict=True))
     summary = summarize(outcomes, catalog.schemas)
     if csv:

@@ -3,9 +3,9 @@
 from trt_ci.config.schema import Dim
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import ShapeProfile
-from trt_runner.suites.contract.triton.layout import layout_of
 from trt_runner.suites.contract.triton.worker import pbtxt
 from trt_runner.suites.contract.triton.worker.served import Served
+from trt_runner.workspace.triton_layout import layout_of
 
 
 def served_dims(task: Task, profile: ShapeProfile) -> dict[str, Dim]:

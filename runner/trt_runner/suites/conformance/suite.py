@@ -2,6 +2,7 @@
 
 import functools
 
+from trt_ci.config.schema import Config
 from trt_ci.config.schema import Conformance as Settings
 from trt_ci.errors import UsageError
 from trt_ci.results import Environment, Result
@@ -14,38 +15,40 @@ from trt_runner.suites.conformance.cases import WORKER, Setup, case_work
 from trt_runner.suites.conformance.catalog import load_catalog
 from trt_runner.suites.conformance.libraries import Libraries, LibrariesError
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.step import Step, Work
-from trt_runner.suites.suite import Suite
+from trt_runner.suites.step import Plan, Step, Work
+from trt_runner.suites.suite import Needs, Suite
 from trt_runner.workspace.cache import file_digest, key_of
 from trt_runner.workspace.side import Side
 
 
 class Conformance(Suite):
-    def checks_repository(self, head: Side, asked_for: list[SuiteName]) -> bool:
-        return head.config.conformance is not None or "conformance" in asked_for
+    def needs(self, config: Config, asked_for: list[SuiteName], some_models: bool) -> Needs:
+        wanted = "conformance" in asked_for or (config.conformance and not some_models)
+        return Needs.TREE | Needs.BACKEND if wanted else Needs.NOTHING
 
-    def repository_steps(self, side: Side, context: CheckContext) -> list[Work] | list[Result]:
-        """Head's config decides for both sides, or base would lack the failures that head has."""
-        settings = context.head.config.conformance
-        if "conformance" not in context.asked_for and (settings is None or context.some_models):
-            return []
-        if context.environment.backend == "torch-tensorrt":
-            return [Step(suite="conformance").not_run("Torch-TensorRT takes no ONNX models")]
-        settings = settings or Settings()
-        try:
-            libraries = Libraries(side.config.conformance or settings, side, context)
-            return _work(libraries, settings.match, side, context)
-        except LibrariesError as error:
-            return [messages.no_libraries(str(error))]
-
-    def compare_repositories(
-        self, head: list[Result], base: list[Result], context: CheckContext
-    ) -> tuple[list[Result], list[Result]]:
-        """With no case on base, each one that the backend never passed would be a regression."""
-        if base and base[0].role != "case":
-            asked = bool(context.base and context.base.config.conformance)
+    def repository_results(self, context: CheckContext) -> tuple[list[Result], list[Result]]:
+        if not self.needs(context.head.config, context.asked_for, context.some_models):
+            return [], []
+        sides = filter(None, [context.base, context.head])
+        *before, head = context.perform([(side, _plan(side, context)) for side in sides])
+        base = before[0] if before else []
+        # With no case on base, each one that the backend never passed would be a regression.
+        if context.base and base and base[0].role != "case":
+            asked = bool(context.base.config.conformance)
             return [*head, messages.not_compared(base[0], asked=asked)], head
         return head, base
+
+
+def _plan(side: Side, context: CheckContext) -> Plan:
+    """Head's config decides for both sides, or base would lack the failures that head has."""
+    if context.environment.backend == "torch-tensorrt":
+        return [Step(suite="conformance").not_run("Torch-TensorRT takes no ONNX models")]
+    settings = context.head.config.conformance or Settings()
+    try:
+        libraries = Libraries(side.config.conformance or settings, side, context)
+        return _work(libraries, settings.match, side, context)
+    except LibrariesError as error:
+        return [messages.no_libraries(str(error))]
 
 
 def _work(libraries: Libraries, pattern: str, side: Side, context: CheckContext) -> list[Work]:

@@ -1,9 +1,7 @@
 """Plans the contract suite, and compares head's interface with base's."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from trt_ci.config.schema import Model
 from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
@@ -11,23 +9,13 @@ from trt_runner.models.facts import ModelFacts
 from trt_runner.suites.contract import messages, ranges
 from trt_runner.suites.contract.interface import breaks
 from trt_runner.suites.contract.triton import messages as triton_messages
-from trt_runner.suites.contract.triton.layout import is_file, layout_of, need_layout
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
-from trt_runner.workspace.side import Side
+from trt_runner.workspace.triton_layout import is_file, layout_of
 
 
 class Contract(Suite):
     needs_base = ("contract",)
-    fixes_files = (".pbtxt",)
-
-    def need_files(self, side: Side) -> None:
-        for model in side.models.values():
-            need_layout(side.tree, model)
-
-    def with_defaults(self, task: Task) -> Model:
-        layout = layout_of(task)
-        return task.model.model_copy(update={"triton": layout.config if layout else None})
 
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
         yield from ranges.against_config(Step(model=task.name, suite="contract"), task)
@@ -49,15 +37,6 @@ class Contract(Suite):
             )
             present = is_file(task.root, layout.config)
             yield step if present else triton_messages.absent(step, layout.config)
-
-    def files_to_fix(self, models: Iterable[Checked]) -> set[str]:
-        served = (
-            model.task
-            for model in models
-            if not any(r.detail == ["triton"] and r.status == "skipped" for r in model.results)
-        )
-        users = Counter(layout.config for task in served if task and (layout := layout_of(task)))
-        return {config for config, number in users.items() if number == 1}
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         if not (head.task and base.task):

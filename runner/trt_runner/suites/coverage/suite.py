@@ -1,10 +1,9 @@
 """Plans the coverage suite, and compares head's fallback with base's."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment, ModelSummary, Result
+from trt_ci.results import Environment, Result
 from trt_runner.backends.error_texts import is_out_of_memory
 from trt_runner.backends.releases import Release
 from trt_runner.backends.task import Task
@@ -35,10 +34,14 @@ class Coverage(Suite):
         if task.environment.backend == "ort-tensorrt":
             yield step.but(name="fallback", function=f"{_WORKER}.build:check_fallback")
 
-    def repository_steps(self, side: Side, context: CheckContext) -> Iterator[Result]:
-        yield from other_version(side.target, context.environment)
-        if side.target.weakly_typed and not context.environment.has_precision_flags:
-            yield release_messages.not_weakly_typed(context.environment)
+    def repository_results(self, context: CheckContext) -> tuple[list[Result], list[Result]]:
+        def of(side: Side | None) -> list[Result]:
+            found = list(other_version(side.target, context.environment)) if side else []
+            if side and side.target.weakly_typed and not context.environment.has_precision_flags:
+                found.append(release_messages.not_weakly_typed(context.environment))
+            return found
+
+        return of(context.head), of(context.base)
 
     def merge(self, results: list[Result]) -> list[Result]:
         """One tensor that does not fit stops every step, and only one result knows which."""
@@ -58,12 +61,6 @@ class Coverage(Suite):
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         before = next((result for result in base.results if "partitions" in result.metrics), None)
         return [_against(result, before) for result in head.results] if before else head.results
-
-    def summarize(self, summary: ModelSummary, results: list[Result]) -> ModelSummary:
-        failures = (r for r in results if r.suite == "coverage" and r.status == "failed")
-        rejected = Counter(node.operator for result in failures for node in result.nodes)
-        operators = {op: n.but(unsupported=rejected[op]) for op, n in summary.operators.items()}
-        return summary.but(operators=operators)
 
 
 def other_version(target: Target, environment: Environment) -> Iterator[Result]:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from trt_ci.config.schema import OwnTests
+from trt_ci.config.schema import Config, OwnTests
 from trt_ci.demands.comparison import renamed_tests
 from trt_ci.results import Result
 from trt_ci.rules import skips_all
 from trt_ci.vocabulary import SuiteName
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.suite import Suite
+from trt_runner.suites.suite import Needs, Suite
 from trt_runner.suites.tests import messages
 from trt_runner.suites.tests.base_cache import BaseCache
 from trt_runner.suites.tests.comparison import Comparison
@@ -18,18 +18,15 @@ from trt_runner.workspace.side import Side
 
 
 class Tests(Suite):
-    needs_backend = False
+    def needs(self, config: Config, asked_for: list[SuiteName], some_models: bool) -> Needs:
+        if config.tests and ("tests" in asked_for or not (asked_for or some_models)):
+            return Needs.TREE | Needs.SHELL
+        return Needs.TREE if asked_for == ["tests"] else Needs.NOTHING
 
-    def checks_repository(self, head: Side, asked_for: list[SuiteName]) -> bool:
-        return asked_for == ["tests"] or self.runs_commands(head, asked_for, some_models=False)
-
-    def runs_commands(self, head: Side, asked_for: list[SuiteName], some_models: bool) -> bool:
-        wanted = "tests" in asked_for or not (asked_for or some_models)
-        return wanted and bool(head.config.tests)
-
-    def command_results(self, context: CheckContext) -> tuple[list[Result], list[Result]]:
-        if not self.runs_commands(context.head, context.asked_for, context.some_models):
-            return [messages.nothing_configured()] if context.asked_for == ["tests"] else [], []
+    def repository_results(self, context: CheckContext) -> tuple[list[Result], list[Result]]:
+        needs = self.needs(context.head.config, context.asked_for, context.some_models)
+        if Needs.SHELL not in needs:
+            return [messages.nothing_configured()] if needs else [], []
         if context.environment.gpu:
             context.pool.end_idle()  # Each holds some of the GPU's memory.
         both = [_check(name, tests, context) for name, tests in context.head.config.tests.items()]

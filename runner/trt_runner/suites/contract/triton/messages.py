@@ -1,7 +1,7 @@
 """The results about a Triton configuration. A ``tensor`` is given as "input x" or "output y"."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trt_ci.results import Failure, Location, Result, Suggestion
@@ -23,16 +23,19 @@ class Problem:
     """False where the harm depends on something that the repository does not show."""
     write: tuple[str, str] | None = None
     """A pattern for a field at that line, and the value that should fix it."""
-    fixes: Sequence[Suggestion] = ()
 
 
-def results(step: Step, problems: Iterable[Problem]) -> Iterator[Result]:
-    """One for each kind and subject."""
+def results(
+    step: Step,
+    problems: Iterable[Problem],
+    edits: Callable[[Problem], Iterable[Suggestion]] = lambda problem: (),
+) -> Iterator[Result]:
+    """Yields a result for each kind and subject, with the edits that may fix it."""
     first: dict[tuple[str, str], Problem] = {}
     for problem in problems:
         first.setdefault((problem.kind, problem.subject), problem)
     for problem in first.values():
-        result = step.result(
+        yield step.result(
             "failed" if problem.certain else "warned",
             "static",
             f"{problem.at.path}:{problem.at.line}: {problem.message}",
@@ -41,8 +44,8 @@ def results(step: Step, problems: Iterable[Problem]) -> Iterator[Result]:
             summary=f"Triton: {problem.summary}",
             failure=Failure(kind=f"triton-{problem.kind}", subject=problem.subject),
             location=problem.at,
+            line_fixes=list(edits(problem)) if problem.certain else [],
         )
-        yield result.but(line_fixes=[fix.but(fixes=[result.id]) for fix in problem.fixes])
 
 
 def agrees(step: Step, path: str, ensembles: Sequence[str], *, batch_unknown: bool) -> Result:

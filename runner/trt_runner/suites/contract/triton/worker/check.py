@@ -9,13 +9,13 @@ from typing import Any
 from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.suites.contract.triton import messages
-from trt_runner.suites.contract.triton.layout import Layout, layout_of
 from trt_runner.suites.contract.triton.messages import Problem
 from trt_runner.suites.contract.triton.worker import ensembles, form, pbtxt, ranges, tensors
-from trt_runner.suites.contract.triton.worker.fixes import with_fixes
+from trt_runner.suites.contract.triton.worker.fixes import candidate_edits
 from trt_runner.suites.contract.triton.worker.pbtxt import ConfigFile
 from trt_runner.suites.contract.triton.worker.served import DIRECTIONS, Served, backend_of
 from trt_runner.suites.step import Step
+from trt_runner.workspace.triton_layout import Layout, layout_of
 
 _BACKENDS = ("tensorrt", "onnxruntime")
 
@@ -32,10 +32,9 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         yield messages.serves_another(step, file.path)
         return
     neighbors = [pbtxt.read(task.root, path) for path in layout.neighbors]
-    problems = partial(_problems, session, layout, neighbors)
     backend = backend_of(file.config, layout.entry)
-    if found := problems(file):
-        yield from messages.results(step, with_fixes(file, found, problems))
+    if found := _problems(session, layout, neighbors, file):
+        yield from messages.results(step, found, partial(candidate_edits, file))
     elif backend in _BACKENDS:
         served = Served(file, task.facts, as_plan=backend == "tensorrt")
         unknown = served.as_plan and served.batches

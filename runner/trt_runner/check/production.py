@@ -1,4 +1,4 @@
-"""Whether what was checked is what each commit really produces, and what follows if it is not."""
+"""Reports where a model is not what its commit really produces, or base's could not be had."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +17,18 @@ from trt_runner.workspace.side import Side
 
 
 @dataclass(frozen=True)
-class Provenance:
+class Production:
     context: CheckContext
     head: dict[str, Loaded]
     base: dict[str, Loaded]
 
     def of_base(self) -> list[Result]:
+        """Returns the results about base's exports."""
         side = self.context.base
         return list(self._of_exports(side, self.base, None)) if side else []
 
     def of_head(self) -> list[Result]:
+        """Returns the results about head's exports, and an error for each model that base lost."""
         found = list(self._of_exports(self.context.head, self.head, self.context.base))
         return found + [messages.no_base(n, c) for n, c in self._lost() if not self._is_repair(n)]
 
@@ -54,11 +56,12 @@ class Provenance:
         return base.code_digest() != head.code_digest()
 
     def change_of(self, name: str) -> str:
-        """A digest of all that decides how a model differs from base's, if it loaded."""
+        """Returns a digest of all that decides how a model differs from base's, if it loaded."""
         question, base = self.head[name].question, self.base.get(name)
         return question and digest_of(question, base.content if base else "")
 
     def notes(self) -> list[Note]:
+        """Returns notes on the models that were not compared, and on ignored files."""
         head, base = self.context.head, self.context.base
         notes = [messages.repaired(n, cause) for n, cause in self._lost() if self._is_repair(n)]
         on_base = [*base.copied, *base.copied_data] if base else []
@@ -69,7 +72,7 @@ class Provenance:
         return notes
 
     def _lost(self) -> Iterator[tuple[str, Result]]:
-        """The models that head has and base should have, with base's failure."""
+        """Yields the models that head has and base should have, with base's failure."""
         for name, loaded in self.base.items():
             if loaded.failure and name in self.head and self.head[name].facts:
                 yield name, loaded.failure

@@ -2,11 +2,10 @@
 
 from pydantic import BaseModel
 
-from trt_ci.vocabulary import SUITES, SuiteName
 from trt_runner.check.sides import Sides
-from trt_runner.suites.registry import suite_named
 from trt_runner.workspace.model_files import calls_code, data_files
 from trt_runner.workspace.side import Side
+from trt_runner.workspace.triton_layout import need_layout
 
 # The keys whose files are known by name. One that is not listed here takes the whole tree.
 _CONFIG_KEYS = {"python", "models", "targets", "suites", "rules"}
@@ -17,23 +16,22 @@ _MODEL_KEYS = {
 }
 
 
-def need_files(sides: Sides, asked_for: list[SuiteName]) -> None:
-    """Those that the configs name. Exports and the loader ask for more as they learn of them."""
+def need_files(sides: Sides) -> None:
+    """Asks the trees for the files that the configs name. Exports and the loader ask for more."""
     for side in sides.both:
-        if _may_read_anything(side, asked_for):
+        if sides.needs_of(side) or _may_read_anything(side):
             side.tree.contents.need_all()
     for side in sides.both:
         models = side.models.values()
         side.tree.contents.need(*(model.path for model in models), *data_files(models))
-        for name in SUITES:
-            suite_named(name).need_files(side)
+        for model in models:
+            need_layout(side.tree, model)
 
 
-def _may_read_anything(side: Side, asked_for: list[SuiteName]) -> bool:
+def _may_read_anything(side: Side) -> bool:
     return (
         _has_other_keys(side.config, _CONFIG_KEYS)
         or bool(side.target.plugins or side.target.env)
-        or any(suite_named(name).checks_repository(side, asked_for) for name in SUITES)
         or any(
             calls_code(model)
             or _has_other_keys(model, _MODEL_KEYS)
