@@ -46,7 +46,7 @@ class PullChanged(_Event):
     action: str
     number: Id
     pull_request: Pull | None = None
-    """As the event describes it. The first release did not store this."""
+    """As the event describes it."""
     before: str | None = None
     """The head that a push replaced."""
     old_base: str | None = at("changes", "base", "ref", "from", default=None)

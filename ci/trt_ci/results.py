@@ -3,9 +3,8 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from trt_ci.upgrade import upgraded_result
 from trt_ci.vocabulary import Change, Evidence, Precision, Role, Status, SuiteName
 
 MAX_REPRODUCER_BYTES = 256 * 1024
@@ -188,12 +187,6 @@ class Result(Record):
     """Candidates for suggestions. Cleared before reporting."""
     line_fixes: list[Suggestion] = optional([])
     """Candidates that edit other files than the config. Cleared before reporting."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _of_any_release(cls, data: Any, info: ValidationInfo) -> Any:
-        released = info.mode == "json" and isinstance(data, dict) and "detail" not in data
-        return upgraded_result(data) if released else data
 
     @field_validator("metrics")
     @classmethod

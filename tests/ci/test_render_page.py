@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from tests.released.recorded import recorded
+from tests.released.recorded import migrated, recorded
 from tests.support.report_page import PHONE, browser, center, color, overflow, show  # noqa: F401
 from tests.support.reports import (
     NARROWING,
@@ -163,7 +163,8 @@ def test_quoted_commands_and_tracebacks_are_set_as_code(show):
 
 def test_a_report_of_the_first_release_gets_its_plots_too(show):
     def stored(name):
-        return Report.model_validate_json(json.dumps(recorded(f"pulls/{name}")["upload"]["report"]))
+        report = migrated(recorded(f"pulls/{name}")["upload"]["report"])
+        return Report.model_validate_json(json.dumps(report))
 
     page = show(render_page(stored("regressions"), title="t"))
     expect(page.locator("#shapes .row .cross")).to_have_count(1)

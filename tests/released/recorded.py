@@ -2,6 +2,7 @@
 
 import json
 from html.parser import HTMLParser
+from importlib import import_module
 from pathlib import Path
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -15,6 +16,12 @@ RESULT_KEYS = {
 
 def recorded(name, release="b99f048"):
     return json.loads((RELEASES[release] / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def migrated(report):
+    """A report of b99f048 as the bot's migration leaves it."""
+    migration = import_module("trt_bot.store.migrations.versions.0008_typed_results")
+    return report | {"results": list(map(migration.with_fields, report["results"]))}
 
 
 def documented(report):

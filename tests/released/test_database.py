@@ -114,6 +114,38 @@ def test_every_report_is_read_whole(upgraded, release):
     database.engine.dispose()
 
 
+def test_stored_results_have_the_fields_that_the_first_release_put_into_ids(upgraded, release):
+    database, results = Database(upgraded[1]), []
+    with database.session() as session:
+        for job in released_jobs(release, "state = 'reported'"):
+            stored = session.get_one(Job, job["id"])
+            assert (stored.packed_report == job["packed_report"]) == (release == "630516a")
+            results += zip(report_of(job)["results"], stored.report.results, strict=True)
+    database.engine.dispose()
+    assert {new.role for _, new in results} >= {"check", "case", "probe"}
+    assert any(new.failure for _, new in results) and any(new.needs_gpu for _, new in results)
+    for old, new in results:
+        assert new.id == "/".join([new.parent_id, *new.detail[-1:]]) or new.id == "config"
+        assert new.summary or not new.needs_gpu
+        if new.id.endswith("/load/file"):
+            assert new.prerequisite
+        if fault := old.get("fault"):
+            assert "@".join([new.failure.kind, *map(str, new.failure.places)]) == fault
+            assert new.failure.extent == old.get("extent", 0)
+
+
+def test_a_damaged_report_does_not_stop_the_migration(tmp_path):
+    damaged, whole, *_ = (job["id"] for job in released_jobs("b99f048", "state = 'reported'"))
+    with restored("b99f048", tmp_path / "trtbot.db") as saved, saved:
+        saved.execute("UPDATE jobs SET packed_report = x'00' WHERE id = ?", [damaged])
+    database = Database(f"sqlite:///{tmp_path}/trtbot.db")
+    database.migrate()
+    with database.session() as session:
+        assert session.get_one(Job, damaged).packed_report == b"\0"
+        assert b'"detail"' in zlib.decompress(session.get_one(Job, whole).packed_report)
+    database.engine.dispose()
+
+
 def test_no_row_is_lost(upgraded, release):
     database = Database(upgraded[1])
     with restored(release) as saved, database.engine.connect() as connection:

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.released.recorded import RELEASES, missing_from_page, recorded
+from tests.released.recorded import RELEASES, migrated, missing_from_page, recorded
 from tests.released.scenarios import LATER_PULLS, ONE_MODEL, PULLS, dense
 from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed
 from tests.support.github import strict_github
@@ -56,6 +56,8 @@ def test_a_released_report_is_read_and_published(bot, release, name):
     assert bot.call(job, "heartbeat", assignment).json() == {"cancel": False}
 
     upload = addressed(saved["upload"], assignment["attempt"], head=pull.head_sha)
+    if report and release == "b99f048":
+        upload["report"] = migrated(upload["report"])
     answer = bot.call(job, "result", upload)
     assert answer.status_code == 204, answer.text
     check = pull.checks[posted["check"]]
