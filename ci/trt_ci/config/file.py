@@ -1,8 +1,8 @@
 """Reads a config as people save it, and explains by line what is wrong with it."""
 
-import codecs
 import difflib
 import functools
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,6 @@ class ConfigFile:
 
     path: str
     text: str
-    encoding: str
     root: Node | None
     config: Config
 
@@ -48,11 +47,11 @@ def read_config(content: bytes, path: str) -> ConfigFile:
     """Parse the bytes of the config at ``path``. Raises ``ConfigError``."""
     if len(content) > MAX_CONFIG_BYTES:
         raise _error(path, 1, f"a config may have at most {MAX_CONFIG_BYTES // 1024} KiB")
-    text, encoding = decode(content, path)
+    text = decode(content, path)
     root = compose(text, path)
     data = _Expansion(path).plain(root) if root else {}
     try:
-        return ConfigFile(path, text, encoding, root, Config.model_validate(data))
+        return ConfigFile(path, text, root, Config.model_validate(data))
     except ValidationError as error:
         raise _explain(error.errors(), root, path) from None
 
@@ -86,7 +85,7 @@ def _has(section: object, key: Key) -> bool:
 def _readable_part(content: bytes, path: str) -> Any:
     """The data of a config without the lines that are no valid YAML."""
     try:
-        text, _ = decode(content, path)
+        text = decode(content, path)
     except ConfigError:
         text = content.decode(errors="replace")
     lines = text.expandtabs(4).splitlines()
@@ -129,20 +128,10 @@ def models_found(paths: Iterable[str]) -> dict[str, Model]:
     return models
 
 
-def decode(content: bytes, path: str) -> tuple[str, str]:
-    """The text without its byte order mark, and the codec that it was saved with."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif content.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8-sig"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
+def decode(content: bytes, path: str) -> str:
+    """Returns the text without its byte order mark. YAML tells its encodings apart as JSON does."""
     try:
-        return content.decode(encoding), encoding
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise _error(path, line, "this line is not valid UTF-8; save the file as UTF-8") from None

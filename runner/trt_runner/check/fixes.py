@@ -131,7 +131,7 @@ def _spelling_fixes(tree: Tree, error: ConfigError, targets: list[Result]) -> It
     """Yields the correction of all the misspelled keys of an invalid config."""
     if not (corrections := error.corrections):
         return
-    text = decode(locate(tree.root, error.path).read_bytes(), error.path)[0]
+    text = decode(locate(tree.root, error.path).read_bytes(), error.path)
     lines = text.split("\n")
     # A misspelled key hides the keys below it, so correcting it can show more.
     for _depth in range(6):

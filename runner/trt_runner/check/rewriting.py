@@ -1,12 +1,12 @@
 """Applies verified fixes to one of the user's files: wholly, or not at all."""
 
-import codecs
+import json
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
-from trt_ci.config.file import CONFIG_PATHS, decode
+from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.diffs import apply_suggestions
 from trt_ci.errors import TrtbotError
 from trt_ci.results import Suggestion
@@ -15,7 +15,7 @@ from trt_runner.workspace.watch import stamp
 
 
 def rewrite(root: Path, relative: str, fixes: list[Suggestion], checked: object) -> bool:
-    """False if the file's stamp is no longer ``checked``, since someone has edited it."""
+    """Applies the fixes. Returns False if the file no longer has the stamp ``checked``."""
     path = locate(root, relative).resolve()
     try:
         content = path.read_bytes() if stamp(path) == checked else None
@@ -39,11 +39,6 @@ def rewrite(root: Path, relative: str, fixes: list[Suggestion], checked: object)
 
 
 def _fixed(content: bytes, relative: str, fixes: list[Suggestion]) -> bytes:
-    if relative in CONFIG_PATHS:
-        text, encoding = decode(content, relative)
-    else:
-        text, encoding = content.decode(), "utf-8"
-    fixed = apply_suggestions(text, fixes)
-    if content.startswith(codecs.BOM_UTF16_BE):
-        fixed, encoding = f"\ufeff{fixed}", "utf-16-be"
-    return fixed.encode(encoding)
+    # A formatter's suggestions count a byte order mark as part of the first line.
+    encoding = json.detect_encoding(content) if relative in CONFIG_PATHS else "utf-8"
+    return apply_suggestions(content.decode(encoding), fixes).encode(encoding)

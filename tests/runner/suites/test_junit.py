@@ -77,6 +77,8 @@ def test_ctest_writes_a_test_that_it_could_not_start_as_skipped():
         xml(é=PASS).encode("utf-16"),
         xml(é=PASS).encode("utf-8-sig"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>' + xml(é=PASS)).encode("latin-1"),
+        xml(é="<system-out>\x1b[31m</system-out>").encode("utf-16"),
+        '<?xml version="1.0" encoding="unheard-of"?>' + xml(é=PASS),
         '\r\n<?xml version="1.0"?>' + xml(é=PASS),
         xml(é="<system-out>\x1b[31m &#x1B; &#27; \0 BYTE</system-out>")
         .encode()
@@ -94,6 +96,7 @@ def test_encodings_and_characters_that_xml_forbids_are_read(content):
         (xml(a=PASS)[:-5], "cut off"),
         ("<coverage/>", "starts with <coverage>"),
         ('<!DOCTYPE a [<!ENTITY e "text">]>' + xml(a="&e;"), "DOCTYPE"),
+        ('\n<?xml version="1.0"?><!DOCTYPE a [<!ENTITY e "text">]>' + xml(a="&e;"), "DOCTYPE"),
         ("<testsuite>" * 200, "nested"),
         (xml(a=PASS, b=PASS, c=PASS), "limit of 2 tests"),
         (xml(a=" " * 5000), "MiB"),

@@ -1,7 +1,7 @@
 """Reads JUnit XML as pytest, CTest and GoogleTest write it."""
 
-import codecs
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +17,6 @@ MAX_TESTS = 200_000
 _MOST_DEPTH = 100
 _NAME_CHARACTERS, _REASON_CHARACTERS, _TEXT_CHARACTERS = 200, 300, 20_000
 
-_DECLARED = re.compile(rb"<\?xml[^>]*encoding=[\"'](iso-8859-1|latin-?1|windows-1252)", re.I)
 # XML forbids these, yet writers pass on whatever a test printed.
 _CONTROL = re.compile(
     r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
@@ -93,13 +92,12 @@ class Reader:
         self.room -= len(content)
         if self.room < 0:
             raise UnreadableError(f"it passes the limit of {MAX_BYTES // 2**20} MiB for a command")
-        parser = expat.ParserCreate()
+        parser = _parser()
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._text
-        parser.StartDoctypeDeclHandler = _reject_doctype
         try:
-            parser.Parse(_CONTROL.sub("\ufffd", _decoded(content)).lstrip(), True)
+            parser.Parse(_without_forbidden_characters(content), True)
         except expat.ExpatError as error:
             raise UnreadableError(f"it is cut off or is not XML ({error})") from None
 
@@ -175,10 +173,20 @@ class Reader:
         return f"{name[: _NAME_CHARACTERS - 9]}…{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    return content.decode("cp1252" if _DECLARED.match(content) else "utf-8-sig", "replace")
+def _parser() -> expat.XMLParserType:
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = _reject_doctype
+    return parser
+
+
+def _without_forbidden_characters(content: bytes) -> bytes | str:
+    """Returns valid XML as it is, for the parser to decode. Other bytes become cleaned text."""
+    try:
+        _parser().Parse(content, True)
+    except (expat.ExpatError, LookupError, ValueError):
+        text = content.decode(json.detect_encoding(content), "replace")
+        return _CONTROL.sub("\ufffd", text).lstrip()
+    return content
 
 
 def _reject_doctype(*declaration: object) -> None:

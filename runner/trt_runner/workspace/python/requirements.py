@@ -1,13 +1,12 @@
 """Reads pip requirements for what they name inside the repository."""
 
 import glob
+import json
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trt_ci.config.file import decode
-from trt_ci.errors import ConfigError
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.tree import Tree
@@ -93,9 +92,10 @@ class _Reader:
     def _text(self, name: str) -> str:
         self._note(name)
         try:
-            return decode(locate(self.tree.top, self._from_top(name)).read_bytes(), name)[0]
-        except (OSError, OutsideRepositoryError, ConfigError):
+            content = locate(self.tree.top, self._from_top(name)).read_bytes()
+        except (OSError, OutsideRepositoryError):
             return ""
+        return content.decode(json.detect_encoding(content), "replace")
 
     def _from_top(self, name: str) -> str:
         return posixpath.normpath(posixpath.join(self.tree.folder, name))
