@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from trt_ci.config.schema import Model
 from trt_ci.results import Note, Result
@@ -12,8 +13,18 @@ from trt_runner.suites.context import CheckContext
 from trt_runner.suites.load import messages
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 from trt_runner.workspace import inputs
-from trt_runner.workspace.cache import digest_of, file_digest, key_of
+from trt_runner.workspace.cache import content_digest, digest_of, file_digest, key_of
 from trt_runner.workspace.side import Side
+
+_PINS = (
+    "requirements*.txt",
+    "requirements/*.txt",
+    "constraints*.txt",
+    "*.lock",
+    "environment*.y*ml",
+)
+_WORKFLOWS = ".github/workflows/*"
+_SETUP_FILES = (*_PINS, "pyproject.toml", "setup.py", "setup.cfg", _WORKFLOWS)
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,8 @@ class Production:
     context: CheckContext
     head: dict[str, Loaded]
     base: dict[str, Loaded]
+    on_own_machine: bool
+    """The packages and variables at hand were set up for head, and are no runner's."""
 
     def of_base(self) -> list[Result]:
         """Returns the results about base's exports."""
@@ -33,19 +46,39 @@ class Production:
         return found + [messages.no_base(n, c) for n, c in self._lost() if not self._is_repair(n)]
 
     def doubts(self, judged: list[Result]) -> list[Result]:
-        """Returns an error for each model whose verdict may rest on head's files in base's copy."""
+        """Returns an error for each model whose verdict may rest on the other side's files."""
         head, base = self.context.head, self.context.base
-        if not (base and base.copied):
+        if base is None:
             return []
         excused = {r.model for r in judged if r.status == "failed" and r.change == "unchanged"}
+        left_by_base = sorted(base.written.intersection(head.copied).difference(base.copied))
         doubts = []
         for name in (name for name, one in self.base.items() if one.content and name in self.head):
             same = self.base[name].content == self.head[name].content
-            if same and (name in excused or (base.copied_unproven and self._code_differs(name))):
+            gates = _gates_against_base(head.models[name], self.context.suites)
+            unproven = base.copied_unproven and self._code_differs(name)
+            if left_by_base and name in head.exports:
+                doubts.append(messages.head_may_be_base(name, left_by_base))
+            elif base.copied and same and (name in excused or unproven):
                 doubts.append(messages.base_may_be_head(name, base.copied))
-            elif gates := _gates_against_base(head.models[name], self.context.suites):
+            elif base.copied and gates:
                 doubts.append(messages.gate_without_base(name, gates, base.copied))
+            elif (name in excused and (changed := self._changed_setup(name, _SETUP_FILES))) or (
+                gates and (changed := self._changed_setup(name, _PINS))
+            ):
+                doubts.append(messages.base_has_heads_packages(name, changed))
         return doubts
+
+    def _changed_setup(self, name: str, patterns: Sequence[str]) -> list[str]:
+        """Returns the changed files among these, if base was exported in head's environment."""
+        head, base = self.context.head, self.context.base
+        if not (base and name in base.exports and self.on_own_machine):
+            return []
+        if base.config.python or base.config.prepare:
+            patterns = [pattern for pattern in patterns if pattern == _WORKFLOWS]
+        files = sorted({*base.tree.files, *head.tree.files})
+        chosen = (f for f in files if any(PurePosixPath(f).match(each) for each in patterns))
+        return [f for f in chosen if content_digest(base.root, f) != content_digest(head.root, f)]
 
     def _code_differs(self, name: str) -> bool:
         head, base = self.context.head, self.context.base
@@ -92,6 +125,9 @@ class Production:
             return problem.command != head.config.prepare
         if problem.stage == "python":
             return problem.key != head.python_key
+        # An untracked file, such as downloaded weights, may be no part of the change.
+        if not inputs.missing(problem.inputs).isdisjoint(_untracked_inputs(head)):
+            return False
         alike = (export for export in head.exports.values() if export.key == problem.key)
         return all(inputs.differ(problem.inputs, export.inputs) for export in alike)
 
@@ -133,6 +169,13 @@ class Production:
             if side.trusted:
                 cache.put(key, found)
         return found.what
+
+
+def _untracked_inputs(side: Side) -> set[str]:
+    """Returns the files that a side's commands found, and that neither git nor they provide."""
+    found = (each for each, state in side.inputs.items() if state.startswith(("file", "program")))
+    names = {each.removeprefix("path ") for each in found} - side.written
+    return names.difference(map(side.tree.from_top, side.tree.files))
 
 
 def _gates_against_base(model: Model, suites: Sequence[SuiteName]) -> list[str]:

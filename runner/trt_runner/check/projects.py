@@ -13,11 +13,11 @@ from trt_runner.workspace.side import find_config
 from trt_runner.workspace.tree import Tree
 
 _ENDINGS = tuple(f"/{path}" for path in CONFIG_PATHS)
-_NOT_SHIPPED = {
+_NOT_SHIPPED_AT_THE_TOP = {
     *("example", "examples", "sample", "samples", "demo", "demos", "tutorials"),
     *("doc", "docs", "templates", "third_party", "vendor"),
-    *("test", "tests", "testing", "testdata", "test_data", "fixtures"),
 }
+_NEVER_SHIPPED = {"test", "tests", "testing", "testdata", "test_data", "fixtures"}
 
 
 def has_config(tree: Tree, folder: str = "") -> bool:
@@ -81,9 +81,8 @@ def _folders(files: Iterable[str]) -> set[str]:
 
 
 def _is_shipped(folder: str) -> bool:
-    return _NOT_SHIPPED.isdisjoint(
-        n.strip("_") for n in folder.lower().replace("-", "_").split("/")
-    )
+    parts = [part.strip("_") for part in folder.lower().replace("-", "_").split("/")]
+    return parts[0] not in _NOT_SHIPPED_AT_THE_TOP and _NEVER_SHIPPED.isdisjoint(parts)
 
 
 def _is_listed(tree: Tree, folder: str, config: Config) -> bool:

@@ -97,7 +97,7 @@ class Exporter:
         packages = shell.python.installed()
         run = shell.observe(command, outputs=outputs, may_do_without=True)
         # `git status` opens every file, and makes nothing of them.
-        opened = () if inputs.GIT in run.inputs else run.uses or ()
+        opened = () if inputs.GIT in run.inputs else run.uses
         pointers = [name for kind, name in opened if kind == "opens" and pointer_at(top / name)]
         if run.finished.problem or pointers:
             shell.note(run.inputs, run.written)
@@ -114,7 +114,7 @@ class Exporter:
         if self.artifacts and any(model.depends_on for model in side.config.models.values()):
             written |= {name: inputs.path_state(top / name) for name in written}
             bound = any(self._names_this_copy(n, s) for n, s in written.items() if n not in outputs)
-            installed = run.made_environment or shell.python.installed() != packages
+            installed = run.installed or shell.python.installed() != packages
             manifest = manifest.model_copy(update={"portable": not (bound or installed)})
         whole = models == paths and run.inputs_are_known
         if artifacts and whole and side.trusted and not shell.copied:

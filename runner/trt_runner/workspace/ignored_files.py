@@ -40,6 +40,10 @@ class IgnoredFiles:
         self._too_large: dict[str, str] = {}
         self._room = shutil.disk_usage(side.top).free // 2
         self.environments = [name for name in environments if (side.top / name).parent.is_dir()]
+        # As pixi and tox keep theirs.
+        nested = (own.top / name for name in names if Path(name).name.startswith("."))
+        found = (inner for each in nested for depth in ("*", "*/*") for inner in each.glob(depth))
+        self.environments += [os.path.relpath(e, own.top) for e in found if is_environment(e)]
         """A command may name one, as in ``.venv/bin/python``."""
         self.unproven: set[str] = set()
         """The files that a command got although it was not seen to need them."""
@@ -77,19 +81,21 @@ class IgnoredFiles:
         """Returns the ignored files and folders that a run looked for, and did not make.
 
         One that succeeded can do without a model, and without a folder that it did not open.
+        One that failed did so for the last.
         """
         made = set(run.written)
-        uses = [use for use in run.uses or () if use.kind == "lists" or use.name not in made]
+        uses = [use for use in run.uses if use.kind == "lists" or use.name not in made]
         if not run.finished.problem:
             opened = {name for kind, name in uses if kind == "opens" and self._lacks(name)}
             folders = {name for name in opened if (self._own / name).is_dir()}
-            return folders | self.optional(name for kind, name in uses if kind != "writes")
-        # Many programs list their folder, for which a miss by name is the better explanation.
-        named = {name for use in uses if use.kind != "lists" for name in self._concerned(use)}
-        listed = {name for use in uses if use.kind == "lists" for name in self._concerned(use)}
+            return folders | self.optional(name for kind, name in uses if kind in ("asks", "opens"))
+        # It got by without all that it looked for earlier, such as a leftover that it would reuse.
+        named = [name for use in uses if use.kind != "lists" for name in self._concerned(use)]
+        if last := [name for name in named if name not in made][-1:]:
+            return set(last)
         # A folder that was only listed is no reason to give the models below it.
-        listed = {f"{name}/" if (self._own / name).is_dir() else name for name in listed - made}
-        return named - made or listed
+        listed = {name for use in uses if use.kind == "lists" for name in self._concerned(use)}
+        return {f"{name}/" if (self._own / name).is_dir() else name for name in listed - made}
 
     def supply(self, use: Use, missed: set[str], made: set[str]) -> list[str]:
         """Copies what a use concerns, during a second run. Returns the new files and folders.

@@ -26,13 +26,15 @@ class Observation:
     finished: Finished
     inputs: Inputs
     """As they were before it ran. Where it could not be observed, they are the whole tree."""
-    uses: list[Use] | None
-    """None where it could not be observed."""
+    uses: list[Use]
+    observed: bool
+    """Whether ``uses`` has all that was done to the tree."""
     written: list[str]
     """The files, links and folders that it made, changed or removed, outer ones first."""
     created: list[str]
     """Those of ``written`` that are new."""
-    made_environment: bool
+    installed: bool
+    """Whether it made a Python environment in the tree, or wrote into one."""
 
     @property
     def inputs_are_known(self) -> bool:
@@ -45,7 +47,7 @@ class Observation:
             second,
             inputs=second.inputs | self.inputs,
             written=sorted({*self.written, *second.written}),
-            made_environment=self.made_environment or second.made_environment,
+            installed=self.installed or second.installed,
         )
 
 
@@ -93,27 +95,32 @@ def observe(
     supply: Callable[[Use], Iterable[str]] = lambda use: (),
     traced: bool = True,
 ) -> Observation:
-    """``supply`` may add files to the tree just before a use, and returns their names.
+    """Returns what ``run`` did. ``supply`` is told of each use first, and returns what it added.
 
     ``outputs`` are the files that the command is expected to replace.
     """
     top = tree.top
     for name in outputs:
         _backdate(top, name)
+    found = inputs.states(tree, (f"path {name}" for name in outputs))
     before = _with_reads_showing(top)
     environments = tuple(f"{name}/" for name in before.environments)
-    found = inputs.states(tree, (f"path {name}" for name in outputs))
     supplied: set[str] = set()
 
     def before_use(use: Use) -> None:
         supplied.update(supply(use))
         # Packages are part of a key by their names and versions.
-        if (each := inputs.input_id(use)) in found or f"{use.name}/".startswith(environments):
+        if f"{use.name}/".startswith(environments):
             return
-        if each.startswith("entries "):
-            found[each] = inputs.entries_state(before.entries.get(use.name, ()))
-        else:
-            found.update(inputs.states(tree, [each]))
+        uses = [use]
+        if use.kind == "moves" and use.name in before.entries:
+            below = [name for name in before.status if f"{name}/".startswith(f"{use.name}/")]
+            uses += [Use("lists" if n in before.entries else "opens", n) for n in below]
+        for each in uses:
+            if (input_id := inputs.input_id(each)).startswith("entries "):
+                found[input_id] = inputs.entries_state(before.entries.get(each.name, ()))
+            elif input_id not in found:
+                found.update(inputs.states(tree, [input_id]))
 
     with closing(Trace(top, before_use)) as trace:
         finished = run(trace if traced else None)
@@ -126,7 +133,10 @@ def observe(
         if name in after.status and after.status[name].st_atime != before.status[name].st_atime
     ]
     # A daemon, such as Docker's, works on the tree for the command, and outside its processes.
-    observed = trace.complete and all(f"path {name}" in found for name in (*read, *written))
+    used = {use.name for use in trace.uses}
+    moved = tuple(f"{name}/" for kind, name in trace.uses if kind == "moves")
+    observed = trace.complete and all(n in used or n.startswith(moved) for n in (*read, *written))
+    written_to = (f"{name}/" for kind, name in trace.uses if kind in ("writes", "moves"))
     if not observed:
         kept = inputs.states(tree, (f"path {n}" for n in before.status.keys() - set(written)))
         lost = {f"path {name}": _UNKNOWN for name in written if name in before.status}
@@ -139,10 +149,12 @@ def observe(
     return Observation(
         finished,
         found,
-        trace.uses if observed else None,
+        trace.uses,
+        observed,
         written,
         [name for name in written if name not in before.status],
-        made_environment=after.environments != before.environments,
+        installed=after.environments != before.environments
+        or any(name.startswith(environments) for name in written_to),
     )
 
 

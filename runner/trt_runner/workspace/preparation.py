@@ -155,8 +155,9 @@ class _Preparation:
         for name in ignored.environments if ignored else ():
             # It is made only if a command runs, and a cached export must find the same tree.
             with contextlib.suppress(FileExistsError):
-                (side.tree.top / name).mkdir()
+                (side.tree.top / name).mkdir(parents=True)
                 (side.tree.top / name / "pyvenv.cfg").touch()
+        shell.note(built := python.built_from(), ())
         try:
             prepared = self._run_prepare(side, shell)
         except StageError as error:
@@ -165,7 +166,7 @@ class _Preparation:
         else:
             if ignored and not side.config.prepare:
                 named = ignored.copy_matching(n for m in side.models.values() for n in m.depends_on)
-            problems, exports = self._export(side, shell, prepared)
+            problems, exports = self._export(side, shell, digest_of(prepared, built))
             if self._with_shell:
                 ready = self._for_commands(side, shell)
         cached = any(export.declared for export in exports.values())

@@ -1,7 +1,10 @@
 """Runs one side's commands in its copy, each with what its stage may have."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -84,15 +87,20 @@ class SideShell:
             lambda trace: self.run(command, fetches=fetches, trace=trace),
             outputs=outputs,
         )
-        first, ignored = attempt(), self.ignored
-        failed, unobserved = bool(first.finished.problem), first.uses is None
-        missed = ignored.missed(first) if ignored and (failed or may_do_without) else set()
-        # Tracing may be why it failed. A base that fails by chance would pass for a repaired one.
-        if first.finished.cut_short or not (missed or (failed and (unobserved or self.is_base))):
-            return first
-        made = {name for name in first.created if not (self.tree.top / name).is_dir()}
-        remove(self.tree.top, sorted(made))
-        if ignored and unobserved:
+        ignored, top = self.ignored, self.tree.top
+        with closing(_Originals(self.tree, self.pool.scratch, outputs)) as originals:
+            first = attempt(supply=originals.keep) if ignored else attempt()
+            failed, unobserved = bool(first.finished.problem), not first.observed
+            missed = ignored.missed(first) if ignored and (failed or may_do_without) else set()
+            # Tracing may be why it failed, and a base that fails by chance would seem repaired.
+            again = missed or (failed and (unobserved or self.name == "base"))
+            if first.finished.cut_short or not again:
+                return first
+            made = {name for name in first.created if not (top / name).is_dir()}
+            remove(top, first.created)
+            originals.restore()
+        missed = missed if first.observed or not failed else set()
+        if ignored and not missed and unobserved:
             self.copied += ignored.copy_all(but=made)
         if not (ignored and missed):
             return first.followed_by(attempt(traced=not unobserved))
@@ -104,7 +112,7 @@ class SideShell:
 
         second = attempt(supply=supply)
         # A file that was only listed, or that `rm -f` asked for, played no part.
-        top, uses = self.tree.top, set(second.uses or (Use("opens", name) for name in supplied))
+        uses = set(second.uses)
         self.copied += [
             name
             for name in supplied
@@ -113,9 +121,31 @@ class SideShell:
         ]
         return first.followed_by(second)
 
-    @property
-    def is_base(self) -> bool:
-        return self.name == "base"
+
+class _Originals:
+    """Keeps the tracked files that a run changes, so that a second run starts as the first did."""
+
+    def __init__(self, tree: Tree, scratch: Path, outputs: Sequence[str]) -> None:
+        self._top, self._folder = tree.top, Path(tempfile.mkdtemp(dir=scratch))
+        self._unchanged = set(map(tree.from_top, tree.files)).difference(outputs)
+        self._kept: list[str] = []
+
+    def keep(self, use: Use) -> list[str]:
+        if use.kind in ("writes", "moves") and use.name in self._unchanged:
+            self._unchanged.remove(use.name)
+            with suppress(FileNotFoundError):
+                shutil.copy2(self._top / use.name, self._folder / str(len(self._kept)))
+                self._kept.append(use.name)
+        return []
+
+    def restore(self) -> None:
+        remove(self._top, self._kept)
+        for number, name in enumerate(self._kept):
+            (self._top / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self._folder / str(number), self._top / name)
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _index_settings(isolation: Isolation) -> dict[str, str]:

@@ -36,6 +36,7 @@ def holding(repo, files):
         (project(".") | project("ads") | project("examples/a"), "ads"),
         (project(".") | {"ads/.github/trtbot.yaml": "models: ["}, "ads"),
         (project("examples/a"), "examples/a"),
+        (project(".") | project("services/docs"), "services/docs"),
         (project("ads") | project("search") | {"trtbot.yml": config("ads/m.onnx")}, "search"),
     ],
 )

@@ -52,6 +52,10 @@ def same_after(change, run, folder):
         ("test -d extra || touch out", "mkdir extra"),
         ("cp current/k out", "ln -sfn v2 current"),
         ("cp current/../k out", "ln -sfn runs/deeper current"),
+        ("echo > runs/log", "rm -r runs"),
+        ("mv v1 moved", "echo 2 > v1/k"),
+        ("mv v1 moved", "touch v1/more"),
+        ("mkdir draft; cp k draft; mv draft final", "echo 2 > k"),
         ("echo new >> log", "echo other > log"),
         ("touch runs/9.bin; ls runs > out", "touch runs/2.bin"),
     ],
@@ -76,13 +80,13 @@ def test_what_cannot_be_observed_depends_on_the_whole_tree(tmp_path, outsider):
     def daemon():
         with order.open("w") as answer:
             if outsider == "writes":
-                (tree.root / "other").write_text("")
+                (tree.root / "model").write_text("")
             answer.write((tree.root / "k").read_text() if outsider == "reads" else "")
 
     threading.Thread(target=daemon).start()
-    run = observed(f"cat {order} > out", tree, traced=outsider != "all")
+    run = observed(f"cat {order} > out", tree, traced=outsider != "all", outputs=["model"])
 
-    assert run.uses is None and run.inputs_are_known
+    assert not run.observed and run.inputs_are_known
     assert same_after("true", run, tmp_path / "same")
     for number, change in enumerate(("echo 2 > k", "touch v2/new", "ln -sfn v2 current")):
         assert not same_after(change, run, tmp_path / str(number))

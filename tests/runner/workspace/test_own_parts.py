@@ -11,6 +11,10 @@ import pytest
 
 from tests.support.exports import MODELS, exporting, installable_project, requirements
 from tests.support.repository import BATCH, Repository, assert_quiet, by_id, only_failure
+from trt_ci.config.schema import Python
+from trt_runner.isolation.sandbox import Isolation
+from trt_runner.workspace.git.local import working_tree
+from trt_runner.workspace.python.environment import PythonEnvironment
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
 
@@ -309,8 +313,80 @@ def test_prepare_installs_nothing_into_a_conda_environment(repo, monkeypatch, tm
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     monkeypatch.setenv("CONDA_PREFIX", str(prefix))
     plant = "import helper, sysconfig; open(sysconfig.get_path('purelib') + '/planted.py', 'w')"
-    prepare = f'python -c "{plant}" && touch $CONDA_PREFIX/share/jupyter/planted.json'
+    own = [prefix / name for name in ("lib/libown.so", "share/own", "targets/lib/own", "src/own")]
+    for file in own:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("the user's")
+    writes = "touch share/jupyter/planted.json; mkdir -p src; for f in lib/libown.so share/own"
+    writes += " targets/lib/own src/own targets/planted; do echo other >> $f || exit 1; done"
+    prepare = f'python -c "{plant}" && cd $CONDA_PREFIX && {writes}'
     exporting(repo, "python -c 'import planted' && cp good m.onnx", {"prepare": prepare})
 
     assert repo.check(**INTERFACE).exit_status == 0
     assert not list(prefix.rglob("planted*"))
+    assert {file.read_text() for file in own} == {"the user's"}
+
+
+def test_a_second_run_starts_afresh_and_gets_no_leftover_that_the_first_asked_for(repo):
+    make = "cat best.ckpt && mkdir -p build && cp $(cat choice) build/raw"
+    command = (
+        f"mkdir work && rm once && {{ [ -e build/raw ] || {{ {make}; }}; }} && cp build/raw m.onnx"
+    )
+    exporting(repo, command, files={"choice": "good", "once": ""}).commit()
+    repo.write("choice", "renamed").write("best.ckpt", "").write("build/raw", MODELS["good"])
+    assert only_failure(repo.check("main", **INTERFACE)).suite == "contract"
+
+
+def test_what_bases_export_left_does_not_complete_heads(repo):
+    command = "mkdir -p build; cp good build/%s; cp build/raw m.onnx"
+    exporting(repo, command % "raw").commit()
+    report = (
+        exporting(repo, command % "other")
+        .write("build/raw", MODELS["good"])
+        .check("main", **INTERFACE)
+    )
+    assert report.exit_status == 3 and "build/raw" in by_id(report, "m/load/base").message
+
+
+def test_a_base_that_lacks_an_untracked_file_was_not_repaired(repo):
+    exporting(repo, "cp weights m.onnx").commit().write("weights", MODELS["good"])
+    assert repo.check("main", **INTERFACE).exit_status == 3
+    assert repo.commit().check("HEAD~", **INTERFACE).exit_status == 0
+
+
+def test_a_base_with_heads_packages_excuses_no_failure(repo):
+    exporting(repo, "cp broken m.onnx", files={"requirements.txt": "exporter==1"}).commit()
+    assert repo.write("README.md", "").check("main", **COVERAGE).exit_status == 0
+    report = repo.write("requirements.txt", "exporter==2").check("main", **COVERAGE)
+    assert report.exit_status == 3 and "requirements.txt" in by_id(report, "m/load/base").message
+
+
+def test_an_environment_in_an_ignored_folder_gets_a_layer_and_its_installs_are_inputs(repo):
+    python = ".pixi/envs/default/bin/python"
+    install = "cp choice.py .pixi/envs/default/lib/python*/site-packages; cp good a.onnx"
+    export = f"{python} -I -c \"import choice, shutil; shutil.copy(choice.NAME, 'm.onnx')\""
+    models = {
+        "a": {"path": "a.onnx", "export": install, "depends_on": "good"},
+        "m": {"path": "m.onnx", "export": export, "depends_on": "good"},
+    }
+    files = {"choice.py": "NAME = 'good'", ".gitignore": ".pixi"}
+    exporting(repo, None, {"models": models}, files).commit().write("choice.py", "NAME = 'renamed'")
+    place = repo.root / ".pixi/envs/default"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", place], check=True)
+
+    report = repo.check("main", **INTERFACE)
+    assert (only_failure(report).model, report.notes) == ("m", [])
+    assert not list(place.rglob("choice.py"))
+
+
+@pytest.mark.parametrize(
+    ("line", "read"), [("./pkg", {"net.py", "op.cu"}), ("-e ./pkg", {"op.cu"})]
+)
+def test_what_installing_an_own_project_copies_or_compiles_is_an_input(repo, tmp_path, line, read):
+    for name in ("pkg/net.py", "pkg/op.cu", "README.md"):
+        repo.write(name, "")
+    tree = working_tree(repo.write("requirements.txt", line).commit().root)
+    python = PythonEnvironment(
+        Python(requirements=["requirements.txt"]), tree, tmp_path, Isolation(), {}
+    )
+    assert set(python.built_from()) == {f"path pkg/{name}" for name in read}

@@ -18,7 +18,8 @@ class Use(NamedTuple):
     """One way in which a command used one path of the folder."""
 
     kind: str
-    """It ``asks`` whether or what a path is, ``opens`` or ``writes`` it, or ``lists`` a folder."""
+    """It ``asks`` whether or what a path is, ``opens`` or ``writes`` it, ``lists`` a folder, or
+    ``moves`` a file or a whole folder from or to it."""
     name: str
     """With the links on the way resolved, each of which is asked for. The folder itself is ""."""
 

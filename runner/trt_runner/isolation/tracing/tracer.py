@@ -16,8 +16,10 @@ import stat
 import struct
 import sys
 
-ASKS, OPENS, WRITES, LISTS = b"asks", b"opens", b"writes", b"lists"
+ASKS, OPENS, WRITES, LISTS, MOVES = b"asks", b"opens", b"writes", b"lists", b"moves"
 BEGINS, ESCAPES = b"begins", b"escapes"
+_COPY_ON_WRITE = b"/./././"
+"""Starts the target of each link from a side's Python into the user's own environment."""
 _BY_FLAGS = b"as its flags say"
 
 # A call's numbers on x86-64 and AArch64, and for each of its paths: the use, the position of the
@@ -41,9 +43,9 @@ _CALLS: dict[str, tuple[int, int | None, list[tuple[bytes, int, bool]]]] = {
     "chdir": (80, 49, [(OPENS, 0, False)]),
     "getdents": (78, None, [(LISTS, 1, True)]),
     "getdents64": (217, 61, [(LISTS, 1, True)]),
-    "rename": (82, None, [(OPENS, 0, False), (WRITES, 1, False)]),
-    "renameat": (264, 38, [(OPENS, 1, True), (WRITES, 3, True)]),
-    "renameat2": (316, 276, [(OPENS, 1, True), (WRITES, 3, True)]),
+    "rename": (82, None, [(OPENS, 0, False), (MOVES, 0, False), (MOVES, 1, False)]),
+    "renameat": (264, 38, [(OPENS, 1, True), (MOVES, 1, True), (MOVES, 3, True)]),
+    "renameat2": (316, 276, [(OPENS, 1, True), (MOVES, 1, True), (MOVES, 3, True)]),
     "link": (86, None, [(OPENS, 0, False), (WRITES, 1, False)]),
     "linkat": (265, 37, [(OPENS, 1, True), (WRITES, 3, True)]),
     "symlink": (88, None, [(WRITES, 1, False)]),
@@ -119,20 +121,22 @@ class _Tracer:
             path = b"." if use == LISTS else _string_at(pid, arguments[position])
             if not path or (use == LISTS and _is_exempt(pid, arguments[0])):
                 continue
-            if use == _BY_FLAGS:
-                flags = arguments[position + 1]
-                use = WRITES if flags & os.O_CREAT else ASKS if flags & os.O_PATH else OPENS
+            uses = _by_flags(arguments[position + 1]) if use == _BY_FLAGS else [use]
             if not path.startswith(b"/"):
                 fd = ctypes.c_int(arguments[position - 1]).value if from_folder else _AT_FDCWD
                 start = b"cwd" if fd == _AT_FDCWD else b"fd/%d" % fd
                 path = os.readlink(b"/proc/%d/%s" % (pid, start)) + b"/" + path
-            if (use, path) not in self._seen:
-                self._seen.add((use, path))
-                self._note_path(use, path)
+            for each in uses:
+                if (each, path) not in self._seen:
+                    self._seen.add((each, path))
+                    self._note_path(each, path)
             if name.startswith("exec") and _is_setuid(path):
                 self._report(ESCAPES)  # Under a tracer, sudo does not get its privileges.
 
     def _note_path(self, use: bytes, path: bytes) -> None:
+        if use in (WRITES, MOVES):
+            _detach(path)
+            self._note_path(ASKS, os.path.dirname(path.rstrip(b"/")))
         if any((each + b"/").startswith(self._prefix) for each in (path, os.path.normpath(path))):
             *on_the_way, real = _resolution(path)
             for kind, place in (*((ASKS, each) for each in on_the_way), (use, real)):
@@ -145,6 +149,29 @@ class _Tracer:
             self._reported.add(message)
             os.write(self._socket, message)
             os.read(self._socket, 1)
+
+
+def _by_flags(flags: int) -> list[bytes]:
+    if flags & (os.O_CREAT | os.O_PATH):
+        return [WRITES if flags & os.O_CREAT else ASKS]
+    return [OPENS, WRITES] if flags & (os.O_WRONLY | os.O_RDWR) else [OPENS]
+
+
+def _detach(path: bytes) -> None:
+    """Replaces each marked link on a path with a copy, so that a write reaches no original."""
+    for link in filter(os.path.islink, _resolution(path)):
+        if (target := os.readlink(link)).startswith(_COPY_ON_WRITE):
+            import shutil
+
+            os.unlink(link)
+            if os.path.isdir(target):
+                os.mkdir(link)
+                for name in os.listdir(target):
+                    os.symlink(target + b"/" + name, link + b"/" + name)
+            elif os.path.exists(target):
+                shutil.copy(os.fsdecode(target), os.fsdecode(link))
+            _detach(path)
+            return
 
 
 def _resolution(path: bytes) -> list[bytes]:

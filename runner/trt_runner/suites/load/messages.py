@@ -164,6 +164,31 @@ def base_may_be_head(name: str, names: Sequence[str]) -> Result:
     )
 
 
+def head_may_be_base(name: str, names: Sequence[str]) -> Result:
+    return _step(name).result(
+        "error",
+        None,
+        f"Head's export needs {listing(names)}, which it does not make and base's does. The copy "
+        "in the working tree may be left from base's code, and a clean checkout has none. Make the "
+        "export write it.",
+        "base",
+        summary="head may be base's work",
+    )
+
+
+def base_has_heads_packages(name: str, changed: Sequence[str]) -> Result:
+    return _step(name).result(
+        "error",
+        None,
+        f"This change edits {listing(changed)}, but base's {name} was exported with head's "
+        "packages and variables, so it excuses no failure and meets no gate. Give each side its "
+        f"own with `python:` and a target's `env`, or have an xfail rule for {name}/load/base "
+        "accepted.",
+        "base",
+        summary="base has head's packages",
+    )
+
+
 def gate_without_base(name: str, gates: Sequence[str], names: Sequence[str]) -> Result:
     return _step(name).result(
         "error",

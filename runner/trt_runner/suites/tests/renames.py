@@ -11,7 +11,7 @@ _MOST_COMPARED = 200
 
 
 def renames(gone: Sequence[Name], added: Sequence[Name]) -> dict[Name, Name]:
-    """Returns the new name of each test that moved to another class, or gained or lost words."""
+    """Returns the new name of each test that moved to another class, or gained words."""
     by_own_name: dict[str, list[Name]] = defaultdict(list)
     for name in added:
         by_own_name[name[-1]].append(name)
@@ -28,8 +28,8 @@ def renames(gone: Sequence[Name], added: Sequence[Name]) -> dict[Name, Name]:
 
 
 def _is_reworded(old: Name, new: Name) -> bool:
-    fewer, more = sorted(map(_words, (old, new)), key=len)
-    return bool(fewer) and fewer <= more
+    """A name that lost words may be that of a test which asks less."""
+    return bool(_words(old)) and _words(old) <= _words(new)
 
 
 def _words(name: Name) -> set[str]:

@@ -1,5 +1,6 @@
 """One side's Python: the environment that ``python:`` describes, or else the one at hand."""
 
+import itertools
 import json
 import os
 import shlex
@@ -16,12 +17,15 @@ from trt_runner.isolation.sandbox.bubblewrap import environment_parts
 from trt_runner.isolation.sandbox.shell import active_environment, search_path
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import digest_of
+from trt_runner.workspace.git.listing import walk
+from trt_runner.workspace.inputs import Inputs, states
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _LAYERS = str(_SCRIPTS / "layers.py")
+_COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs", "CMakeLists.txt")
 
 Install = Callable[[str, Sequence[Path]], None]
 """Runs a script of the install step that may write to these folders. Raises if it fails."""
@@ -53,6 +57,20 @@ class PythonEnvironment:
         # What was fetched with a secret must not reach a job that has none.
         secrets = sorted(self._isolation.secrets)
         return digest_of(real, wanted.arguments, wanted.digests, self._env, secrets)
+
+    def built_from(self) -> Inputs:
+        """Returns the tracked files that installing its own projects copies or compiles.
+
+        A command then reads them from its environment, where that is not observed.
+        """
+        tree, words = self._tree, self._wanted.projects if self._wanted else []
+        names = tree.files if not tree.folder else walk(tree.top)[0]
+        chosen: list[str] = []
+        for option, folder in itertools.pairwise(["", *words]):
+            start = f"{tree.from_top(folder)}/".removeprefix("./")
+            endings = _COMPILED if option == "--editable" else ""
+            chosen += (name for name in names if name.startswith(start) and name.endswith(endings))
+        return states(tree, (f"path {name}" for name in chosen))
 
     @property
     def readable(self) -> tuple[Path, ...]:

@@ -17,6 +17,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 _DATA_FOLDERS = ("etc", "include", "man", "share")
+_NEVER_LINKED = ("conda-meta", "src")
+"""conda would install there, and pip resets the checkouts of editable installs there."""
 
 
 def forget() -> None:
@@ -49,9 +51,14 @@ def _link_parts(prefix: Path, folder: Path) -> None:
             for inner, _, files in os.walk(part):
                 (own := folder / os.path.relpath(inner, prefix)).mkdir(parents=True, exist_ok=True)
                 for name in files:
-                    (own / name).symlink_to(Path(inner, name))
-        elif part.name != "conda-meta" and not os.path.lexists(place):
-            place.symlink_to(part)
+                    _link(own / name, Path(inner, name))
+        elif part.name not in _NEVER_LINKED and not os.path.lexists(place):
+            _link(place, part)
+
+
+def _link(place: Path, original: Path) -> None:
+    """The tracer knows such a link by its start, and puts a copy in its place before a write."""
+    os.symlink(f"/././.{original}", place)  # noqa: PTH211 - Path would drop that start.
 
 
 def _copy_scripts(folder: Path) -> None:
@@ -65,7 +72,7 @@ def _copy_scripts(folder: Path) -> None:
                 copy.write_bytes(script.read_bytes().replace(ours, theirs))
                 copy.chmod(0o755)
             else:
-                copy.symlink_to(script)
+                _link(copy, script)
 
 
 if __name__ == "__main__":
