@@ -80,7 +80,7 @@ def _as_before_a_move(old: str | None, new: str | None, head: Side) -> str | Non
 
 
 def _tolerances(model: Model, outputs: Mapping[str, str]) -> dict[str, ToleranceConfig]:
-    """With an entry for each output in place of the globs."""
+    """Returns the tolerances with an entry for each output in place of the globs."""
 
     def entries(given: ToleranceConfig) -> Iterator[tuple[str, OutputTolerance]]:
         for key, own in outputs.items():
@@ -97,7 +97,7 @@ def _tolerances(model: Model, outputs: Mapping[str, str]) -> dict[str, Tolerance
 def _dims(
     old: Model, base: Task, new: Model, head: Task, inputs: Mapping[str, str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The ``dims`` and ``profiles`` of both sides. Base's keys that set no axis are left out."""
+    """Returns both sides' ``dims`` and ``profiles``, less base's keys that set no axis."""
     theirs, ours = shape_profiles(base.facts, old), shape_profiles(head.facts, new)
     places: dict[str, tuple[str, int]] = {}
     for profile in theirs:
@@ -133,7 +133,7 @@ def _axis(profile: ShapeProfile, name: str, index: int) -> int | str | None:
 
 
 def _span(profiles: list[ShapeProfile], name: str, index: int) -> tuple[int, int]:
-    """The smallest and the largest size of an input's axis."""
+    """Returns the smallest and the largest size of an input's axis."""
     sizes = [
         profile.size_of(_axis(profile, name, index), profile.corner(which)) or 0
         for profile in profiles
@@ -145,7 +145,7 @@ def _span(profiles: list[ShapeProfile], name: str, index: int) -> tuple[int, int
 def _counterpart(
     key: str, place: tuple[str, int], profile: ShapeProfile, given: Mapping[str, Dim | str]
 ) -> Dim | str | None:
-    """What head asks of the axis that base's config calls ``key``."""
+    """Returns what head asks of the axis that base's config calls ``key``."""
     axis = _axis(profile, *place)
     if not isinstance(axis, str) or key in (keys[-1] for keys in profile.sources.values()):
         return given.get(key)

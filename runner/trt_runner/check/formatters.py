@@ -22,7 +22,10 @@ _QUOTED_CHARACTERS = 500
 def format_suggestions(
     formatters: Sequence[Formatter], head: Tree, base: Tree, isolation: Isolation, time_limit: float
 ) -> tuple[list[Suggestion], list[Note]]:
-    """Each formatter gets its own copy of head. Where two want one line, the first has it."""
+    """Runs the formatters, and returns their edits of the changed lines and their failures.
+
+    Each formatter gets its own copy of head. Where two want one line, the first has it.
+    """
     changed = _changed_texts(head, base) if formatters else {}
     if not changed:
         return [], []
@@ -59,7 +62,7 @@ def _failure(formatter: Formatter, problem: str, output: str) -> Note:
 
 
 def _text(root: Path, name: str) -> str | None:
-    """None unless it is a plain file of text. A formatter may have left anything in its place."""
+    """Returns a file's text, or None for anything else that a formatter left in its place."""
     path = root / name
     try:
         if path.is_symlink() or not path.is_file() or not inside(root, path):
@@ -78,7 +81,7 @@ def _changed_texts(head: Tree, base: Tree) -> dict[str, str]:
 
 
 def _renamed(text: str, removed: list[str]) -> str:
-    """The removed file that a new one continues: as for git, one with half of its lines."""
+    """Returns the removed file that a new one continues: as for git, one with half its lines."""
     lines = set(text.splitlines())
     best = max(removed, key=lambda old: len(lines.intersection(old.splitlines())), default="")
     return best if 2 * len(lines.intersection(best.splitlines())) >= len(lines) else ""
@@ -92,8 +95,8 @@ def _concerns(suggestion: Suggestion, touched: set[int]) -> bool:
     )
 
 
-def _substance(text: str) -> Counter[str]:
-    """What a change of layout keeps: the words, and how many brackets stay open."""
+def _words_and_depth(text: str) -> Counter[str]:
+    """Returns what a change of layout keeps: the words, and how many brackets stay open."""
     substance = Counter(re.findall(r"\w+", text))
     substance["("] = sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
     return substance
@@ -106,7 +109,7 @@ def _line_by_line(hunk: Suggestion) -> list[Suggestion]:
 
     def independent(before: str, after: str) -> bool:
         same_indent = before.removesuffix(before.lstrip()) == after.removesuffix(after.lstrip())
-        return bool(after) and same_indent and _substance(before) == _substance(after)
+        return bool(after) and same_indent and _words_and_depth(before) == _words_and_depth(after)
 
     if len(old) != len(new) or not all(independent(*pair) for pair in pairs):
         return [hunk]
@@ -123,8 +126,8 @@ def _edits(hunks: list[Suggestion]) -> Iterator[list[Suggestion]]:
     balance: Counter[str] = Counter()
     balances = [hash(frozenset[tuple[str, int]]())]
     for part in parts:
-        balance.update(_substance(part.replacement))
-        balance.subtract(_substance(part.original))
+        balance.update(_words_and_depth(part.replacement))
+        balance.subtract(_words_and_depth(part.original))
         balance = Counter({word: count for word, count in balance.items() if count})
         balances.append(hash(frozenset(balance.items())))
     start = 0

@@ -47,7 +47,7 @@ def judged(
     results = judge(
         ruled(in_force, of_head, found.head) + stale(sides.head.config, of_head), before
     )
-    results += apply_rules(in_force, production.doubts(results), environment)
+    results += apply_rules(in_force, production.unsound_comparisons(results), environment)
     if not (new := [rule for rule in sides.head.config.rules if rule not in in_force]):
         return results
     return list(map(under_new_rule, results, ruled(new, results, found.head)))

@@ -32,7 +32,7 @@ class Loaded:
     failure: Result | None = None
     content: str = ""
     """Covers just its bytes and external data."""
-    question: str = ""
+    portable_key: str = ""
     """Covers those, its settings and its data, and is the same on every machine."""
     watch: Watch | None = None
     exported_key: str = ""
@@ -51,7 +51,9 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         other = messages.other_backend(name, model.path, side.target.backend)
         return Loaded(key_of(model), failure=other)
     if problem := side.problems.get(name):
-        return Loaded(key_of(model), failure=messages.not_produced(name, problem, side.gaps))
+        return Loaded(
+            key_of(model), failure=messages.not_produced(name, problem, side.missing_parts)
+        )
     try:
         # A file named on the command line may be a link to anywhere, as in a model hub's cache.
         file = side.root / model.path if request.only_file else locate(side.root, model.path)
@@ -115,20 +117,20 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         return Loaded(
             key,
             failure=messages.does_not_load(
-                name, failure, " ".join([inspection.problem, *side.gaps])
+                name, failure, " ".join([inspection.problem, *side.missing_parts])
             ),
         )
     content = digest_of(own, beside(inspection.external_files))
     settings = model.model_dump(
         mode="json", exclude={"export", "depends_on"}, exclude_defaults=True
     )
-    question = digest_of(content, settings, digests(data))
+    portable_key = digest_of(content, settings, digests(data))
     return Loaded(
         key,
         file,
         inspection.facts,
         content=content,
-        question=question,
+        portable_key=portable_key,
         watch=watch,
         exported_key=exported_key,
         environment=environment,

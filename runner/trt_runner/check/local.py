@@ -57,7 +57,7 @@ class LocalCheck:
         return accept_all(report, "--accept") if self.accept else report
 
     def run_and_fix(self) -> Report:
-        """The report once nothing verified is left to apply, with a note for each fix."""
+        """Applies verified fixes until none is left, and returns a last report that notes them."""
         repository = working_tree(self.path)
         project = repository.part(self._folder(repository.root))
         applied: list[Note] = []
@@ -76,7 +76,7 @@ class LocalCheck:
         return report.but(notes=applied + report.notes)
 
     def _folder(self, root: Path) -> str:
-        """The project's. A folder with a config of its own, here or on base, is one."""
+        """Returns the project's folder: the given one if it has a config, here or on base."""
         path = self.path.resolve()
         if path == root or not path.is_dir():
             return ""

@@ -72,7 +72,7 @@ def renamed(base: Side, names: Renames) -> Side:
 
 
 def _likeness(old: Loaded, new: Loaded) -> float:
-    """Zero for two models that may be unrelated, and highest for the same bytes.
+    """Returns zero for two models that may be unrelated, and most for the same bytes.
 
     A pair has the same interface, or at least half of both its operators and its interface.
     """
@@ -89,13 +89,13 @@ def _likeness(old: Loaded, new: Loaded) -> float:
 
 
 def _interface(facts: ModelFacts) -> list[object]:
-    """The types of the inputs and of the outputs, and then their names."""
+    """Returns the types of the inputs and of the outputs, and then their names."""
     both = facts.inputs, facts.outputs
     return [*map(_types, both), *({spec.name for spec in specs} for specs in both)]
 
 
 def _types(specs: Sequence[TensorSpec]) -> Counter[object]:
-    """Without the first axis, which an export may have frozen."""
+    """Counts the types and shapes, without the first axis, which an export may have frozen."""
     return Counter(
         (spec.dtype, *(dim if isinstance(dim, int) else None for dim in (spec.dims or [])[1:]))
         for spec in specs

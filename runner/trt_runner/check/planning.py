@@ -225,7 +225,10 @@ def _same_as_on_base(step: Step) -> Result:
 
 
 def _time_limit(step: Step, task: Task) -> float:
-    """With no GPU a build takes seconds, yet on some broken models it spins and eats memory."""
+    """Returns the seconds that a step may take.
+
+    With no GPU a build takes seconds, yet on some broken models it spins and eats memory.
+    """
     if step.group != "engine" or task.executes or task.is_program:
         return time_limit()
     allowed = 120 + task.facts.size // 500_000 + task.facts.node_count // 5

@@ -45,29 +45,29 @@ class Production:
         found = list(self._of_exports(self.context.head, self.head, self.context.base))
         return found + [messages.no_base(n, c) for n, c in self._lost() if not self._is_repair(n)]
 
-    def doubts(self, judged: list[Result]) -> list[Result]:
+    def unsound_comparisons(self, judged: list[Result]) -> list[Result]:
         """Returns an error for each model whose verdict may rest on the other side's files."""
         head, base = self.context.head, self.context.base
         if base is None:
             return []
         excused = {r.model for r in judged if r.status == "failed" and r.change == "unchanged"}
         left_by_base = sorted(base.written.intersection(head.copied).difference(base.copied))
-        doubts = []
+        errors = []
         for name in (name for name, one in self.base.items() if one.content and name in self.head):
             same = self.base[name].content == self.head[name].content
             gates = _gates_against_base(head.models[name], self.context.suites)
             unproven = base.copied_unproven and self._code_differs(name)
             if left_by_base and name in head.exports:
-                doubts.append(messages.head_may_be_base(name, left_by_base))
+                errors.append(messages.head_may_be_base(name, left_by_base))
             elif base.copied and same and (name in excused or unproven):
-                doubts.append(messages.base_may_be_head(name, base.copied))
+                errors.append(messages.base_may_be_head(name, base.copied))
             elif base.copied and gates:
-                doubts.append(messages.gate_without_base(name, gates, base.copied))
+                errors.append(messages.gate_without_base(name, gates, base.copied))
             elif (name in excused and (changed := self._changed_setup(name, _SETUP_FILES))) or (
                 gates and (changed := self._changed_setup(name, _PINS))
             ):
-                doubts.append(messages.base_has_heads_packages(name, changed))
-        return doubts
+                errors.append(messages.base_has_heads_packages(name, changed))
+        return errors
 
     def _changed_setup(self, name: str, patterns: Sequence[str]) -> list[str]:
         """Returns the changed files among these, if base was exported in head's environment."""
@@ -90,8 +90,8 @@ class Production:
 
     def change_of(self, name: str) -> str:
         """Returns a digest of all that decides how a model differs from base's, if it loaded."""
-        question, base = self.head[name].question, self.base.get(name)
-        return question and digest_of(question, base.content if base else "")
+        portable_key, base = self.head[name].portable_key, self.base.get(name)
+        return portable_key and digest_of(portable_key, base.content if base else "")
 
     def notes(self) -> list[Note]:
         """Returns notes on the models that were not compared, and on ignored files."""
@@ -114,7 +114,7 @@ class Production:
         """Whether base's failure is its commit's own, and not this run's bad luck."""
         head, base, cause = self.context.head, self.context.base, self.base[name].failure
         assert base and cause
-        if base.gaps or cause.status == "error":
+        if base.missing_parts or cause.status == "error":
             return False
         if (problem := base.problems.get(name)) is None:
             return not (cause.failure and cause.failure.kind == "LFS-pointer")

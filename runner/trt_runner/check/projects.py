@@ -99,7 +99,7 @@ def _is_listed(tree: Tree, folder: str, config: Config) -> bool:
 
 
 def _shared_files(old: Tree, new: Tree) -> tuple[int, int]:
-    """How many files are the same in both, and how many have the same name."""
+    """Returns how many files are the same in both, and how many have the same name."""
     names = list(set(old.files) & set(new.files))
     for tree in (old, new):
         tree.contents.need(*names)

@@ -25,7 +25,7 @@ _OPENING = ["#!/bin/sh", "set -e", 'cd -- "$(dirname -- "$0")"']
 def save_models(
     report: Report, tasks: Sequence[Task], folder: Path, context: CheckContext
 ) -> Report:
-    """The report, with the lines of only those models that were written."""
+    """Saves the models, and returns the report with the lines of only those that were written."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Files are moved into place, so none is half written, and no link there is followed.

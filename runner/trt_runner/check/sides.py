@@ -46,8 +46,8 @@ class Sides:
         return self.needs_of(self.head)
 
     def needs_of(self, side: Side) -> Needs:
-        question = side.config, self.asked_for, self.some_models
-        return reduce(or_, (suite_named(name).needs(*question) for name in SUITES))
+        arguments = side.config, self.asked_for, self.some_models
+        return reduce(or_, (suite_named(name).needs(*arguments) for name in SUITES))
 
     def with_sides(self, both: Sequence[Side]) -> "Sides":
         return replace(self, head=both[-1], base=both[0] if self.base else None)

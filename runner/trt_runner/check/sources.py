@@ -11,7 +11,7 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/|.*/lib/python[\d.]*/", re.I
 
 
 def with_location(result: Result, side: Side) -> Result:
-    """At the line that made the result's node, or else at its entry in the config."""
+    """Returns the result placed at its node's source line, or else at its entry in the config."""
     if any(node.frames for node in result.nodes):
         files = tuple(side.tree.files)
         nodes = [node.but(source=source_of(node, files), frames=[]) for node in result.nodes]
@@ -36,7 +36,7 @@ def with_location(result: Result, side: Side) -> Result:
 
 
 def source_of(node: Node, files: tuple[str, ...]) -> Location | None:
-    """The innermost frame inside the repository, whichever machine recorded its path."""
+    """Returns a node's innermost frame in the repository, whichever machine recorded its path."""
     for frame in reversed(node.frames):
         recorded = "/" + frame.path.replace("\\", "/").removeprefix("./")
         namesakes = _by_name(files).get(recorded.rpartition("/")[2], [])

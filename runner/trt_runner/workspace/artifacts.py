@@ -37,7 +37,7 @@ class Artifacts:
         self._locks.close()
 
     def find(self, key: str) -> Iterator[Path]:
-        """The folders with this key, the latest used first."""
+        """Yields the folders with this key, the latest used first."""
         markers = self._shared.glob(f"{key[:_KEY_LENGTH]}-*{_MARKER}")
         for marker in sorted(markers, key=_last_used, reverse=True):
             folder = marker.with_suffix("")
@@ -52,7 +52,7 @@ class Artifacts:
                 yield folder
 
     def new(self, key: str, *, shared: bool) -> Path:
-        """An empty folder. Unless it is ``shared``, no other side or check will ever find it."""
+        """Returns an empty folder. Unless it is ``shared``, no other side or check finds it."""
         if shared:
             # A full or read-only cache costs speed, never a result.
             with contextlib.suppress(OSError):

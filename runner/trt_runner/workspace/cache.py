@@ -39,7 +39,7 @@ def file_digest(path: Path) -> str:
 
 
 def content_digest(root: Path, relative: str) -> str:
-    """Of a file or a whole folder of a repository."""
+    """Returns the digest of a file or a whole folder of a repository."""
     try:
         path = locate(root, relative)
     except OutsideRepositoryError:
@@ -63,7 +63,7 @@ def content_digest(root: Path, relative: str) -> str:
 
 @functools.cache
 def own_version() -> str:
-    """A digest of trtbot's source, which also tells apart installs between two releases."""
+    """Returns a digest of trtbot's source, which also tells apart installs of one release."""
     digest = hashlib.sha256()
     for package in (trt_ci, trt_runner):
         for source in sorted(Path(package.__path__[0]).rglob("*.py")):
@@ -72,7 +72,7 @@ def own_version() -> str:
 
 
 def key_of(*parts: object) -> str:
-    """For what trtbot itself works out, and another version of it may work out differently."""
+    """Returns a cache key that holds for this version of trtbot alone."""
     return digest_of(own_version(), *parts)
 
 
@@ -126,7 +126,7 @@ def prune(root: Path, max_bytes: int) -> None:
 
 
 def prune_large_entries(root: Path) -> None:
-    """For the command's own cache, whose results are too small to matter."""
+    """Prunes the command's own cache, but for its results, which are too small to matter."""
     text = os.environ.get("TRTBOT_CACHE_GB") or str(DEFAULT_CACHE_GB)
     try:
         max_bytes = int(float(text) * 2**30)

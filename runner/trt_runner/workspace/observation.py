@@ -159,13 +159,16 @@ def observe(
 
 
 def _backdate(top: Path, name: str) -> None:
-    """A file that is there already must not make the command seem done, as it would to make."""
+    """Makes a file look old, so that make does not take the command for done."""
     with suppress(OutsideRepositoryError, OSError):
         os.utime(locate(top, name), (0, 0))  # It stays, since the command may rewrite it in place.
 
 
 def _with_reads_showing(top: Path) -> _Snapshot:
-    """With ``relatime``, a read moves a file's access time only if that is its oldest time."""
+    """Returns a snapshot after which each read of a file moves its access time.
+
+    With ``relatime``, a read moves a file's access time only if that is its oldest time.
+    """
     snapshot = _Snapshot(top)
     for name in snapshot.files():
         if (status := snapshot.status[name]).st_atime_ns > status.st_ctime_ns:

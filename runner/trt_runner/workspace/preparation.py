@@ -75,7 +75,7 @@ class Preparer:
             return copy
         before = {name: prepared.inputs.get(f"path {name}") for name in prepared.written}
         remove(copy.top, [name for name, was in before.items() if was in (None, inputs.MISSING)])
-        return copy.but(add_submodules=lambda: list(prepared.gaps))
+        return copy.but(add_submodules=lambda: list(prepared.missing_parts))
 
 
 def _commands(side: Side) -> object:
@@ -112,9 +112,9 @@ class _Preparation:
         lacks = any(not (side.root / name).exists() for name in read)
         if not (writes or runs_python or lacks):
             return side
-        gaps = side.tree.add_submodules() if side.tree.add_submodules else []
+        missing_parts = side.tree.add_submodules() if side.tree.add_submodules else []
         tree = self._copy(side.tree) if writes else side.tree
-        gaps += [
+        missing_parts += [
             f"{name} is left out, since it is a link that leads outside the repository."
             for name in sorted(set(side.tree.files) - set(tree.files))
         ]
@@ -125,7 +125,7 @@ class _Preparation:
             side = self._produce(side, ignored)
         if ignored:
             side = self._with_ignored_data(side, ignored)
-        return replace(side, gaps=gaps + (ignored.withheld() if ignored else []))
+        return replace(side, missing_parts=missing_parts + (ignored.withheld() if ignored else []))
 
     def _copy(self, tree: Tree) -> Tree:
         if not tree.disposable:
@@ -243,7 +243,7 @@ class _Preparation:
         return [own.top / name for name in ignored.environments] if own and ignored else []
 
     def _install(self, side: Side, shell: SideShell) -> None:
-        """Once, however it goes. It comes before any of the side's code runs."""
+        """Makes the side's Python ready, once, before any of its code runs."""
         side.tree.contents.need_all()
         python, wanted = shell.python, side.config.python
 
@@ -267,7 +267,7 @@ class _Preparation:
                 shell.run(python.overlay(own.top / name / "bin/python", side.tree.top / name))
 
     def _with_ignored_data(self, side: Side, ignored: IgnoredFiles) -> Side:
-        """Samples are the same for both sides. A model or a plugin that lies here is head's."""
+        """Copies in ignored samples and datasets, and for head also ignored models and plugins."""
         if side.name == "head" and not side.config.prepare:
             for model in side.models.values():
                 if not model.export:

@@ -49,7 +49,7 @@ class SideShell:
         writable: Sequence[Path] = (),
         trace: Trace | None = None,
     ) -> Finished:
-        """A command that ``fetches`` gets the network and the secrets that the operator allows."""
+        """Runs a command. If it ``fetches``, it gets the network and secrets that are allowed."""
         isolation, variables = self.pool.isolation, dict(self.env)
         if fetches:
             variables = _index_settings(isolation) | variables | isolation.secrets
@@ -149,7 +149,7 @@ class _Originals:
 
 
 def _index_settings(isolation: Isolation) -> dict[str, str]:
-    """The operator's pip settings, which a sandbox hides. An address may hold a token."""
+    """Returns the operator's pip settings that a sandbox hides, but none that may hold a token."""
     given = os.environ.items() if isolation.sandbox else ()
     harmless = ((name, value) for name, value in given if "://" not in value and "@" not in value)
     return {name: value for name, value in harmless if name.startswith("PIP_")}

@@ -81,7 +81,7 @@ class Side:
     copied_unproven: bool = False
     """They include some that nothing named, which may be what the other side's export left."""
     copied_data: Sequence[str] = ()
-    gaps: Sequence[str] = ()
+    missing_parts: Sequence[str] = ()
     """A sentence for each of its parts that could not be had."""
     trusted: bool = True
     """Whether its results may enter the cache."""
@@ -91,7 +91,7 @@ class Side:
         return digest_of([(name, content_digest(self.root, name)) for name in code])
 
     def worker_env(self, isolation: sandbox.Isolation, group: str) -> WorkerEnv:
-        """What a worker for this side sees. Only the ``engine`` group sees the GPU."""
+        """Returns what a worker for this side sees. Only the ``engine`` group sees the GPU."""
         # A side's own code, once loaded, must not meet the other side's models.
         apart = isolation.sandbox or self.target.plugins
         return WorkerEnv(

@@ -23,20 +23,20 @@ class Contents:
         return True
 
     def need(self, *names: str) -> None:
-        """These files and whole folders, with all that their links lead to."""
+        """Writes these files and whole folders, with all that their links lead to."""
 
     def need_matching(self, *patterns: str) -> None:
-        """The same for names that may be globs."""
+        """Does the same for names that may be globs."""
 
     def need_outline(self, folder: str) -> None:
-        """This folder and the folders in it, which may be empty."""
+        """Makes this folder and the folders in it, which may stay empty."""
 
     def entries(self, folder: str) -> set[str]:
         """Returns the names in a folder that are, or hold, files which are not yet written."""
         return set()
 
     def need_all(self) -> None:
-        """Call it before any of the repository's code runs."""
+        """Writes every file. Call it before any of the repository's code runs."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Layout:
 
 
 def layout_of(task: Task) -> Layout | None:
-    """None if the model names no config, and lies in no model repository."""
+    """Returns the Triton files that serve a model, or None if it names none and lies in none."""
     entry, around = _place(task.model)
     if task.model.triton:
         config = PurePosixPath(task.model.triton)
@@ -63,7 +63,7 @@ def need_layout(tree: Tree, model: Model) -> None:
 
 
 def _place(model: Model) -> tuple[PurePosixPath | None, PurePosixPath | None]:
-    """Its entry in a version's folder, and where the config for that would lie."""
+    """Returns the model's entry in a version's folder, and where its config would lie."""
     file = PurePosixPath(model.path)
     # A model with external data may be a folder in its version's folder.
     entry = next((path for path in (file, file.parent) if _is_version(path.parent.name)), None)
@@ -78,7 +78,7 @@ def is_file(root: Path, relative: str) -> bool:
 
 
 def _is_version(name: str) -> bool:
-    """Triton ignores a folder whose number starts with a zero."""
+    """Whether Triton takes a folder for a version. It ignores a number with a leading zero."""
     return name.isascii() and name.isdigit() and (name == "0" or not name.startswith("0"))
 
 

@@ -21,7 +21,7 @@ class Watch:
         self._stamps: dict[str, object] = {}
 
     def add(self, name: str) -> str:
-        """Call it before the file or folder is first read."""
+        """Starts to watch a file or folder. Call it before that is first read."""
         self._stamps.setdefault(name, self._stamp(name))
         return name
 

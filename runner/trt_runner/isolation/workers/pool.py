@@ -1,4 +1,4 @@
-"""Lends warm workers to threads."""
+"""Hands warm workers to threads, and ends them all with the check."""
 
 import os
 import tempfile

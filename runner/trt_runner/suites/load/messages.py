@@ -103,7 +103,7 @@ def _failed(problem: Problem) -> str:
     return problem.finished.explained(what[problem.stage])
 
 
-def not_produced(name: str, problem: Problem, gaps: Sequence[str]) -> Result:
+def not_produced(name: str, problem: Problem, missing_parts: Sequence[str]) -> Result:
     kind = "install" if problem.stage == "python" else problem.stage
     not_done = partial(_step(name).result, "error", None, prerequisite=True)
     if problem.pointers:
@@ -113,7 +113,7 @@ def not_produced(name: str, problem: Problem, gaps: Sequence[str]) -> Result:
             "Action's input `lfs`."
         )
         return not_done(message, problem.stage, summary="an LFS object is missing")
-    message = "\n".join([*gaps, _failed(problem)])
+    message = "\n".join([*missing_parts, _failed(problem)])
     if problem.finished.out_of_space:
         message = f"The disk is full. Free some space, and run the check again. {message}"
         return not_done(message, problem.stage, summary="the disk is full")

@@ -25,7 +25,7 @@ class BaseCache:
     def __init__(self, base: Side, tests: OwnTests, context: CheckContext) -> None:
         self._cache, self._key = context.cache, ""
         # What is fetched, copied or missing is not in the commit, and may decide which tests exist.
-        whole = not (base.config.prepare or base.copied or base.gaps or base.problems)
+        whole = not (base.config.prepare or base.copied or base.missing_parts or base.problems)
         if whole and base.trusted and base.tree.commit and isinstance(base.shell, SideShell):
             code = base.tree.commit, base.tree.folder, base.shell.python.key, list(base.exports)
             machine = context.environment, installed_libraries(), driver_version()

@@ -108,7 +108,10 @@ class PythonEnvironment:
         return shlex.join([str(python), *arguments])
 
     def interpreter(self, original: Path | None, *, is_base: bool) -> Interpreter:
-        """Call it before a command can write to ``home``. ``original`` is the user's tree."""
+        """Writes the import hook, and returns how to start this side's Python.
+
+        Call it before a command can write to ``home``. ``original`` is the user's tree.
+        """
         hook, own = self.home / "hook", self.home / "env"
         hook.mkdir(parents=True)
         shutil.copy(_SCRIPTS / "sitecustomize.py", hook)

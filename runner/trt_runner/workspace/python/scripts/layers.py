@@ -57,7 +57,7 @@ def _link_parts(prefix: Path, folder: Path) -> None:
 
 
 def _link(place: Path, original: Path) -> None:
-    """The tracer knows such a link by its start, and puts a copy in its place before a write."""
+    """Makes a link that the tracer knows by its start, and replaces with a copy before a write."""
     os.symlink(f"/././.{original}", place)  # noqa: PTH211 - Path would drop that start.
 
 

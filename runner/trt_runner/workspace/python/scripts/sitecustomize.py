@@ -31,7 +31,7 @@ class Redirect:
         self._side, self._original, self._is_base = side, original, is_base
 
     def counterpart(self, place: str) -> Path | None:
-        """This side's version of a path in the user's own checkout, or in another of the same."""
+        """Returns this side's version of a path in the user's checkout, or in another of it."""
         if not place or _installed(Path(place)):
             return None
         path = Path(os.path.realpath(place))
@@ -67,12 +67,12 @@ class Redirect:
                 spec.submodule_search_locations.extend(folders)
         return spec
 
-    def _usual(self, *question: Any) -> ModuleSpec | None:
+    def _usual(self, *arguments: Any) -> ModuleSpec | None:
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
-        return next(filter(None, (finder.find_spec(*question) for finder in others)), None)
+        return next(filter(None, (finder.find_spec(*arguments) for finder in others)), None)
 
     def _source_of_copy(self, name: str, origin: Path) -> Path | None:
-        """The side's source of a module that `pip install .` copied from a checkout."""
+        """Returns the side's source of a module that `pip install .` copied from a checkout."""
         relative = Path(name, origin.name) if origin.stem == "__init__" else Path(origin.name)
         if not _installed(origin):
             return None
@@ -89,7 +89,7 @@ class Redirect:
         return None
 
     def _only_on_base(self, name: str) -> ModuleSpec | None:
-        """An editable install knows only head's packages, and head may have renamed one."""
+        """Finds a package of base's that head has renamed, which no editable install knows."""
         ends = (f"{name}/__init__.py", f"{name}.py") if self._is_base and "." not in name else ()
         files = (self._side / start / end for start in ("", "src") for end in ends)
         file = next(filter(os.path.isfile, files), None)
@@ -98,7 +98,7 @@ class Redirect:
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - Python 3.8 has no functools.cache.
 def _copied_projects(packages: Path) -> list[tuple[str, str]]:
-    """The folder of each local project that was installed as a copy, and the list of its files."""
+    """Returns the folder and the list of files of each local project installed as a copy."""
     found = []
     for note in packages.glob("*.dist-info/direct_url.json"):
         with contextlib.suppress(OSError, ValueError, KeyError):
@@ -119,7 +119,10 @@ class _Entries:
 
 
 def _import_without_listing(side: Path) -> None:
-    """Else a new README beside a script would be a change to what that script has read."""
+    """Keeps imports and the search for packages from listing the side's folders.
+
+    Else a new README beside a script would be a change to what that script has read.
+    """
     # These are private. In a Python without them, folders are listed and the cache misses more.
     files: Any = FileFinder
     paths: Any = PathFinder
@@ -143,9 +146,9 @@ def _import_without_listing(side: Path) -> None:
                 _metadata_in(self.root or ".") if is_ours(self.root or ".") else children(self)
             )
 
-    def find_later(*question: Any, **more: Any) -> Any:
+    def find_later(*arguments: Any, **more: Any) -> Any:
         patch_metadata()
-        return find_distributions(*question, **more)
+        return find_distributions(*arguments, **more)
 
     files._fill_cache, paths.find_distributions = look_up_later, staticmethod(find_later)
 
