@@ -11,12 +11,15 @@ def rounding_of(*sides: ModelSession) -> Rounding:
     def coarsest(output: str | None) -> Precision:
         return coarsest_float(precision for side in sides for precision in _held(side, output))
 
-    makers = sides[0].makers
-    return Rounding(coarsest(None), makers=makers, by_output={n: coarsest(n) for n in makers})
+    producers = sides[0].producers
+    return Rounding(
+        coarsest(None), producers=producers, by_output={n: coarsest(n) for n in producers}
+    )
 
 
 def _held(side: ModelSession, output: str | None) -> set[Precision]:
     facts, mixed = side.task.facts, set(side.task.facts.mixed)
-    if mixed and output and output in side.makers:
-        mixed &= side.graph.halves_before(output)
+    if mixed and output and output in side.producers:
+        flow = side.graph.flow
+        mixed = mixed.intersection(map(flow.kind, flow.upstream([output])))
     return {facts.precision, *mixed}

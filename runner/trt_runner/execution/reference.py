@@ -15,7 +15,6 @@ from trt_runner.execution.splitting import Split, Splitter
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.facts import ModelFacts
 from trt_runner.models.graph import Choice, Graph, Network, peak_of, size_of
-from trt_runner.models.profiles import ShapeProfile
 from trt_runner.models.pt2.recipe import SUFFIX as RECIPE
 
 
@@ -25,7 +24,7 @@ class OnCpu(Runnable):
     ) -> None:
         super().__init__()
         self.splitter = splitter
-        self.title, self._network, self._graph = title, network, graph
+        self.title, self.network, self._graph = title, network, graph
         self.recent = RecentOutputs()
         self._last_measured: list[tuple[Batch, Tensors]] = []
 
@@ -56,7 +55,7 @@ class OnCpu(Runnable):
         self._engines.clear()
 
     def following(self, choices: Sequence[Choice]) -> Runnable:
-        return OnCpu(self.title, self._network.following(choices), self._graph)
+        return OnCpu(self.title, self.network.following(choices), self._graph)
 
     def peaks(self, batches: Iterable[Batch], names: Sequence[str]) -> dict[str, float]:
         """Each tensor's largest magnitude over the batches, or NaN if it held one."""
@@ -90,7 +89,7 @@ class OnCpu(Runnable):
 
     def _open(self, shown: Sequence[str], peaks: Sequence[str] = ()) -> Engine:
         # A wrong declaration is for the probes to find, not for the session to reject.
-        path = self._network.for_cpu().save(shown, peaks, output_shapes=False)
+        path = self.network.for_cpu().save(shown, peaks, output_shapes=False)
         try:
             with activity(f"loading {self.title}"):
                 return OnPyTorch(path) if path.suffix == RECIPE else cpu_session(path)
@@ -101,9 +100,9 @@ class OnCpu(Runnable):
             ) from error
 
 
-def reference_of(graph: Graph, facts: ModelFacts, profile: ShapeProfile) -> OnCpu:
-    """The model as exported, with its FP16 and BF16 nodes computed in FP32."""
+def reference_of(graph: Graph, facts: ModelFacts, splitter: Splitter | None) -> OnCpu:
+    """Returns the model as exported, with its FP16 and BF16 nodes computed in FP32."""
     network = graph.original
     for half in facts.halves(facts.precision):
         network = network.in_fp32(half, rounding=False)
-    return OnCpu("the reference", network, graph, Splitter(graph, profile, facts.size))
+    return OnCpu("the reference", network, graph, splitter)

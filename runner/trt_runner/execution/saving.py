@@ -29,4 +29,4 @@ def save(request: SaveRequest) -> Iterator[Note]:
                 yield Note(kind="info", message=message)
                 continue
             with activity(f"saving the model in {precision}"):
-                session.graph.write(network, request.folder / saved_name(task, precision))
+                session.onnx.write(network, request.folder / saved_name(task, precision))

@@ -9,12 +9,13 @@ import shutil
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trt_ci.vocabulary import PRECISIONS, Precision, family
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.task import KeptOutputs, Task
 from trt_runner.execution.builder import Builder
+from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Graph
 from trt_runner.models.profiles import shape_profiles
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from trt_runner.execution.reference import OnCpu
     from trt_runner.execution.runnable import Runnable
     from trt_runner.execution.variants import PrecisionVariants
+    from trt_runner.models.onnx.graph import OnnxGraph
+    from trt_runner.models.onnx.working_graph import WorkingGraph
 
 
 class ModelSession:
@@ -60,6 +63,13 @@ class ModelSession:
 
         return OnnxGraph.read(self.task.file, self._folder)
 
+    @property
+    def onnx(self) -> OnnxGraph:
+        """The graph, for what only ONNX can do. Raises ``NotRunError`` for a program."""
+        if self.task.is_program:
+            raise NotRunError("this works only on ONNX models")
+        return cast("OnnxGraph", self.graph)
+
     def _program(self) -> Graph:
         from trt_runner.models.pt2.graph import ProgramGraph
         from trt_runner.models.pt2.recipe import Host
@@ -74,8 +84,13 @@ class ModelSession:
     @cached_property
     def reference(self) -> OnCpu:
         from trt_runner.execution.reference import reference_of
+        from trt_runner.execution.splitting import Splitter
 
-        reference = reference_of(self.graph, self.task.facts, self.profiles[0])
+        task = self.task
+        splitter = (
+            None if task.is_program else Splitter(self.onnx, self.profiles[0], task.facts.size)
+        )
+        reference = reference_of(self.graph, task.facts, splitter)
         if self.kept_outputs:
             reference.recent.add(self.kept_outputs)
         return reference
@@ -87,11 +102,13 @@ class ModelSession:
 
         return parts_of(self)
 
-    def of_part(self, graph: Graph, outputs: list[TensorSpec]) -> ModelSession:
-        """For the CPU alone. Its files are this session's, and go when this one is closed."""
+    def of_part(self, working: WorkingGraph, outputs: list[TensorSpec]) -> ModelSession:
+        """Returns a session of a part of the model, for the CPU alone. Its files are this one's."""
+        from trt_runner.models.onnx.graph import OnnxGraph
+
         part = ModelSession(self.task.but(facts=self.task.facts.but(outputs=outputs)))
         part.close()
-        part.graph, part.parts = graph, None
+        part.graph, part.parts = OnnxGraph(working), None
         return part
 
     @cached_property
@@ -104,15 +121,18 @@ class ModelSession:
     def variants(self) -> PrecisionVariants:
         from trt_runner.execution.variants import PrecisionVariants
 
-        return PrecisionVariants(self.task, self.graph, self.builder, self.inputs, self.reference)
+        return PrecisionVariants(self)
 
     @cached_property
     def random_nodes(self) -> dict[str, list[str]]:
-        return self.graph.random_nodes()
+        """For each output that is random, the tags of the nodes that make it so."""
+        return self.graph.flow.random_nodes(spec.name for spec in self.task.facts.outputs)
 
     @cached_property
-    def makers(self) -> dict[str, frozenset[str]]:
-        return {spec.name: self.graph.makers(spec.name) for spec in self.task.facts.outputs}
+    def producers(self) -> dict[str, frozenset[str]]:
+        """For each output, the operators that computed its values."""
+        names = (spec.name for spec in self.task.facts.outputs)
+        return {name: self.graph.flow.producing_operators(name) for name in names}
 
     def comparison(self, candidate: Runnable, precision: Precision) -> Comparison:
         """Of a candidate with this model's reference, within its coarsest nodes' tolerance."""
@@ -124,7 +144,7 @@ class ModelSession:
         held = facts.mixed if precision == facts.precision else facts.halves(precision)
         coarsest = family(max([precision, *held], key=PRECISIONS.index))
         tolerance = Tolerance(
-            coarsest, given.get(family(precision)) or given.get(coarsest), makers=self.makers
+            coarsest, given.get(family(precision)) or given.get(coarsest), producers=self.producers
         )
         return Comparison(candidate, self.reference, tolerance, self.graph, set(self.random_nodes))
 

@@ -4,19 +4,25 @@ One sample's tensors take a fraction of the memory, and a sample that is in seve
 run only once.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trt_runner.backends.worker.backend import Tensors
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.correspondence import batch_dimension
-from trt_runner.models.graph import Graph, Shape
+from trt_runner.models.graph import Shape
 from trt_runner.models.profiles import ShapeProfile
+
+if TYPE_CHECKING:
+    from trt_runner.models.onnx.graph import OnnxGraph
 
 _LEAST_FLOPS_A_NODE = 10**7
 """With fewer in a sample, the proof takes longer than it saves."""
@@ -46,7 +52,7 @@ class Split:
 
 
 class Splitter:
-    def __init__(self, graph: Graph, profile: ShapeProfile, model_bytes: int) -> None:
+    def __init__(self, graph: OnnxGraph, profile: ShapeProfile, model_bytes: int) -> None:
         self._graph, self._profile, axis = graph, profile, batch_dimension(profile)
         self._axes = {name: axes.index(axis) for name, axes in profile.axes.items() if axis in axes}
         self._least_flops = max(

@@ -1,18 +1,23 @@
 """A model at each precision: as a network, as the CPU's estimate, and as an engine."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from trt_ci.rules import glob_matches
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import Build, Engine
 from trt_runner.execution.builder import Builder
-from trt_runner.execution.inputs.source import Inputs
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError, activity
-from trt_runner.models.graph import Graph, Network
+from trt_runner.models.graph import Network
+
+if TYPE_CHECKING:
+    from trt_runner.execution.session import ModelSession
 
 
 class OnBackend(Runnable):
@@ -51,12 +56,11 @@ class OnBackend(Runnable):
 
 
 class PrecisionVariants:
-    def __init__(
-        self, task: Task, graph: Graph, builder: Builder, inputs: Inputs, reference: OnCpu
-    ) -> None:
-        self._task, self._graph, self._builder = task, graph, builder
-        self._inputs, self._reference = inputs, reference
-        self._networks: dict[Precision, Network] = {task.facts.precision: graph.original}
+    def __init__(self, session: ModelSession) -> None:
+        self._session, self._task, self._graph = session, session.task, session.graph
+        self._networks: dict[Precision, Network] = {
+            self._task.facts.precision: self._graph.original
+        }
         self._on_backend: OnBackend | None = None
 
     @cached_property
@@ -71,12 +75,12 @@ class PrecisionVariants:
             for tag, origin in self._graph.origins.items()
             if any(glob_matches(pattern, origin.node.name) for pattern in patterns)
         ]
-        return self._graph.with_inner(named)
+        return self._graph.flow.with_inner(named)
 
     @cached_property
     def _calibration(self) -> dict[str, float]:
-        batches = self._inputs.for_calibration()
-        return self._reference.peaks(batches, self._graph.to_calibrate(self.kept))
+        batches = self._session.inputs.for_calibration()
+        return self._session.reference.peaks(batches, self._session.onnx.to_calibrate(self.kept))
 
     def network(self, precision: Precision) -> Network:
         if precision not in self._networks:
@@ -86,13 +90,13 @@ class PrecisionVariants:
     def for_builder(self, precision: Precision, keeping: Collection[str] = ()) -> Network:
         """What an engine is built from. A weakly typed build leaves the conversion to TensorRT."""
         if self._task.precision_flags(precision):
-            return self._graph.marked(self.kept | set(keeping))
+            return self._session.onnx.marked(self.kept | set(keeping))
         return self.keeping(precision, keeping) if keeping else self.network(precision)
 
     def keeping(self, precision: Precision, tags: Collection[str]) -> Network:
         """The variant with these nodes in FP32 too, even those that the file has in FP16."""
         facts, kept = self._task.facts, self.kept | set(tags)
-        nothing_left = precision == "int8" and not self._graph.to_calibrate(kept)
+        nothing_left = precision == "int8" and not self._session.onnx.to_calibrate(kept)
         as_exported = precision == facts.precision or nothing_left
         network = self._graph.original if as_exported else self._converted(precision, kept)
         for half in facts.halves(facts.precision):
@@ -101,7 +105,7 @@ class PrecisionVariants:
 
     def _converted(self, precision: Precision, kept: set[str]) -> Network:
         if precision == "int8":
-            return self._graph.quantized(kept, self._calibration)
+            return self._session.onnx.quantized(kept, self._calibration)
         return self._graph.at_precision(precision, kept)
 
     def estimate(self, precision: Precision, network: Network | None = None) -> OnCpu:
@@ -109,17 +113,21 @@ class PrecisionVariants:
         network = network or self.network(precision)
         for half in self._task.facts.halves(precision):
             network = network.in_fp32(half, rounding=True)
-        return OnCpu(f"the {precision} estimate", network, self._graph, self._reference.splitter)
+        return OnCpu(
+            f"the {precision} estimate", network, self._graph, self._session.reference.splitter
+        )
 
     def engine_of(self, precision: Precision, network: Network) -> OnBackend:
-        return OnBackend(self._task, self._builder, precision, lambda: network, as_exported=False)
+        return OnBackend(
+            self._task, self._session.builder, precision, lambda: network, as_exported=False
+        )
 
     def on_backend(self, precision: Precision) -> OnBackend:
         """Engines are large, so only the latest is kept."""
         if not self._on_backend or self._on_backend.precision != precision:
             self._on_backend = OnBackend(
                 self._task,
-                self._builder,
+                self._session.builder,
                 precision,
                 lambda: self.for_builder(precision),
                 as_exported=self._task.builds_as_exported(precision),

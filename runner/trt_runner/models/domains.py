@@ -28,6 +28,11 @@ class Domain:
     evidence: str = ""
     """What makes it a mask or a length, such as its ``type`` or its ``name and use``."""
 
+    @property
+    def smallest_table(self) -> int | None:
+        """The size of the smallest table whose size is fixed."""
+        return min((each.size for each in self.tables if isinstance(each.size, int)), default=None)
+
     def index_range(self, sizes: Sizes) -> tuple[int, int]:
         """The widest range that stays inside every table."""
         lows, highs = [0], []

@@ -6,15 +6,17 @@ A node goes by a tag, which is unique even where its author's name is not.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from trt_ci.results import Node
 from trt_ci.vocabulary import Precision
+from trt_runner.models.dataflow import Dataflow
 from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
+from trt_runner.models.flops import Flops
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -94,7 +96,7 @@ class Network(ABC):
         """
 
     @abstractmethod
-    def following(self, choices: Sequence[Choice], /) -> Network:
+    def following(self, choices: Sequence[Choice]) -> Network:
         """With each of these choices made by its caller."""
 
     @abstractmethod
@@ -118,36 +120,15 @@ class Structure:
     """The nodes that read rows of a table."""
 
 
-@dataclass(frozen=True)
-class Flops:
-    """The work of a model's convolutions and matrix products, as far as its graph tells."""
-
-    total: int
-    uncounted: set[str]
-    """The operators that may do much work, and that the total lacks."""
-    needs_run: bool = False
-    """A run would tell more."""
-
-
-@dataclass(frozen=True)
-class Cut:
-    """A model without some nodes that cannot be run."""
-
-    tags: list[str]
-    before: Graph
-    """All that needs none of them. Its outputs are the model's that remain, and ``boundary``."""
-    boundary: list[TensorSpec]
-    lost_outputs: list[str]
-    after: Graph
-    """The whole model, with placeholder tensors for what they give."""
-    has_nodes_after: bool
-    certain: set[str]
-    """The nodes whose running and shapes rest on no guessed shape and no invented value."""
-
-
 class Graph(ABC):
+    """What each format must tell of a model. The walks over its nodes are those of ``flow``."""
+
     origins: Mapping[str, Origin]
     """By tag, in an order in which the nodes can run."""
+
+    @property
+    @abstractmethod
+    def flow(self) -> Dataflow: ...
 
     @property
     @abstractmethod
@@ -156,67 +137,23 @@ class Graph(ABC):
 
     @abstractmethod
     def at_precision(self, precision: Precision, keep_fp32: set[str]) -> Network:
-        """In FP16 or BF16, with the same interface and the same names for its tensors."""
-
-    def stacking_loop(self, output: str) -> str | None:
-        """The last Loop that stacks its iterations into a tensor on the way to this output."""
-        return None
+        """Converts it to FP16 or BF16, with the same interface and the same tensor names."""
 
     @abstractmethod
-    def without_kernel(self, error: str) -> set[str]:
-        """The node that the CPU's error says it cannot run, and those that are like it."""
+    def constants_beyond_fp16(self) -> list[str]:
+        """Returns the constants that FP16 cannot hold, but for harmless ones such as a mask's."""
 
     @abstractmethod
-    def cut(self, tags: Collection[str]) -> Cut: ...
-
-    @abstractmethod
-    def marked(self, keep_fp32: set[str]) -> Network:
-        """As exported, with ``KEPT_PREFIX`` before the names of these nodes."""
-
-    @abstractmethod
-    def write(self, network: Network, file: Path) -> None:
-        """For use without trtbot. Its large tensors go into ``FILE.data`` beside it."""
-
-    @abstractmethod
-    def to_calibrate(self, keep_fp32: set[str]) -> list[str]:
-        """The tensors whose peaks ``quantized`` needs."""
-
-    @abstractmethod
-    def quantized(self, keep_fp32: set[str], peaks: Mapping[str, float]) -> Network: ...
-
-    @abstractmethod
-    def constants_beyond(self, precision: Precision) -> list[str]:
-        """Those with a finite value outside the precision's range."""
-
-    @abstractmethod
-    def is_harmless_beyond_fp16(self, constant: str) -> bool:
-        """Whether it does the same clamped or infinite, as a mask before a Softmax does."""
-
-    @abstractmethod
-    def domain(self, spec: TensorSpec) -> Domain: ...
-
-    @abstractmethod
-    def random_nodes(self) -> dict[str, list[str]]:
-        """For each output that is random, the tags of the nodes that make it so."""
+    def domain(self, spec: TensorSpec) -> Domain:
+        """Returns the values that an input may take."""
 
     @abstractmethod
     def choices_before(self, outputs: Sequence[str]) -> list[Choice]:
-        """Those on the way to these outputs that depend on the inputs' values."""
-
-    @abstractmethod
-    def floats_before(self, tensors: Sequence[str]) -> list[str]:
-        """The computed float tensors on the way to these, in the order of computing."""
-
-    @abstractmethod
-    def float_sources(self, tensors: Sequence[str]) -> list[str]:
-        """The float inputs and constants that these are computed from."""
-
-    @abstractmethod
-    def is_constant(self, tensor: str) -> bool: ...
+        """Returns the choices on the way to these outputs that depend on the inputs' values."""
 
     @abstractmethod
     def value(self, tensor: str, most: float = float("inf")) -> NDArray[Any] | None:
-        """A constant's values, unless it has more than ``most``."""
+        """Returns a constant's values, unless it has more than ``most``."""
 
     @abstractmethod
     def structure(self) -> Structure: ...
@@ -226,60 +163,20 @@ class Graph(ABC):
 
     @abstractmethod
     def flops(self, shapes: Mapping[str, Shape]) -> Flops:
-        """With inputs of these shapes."""
-
-    def sample_axes(
-        self, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
-    ) -> dict[str, int] | None:
-        """Given the inputs' shapes for one sample and for a batch of so many.
-
-        None, unless it is proven that the batch runs exactly if each sample does, and gives their
-        outputs joined. Then the axis of each input and output that is not the same for all.
-        """
-        return None
+        """Counts the FLOPs for inputs of these shapes."""
 
     @abstractmethod
     def seed(self, tags: Sequence[str]) -> None:
         """Makes these random nodes draw, in each new session, what their order decides."""
 
     @abstractmethod
-    def carrying(self, inputs: Iterable[str]) -> set[str]:
-        """The tensors that depend on the values of these inputs, and not only on their shapes."""
-
-    @abstractmethod
-    def numbers_before(self, tensors: Collection[str]) -> list[str]:
-        """The computed tensors of numbers on the way to these, in the order of computing."""
-
-    @abstractmethod
-    def operands(self, tensor: str) -> list[str]:
-        """What the node that makes it reads."""
-
-    @abstractmethod
-    def producer(self, tensor: str) -> str | None: ...
-
-    @abstractmethod
-    def makers(self, tensor: str) -> frozenset[str]:
-        """The operators that computed its values, behind those that only move or cast them."""
-
-    @abstractmethod
-    def halves_before(self, tensor: str) -> set[Precision]:
-        """Which of FP16 and BF16 it, or anything that it is computed from, is stored in."""
-
-    @abstractmethod
-    def readers(self, tensor: str) -> list[str]: ...
-
-    @abstractmethod
-    def with_inner(self, tags: Collection[str]) -> set[str]:
-        """These nodes, and those in their branches and bodies."""
-
-    @abstractmethod
     def shaper(self, output: str) -> str | None:
-        """The node that most likely gave this output its shape."""
+        """Returns the tag of the node that most likely gave this output its shape."""
 
     @abstractmethod
     def blamed(self, error: str) -> str | None:
-        """The node that a runtime's error is about."""
+        """Returns the tag of the node that a runtime's error is about."""
 
     @abstractmethod
     def untagged(self, text: str) -> str:
-        """A native library's words, with the author's names in place of the tags."""
+        """Returns a native library's words, with the author's names in place of the tags."""

@@ -66,7 +66,7 @@ def test_an_outputs_own_tolerance_is_laid_over_that_for_all():
 )
 def test_one_step_of_a_byte_is_rounding_only_in_a_measurement(levels, maker, agrees):
     expected = (np.arange(400) % levels).astype(np.uint8)
-    tolerance = Tolerance("fp16", makers={"y": frozenset([maker])})
+    tolerance = Tolerance("fp16", producers={"y": frozenset([maker])})
     assert (not measure("y", expected + 1, expected, tolerance).problem) == agrees
 
 
@@ -76,5 +76,5 @@ def test_scores_beside_boxes_are_judged_on_their_own_scale(row, agrees):
     expected[:, :4] *= 640
     actual = expected.copy()
     actual[:, row] += 0.4
-    tolerance = Tolerance("fp16", makers={"y": frozenset(["Mul", "Sigmoid"])})
+    tolerance = Tolerance("fp16", producers={"y": frozenset(["Mul", "Sigmoid"])})
     assert (not measure("y", actual, expected, tolerance).problem) == agrees

@@ -29,7 +29,7 @@ def conformance(backend: BackendName, form: str, csv: Path | None, match: str) -
     Exits with 0 once all have been tried, however many fail, and 3 if the backend cannot start.
     """
     from trt_ci.render.formats import render
-    from trt_runner.commands.conformance.standalone import run_conformance
+    from trt_runner.commands.conformance.run import run_conformance
     from trt_runner.commands.conformance.tables import render_tables
     from trt_runner.commands.progress import progress_display
 

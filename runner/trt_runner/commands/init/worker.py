@@ -15,7 +15,6 @@ from trt_runner.commands.init.served import served_dims
 from trt_runner.commands.init.text import Entry
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.models.onnx.walk import attribute
 from trt_runner.models.profiles import ShapeProfile, Sizes, as_config, elements, shape_profiles
 from trt_runner.suites.shapes.worker import findings, plan
@@ -90,7 +89,7 @@ def _likeliest(plain: ModelSession) -> tuple[ModelSession, Guess]:
 
 
 def _hop(session: ModelSession) -> int:
-    working, hop = working_graph(session.graph), 1
+    working, hop = session.onnx.working, 1
     for node in working.nodes.values():
         if node.op_type == "STFT" and (step := working.value(node.input[1])) is not None:
             hop *= int(step.item())
@@ -113,7 +112,7 @@ def _first_guess(guessed: ShapeProfile) -> ShapeProfile:
 
 def _narrowed(profile: ShapeProfile, session: ModelSession) -> ShapeProfile:
     trials = Trials(session, 0, session.reference, None)
-    weights = working_graph(session.graph).model.graph.initializer
+    weights = session.onnx.working.model.graph.initializer
     widths = list(dict.fromkeys(size for tensor in weights for size in tensor.dims if size))
     candidates = _candidates(profile, widths[:_MOST_WIDTHS])
     working = next((sizes for sizes in candidates if not trials.at(sizes)), None)

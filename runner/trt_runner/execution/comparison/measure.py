@@ -32,15 +32,15 @@ class Tolerance:
     """Each output's largest magnitude over other runs, for judging a run with few values."""
     peak: float = 0.0
     """That of the one output which ``for_output`` chose."""
-    makers: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    producers: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each output, the operators that computed its values."""
-    made_by: frozenset[str] = frozenset()
+    own_producers: frozenset[str] = frozenset()
     """Those of the one output."""
 
     def for_output(self, name: str) -> "Tolerance":
         """With the config's entry for this output, if any, laid over that for all."""
         own = replace(
-            self, peak=self.peaks.get(name, 0), made_by=self.makers.get(name, frozenset())
+            self, peak=self.peaks.get(name, 0), own_producers=self.producers.get(name, frozenset())
         )
         if not (self.given and self.given.outputs):
             return own
@@ -64,7 +64,7 @@ class Tolerance:
 
     def _scale(self, reference: NDArray[Any], peak: float) -> Any:
         """Probabilities that share an output with larger values, such as boxes, keep their own."""
-        if peak <= 1 or not self.made_by & _PROBABILITIES:
+        if peak <= 1 or not self.own_producers & _PROBABILITIES:
             return peak
         inside, axes = (reference >= 0) & (reference <= 1), set(range(reference.ndim))
         # A whole row or channel, since a box too can have a small coordinate.
@@ -170,7 +170,11 @@ def measure(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> Diff
     allowed = tolerance.of(theirs.reshape(expected.shape)).ravel()
     wrong = np.count_nonzero(~same if is_integer else error > allowed)
     is_byte = expected.dtype.kind in "iu" and expected.dtype.itemsize == 1
-    if is_byte and not tolerance.made_by & _LABELS and theirs.max() - theirs.min() > _FEW_LEVELS:
+    if (
+        is_byte
+        and not tolerance.own_producers & _LABELS
+        and theirs.max() - theirs.min() > _FEW_LEVELS
+    ):
         # Pixels and quantized values are measurements, where one step is rounding.
         wrong = np.count_nonzero(error > np.maximum(1, allowed))
     share = _FLIPS[tolerance.precision] if is_integer else _OUTLIERS.get(tolerance.precision, 0)

@@ -25,12 +25,12 @@ def non_finite(reference: OnCpu, graph: Graph, batch: Batch, outputs: Tensors) -
     if not (bad := [name for name, values in floats.items() if not np.isfinite(values).all()]):
         return None
     nans = has_nan(outputs)
-    names, is_bad = graph.floats_before(nans or bad), math.isnan if nans else math.isinf
+    names, is_bad = graph.flow.floats_before(nans or bad), math.isnan if nans else math.isinf
     peaks = reference.peaks([batch], names)
     first = next((name for name in names if is_bad(peaks[name])), "")
-    tag = graph.producer(first) if first else None
+    tag = graph.flow.producer(first) if first else None
     # Minus infinity is how a model masks a score, unless arithmetic on data made it.
-    made = tag is not None and graph.makers(first) & {"Div", "Log", "Reciprocal"}
+    made = tag is not None and graph.flow.producing_operators(first) & {"Div", "Log", "Reciprocal"}
     if not (nans or made or any(np.isposinf(floats[name]).any() for name in bad)):
         return None
     return NonFinite("NaN" if nans else "infinity", nans or bad, tag)

@@ -44,7 +44,7 @@ class Comparison:
 
         Of a large model's tensors the largest are passed over: their readers show the same.
         """
-        names = [name for name in self.graph.floats_before(outputs) if name not in harmless]
+        names = [name for name in self.graph.flow.floats_before(outputs) if name not in harmless]
         usual = Tolerance(self.tolerance.precision)
         try:
             sizes = self.reference.tensor_sizes(batch, names)

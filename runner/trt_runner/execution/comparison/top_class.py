@@ -57,5 +57,5 @@ def _class_axis(shape: tuple[int, ...]) -> int:
 
 
 def _last_operator(spec: TensorSpec, graph: Graph) -> str:
-    makers = graph.makers(spec.name)
-    return next(iter(makers)) if len(makers) == 1 else ""
+    producers = graph.flow.producing_operators(spec.name)
+    return next(iter(producers)) if len(producers) == 1 else ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto
 
-from trt_runner.models.graph import Flops
+from trt_runner.models.flops import Flops, einsum_multiply_adds
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.static_shapes import static_graph
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
@@ -102,22 +102,7 @@ def _matmul(run: Execution) -> int:
 
 
 def _einsum(run: Execution) -> int:
-    """Contracts from left to right, and sums over each index as soon as nothing else needs it."""
-    left, arrow, result = walk.attribute(run.node, "equation").decode().partition("->")
-    terms, sizes = list[set[str]](), dict[str, int]()
-    for term, shape in zip(left.replace(" ", "").split(","), run.inputs, strict=True):
-        before, _, after = term.partition("...")
-        broadcast = [f".{n}" for n in range(len(shape) - len(before + after), 0, -1)]
-        indices = [*before, *broadcast, *after]
-        terms.append(set(indices))
-        for index, size in zip(indices, shape, strict=True):
-            sizes[index] = max(size, sizes.get(index, 0))
-    kept = {i for i in sizes if i[0] == "." or (i in result if arrow else left.count(i) == 1)}
-    total, held = 0, terms[0]
-    for place, indexed in enumerate(terms[1:], 2):
-        total += math.prod(sizes[index] for index in held | indexed)
-        held = (held | indexed) & kept.union(*terms[place:])
-    return total
+    return einsum_multiply_adds(walk.attribute(run.node, "equation").decode(), run.inputs)
 
 
 def _recurrent(run: Execution) -> int:

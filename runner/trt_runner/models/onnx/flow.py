@@ -1,11 +1,18 @@
-"""Follows values through a graph."""
+"""Describes an ONNX graph as a ``Dataflow``, and tells which tensors decide shapes."""
 
-from collections.abc import Iterable
+from __future__ import annotations
 
-from onnx import NodeProto
+import re
+from functools import partial
+from typing import TYPE_CHECKING
 
-from trt_runner.models.onnx.walk import reads
-from trt_runner.models.onnx.working_graph import WorkingGraph
+from onnx import NodeProto, TensorProto
+
+from trt_runner.models.dataflow import Dataflow, ElementKind, FlowNode
+from trt_runner.models.onnx import walk
+
+if TYPE_CHECKING:
+    from trt_runner.models.onnx.working_graph import WorkingGraph
 
 # The operands whose values decide the shape of the operator's output.
 _SHAPE_OPERANDS = {
@@ -26,32 +33,50 @@ _ONLY_MOVES = frozenset(
     {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
     | {"Concat", "Split", "Slice", "Gather"}
 )
-_READS_ONLY_SHAPE = ("Shape", "Size")
+_RANDOM = re.compile("Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?")
+_KINDS: dict[int, ElementKind] = {
+    TensorProto.FLOAT16: "fp16",
+    TensorProto.BFLOAT16: "bf16",
+    TensorProto.FLOAT: "other float",
+    TensorProto.DOUBLE: "other float",
+    TensorProto.STRING: "no number",
+}
 
 
-def upstream(working: WorkingGraph, names: Iterable[str], *, by_value: bool = False) -> set[str]:
-    """These tensors and all that they are computed from. ``by_value`` stops at a Shape."""
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            node = working.producers.get(name)
-            if node and not (by_value and node.op_type in _READS_ONLY_SHAPE):
-                pending += reads(node)
-    return found
+def dataflow_of(working: WorkingGraph) -> Dataflow:
+    nodes = {tag: _flow_node(node, working) for tag, node in working.nodes.items()}
+    inputs = [value.name for value in working.model.graph.input]
+    return Dataflow(nodes, inputs, working.constants, partial(_kind, working))
 
 
-def makers(working: WorkingGraph, name: str) -> frozenset[str]:
-    found, seen, pending = set(), set(), [name]
-    while pending:
-        if (name := pending.pop()) in seen or not (node := working.producers.get(name)):
-            continue
-        seen.add(name)
-        if node.op_type in _ONLY_MOVES:
-            pending += node.input if node.op_type == "Concat" else node.input[:1]
-        else:
-            found.add(node.op_type)
-    return frozenset(found)
+def _flow_node(node: NodeProto, working: WorkingGraph) -> FlowNode:
+    operator, reads, held = node.op_type, walk.reads(node), list(walk.all_nodes([node]))
+    moved = node.input[:] if operator == "Concat" else node.input[:1]
+    return FlowNode(
+        node.name,
+        operator,
+        reads,
+        list(node.output),
+        moved if operator in _ONLY_MOVES else None,
+        reads_only_shape=operator in ("Shape", "Size"),
+        random=[each.name for each in held if _is_random(each, working)],
+        inner=[each.name for each in held[1:]],
+        inner_inputs=[value.name for entry in node.attribute for value in entry.g.input],
+        captured=set(reads).difference(node.input),
+    )
+
+
+def _is_random(node: NodeProto, working: WorkingGraph) -> bool:
+    if node.op_type == "Dropout":
+        return len(node.input) > 2 and bool(working.value(node.input[2]))
+    return bool(_RANDOM.fullmatch(node.op_type))
+
+
+def _kind(working: WorkingGraph, tensor: str) -> ElementKind:
+    """Returns what a tensor holds. One of unknown type is taken to hold numbers."""
+    if tensor in working.types and not working.types[tensor].HasField("tensor_type"):
+        return "no number"
+    return _KINDS.get(working.element_type(tensor), "other number")
 
 
 def shape_operands(node: NodeProto) -> list[str]:
@@ -62,17 +87,6 @@ def shape_operands(node: NodeProto) -> list[str]:
 
 
 def shape_deciding(working: WorkingGraph) -> set[str]:
-    """The tensors whose values end up in some tensor's shape."""
+    """Returns the tensors whose values end up in some tensor's shape."""
     operands = (name for node in working.nodes.values() for name in shape_operands(node))
-    return upstream(working, operands, by_value=True)
-
-
-def data_carrying(working: WorkingGraph, inputs: Iterable[str]) -> set[str]:
-    """The tensors that depend on these inputs' values, not just on constants and shapes."""
-    carrying = set(inputs)
-    for node in working.nodes.values():
-        if node.op_type not in _READS_ONLY_SHAPE and carrying.intersection(reads(node)):
-            carrying.update(node.output)
-            for entry in node.attribute:
-                carrying.update(value.name for value in entry.g.input)
-    return carrying
+    return working.flow.upstream(operands, by_value=True)

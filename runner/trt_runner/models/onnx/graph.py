@@ -2,41 +2,26 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, TypeProto
+from onnx import TensorProto
 
 from trt_ci.vocabulary import Precision
+from trt_runner.models.dataflow import Dataflow
 from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
-from trt_runner.models.graph import (
-    KEPT_PREFIX,
-    Choice,
-    Cut,
-    Flops,
-    Graph,
-    Network,
-    Shape,
-    Structure,
-)
-from trt_runner.models.onnx import (
-    choices,
-    flops,
-    flow,
-    large_constants,
-    quantize,
-    retype,
-    standalone,
-    walk,
-)
+from trt_runner.models.flops import Flops
+from trt_runner.models.graph import KEPT_PREFIX, Choice, Graph, Network, Shape, Structure
+from trt_runner.models.onnx import flops, large_constants, quantize, retype, walk, writing
+from trt_runner.models.onnx.discontinuities import choice_of, following
 from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.emulated_quantization import emulated
-from trt_runner.models.onnx.expose import FLOAT_TYPES, exposing
+from trt_runner.models.onnx.expose import exposing
 from trt_runner.models.onnx.reading import read_graph
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
@@ -44,8 +29,6 @@ from trt_runner.models.onnx.structure import seed_nodes, structure_of
 from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
-_RANDOM = re.compile("Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?")
-_HALVES: dict[int, Precision] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 # The likelier suspects come first.
 _SHAPERS = (
     "Reshape|Flatten|Squeeze|Slice|Resize|Expand|Tile|Concat",
@@ -77,8 +60,8 @@ class OnnxNetwork(Network):
         typed = retype.in_fp32(self.typed, precision, rounding=rounding, only=only)
         return OnnxNetwork(typed, self.working)
 
-    def following(self, made: Sequence[Choice], /) -> Network:
-        return OnnxNetwork(choices.following(self.typed, made), self.working)
+    def following(self, choices: Sequence[Choice]) -> Network:
+        return OnnxNetwork(following(self.typed, choices), self.working)
 
     def as_floats(self, names: Collection[str]) -> Network:
         types = self.typed.types | dict.fromkeys(names, TensorProto.FLOAT)
@@ -104,94 +87,23 @@ class OnnxGraph(Graph):
     def at_precision(self, precision: Precision, keep_fp32: set[str]) -> Network:
         return OnnxNetwork(retype.at_precision(self.working, precision, keep_fp32), self.working)
 
-    def stacking_loop(self, output: str) -> str | None:
-        before = flow.upstream(self.working, [output])
-        loops = [
-            tag
-            for tag, node in self.working.nodes.items()
-            # A Loop's outputs are its states, which follow two other inputs, and then the stacks.
-            if node.op_type == "Loop" and before.intersection(node.output[len(node.input[2:]) :])
-        ]
-        return loops[-1] if loops else None
+    @property
+    def flow(self) -> Dataflow:
+        return self.working.flow
 
-    def without_kernel(self, error: str) -> set[str]:
-        return without_kernel(self.working, error)
-
-    def cut(self, tags: Collection[str]) -> Cut:
-        nodes = UnknownNodes(self.working, tags)
-        return Cut(
-            nodes.tags,
-            OnnxGraph(nodes.before()),
-            nodes.boundary,
-            nodes.lost_outputs,
-            OnnxGraph(nodes.with_placeholders),
-            nodes.has_nodes_after,
-            nodes.certain,
-        )
-
-    def marked(self, keep_fp32: set[str]) -> Network:
-        source = retype.original(self.working)
-        model = walk.copy_of(source.model)
-        for node in walk.all_nodes(model.graph.node):
-            if node.name in keep_fp32:
-                node.name = KEPT_PREFIX + node.name
-        return OnnxNetwork(Typed(model, source.types), self.working)
-
-    def write(self, network: Network, file: Path) -> None:
-        if network is self.original and self._file:
-            standalone.write_exported(self._file, file)
-        else:
-            standalone.write_derived(network.save(), self.working, file)
-
-    def to_calibrate(self, keep_fp32: set[str]) -> list[str]:
-        layers = quantize.layers(self.working, keep_fp32)
-        return list(dict.fromkeys(node.input[0] for node in layers))
-
-    def quantized(self, keep_fp32: set[str], peaks: Mapping[str, float]) -> Network:
-        return OnnxNetwork(quantize.quantized(self.working, keep_fp32, peaks), self.working)
-
-    def constants_beyond(self, precision: Precision) -> list[str]:
-        read = (name for name in self.working.constants if name in self.working.consumers)
-        return [name for name in read if retype.exceeds(self.working, name, precision)]
-
-    def is_harmless_beyond_fp16(self, constant: str) -> bool:
-        return large_constants.is_harmless(self.working, constant)
+    def constants_beyond_fp16(self) -> list[str]:
+        working = self.working
+        read = (name for name in working.constants if name in working.consumers)
+        beyond = (name for name in read if retype.exceeds(working, name, "fp16"))
+        return [name for name in beyond if not large_constants.is_harmless(working, name)]
 
     def domain(self, spec: TensorSpec) -> Domain:
         return domain_of(spec, self.working)
 
-    def random_nodes(self) -> dict[str, list[str]]:
-        graph = self.working.model.graph
-        sources = {
-            node.name: set(top.output)
-            for top in graph.node
-            for node in walk.all_nodes([top])
-            if self._is_random(node)
-        }
-        found = {}
-        for output in graph.output if sources else ():
-            before = flow.upstream(self.working, [output.name], by_value=True)
-            if tags := [tag for tag, made in sources.items() if made & before]:
-                found[output.name] = tags
-        return found
-
     def choices_before(self, outputs: Sequence[str]) -> list[Choice]:
-        working, graph = self.working, self.working.model.graph
-        carrying = flow.data_carrying(working, (value.name for value in graph.input))
-        before = flow.upstream(working, outputs) & carrying
-        found = (choices.choice_of(n, working) for n in graph.node if n.output[-1] in before)
+        before, nodes = self.flow.upstream(outputs) & self.flow.data, self.working.model.graph.node
+        found = (choice_of(node, self.working) for node in nodes if node.output[-1] in before)
         return [choice for choice in found if choice]
-
-    def floats_before(self, tensors: Sequence[str]) -> list[str]:
-        nodes = (node for node in self.working.model.graph.node if node.op_type != "Constant")
-        return self._floats([name for node in nodes for name in node.output], tensors)
-
-    def float_sources(self, tensors: Sequence[str]) -> list[str]:
-        inputs = [value.name for value in self.working.model.graph.input]
-        return self._floats([*inputs, *self.working.constants], tensors)
-
-    def is_constant(self, tensor: str) -> bool:
-        return tensor in self.working.constants
 
     def value(self, tensor: str, most: float = math.inf) -> NDArray[Any] | None:
         constant = self.working.constants.get(tensor)
@@ -212,45 +124,8 @@ class OnnxGraph(Graph):
         counted = flops.total_of(executions, self.working)
         return Flops(counted.total, counted.uncounted | missed, needs_run=bool(missed))
 
-    def sample_axes(
-        self, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
-    ) -> dict[str, int] | None:
-        if any(map(self._is_random, self.working.nodes.values())):
-            return None
-        return sample_axes(self.working, one, batch, samples)
-
     def seed(self, tags: Sequence[str]) -> None:
         seed_nodes(self.working, list(tags))
-
-    def carrying(self, inputs: Iterable[str]) -> set[str]:
-        return flow.data_carrying(self.working, inputs)
-
-    def numbers_before(self, tensors: Collection[str]) -> list[str]:
-        before, types = flow.upstream(self.working, tensors), self.working.types
-        made = (name for node in self.working.model.graph.node for name in node.output)
-        return [name for name in made if name in before and _holds_numbers(types.get(name))]
-
-    def operands(self, tensor: str) -> list[str]:
-        node = self.working.producers.get(tensor)
-        return list(walk.reads(node)) if node else []
-
-    def producer(self, tensor: str) -> str | None:
-        node = self.working.producers.get(tensor)
-        return node.name if node else None
-
-    def makers(self, tensor: str) -> frozenset[str]:
-        return flow.makers(self.working, tensor)
-
-    def halves_before(self, tensor: str) -> set[Precision]:
-        types = set(map(self.working.element_type, flow.upstream(self.working, [tensor])))
-        return {precision for kind, precision in _HALVES.items() if kind in types}
-
-    def readers(self, tensor: str) -> list[str]:
-        return [node.name for node in self.working.consumers.get(tensor, [])]
-
-    def with_inner(self, tags: Collection[str]) -> set[str]:
-        nodes = self.working.nodes
-        return {node.name for node in walk.all_nodes(nodes[tag] for tag in tags if tag in nodes)}
 
     def shaper(self, output: str) -> str | None:
         chain = []
@@ -269,23 +144,57 @@ class OnnxGraph(Graph):
     def untagged(self, text: str) -> str:
         return self.working.untagged(text)
 
-    def _floats(self, names: list[str], tensors: Sequence[str]) -> list[str]:
-        before = flow.upstream(self.working, tensors)
-        return [n for n in names if n in before and self.working.element_type(n) in FLOAT_TYPES]
+    # What only an ONNX model can do.
 
-    def _is_random(self, node: NodeProto) -> bool:
-        if node.op_type == "Dropout":
-            return len(node.input) > 2 and bool(self.working.value(node.input[2]))
-        return bool(_RANDOM.fullmatch(node.op_type))
+    def marked(self, keep_fp32: set[str]) -> Network:
+        """Returns it as exported, with ``KEPT_PREFIX`` before the names of these nodes."""
+        source = retype.original(self.working)
+        model = walk.copy_of(source.model)
+        for node in walk.all_nodes(model.graph.node):
+            if node.name in keep_fp32:
+                node.name = KEPT_PREFIX + node.name
+        return OnnxNetwork(Typed(model, source.types), self.working)
 
+    def to_calibrate(self, keep_fp32: set[str]) -> list[str]:
+        """Returns the tensors whose peaks ``quantized`` needs."""
+        layers = quantize.layers(self.working, keep_fp32)
+        return list(dict.fromkeys(node.input[0] for node in layers))
 
-def _holds_numbers(kind: TypeProto | None) -> bool:
-    if kind is None:
-        return True
-    return kind.HasField("tensor_type") and kind.tensor_type.elem_type != TensorProto.STRING
+    def quantized(self, keep_fp32: set[str], peaks: Mapping[str, float]) -> Network:
+        return OnnxNetwork(quantize.quantized(self.working, keep_fp32, peaks), self.working)
 
+    def write(self, network: Network, file: Path) -> None:
+        """Writes a network for use without trtbot, with its large tensors in ``FILE.data``."""
+        if network is self.original and self._file:
+            writing.write_exported(self._file, file)
+        else:
+            writing.write_derived(network.save(), self.working, file)
 
-def working_graph(graph: Graph) -> WorkingGraph:
-    """For code that takes an ONNX model apart."""
-    assert isinstance(graph, OnnxGraph)
-    return graph.working
+    def without_kernel(self, error: str) -> set[str]:
+        return without_kernel(self.working, error)
+
+    def cut(self, tags: Collection[str]) -> UnknownNodes:
+        return UnknownNodes(self.working, tags)
+
+    def sample_axes(
+        self, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
+    ) -> dict[str, int] | None:
+        """Returns the batch axis of each input and output that is not the same for all samples.
+
+        It takes the inputs' shapes for one sample and for a batch of so many. It gives None
+        without a proof that the batch runs exactly if each sample does, and joins their outputs.
+        """
+        if any(node.random for node in self.flow.nodes.values()):
+            return None
+        return sample_axes(self.working, one, batch, samples)
+
+    def stacking_loop(self, output: str) -> str | None:
+        """Returns the last Loop that stacks its iterations into a tensor before this output."""
+        before = self.flow.upstream([output])
+        loops = [
+            tag
+            for tag, node in self.working.nodes.items()
+            # A Loop's outputs are its states, which follow two other inputs, and then the stacks.
+            if node.op_type == "Loop" and before.intersection(node.output[len(node.input[2:]) :])
+        ]
+        return loops[-1] if loops else None

@@ -152,8 +152,7 @@ def _spec(value: ValueInfoProto, deciding: set[str]) -> TensorSpec:
 
 
 def _with_table(spec: TensorSpec, working: WorkingGraph) -> TensorSpec:
-    sizes = [table.size for table in domain_of(spec, working).tables if isinstance(table.size, int)]
-    return spec.but(table=min(sizes, default=None))
+    return spec.but(table=domain_of(spec, working).smallest_table)
 
 
 def _with_sizes(spec: TensorSpec, working: WorkingGraph) -> TensorSpec:

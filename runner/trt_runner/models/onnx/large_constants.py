@@ -22,14 +22,12 @@ def is_harmless(working: WorkingGraph, constant: str) -> bool:
     values = working.value(constant)
     assert values is not None
     signs = set(np.sign(values[np.abs(values) > FP16_MAX]).tolist())
-    inputs = (value.name for value in working.model.graph.input)
-    carrying = flow.data_carrying(working, inputs)
-    return all(_is_absorbed(working, constant, sign > 0, carrying) for sign in signs)
+    return all(_is_absorbed(working, constant, sign > 0) for sign in signs)
 
 
-def _is_absorbed(working: WorkingGraph, constant: str, positive: bool, carrying: set[str]) -> bool:
+def _is_absorbed(working: WorkingGraph, constant: str, positive: bool) -> bool:
     outputs = {value.name for value in working.model.graph.output}
-    deciding = flow.shape_deciding(working)
+    deciding, carrying = flow.shape_deciding(working), working.flow.data
     pending, seen = [constant], {constant}
     while pending:
         tensor = pending.pop()

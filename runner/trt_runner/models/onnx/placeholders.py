@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto, TensorShapeProto
 
-from trt_runner.models.onnx import flow, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.emitter import Emitter
 from trt_runner.models.onnx.expose import FLOAT_TYPES
 from trt_runner.models.onnx.working_graph import WorkingGraph
@@ -78,7 +78,7 @@ def _declared(
     """
     if (dims := _dims(name, working)) is None:
         return None, False
-    inputs, sources = working.model.graph.input, flow.upstream(working, walk.reads(node))
+    inputs, sources = working.model.graph.input, working.flow.upstream(walk.reads(node))
     dynamic = [
         (dim.dim_param, value.name, axis)
         for value in inputs

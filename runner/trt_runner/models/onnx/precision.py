@@ -6,7 +6,7 @@ from collections import Counter
 from onnx import NodeProto, TensorProto
 
 from trt_ci.vocabulary import PRECISIONS, Precision
-from trt_runner.models.onnx import flow, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.expose import FLOAT_TYPES
 from trt_runner.models.onnx.nvidia_operators import named_type
 from trt_runner.models.onnx.retype import ELEMENT_TYPES
@@ -27,7 +27,7 @@ _NAMES: dict[int, Precision] = {
 
 def precisions_of(working: WorkingGraph) -> tuple[Precision, list[Precision]]:
     """The precision of the file as a whole, and the other reduced ones that some nodes have."""
-    carrying = flow.data_carrying(working, (value.name for value in working.model.graph.input))
+    carrying = working.flow.data
     nodes = [
         node
         for node in working.nodes.values()

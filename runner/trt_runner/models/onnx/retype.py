@@ -89,8 +89,7 @@ def upgraded(working: WorkingGraph) -> Typed:
 
 def at_precision(working: WorkingGraph, precision: Precision, keep: set[str]) -> Typed:
     """FP32 nodes in FP16 or BF16, except the ``keep`` tags and all that only computes shapes."""
-    inputs = [value.name for value in working.model.graph.input]
-    carrying, deciding = flow.data_carrying(working, inputs), flow.shape_deciding(working)
+    carrying, deciding = working.flow.data, flow.shape_deciding(working)
 
     def chosen(node: NodeProto) -> bool:
         # TensorRT pads a recurrent layer that has lengths with FP32, whatever the layer's type.

@@ -24,7 +24,7 @@ from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 def sample_axes(
     working: WorkingGraph, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
 ) -> dict[str, int] | None:
-    """For ``Graph.sample_axes``. No node may be random."""
+    """Gives the proof for ``OnnxGraph.sample_axes``. No node may be random."""
     proof, graph = _Proof(working, one, batch, samples), working.model.graph
     holds = (
         all(proof.takes(value.name) for value in graph.input)

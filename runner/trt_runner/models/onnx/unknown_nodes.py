@@ -54,7 +54,7 @@ class UnknownNodes:
     def boundary(self) -> list[TensorSpec]:
         """The last tensors that are computed from the inputs without an unknown node."""
         working, graph = self._working, self._graph
-        carrying = flow.data_carrying(working, (value.name for value in graph.input))
+        carrying = working.flow.data
         pending = [n for node in graph.node if node.name in self.later for n in walk.reads(node)]
         seen, found, masks = {value.name for value in graph.output}, [], self._masks()
         while pending:
@@ -107,7 +107,7 @@ class UnknownNodes:
         """The nodes whose running and shapes rest on no guessed shape and no invented value."""
         _, working = self.with_placeholders, self._working
         cut = (name for tag in self._cut for name in working.nodes[tag].output)
-        invented = flow.data_carrying(working, cut)
+        invented = working.flow.carrying(cut)
         by_value = {
             top.name
             for top in self._graph.node

@@ -88,8 +88,8 @@ def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
 def sort_nodes(graph: GraphProto) -> None:
     """Into an order in which they can run, moving as few as it can. A cycle is left as it is."""
     nodes = list(graph.node)
-    made_by = {output: index for index, node in enumerate(nodes) for output in node.output}
-    waits = [{made_by[name] for name in reads(node) if name in made_by} for node in nodes]
+    producers = {output: index for index, node in enumerate(nodes) for output in node.output}
+    waits = [{producers[name] for name in reads(node) if name in producers} for node in nodes]
     if all(max(wait, default=-1) < index for index, wait in enumerate(waits)):
         return
     waiting = defaultdict(list)

@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, inliner, numpy_helper
 
 from trt_ci.results import Location, Node
+from trt_runner.models.dataflow import Dataflow
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
+from trt_runner.models.onnx.flow import dataflow_of
 from trt_runner.models.onnx.weights import WeightsFile, externalize_weights, values_of
 
 _TAG = re.compile(r"trtbot_node_\d+_")
@@ -93,6 +95,10 @@ class WorkingGraph:
             for name in dict.fromkeys(node.input):
                 consumers.setdefault(name, []).append(node)
         return consumers
+
+    @cached_property
+    def flow(self) -> Dataflow:
+        return dataflow_of(self)
 
     @cached_property
     def types(self) -> dict[str, TypeProto]:

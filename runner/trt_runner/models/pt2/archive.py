@@ -1,4 +1,4 @@
-"""The zip file that holds a program: its JSON, its raw weights, and a digest of its substance."""
+"""The zip file that holds a program: its JSON, its raw weights, and a digest of its content."""
 
 import hashlib
 import json

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from trt_runner.models.graph import Flops
+from trt_runner.models.flops import Flops, einsum_multiply_adds
 from trt_runner.models.pt2.program import Operation, Program
 from trt_runner.models.pt2.symbols import value_of
 
@@ -63,17 +63,6 @@ def _multiply_adds(operation: Operation, program: Program, symbols: Mapping[str,
         weights = map(shape_of, operation.operands["params"])
         return math.prod(shape("input")[:-1]) * sum(math.prod(w) for w in weights if len(w) == 2)
     if kind == "einsum" and len(factors := operation.operands["tensors"]) <= 2:
-        terms = operation.arguments["equation"].replace(" ", "").partition("->")[0].split(",")
-        return _einsum(terms, list(map(shape_of, factors))) if len(factors) == 2 else 0
+        equation = operation.arguments["equation"]
+        return einsum_multiply_adds(equation, [*map(shape_of, factors)]) if len(factors) == 2 else 0
     raise LookupError(kind)
-
-
-def _einsum(terms: list[str], shapes: list[list[int]]) -> int:
-    sizes: dict[str, int] = {}
-    for term, shape in zip(terms, shapes, strict=True):
-        before, _, after = term.partition("...")
-        # The axes of an ellipsis are matched from the right.
-        between = map(str, range(len(shape) - len(before) - len(after), 0, -1))
-        for letter, size in zip([*before, *between, *after], shape, strict=True):
-            sizes[letter] = max(size, sizes.get(letter, 0))
-    return math.prod(sizes.values())

@@ -76,7 +76,7 @@ def _facts(graph: ProgramGraph, file: Path) -> ModelFacts:
     )
     precision, mixed = _precisions(graph)
     return ModelFacts(
-        inputs=[spec.but(table=_smallest_table(graph, spec)) for spec in inputs],
+        inputs=[spec.but(table=graph.domain(spec).smallest_table) for spec in inputs],
         outputs=outputs,
         precision=precision,
         mixed=mixed,
@@ -92,15 +92,10 @@ def _facts(graph: ProgramGraph, file: Path) -> ModelFacts:
     )
 
 
-def _smallest_table(graph: ProgramGraph, spec: TensorSpec) -> int | None:
-    sizes = (table.size for table in graph.domain(spec).tables)
-    return min((size for size in sizes if isinstance(size, int)), default=None)
-
-
 def _precisions(graph: ProgramGraph) -> tuple[Precision, list[Precision]]:
     """That of most of its weights or, with none, of its tensors; and the other reduced ones."""
     program = graph.program
-    floats = {
+    floats: dict[str, Precision] = {
         n: HALVES.get(t.dtype, "fp32") for n, t in program.tensors.items() if "float" in t.dtype
     }
     weights = Counter[Precision]()

@@ -1,5 +1,6 @@
 """What kinds of ATen operators do, as far as the checks need to know."""
 
+from trt_runner.models.dataflow import FlowNode
 from trt_runner.models.graph import Choice
 from trt_runner.models.pt2.program import Operation, Program
 
@@ -21,12 +22,20 @@ _RANDOM = ("rand", "bernoulli", "multinomial", "normal", "uniform", "exponential
 _SELECTS = ("argmax", "argmin", "argsort", "max", "min", "sort", "topk")
 
 
-def common_name(operation: Operation) -> str:
-    """ONNX's name for the operators by which outputs are judged."""
-    return _AS_IN_ONNX.get(operation.kind, operation.node.operator)
+def flow_node(operation: Operation) -> FlowNode:
+    kind = operation.kind
+    return FlowNode(
+        operation.tag,
+        _AS_IN_ONNX.get(kind, operation.node.operator),
+        operation.reads,
+        operation.outputs,
+        next(iter(operation.operands.values()), []) if kind in MOVES else None,
+        reads_only_shape=kind.startswith(("sym_", "new_")) or kind.endswith("_like"),
+        random=[operation.tag] if any(map(_is_random, operation.with_inner())) else [],
+    )
 
 
-def is_random(operation: Operation) -> bool:
+def _is_random(operation: Operation) -> bool:
     given = operation.arguments
     if "dropout" in operation.kind:
         return bool(given.get("train") and given.get("p"))

@@ -5,7 +5,7 @@ An input goes by its own name, a stored tensor by its name in the module, and a 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,17 +84,6 @@ class Program:
             for name in dict.fromkeys(operation.reads):
                 self.consumers[name].append(operation)
 
-    def upstream(self, names: Iterable[str], *, by_value: bool = False) -> set[str]:
-        """These tensors and all that they are computed from. ``by_value`` stops at a size."""
-        found, pending = set(), list(names)
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                maker = self.producers.get(name)
-                if maker and not (by_value and reads_only_shape(maker)):
-                    pending += maker.reads
-        return found
-
     def _placeholders(self) -> dict[str, str]:
         specs = [next(iter(spec.items())) for spec in self.signature["input_specs"]]
         self.inputs = [
@@ -150,11 +139,6 @@ class Program:
             if name in scope:
                 self.tensors.setdefault(scope[name], _tensor(meta))
         return operations
-
-
-def reads_only_shape(operation: Operation) -> bool:
-    kind = operation.kind
-    return kind.startswith(("sym_", "new_")) or kind.endswith("_like")
 
 
 def names_in(argument: Any) -> Iterator[str]:

@@ -253,11 +253,11 @@ class Candidate:
 
     def overflows(self, mismatch: Result, overflow: Overflow, graph: Graph) -> Result:
         tensor, origin = overflow.tensor, graph.origins[overflow.tag]
-        if graph.producer(tensor) and not graph.is_constant(tensor):
+        if graph.flow.producer(tensor) and tensor not in graph.flow.constants:
             culprit, brief = f"Node {origin}", origin.node.name
         else:
             kind, brief = (
-                "constant" if graph.is_constant(tensor) else "input",
+                "constant" if tensor in graph.flow.constants else "input",
                 graph.untagged(tensor),
             )
             culprit = f"The {kind} {brief}, read by node {origin},"

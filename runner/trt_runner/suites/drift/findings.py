@@ -107,6 +107,6 @@ class Findings:
     seeded: bool = False
 
     @property
-    def telling(self) -> Tally:
-        """The first that shows a change, or else the first."""
+    def first_changed_tally(self) -> Tally:
+        """The first tally that shows a change, or else the first of all."""
         return next((tally for tally in self.tallies if tally.moved), self.tallies[0])

@@ -55,7 +55,7 @@ def identical(step: Step, found: Findings) -> Result:
 
 
 def moved(step: Step, found: Findings) -> Result:
-    tally = found.telling
+    tally = found.first_changed_tally
     outputs = tally.moved
     described = [_described(output) for output in outputs[:_MOST_OUTPUTS]]
     if len(outputs) > _MOST_OUTPUTS:
@@ -85,8 +85,8 @@ def within_gate(result: Result) -> Result:
 
 def beyond_gate(result: Result, breaches: Sequence[str], found: Findings) -> Result:
     sentences = [*breaches, "Undo the change, or accept it if it is intended."]
-    by_degree = any(not output.mismatch for output in found.telling.moved)
-    if found.telling.source is None and by_degree and FORBIDDEN not in breaches:
+    by_degree = any(not output.mismatch for output in found.first_changed_tally.moved)
+    if found.first_changed_tally.source is None and by_degree and FORBIDDEN not in breaches:
         sentences.append("Noise can move a model further than real inputs do: give `samples`.")
     return result.but(
         status="failed",

@@ -10,21 +10,25 @@ from trt_runner.suites.step import Step
 
 
 def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
-    gate, moved = given or Drift(), found.telling.moved
+    gate, moved = given or Drift(), found.first_changed_tally.moved
     result = messages.moved(step, found) if moved else messages.identical(step, found)
     if result.status == "not_run":
         return result
     if breaches := list(_breaches(gate, found)):
         return messages.beyond_gate(result, breaches, found)
     if moved and all(_is_gated(gate, output) for output in moved):
-        return messages.within_gate(result) if found.telling is found.tallies[0] else result
+        return (
+            messages.within_gate(result)
+            if found.first_changed_tally is found.tallies[0]
+            else result
+        )
     return result
 
 
 def _breaches(gate: Drift, found: Findings) -> Iterator[str]:
     if gate.is_set and found.not_compared:
         yield messages.ALL_MUST_BE_COMPARED
-    if gate.forbid and found.telling.moved:
+    if gate.forbid and found.first_changed_tally.moved:
         yield messages.FORBIDDEN
     # Limits are for real inputs where there are any, since noise moves a model further.
     if gate.limits and (tally := found.tallies[0]).moved:

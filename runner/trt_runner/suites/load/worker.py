@@ -6,8 +6,8 @@ from pathlib import Path
 from trt_ci.formats import is_program
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.models.facts import Inspection, ModelFile
+from trt_runner.models.onnx.file_difference import difference
 from trt_runner.models.onnx.inspection import inspect
-from trt_runner.models.onnx.substance import difference
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 
 

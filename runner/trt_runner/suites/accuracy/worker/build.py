@@ -22,9 +22,8 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         yield messages.builds(step, task.kind, build.metrics)
     large = {
         graph.untagged(name): graph.origins[readers[0]]
-        for name in (graph.constants_beyond("fp16") if step.precision == "fp16" else ())
-        if (readers := [tag for tag in graph.readers(name) if tag not in variants.kept])
-        if not graph.is_harmless_beyond_fp16(name)
+        for name in (graph.constants_beyond_fp16() if step.precision == "fp16" else ())
+        if (readers := [tag for tag in graph.flow.consumers(name) if tag not in variants.kept])
     }
     if large:
         yield messages.constants_beyond_fp16(step, large)

@@ -28,14 +28,16 @@ def explained(
     smallest = misses[0]
     names = [each.name for each in smallest.wrong]
     tensor = evidence.comparison.first_divergence(smallest.batch, names, harmless=beyond)
-    if not (tensor and (tag := graph.producer(tensor))):
+    if not (tensor and (tag := graph.flow.producer(tensor))):
         return says.without_a_cause(mismatch)
     if not experiments.possible:
         return says.diverges(mismatch, tensor, graph.origins[tag])
-    before, helpful = graph.floats_before([tensor]), None
+    before, helpful = graph.flow.floats_before([tensor]), None
     for reach in _REACHES:
         tensors = before[-reach:]
-        tags = graph.with_inner([maker for name in tensors if (maker := graph.producer(name))])
+        tags = graph.flow.with_inner(
+            [producer for name in tensors if (producer := graph.flow.producer(name))]
+        )
         [after] = experiments.keeping(tags, [smallest])
         if not after or (not helpful and is_better(after, smallest.wrong)):
             helpful = tensors, tags

@@ -51,7 +51,7 @@ def beyond_fp16(
 ) -> dict[str, Excess]:
     """The tensors on the way to these outputs, in order. An infinity is one in FP16 too."""
     graph, found = session.graph, dict[str, Excess]()
-    sources, computed = graph.float_sources(outputs), graph.floats_before(outputs)
+    sources, computed = graph.flow.float_sources(outputs), graph.flow.floats_before(outputs)
     constants = {name: _peak(v) for name in sources if (v := graph.value(name)) is not None}
     by_run = session.reference.peaks_by_batch([run.batch for run in misses], computed)
     for run, peaks in zip(misses, by_run, strict=True):
@@ -92,7 +92,7 @@ def find_overflow(
     fix = experiments.fix(_tags(harmful), misses)
     if fix.remaining and not any(outcomes):
         fix = experiments.fix(everything, misses)
-    firsts = [_maker(graph, region.tensor) or region.tags[0] for region in harmful]
+    firsts = [_producer(graph, region.tensor) or region.tags[0] for region in harmful]
     tensor = harmful[0].tensor
     return Overflow(tensor, beyond[tensor].peak, firsts[0], firsts[1:], fix)
 
@@ -100,11 +100,15 @@ def find_overflow(
 def underflowing(session: ModelSession, batch: Batch, tensors: Sequence[str]) -> list[str]:
     """The single constants, such as an epsilon, that alone keep one of these tensors from zero."""
     graph, found = session.graph, []
-    for name in graph.float_sources(tensors):
+    for name in graph.flow.float_sources(tensors):
         value = graph.value(name, most=1)
         if value is None or not value.size or not 0 < abs(value.item()) < _FP16_TINIEST / 2:
             continue
-        if made := [tensor for tensor in tensors if graph.producer(tensor) in graph.readers(name)]:
+        if made := [
+            tensor
+            for tensor in tensors
+            if graph.flow.producer(tensor) in graph.flow.consumers(name)
+        ]:
             values = session.reference.run(batch, made)
             if any((np.abs(values[shown_as(tensor)]) < _FP16_TINIEST).any() for tensor in made):
                 found.append(name)
@@ -116,8 +120,8 @@ def _peak(values: np.ndarray) -> float:
     return float(magnitude.max(initial=0, where=np.isfinite(magnitude)))
 
 
-def _maker(graph: Graph, tensor: str) -> str | None:
-    return None if graph.is_constant(tensor) else graph.producer(tensor)
+def _producer(graph: Graph, tensor: str) -> str | None:
+    return None if tensor in graph.flow.constants else graph.flow.producer(tensor)
 
 
 def _tags(regions: Sequence[_Region]) -> set[str]:
@@ -128,8 +132,8 @@ def _regions(graph: Graph, tensors: list[str], kept: set[str]) -> list[_Region]:
     order = {tag: index for index, tag in enumerate(graph.origins)}
     regions: list[tuple[str, set[str]]] = []
     for tensor in tensors:
-        around = [*filter(None, [_maker(graph, tensor)]), *graph.readers(tensor)]
-        tags = graph.with_inner(around) - kept
+        around = [*filter(None, [_producer(graph, tensor)]), *graph.flow.consumers(tensor)]
+        tags = graph.flow.with_inner(around) - kept
         touching = [region for region in regions if region[1] & tags]
         if tags:
             first = touching[0][0] if touching else tensor

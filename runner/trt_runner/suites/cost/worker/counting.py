@@ -11,7 +11,6 @@ from trt_runner.backends.worker.ort import Session, session_options
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.onnx import flops
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites.cost.figures import FlopCount
 
@@ -23,16 +22,12 @@ def count_flops(session: ModelSession, sizes: Sizes) -> FlopCount:
         found = session.graph.flops(shapes)
     if found.needs_run:
         with suppress(RunError, NotRunError):
-            found = flops.total_of(list(_executed(session, sizes)), working_graph(session.graph))
+            found = flops.total_of(list(_executed(session, sizes)), session.onnx.working)
     return FlopCount(found.total, sizes, sorted(found.uncounted))
 
 
 def _executed(session: ModelSession, sizes: Sizes) -> Iterator[flops.Execution]:
     """ONNX Runtime's profiler records each node's shapes, for every turn of a loop too."""
-    graph, facts = session.graph, session.task.facts
-    network = graph.original
-    for precision in facts.halves(facts.precision):
-        network = network.in_fp32(precision, rounding=False)
     feed = session.inputs.generated(sizes).feed
     with tempfile.TemporaryDirectory() as folder, activity("counting FLOPs"):
         options = session_options(optimize=False)
@@ -40,11 +35,13 @@ def _executed(session: ModelSession, sizes: Sizes) -> Iterator[flops.Execution]:
         # The profiler leaves out a weight that a kernel has packed.
         options.add_session_config_entry("session.disable_prepacking", "1")
         engine = Session(
-            network.for_cpu().save(output_shapes=False), options, ["CPUExecutionProvider"]
+            session.reference.network.for_cpu().save(output_shapes=False),
+            options,
+            ["CPUExecutionProvider"],
         )
         engine.run(feed)
         events = json.loads(Path(engine.session.end_profiling()).read_bytes())
-    nodes = {f"{n.name}_kernel_time": n for n in flops.counted_nodes(working_graph(graph))}
+    nodes = {f"{n.name}_kernel_time": n for n in flops.counted_nodes(session.onnx.working)}
     for event in events:
         if node := nodes.get(event["name"]):
             inputs, outputs = (

@@ -7,7 +7,6 @@ from trt_ci.results import Result
 from trt_runner.backends.error_texts import Cause
 from trt_runner.backends.releases import Feature, Mismatch
 from trt_runner.execution.session import ModelSession
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.suites.coverage import release_messages
 from trt_runner.suites.coverage.worker.features import features_of
 from trt_runner.suites.step import Step
@@ -22,7 +21,7 @@ class DeployedVerdict:
         self._nodes: dict[Feature, list[str]] = defaultdict(list)
         self.overruled: set[str] = set()
         """The rejected nodes for which the documentation speaks instead."""
-        working = working_graph(session.graph)
+        working = session.onnx.working
         for tag, node in working.nodes.items():
             for feature in features_of(node, working):
                 self._judge(tag, feature, rejected.get(tag))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnx import NodeProto, TensorProto
 
 from trt_runner.backends.releases import FORMS, NVIDIA_OPERATORS, STANDARD_OPERATORS, Feature
-from trt_runner.models.onnx import flow, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _T = TensorProto
@@ -59,7 +59,7 @@ def _axes_form(node: NodeProto, working: WorkingGraph) -> str | None:
     axes = next(iter(node.input[_AXES_OPERAND[node.op_type] :]), "")
     if not axes or axes in working.constants:
         return None
-    sources = flow.upstream(working, [axes], by_value=True) - working.producers.keys()
+    sources = working.flow.upstream([axes], by_value=True) - working.producers.keys()
     foldable = sources <= working.constants.keys()
     return f"{node.op_type}-{'computed' if foldable else 'dynamic'}-axes"
 

@@ -15,7 +15,6 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.formulas import evaluate
 from trt_runner.models.onnx import flow, walk
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.models.profiles import OptimizationProfile
 
 _T = TensorProto
@@ -46,11 +45,11 @@ class Fragment:
 
 class FragmentMaker:
     def __init__(self, session: ModelSession) -> None:
-        self._session, self._working = session, working_graph(session.graph)
+        self._session, self._working = session, session.onnx.working
         self._sizes = session.profiles[0].corner("opt")
         self._inputs = {value.name: value for value in self._working.model.graph.input}
         self._deciding = flow.shape_deciding(self._working)
-        self._carrying = flow.data_carrying(self._working, self._inputs)
+        self._carrying = self._working.flow.data
 
     @property
     def profile(self) -> OptimizationProfile:

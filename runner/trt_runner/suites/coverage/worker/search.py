@@ -11,7 +11,6 @@ from trt_runner.backends.worker.backend import Rejection
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.models.onnx.working_graph import WorkingGraph
 from trt_runner.suites.coverage.worker.causes import LOOP_STATE_ERROR, cause_of
 from trt_runner.suites.coverage.worker.fragments import Fragment, FragmentMaker
@@ -32,7 +31,7 @@ class Search:
 
     @property
     def working(self) -> WorkingGraph:
-        return working_graph(self.session.graph)
+        return self.session.onnx.working
 
     def run(self, *, from_original: bool) -> None:
         working = self.working

@@ -9,7 +9,6 @@ from trt_runner.backends.error_texts import MAX_RANK, RANK, known_cause
 from trt_runner.backends.releases import mismatch_of
 from trt_runner.backends.worker.backend import Rejection
 from trt_runner.execution.session import ModelSession
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.suites.coverage import messages, release_messages
 from trt_runner.suites.coverage.worker.converted import rejected_only_in_fp32
 from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
@@ -88,7 +87,7 @@ def _untraced(session: ModelSession, step: Step, rejection: Rejection) -> Result
 
 
 def _interface(session: ModelSession, step: Step) -> Iterator[Result]:
-    task, graph = session.task, working_graph(session.graph).model.graph
+    task, graph = session.task, session.onnx.working.model.graph
     specs, values = [*task.facts.inputs, *task.facts.outputs], [*graph.input, *graph.output]
     by_type = defaultdict(list)
     for spec, value in zip(specs, values, strict=True):

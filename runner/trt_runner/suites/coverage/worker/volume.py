@@ -8,7 +8,6 @@ from pathlib import Path
 from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
-from trt_runner.models.onnx.graph import working_graph
 from trt_runner.models.onnx.static_shapes import static_graph
 from trt_runner.models.profiles import ShapeProfile, values_of
 from trt_runner.suites.coverage import volume_messages
@@ -36,7 +35,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 def _at_max(session: ModelSession, profile: ShapeProfile) -> Iterator[LargeTensor]:
     """Each tensor, once for each node that reads or makes it."""
-    working, sizes = working_graph(session.graph), profile.corner("max")
+    working, sizes = session.onnx.working, profile.corner("max")
     known = static_graph(
         working,
         {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs},

@@ -61,7 +61,7 @@ def _before_unknown(
     if [o.node.operator for o in ours.unknown] != [o.node.operator for o in theirs.unknown]:
         return None
     found = _findings(Pair(ours.before, theirs.before, rounding), weights, rounding)
-    if not found.telling.moved:
+    if not found.first_changed_tally.moved:
         return unknown_nodes.same_before(step, ours)
     return unknown_nodes.before(verdict(step, None, found), ours)
 

@@ -28,26 +28,23 @@ class Trace:
     @cached_property
     def tensors(self) -> list[str]:
         """In the order of computing."""
-        graph, carrying = self.session.graph, self.session.graph.carrying(self.batch.feed)
-        return [name for name in graph.numbers_before(self.outputs) if name in carrying]
+        graph, carrying = self.session.graph, self.session.graph.flow.carrying(self.batch.feed)
+        return [name for name in graph.flow.numbers_before(self.outputs) if name in carrying]
 
     @cached_property
     def data(self) -> set[str]:
         """Each exporter prepares a mask in its own way, and long before it is used."""
         graph, inputs = self.session.graph, self.session.task.facts.inputs
-        return graph.carrying(spec.name for spec in inputs if not graph.domain(spec).is_mask)
+        return graph.flow.carrying(spec.name for spec in inputs if not graph.domain(spec).is_mask)
 
     def sketches(self, names: Sequence[str]) -> dict[str, Sketch]:
-        graph, facts = self.session.graph, self.session.task.facts
-        network = graph.original
-        for precision in facts.halves(facts.precision):
-            network = network.in_fp32(precision, rounding=False)
+        network, graph = self.session.reference.network, self.session.graph
         # After a custom operator no type is known, and any tensor can be shown as floats.
         model = OnCpu("the model's inner tensors", network.as_floats(names), graph)
         return {name: sketch_of(one) for name, [one] in inner_tensors(model, [self.batch], names)}
 
     def first_node(self, tensors: Collection[str]) -> Origin | None:
-        tags = set(map(self.session.graph.producer, tensors))
+        tags = set(map(self.session.graph.flow.producer, tensors))
         return next((node for tag, node in self.session.graph.origins.items() if tag in tags), None)
 
 
@@ -69,7 +66,7 @@ def _at_first_changed_weight(
     if len(head.tensors) != len(base.tensors):
         return None
     on_base = dict(zip(head.tensors, base.tensors, strict=True))
-    affected = head.session.graph.carrying(weights.tensors) & head.data
+    affected = head.session.graph.flow.carrying(weights.tensors) & head.data
     near = list(dropwhile(lambda name: name not in affected, head.tensors))[:_FOLLOWED]
     path = [name for name in _shortest_path(head, next(iter(near), None)) if name in near]
     ours, theirs = head.sketches(path), base.sketches([on_base[name] for name in path])
@@ -83,7 +80,7 @@ def _shortest_path(side: Trace, start: str | None) -> list[str]:
     graph, pending, path = side.session.graph, list(side.outputs), []
     following: dict[str, str | None] = dict.fromkeys(pending)
     for name in pending:
-        for operand in graph.operands(name):
+        for operand in graph.flow.operands(name):
             if operand in side.data and operand not in following:
                 following[operand] = name
                 pending.append(operand)
@@ -98,13 +95,12 @@ def _first_unmatched(side: Trace, sketches: dict[str, Sketch], known: SketchSet)
 
     So a formula that is spelled another way, and gives the same in the end, is never reached.
     """
-    graph = side.session.graph
-    carrying = graph.carrying(spec.name for spec in side.session.task.facts.inputs)
+    flow = side.session.graph.flow
     unmatched, pending = set[str](), list(side.outputs)
     while pending:
         name = pending.pop()
         matched = name in sketches and sketches[name] in known
-        if name in carrying and graph.producer(name) and not (matched or name in unmatched):
+        if name in flow.data and flow.producer(name) and not (matched or name in unmatched):
             unmatched.add(name)
-            pending += graph.operands(name)
+            pending += flow.operands(name)
     return side.first_node(unmatched & side.data & sketches.keys()) or side.first_node(unmatched)

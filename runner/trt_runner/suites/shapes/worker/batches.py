@@ -131,15 +131,15 @@ def _mixer(
     session: ModelSession, batches: Sequence[Batch], outputs: list[str], *, quantized: bool
 ) -> str | None:
     graph, before = session.graph, 0.0
-    names = graph.floats_before(outputs)
+    names = graph.flow.floats_before(outputs)
     for name, values in inner_tensors(session.reference, batches, names):
         if quantized and values[0].size == 1:
             continue
         share = _mixed_share(*values)
         if share > (max(_GROSS, _JUMP * before) if quantized else _NOISE):
-            return graph.producer(name)
+            return graph.flow.producer(name)
         before = max(before, share)
-    return None if quantized else graph.producer(outputs[0])
+    return None if quantized else graph.flow.producer(outputs[0])
 
 
 def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:

@@ -30,7 +30,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         shape = bound[spec.name]
         for sizes, shapes in runs:
             if not _admits(shape, shapes[spec.name]):
-                loop = session.graph.origins.get(session.graph.stacking_loop(spec.name) or "")
+                loop = session.graph.origins.get(session.onnx.stacking_loop(spec.name) or "")
                 yield bound_messages.shape_differs_from_cpu(
                     step, task.kind, spec.name, shape, shapes[spec.name], sizes, loop
                 )

@@ -1,4 +1,4 @@
-"""Whether two ONNX files are one model, whatever their names, metadata and last digits."""
+"""Tells how two ONNX files differ, apart from names, metadata and their weights' last digits."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +15,7 @@ from trt_runner.models.onnx.weights import place_of, read_external, read_model
 
 
 def difference(first: Path, second: Path) -> str:
-    """What differs, as in "its weights". Empty if nothing does, or if that cannot be told."""
+    """Returns what differs, as in "its weights". Empty if nothing is seen to."""
     try:
         ours, theirs = read_model(first), read_model(second)
     except (DecodeError, OSError, ValueError):
@@ -43,7 +43,7 @@ def _interface(model: ModelProto) -> list[object]:
 def _nodes(
     graph: GraphProto, outer: dict[str, int], weights: list[TensorProto]
 ) -> Iterator[object]:
-    """The graph with numbers for names. Its tensors go into ``weights``, in the order of use."""
+    """Yields the graph with numbers for names, and adds its tensors to ``weights`` as it goes."""
     stored, numbers = {tensor.name: tensor for tensor in graph.initializer}, dict(outer)
 
     def weight(tensor: TensorProto) -> object:

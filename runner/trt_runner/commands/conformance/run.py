@@ -1,4 +1,4 @@
-"""One run of the cases on the installed backend, as the command line asks for it."""
+"""Runs ONNX's test cases on the installed backend, for ``trtbot conformance``."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +22,7 @@ from trt_runner.workspace.cache_dir import default_cache_dir
 def run_conformance(
     backend: BackendName, pattern: str, csv: Path | None, progress: Callable[[str], None]
 ) -> Scoreboard:
-    """Only the cases come from the cache. Their results are always new."""
+    """Runs the matching cases anew, and returns their scoreboard. Only the catalog is cached."""
     if csv:
         sheets.check_folder(csv)
     env = WorkerEnv(gpu=True, role="conformance", tune_malloc=False)

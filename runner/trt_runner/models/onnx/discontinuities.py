@@ -1,4 +1,4 @@
-"""Finds the nodes that choose, and lets a caller choose in their place."""
+"""Finds the nodes whose result jumps at a tie or a threshold, and lets a caller give it."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -38,7 +38,7 @@ def choice_of(node: NodeProto, working: WorkingGraph) -> Choice | None:
 
 
 def following(source: Typed, choices: Sequence[Choice]) -> Typed:
-    """The model, with the output of each of these nodes taken from a new input."""
+    """Returns the model with the output of each of these nodes taken from a new input."""
     model, types = walk.copy_of(source.model), dict(source.types)
     by_tag, nodes = {choice.tag: choice for choice in choices}, []
     for node in model.graph.node:
