@@ -21,7 +21,7 @@ from trt_runner.models.graph import Graph
 from trt_runner.models.profiles import shape_profiles
 
 if TYPE_CHECKING:
-    from trt_runner.execution.comparison.outputs import Comparison
+    from trt_runner.execution.comparison.agreement import Comparison
     from trt_runner.execution.inputs.source import Inputs
     from trt_runner.execution.parts import Parts
     from trt_runner.execution.reference import OnCpu
@@ -136,8 +136,8 @@ class ModelSession:
 
     def comparison(self, candidate: Runnable, precision: Precision) -> Comparison:
         """Of a candidate with this model's reference, within its coarsest nodes' tolerance."""
-        from trt_runner.execution.comparison.measure import Tolerance
-        from trt_runner.execution.comparison.outputs import Comparison
+        from trt_runner.execution.comparison.agreement import Comparison
+        from trt_runner.execution.comparison.tolerance import Tolerance
 
         facts, given = self.task.facts, self.task.model.tolerance
         # The reference has the file's Q/DQ too, so that excuses nothing in a conversion.

@@ -11,7 +11,7 @@ import pytest
 from tests.support.gpu import without_gpu
 from tests.support.programs import TRTBOT
 from trt_runner.backends.error_texts import brief_cause
-from trt_runner.suites.conformance.worker.attempt import difference
+from trt_runner.execution.comparison.agreement import onnx_test_difference
 
 # Makes the real ONNX Runtime crash on one case and hang on another.
 SABOTAGE = """
@@ -174,7 +174,7 @@ ONE = np.ones(2, np.float32)
     ],
 )
 def test_outputs_are_compared_by_type_shape_and_value(actual, expected, kind):
-    assert (difference(actual, expected, 1e-3, 1e-7) or [None])[0] == kind
+    assert (onnx_test_difference(actual, expected, 1e-3, 1e-7) or [None])[0] == kind
 
 
 def test_a_cause_holds_neither_a_condition_nor_a_name():

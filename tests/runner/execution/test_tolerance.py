@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from trt_ci.config.schema import ToleranceConfig
-from trt_runner.execution.comparison.measure import Tolerance, measure
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.tolerance import Tolerance
 
 FP16 = Tolerance("fp16")
 EXPECTED = np.random.default_rng(0).normal(size=(4, 300, 64)).astype(np.float32)

@@ -13,7 +13,8 @@ from tests.support.repository import (
     only_failure,
 )
 from trt_ci.config.schema import ToleranceConfig
-from trt_runner.execution.comparison.measure import Tolerance, measure
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.models.onnx import quantize, retype
 from trt_runner.models.onnx.expose import exposing
 from trt_runner.models.onnx.working_graph import WorkingGraph

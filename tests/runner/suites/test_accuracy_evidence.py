@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.repository import BATCH, assert_quiet, by_id, having, model, normal, only_failure
 from trt_ci.results import Node
-from trt_runner.execution.comparison import outputs
+from trt_runner.execution.comparison import search
 from trt_runner.models.onnx.large_constants import is_harmless
 from trt_runner.models.onnx.working_graph import WorkingGraph
 from trt_runner.suites.accuracy.worker.globs import short_globs
@@ -147,7 +147,7 @@ def test_a_glob_keeps_no_other_costly_node():
 
 def test_the_tensors_shown_to_locate_a_mismatch_stay_within_the_budget():
     sizes = {f"t{n}": 13_500_000 if n % 10 == 0 else 500_000 for n in range(200)}
-    shares = outputs._shares(list(sizes), sizes)
+    shares = search._shares(list(sizes), sizes)
     shown = [name for share in shares for name in share]
     assert len(shares) <= 4 and sum(map(sizes.get, shown)) <= 2**27
     assert [name for name in shown if sizes[name] < 1e6] == [n for n in sizes if sizes[n] < 1e6]

@@ -1,12 +1,10 @@
-"""How wrong an output is, as a figure that can be compared between two versions of a model.
-
-It has no unit and rests on many values, so that retraining moves it little.
-"""
+"""Sums up the differences of many runs, in figures that base and head can be compared by."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from trt_runner.execution.comparison.measure import FEW_VALUES, Difference
+from trt_runner.execution.comparison.agreement import Difference
+from trt_runner.execution.comparison.tolerance import FEW_VALUES
 
 _STEADY_SIZE = 256
 """From this many values on, one run's error says something by itself."""
@@ -15,12 +13,27 @@ _LARGEST = 1e30
 
 
 def share(count: int, size: int) -> float:
-    """``count`` of ``size`` values, padded since a handful can double by chance."""
+    """Returns ``count`` as a share of ``size``, padded since a handful can double by chance."""
     return (count + _CHANCE_COUNT) / (size + _CHANCE_COUNT) if count else 0.0
 
 
-def error_sizes(runs: Sequence[Difference]) -> dict[str, float]:
-    """For ``Failure.errors``, from one output's differences on all inputs."""
+def by_output(differences: Iterable[Difference]) -> dict[str, list[Difference]]:
+    grouped: dict[str, list[Difference]] = {}
+    for difference in differences:
+        grouped.setdefault(difference.name, []).append(difference)
+    return grouped
+
+
+def error_sizes(differences: Iterable[Difference]) -> dict[str, float]:
+    """Returns how wrong each wrong output is over all inputs, for ``Failure.errors``.
+
+    A size has no unit and rests on many values, so that retraining moves it little.
+    """
+    wrong = (runs for runs in by_output(differences).values() if any(run.problem for run in runs))
+    return {name: size for runs in wrong for name, size in _sizes_of_one(runs).items()}
+
+
+def _sizes_of_one(runs: Sequence[Difference]) -> dict[str, float]:
     name, size = runs[0].name, sum(run.size for run in runs)
     if any(run.problem and not run.size for run in runs):
         return {f"{name} (type or shape)": 1.0}
@@ -35,15 +48,30 @@ def error_sizes(runs: Sequence[Difference]) -> dict[str, float]:
 
 
 def relative_error(runs: Sequence[Difference]) -> float:
-    """The L2 norm of the error over the reference's. A value that is not finite counts as zero."""
+    """Returns the error's L2 norm over the reference's. A non-finite value counts as zero."""
     error = math.hypot(*(run.error_norm for run in runs))
     return min(error / (math.hypot(*(run.reference_norm for run in runs)) or 1), _LARGEST)
 
 
 def lowest_cosine(runs: Sequence[Difference]) -> float:
-    """A run with few values has any cosine by chance, so it counts only together with the rest."""
+    """Returns one output's lowest cosine: of all runs together, or of any one.
+
+    A run with few values has any cosine by chance, so it counts only together with the rest.
+    """
     dot = sum(run.cosine * run.actual_norm * run.reference_norm for run in runs)
     norms = math.hypot(*(run.actual_norm for run in runs))
     norms *= math.hypot(*(run.reference_norm for run in runs))
     overall = dot / norms if norms else min(run.cosine for run in runs)
     return min([overall, *(run.cosine for run in runs if run.size >= FEW_VALUES)])
+
+
+def metrics_of(differences: Sequence[Difference]) -> dict[str, float]:
+    """Returns the worst of each figure."""
+    # The distance between two indices would drown the others.
+    differences = [d for d in differences if not d.is_integer] or differences
+    return {
+        "max_abs_error": max((d.max_abs_error for d in differences), default=0),
+        "max_rel_error": max((d.max_rel_error for d in differences), default=0),
+        "cosine": min((d.cosine for d in differences), default=1),
+        "tolerance_ratio": max((d.tolerance_ratio for d in differences), default=0),
+    }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trt_runner.execution.comparison.measure import Tolerance
+from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Graph
 

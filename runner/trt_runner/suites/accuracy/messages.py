@@ -23,8 +23,8 @@ from trt_runner.models.profiles import (
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
-    from trt_runner.execution.comparison.measure import Difference
-    from trt_runner.execution.comparison.non_finite import NonFinite
+    from trt_runner.execution.comparison.agreement import Difference
+    from trt_runner.execution.comparison.search import NonFinite
     from trt_runner.execution.inputs.generate import Guess
     from trt_runner.suites.accuracy.worker.experiments import Fix
     from trt_runner.suites.accuracy.worker.fp16_range import Overflow

@@ -14,7 +14,8 @@ from trt_runner.backends.worker.backend import Backend, Engine, RunError, Tensor
 from trt_runner.backends.worker.ort import cpu_session
 from trt_runner.backends.worker.start import start_backend
 from trt_runner.commands.doctor.examination import Exercised, Trial
-from trt_runner.commands.doctor.worker.verdicts import require_time
+from trt_runner.commands.doctor.worker.trial import require_time
+from trt_runner.execution.comparison.agreement import onnx_test_difference
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.profiles import OptimizationProfile
 
@@ -117,5 +118,5 @@ def _compare(engine: Engine, reference: Engine, feed: Tensors, profile: int) -> 
     for name, expected in reference.run(feed).items():
         if name not in actual or actual[name].shape != expected.shape:
             raise RunError(f"the output {name} is missing, or not of shape {list(expected.shape)}")
-        if not np.allclose(actual[name], expected, rtol=0, atol=_TOLERANCE):
+        if onnx_test_difference(actual[name].astype(expected.dtype), expected, 0, _TOLERANCE):
             raise RunError(f"the output {name} differs from ONNX Runtime's on the CPU")

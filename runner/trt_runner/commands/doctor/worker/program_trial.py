@@ -11,7 +11,7 @@ from trt_runner.backends import torch_versions
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.backends.worker.torch_tensorrt import OnPyTorch, TorchTensorRT, identify
 from trt_runner.commands.doctor.examination import Outcome
-from trt_runner.commands.doctor.worker.verdicts import failure, largest_error, require_time
+from trt_runner.commands.doctor.worker.trial import failure, largest_error, require_time
 from trt_runner.models.profiles import OptimizationProfile
 from trt_runner.models.pt2.graph import ProgramGraph
 from trt_runner.models.pt2.process import RaisedError, ask

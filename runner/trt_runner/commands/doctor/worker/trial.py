@@ -1,7 +1,7 @@
 """Builds a small model on one backend, runs it, and compares with NumPy."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,12 @@ import onnx
 from onnx import numpy_helper
 
 from trt_ci.config.schema import Target
+from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker.backend import BackendUnavailableError, Build, RunError
 from trt_runner.backends.worker.start import start_backend
 from trt_runner.commands.doctor.examination import Outcome, Trial
-from trt_runner.commands.doctor.worker.verdicts import failure, largest_error, require_time
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.models.profiles import OptimizationProfile
 
 _MODEL = """<ir_version: 8, opset_import: ["": 17]>
@@ -53,3 +55,19 @@ def _error_of(build: Build, weights: np.ndarray, random: np.random.Generator) ->
         errors.append(largest_error(engine.run({"x": given})["y"], np.tanh(given @ weights)))
     require_time(engine.timer({"x": given}))
     return max(errors)
+
+
+def largest_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    found = measure("y", actual.astype(expected.dtype), expected, Tolerance("fp32"))
+    if found.non_finite or not found.size:
+        raise RunError("the output has the wrong shape, or is not finite")
+    return found.max_abs_error
+
+
+def require_time(timer: Callable[[], float]) -> None:
+    if not timer() > 0:
+        raise RunError("its timer gives no time")
+
+
+def failure(error: Exception) -> str:
+    return f"It fails on a small model: {plain(str(error))}."

@@ -1,15 +1,20 @@
 """Explains a mismatch. A cause is named only if the mismatch lessens without it."""
 
 from trt_ci.results import Result
+from trt_runner.backends.worker.backend import RunError
+from trt_runner.execution.batch import Batch
+from trt_runner.execution.comparison.agreement import Comparison
+from trt_runner.execution.comparison.search import first_divergence
 from trt_runner.execution.session import ModelSession
+from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites.accuracy import messages
-from trt_runner.suites.accuracy.worker.evidence import Evidence
+from trt_runner.suites.accuracy.worker.evidence import Evidence, Run
 from trt_runner.suites.accuracy.worker.experiments import Experiments, is_better
 from trt_runner.suites.accuracy.worker.fp16_range import beyond_fp16, find_overflow, underflowing
-from trt_runner.suites.accuracy.worker.reduction import one_sample
 
 _REACHES = (1, 2, 4, 12)
 """How many nodes, up to the first that diverges, to try in FP32."""
+_MOST_SAMPLES = 8
 
 
 def explained(
@@ -17,7 +22,7 @@ def explained(
 ) -> Result:
     graph, misses, precision = session.graph, evidence.misses, says.step.precision or "fp32"
     experiments = Experiments(session, evidence.comparison, precision, estimate=says.estimate)
-    if sample := one_sample(session, evidence.comparison, misses[0]):
+    if sample := _one_sample(session, evidence.comparison, misses[0]):
         misses = [sample, *misses]
     for runnable in (evidence.comparison.candidate, session.reference):
         runnable.release()
@@ -27,7 +32,7 @@ def explained(
         return says.overflows(mismatch, overflow, graph)
     smallest = misses[0]
     names = [each.name for each in smallest.wrong]
-    tensor = evidence.comparison.first_divergence(smallest.batch, names, harmless=beyond)
+    tensor = first_divergence(evidence.comparison, smallest.batch, names, harmless=beyond)
     if not (tensor and (tag := graph.flow.producer(tensor))):
         return says.without_a_cause(mismatch)
     if not experiments.possible:
@@ -49,3 +54,33 @@ def explained(
     tiny = underflowing(session, smallest.batch, tensors) if in_fp16 else []
     located = says.diverges(mismatch, tensor, graph.origins[tag])
     return says.loses_precision(located, tiny, experiments.fix(tags, misses))
+
+
+def _one_sample(session: ModelSession, comparison: Comparison, miss: Run) -> Run | None:
+    """Returns the first sample that misses alone as its batch did. It is cheaper to explain."""
+    whole, names = miss.batch, {each.name for each in miss.wrong}
+    profile = session.profiles[whole.profile_index]
+    if (axis := _batch_axis(profile)) is None or whole.sizes[axis] < 2:
+        return None
+    for row in range(min(whole.sizes[axis], _MOST_SAMPLES)):
+        feed = {
+            name: values[row : row + 1] if profile.axes[name][:1] == [axis] else values
+            for name, values in whole.feed.items()
+        }
+        batch = Batch(feed, whole.sizes | {axis: 1}, whole.profile_index)
+        try:
+            expected = session.reference.run(batch)
+            run = Run(batch, comparison.differences(batch, expected), expected)
+        except RunError:
+            return None
+        if names.intersection(each.name for each in run.wrong):
+            return run
+    return None
+
+
+def _batch_axis(profile: ShapeProfile) -> str | None:
+    """Returns a dimension that may be 1, and is only ever an input's first axis."""
+    later = {axis for axes in profile.axes.values() for axis in axes[1:]}
+    firsts = (axes[0] for axes in profile.axes.values() if axes and axes[0] not in later)
+    named = (axis for axis in firsts if isinstance(axis, str) and axis in profile.dims)
+    return next((axis for axis in named if profile.dims[axis].min <= 1), None)

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from trt_ci.results import Failure, Result
 from trt_runner.backends.worker.backend import OutOfMemoryError, RunError
-from trt_runner.execution.comparison.error_size import lowest_cosine
-from trt_runner.execution.comparison.measure import Difference, metrics_of
-from trt_runner.execution.comparison.outputs import Comparison
+from trt_runner.execution.comparison.agreement import Comparison, Difference
+from trt_runner.execution.comparison.error_size import error_sizes, lowest_cosine, metrics_of
 from trt_runner.execution.parts import Parts
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
@@ -74,17 +73,16 @@ def _compare(
 
 
 def _mismatch(session: ModelSession, evidence: Evidence, says: messages.Candidate) -> Result:
-    smallest = evidence.misses[0]
+    smallest, errors = evidence.misses[0], error_sizes(evidence.differences)
     mismatch = says.mismatch(
         "failed" if evidence.verdict == "wrong" else "warned",
         smallest.wrong,
         smallest.batch.sizes,
-        Failure(kind="mismatch", extent=len(evidence.wrong_outputs), errors=evidence.errors()),
-    )
-    every = [*evidence.runs, *evidence.redrawn]
-    mismatch = mismatch.but(metrics=metrics_of([each for run in every for each in run.found]))
+        Failure(kind="mismatch", extent=len(evidence.wrong_outputs), errors=errors),
+    ).but(metrics=metrics_of(evidence.differences))
     if evidence.verdict == "unrepeated":
-        return says.unrepeated(mismatch, len(evidence.misses), len(every))
+        runs = len(evidence.runs) + len(evidence.redrawn)
+        return says.unrepeated(mismatch, len(evidence.misses), runs)
     try:
         return explained(session, evidence, says, mismatch)
     except (NotRunError, RunError, OutOfMemoryError):

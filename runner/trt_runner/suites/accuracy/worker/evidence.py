@@ -1,15 +1,18 @@
 """Runs a candidate on the trial inputs, and weighs how much its misses prove."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch, has_nan
-from trt_runner.execution.comparison.error_size import error_sizes, lowest_cosine
-from trt_runner.execution.comparison.measure import FEW_VALUES, Difference
-from trt_runner.execution.comparison.outputs import Comparison
-from trt_runner.execution.comparison.tail import TAIL_LENGTH
+from trt_runner.execution.comparison.agreement import (
+    GROSS_COSINE,
+    TAIL_LENGTH,
+    Comparison,
+    Difference,
+)
+from trt_runner.execution.comparison.error_size import by_output, lowest_cosine
+from trt_runner.execution.comparison.tolerance import FEW_VALUES
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 
@@ -17,7 +20,6 @@ _REDRAWS, _REDRAWS_OF_FEW_VALUES = 3, 7
 _FIRST_SEED = 100
 """Beyond those of INT8's calibration."""
 _WIDESPREAD_COUNT, _WIDESPREAD_SHARE = 32, 0.01
-_GROSS_COSINE = 0.9
 
 Verdict = Literal["matches", "unrepeated", "slight", "wrong"]
 
@@ -53,11 +55,10 @@ class Evidence:
     def wrong_outputs(self) -> list[str]:
         return list(dict.fromkeys(each.name for run in self.misses for each in run.wrong))
 
-    def errors(self) -> dict[str, float]:
-        """For ``Failure.errors``."""
-        runs = [*self.runs, *self.redrawn]
-        sizes = (error_sizes(_of(name, runs)) for name in self.wrong_outputs)
-        return {key: size for of_output in sizes for key, size in of_output.items()}
+    @property
+    def differences(self) -> list[Difference]:
+        """Of every output in every run."""
+        return [each for run in (*self.runs, *self.redrawn) for each in run.found]
 
     def run(self, batch: Batch, expected: Tensors) -> list[Run]:
         """Empty if the candidate fails."""
@@ -89,17 +90,10 @@ def gather(session: ModelSession, comparison: Comparison) -> Evidence:
     return evidence
 
 
-def _of(name: str, runs: Sequence[Run]) -> list[Difference]:
-    return [difference for run in runs for difference in run.found if difference.name == name]
-
-
 def _judge_few_values_by_all(evidence: Evidence) -> None:
     """Two logits may both be near zero by chance. The other runs show the output's scale."""
-    every = [*evidence.runs, *evidence.redrawn]
-    peaks = {
-        name: max(each.reference_peak for each in _of(name, every))
-        for name in (each.name for run in every[:1] for each in run.found)
-    }
+    outputs = by_output(evidence.differences)
+    peaks = {name: max(each.reference_peak for each in runs) for name, runs in outputs.items()}
     tolerance = replace(evidence.comparison.tolerance, peaks=peaks)
     evidence.comparison = replace(evidence.comparison, tolerance=tolerance)
 
@@ -148,15 +142,15 @@ def _repeats(evidence: Evidence) -> bool:
 
 def _is_slight(evidence: Evidence) -> bool:
     """INT8 always loses something, and only the user can say how much is too much."""
-    tolerance, every = evidence.comparison.tolerance, [*evidence.runs, *evidence.redrawn]
+    tolerance, outputs = evidence.comparison.tolerance, by_output(evidence.differences)
     if tolerance.precision != "int8":
         return False
     for name in evidence.wrong_outputs:
-        runs = _of(name, every)
+        runs = outputs[name]
         if tolerance.for_output(name).given or any(
             each.non_finite or (each.problem and not each.size) for each in runs
         ):
             return False
-        if lowest_cosine(runs) <= _GROSS_COSINE:
+        if lowest_cosine(runs) <= GROSS_COSINE:
             return False
     return True

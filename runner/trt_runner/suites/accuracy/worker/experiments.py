@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.worker.backend import RunError
+from trt_runner.execution.comparison.agreement import Comparison, Difference
 from trt_runner.execution.comparison.error_size import relative_error
-from trt_runner.execution.comparison.measure import Difference
-from trt_runner.execution.comparison.outputs import Comparison
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.suites.accuracy.worker.evidence import Run

@@ -13,7 +13,7 @@ from trt_ci.results import (
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch, has_nan
 from trt_runner.execution.comparison.error_size import share
-from trt_runner.execution.comparison.non_finite import NonFinite, non_finite
+from trt_runner.execution.comparison.search import NonFinite, non_finite
 from trt_runner.execution.session import ModelSession
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.accuracy import messages

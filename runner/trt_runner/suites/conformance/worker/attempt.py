@@ -16,6 +16,7 @@ from trt_runner.backends.error_texts import brief_cause
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker.backend import Backend, BackendUnavailableError, Build, RunError
 from trt_runner.backends.worker.start import start_backend
+from trt_runner.execution.comparison.agreement import onnx_test_difference
 from trt_runner.isolation.workers.channel import retire
 from trt_runner.models.profiles import OptimizationProfile
 from trt_runner.suites.conformance import messages
@@ -120,32 +121,6 @@ def _make_constant(model: ModelProto, operands: dict[str, Any]) -> None:
 
 def _first_wrong(case: Case, outputs: dict[str, Any]) -> tuple[str, str] | None:
     for (name, actual), expected in zip(outputs.items(), case.outputs, strict=True):
-        if found := difference(actual, _decoded(expected), case.rtol, case.atol):
+        if found := onnx_test_difference(actual, _decoded(expected), case.rtol, case.atol):
             return found[0], f"{name} has {found[1]}"
     return None
-
-
-def difference(actual: Any, expected: Any, rtol: float, atol: float) -> tuple[str, str] | None:
-    """The kind of the first difference and its details, by the rules of ONNX's own runner."""
-    if type(actual) is not type(expected):
-        return "wrong type", f"a {type(actual).__name__}, not a {type(expected).__name__}"
-    if expected is None:
-        return None
-    if isinstance(expected, list):
-        if len(actual) != len(expected):
-            return "wrong shape", f"a length of {len(actual)}, not {len(expected)}"
-        found = (difference(*pair, rtol, atol) for pair in zip(actual, expected, strict=True))
-        return next(filter(None, found), None)
-    if actual.shape != expected.shape:
-        return "wrong shape", f"the shape {list(actual.shape)}, not {list(expected.shape)}"
-    if actual.dtype != expected.dtype:
-        return "wrong type", f"the type {actual.dtype}, not {expected.dtype}"
-    if expected.dtype == object:
-        same = actual == expected
-    else:
-        if expected.dtype.name == "bfloat16":
-            rtol = max(rtol, 2**-6)
-        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-        same = np.isclose(actual.astype(wide), expected.astype(wide), rtol, atol, equal_nan=True)
-    wrong = np.size(same) - np.count_nonzero(same)
-    return ("wrong values", f"{wrong} of {np.size(same)} values wrong") if wrong else None

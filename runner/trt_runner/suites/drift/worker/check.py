@@ -7,8 +7,8 @@ from contextlib import suppress
 from trt_ci.results import Result
 from trt_ci.vocabulary import QUANTIZED
 from trt_runner.backends.worker.backend import RunError
-from trt_runner.execution.comparison.rounding import Rounding
-from trt_runner.execution.own_rounding import rounding_of
+from trt_runner.execution.comparison.agreement import GROSS_COSINE
+from trt_runner.execution.comparison.tolerance import Rounding, rounding_of
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.suites import unknown_nodes
@@ -26,7 +26,6 @@ _MOST_BATCHES = 100
 _BYTES_FOR_A_LIMIT, _BYTES_FOR_A_WARNING = 600_000_000, 60_000_000
 """Further batches, times the model's size, stay below this."""
 _SAME_TENSOR = {"fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2, "int8": 0.2}
-_GROSS_COSINE = 0.9
 
 
 def check(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result]:
@@ -140,7 +139,7 @@ def _divergence(pair: Pair, tally: Tally, weights: WeightChanges, rounding: Roun
     share = _SAME_TENSOR[rounding.precision]
     if sum(side.task.facts.precision in QUANTIZED for side in (pair.head, pair.base)) == 1:
         # Quantization moves every tensor a little. Only a gross change has one place.
-        if not tally.moved[0].mismatch and tally.moved[0].cosine > _GROSS_COSINE:
+        if not tally.moved[0].mismatch and tally.moved[0].cosine > GROSS_COSINE:
             return Divergence()
         share = _SAME_TENSOR["int8"]
     names, reference = [output.name for output in tally.moved], pair.reference

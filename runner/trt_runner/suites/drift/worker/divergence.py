@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import dropwhile
 
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.inner_tensors import inner_tensors
+from trt_runner.execution.comparison.search import inner_tensors
 from trt_runner.execution.comparison.sketch import Sketch, SketchSet, sketch_of
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.session import ModelSession
@@ -41,7 +41,7 @@ class Trace:
         network, graph = self.session.reference.network, self.session.graph
         # After a custom operator no type is known, and any tensor can be shown as floats.
         model = OnCpu("the model's inner tensors", network.as_floats(names), graph)
-        return {name: sketch_of(one) for name, [one] in inner_tensors(model, [self.batch], names)}
+        return {name: sketch_of(one) for name, [one] in inner_tensors([(model, self.batch)], names)}
 
     def first_node(self, tensors: Collection[str]) -> Origin | None:
         tags = set(map(self.session.graph.flow.producer, tensors))

@@ -8,9 +8,8 @@ import numpy as np
 
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.measure import Difference, measure
-from trt_runner.execution.comparison.outputs import Comparison
-from trt_runner.execution.comparison.rounding import Rounding
+from trt_runner.execution.comparison.agreement import Comparison, Difference, measure
+from trt_runner.execution.comparison.tolerance import Rounding
 from trt_runner.execution.comparison.top_class import agreements, predicts_classes
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError

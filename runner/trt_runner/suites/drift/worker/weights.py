@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trt_runner.execution.comparison.rounding import Rounding
 from trt_runner.execution.comparison.sketch import Sketch, SketchSet, are_near, sketch_of
+from trt_runner.execution.comparison.tolerance import Rounding
 from trt_runner.models.graph import Graph, Structure
 from trt_runner.suites.drift.findings import WeightChanges
 

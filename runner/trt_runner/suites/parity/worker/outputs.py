@@ -5,7 +5,7 @@ from contextlib import closing
 
 from trt_ci.results import Result
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.measure import metrics_of
+from trt_runner.execution.comparison.error_size import error_sizes, metrics_of
 from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
@@ -13,7 +13,7 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites.parity import messages, tracing
 from trt_runner.suites.parity.worker.divergence import OTHER_SEEDS, Divergence, find_divergence
-from trt_runner.suites.parity.worker.trial import Gap, Trial, Trials, error_sizes
+from trt_runner.suites.parity.worker.trial import Gap, Trial, Trials
 from trt_runner.suites.shapes.worker import plan
 from trt_runner.suites.step import Step
 
@@ -109,7 +109,8 @@ def _explained(
 ) -> Result:
     if not trials.is_repeatable(batch):
         return messages.reference_is_random(checked)
-    result = messages.disagrees(checked, divergence, error_sizes([divergence.trial, *compared]))
+    errors = error_sizes(each for t in (divergence.trial, *compared) for each in t.differences)
+    result = messages.disagrees(checked, divergence, errors)
     if divergence.kind != "everywhere":
         return result
     if better := trials.better_pairs(batch, [each.name for each in divergence.trial.wrong]):

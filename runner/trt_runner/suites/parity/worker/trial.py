@@ -1,6 +1,5 @@
 """Runs the file and the user's model on the same inputs, and says how they agree."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -10,19 +9,17 @@ from trt_ci.errors import TrtbotError
 from trt_ci.vocabulary import PRECISIONS
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison import error_size
-from trt_runner.execution.comparison.measure import Difference, measure, metrics_of
-from trt_runner.execution.comparison.outputs import Comparison
+from trt_runner.execution.comparison.agreement import GROSS_COSINE, Comparison, Difference, measure
+from trt_runner.execution.comparison.error_size import metrics_of
+from trt_runner.execution.comparison.ties import tied_node
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
 from trt_runner.execution.user_code.process import RaisedError
 from trt_runner.models.profiles import Sizes
-from trt_runner.suites.parity.worker.ties import tied_node
 
 _SLIGHT_FP32_ERROR = 1e-3
 """In a deep model two libraries can drift apart by this share of an output's largest value."""
 _MASKED = 1e8
-_SLIGHT_INT8_COSINE = 0.9
 
 
 class Gap(IntEnum):
@@ -52,15 +49,6 @@ class Trial:
     @property
     def metrics(self) -> dict[str, float]:
         return metrics_of(self.differences)
-
-
-def error_sizes(trials: Sequence[Trial]) -> dict[str, float]:
-    """How wrong each output is over all trials, for ``Failure.errors``."""
-    runs: dict[str, list[Difference]] = {}
-    for each in (difference for trial in trials for difference in trial.differences):
-        runs.setdefault(each.name, []).append(each)
-    wrong = (found for found in runs.values() if any(each.problem for each in found))
-    return {name: size for found in wrong for name, size in error_size.error_sizes(found).items()}
 
 
 class Trials:
@@ -105,7 +93,8 @@ class Trials:
         if all(self._is_slight(each, expected[each.name]) for each in trial.wrong):
             return replace(trial, gap=Gap.SLIGHT)
         wrong = {each.name: expected[each.name] for each in trial.wrong}
-        tie = tied_node(self.session, self.comparison.tolerance, batch, wrong)
+        comparison = self.comparison
+        tie = tied_node(comparison.candidate, comparison.graph, comparison.tolerance, batch, wrong)
         return replace(trial, gap=Gap.SLIGHT if tie else Gap.WIDE, tie=tie)
 
     def is_repeatable(self, batch: Batch) -> bool:
@@ -132,7 +121,7 @@ class Trials:
         if tolerance.given or not difference.max_abs_error:
             return False
         if tolerance.precision == "int8":
-            return difference.cosine > _SLIGHT_INT8_COSINE
+            return difference.cosine > GROSS_COSINE
         if tolerance.precision != "fp32" or difference.is_integer:
             return False
         peak = np.abs(expected).max(initial=0, where=np.abs(expected) < _MASKED)

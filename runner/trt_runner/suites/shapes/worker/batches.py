@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from trt_ci.results import Result
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.inner_tensors import inner_tensors
-from trt_runner.execution.comparison.measure import measure
-from trt_runner.execution.own_rounding import rounding_of
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.search import first_bad_tensor
+from trt_runner.execution.comparison.tolerance import rounding_of
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
@@ -130,16 +130,20 @@ def _first_samples(spec: TensorSpec, axis: str, size: int, *runs: Tensors) -> li
 def _mixer(
     session: ModelSession, batches: Sequence[Batch], outputs: list[str], *, quantized: bool
 ) -> str | None:
-    graph, before = session.graph, 0.0
-    names = graph.flow.floats_before(outputs)
-    for name, values in inner_tensors(session.reference, batches, names):
-        if quantized and values[0].size == 1:
-            continue
-        share = _mixed_share(*values)
-        if share > (max(_GROSS, _JUMP * before) if quantized else _NOISE):
-            return graph.flow.producer(name)
+    """Returns the tag of the node in which the samples first meet."""
+    flow, before = session.graph.flow, 0.0
+
+    def mixes(_: str, values: list[NDArray[Any]]) -> bool:
+        nonlocal before
+        share = 0 if quantized and values[0].size == 1 else _mixed_share(*values)
+        limit = max(_GROSS, _JUMP * before) if quantized else _NOISE
         before = max(before, share)
-    return None if quantized else graph.flow.producer(outputs[0])
+        return share > limit
+
+    runs = [(session.reference, batch) for batch in batches]
+    if tensor := first_bad_tensor(runs, flow.floats_before(outputs), mixes):
+        return flow.producer(tensor)
+    return None if quantized else flow.producer(outputs[0])
 
 
 def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:

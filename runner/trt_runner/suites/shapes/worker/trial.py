@@ -10,8 +10,8 @@ from trt_ci.results import (
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.measure import metrics_of
-from trt_runner.execution.comparison.non_finite import non_finite
+from trt_runner.execution.comparison.error_size import metrics_of
+from trt_runner.execution.comparison.search import non_finite
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.profiles import (
