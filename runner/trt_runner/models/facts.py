@@ -125,3 +125,11 @@ class Inspection(Record):
     """A digest to go by in place of the file's, for a format whose bytes vary with each export."""
     external_files: list[str] = []
     """As the model names them, relative to its folder."""
+
+
+class Relocation(Record):
+    """The paths to replace in a model file, so that it is the same wherever it was exported."""
+
+    file: Path
+    folders: dict[str, str]
+    """What each folder becomes."""

@@ -6,12 +6,13 @@ Each element of a shape input counts as one more dimension, named like ``target_
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trt_ci.config.schema import Dim, Input, Model
 from trt_ci.results import Key
 from trt_ci.rules import glob_matches
+from trt_ci.wording import listing
 from trt_runner.models.facts import AxisRange, ModelFacts, TensorSpec
 from trt_runner.models.formulas import evaluate, formulas
 
@@ -274,3 +275,8 @@ def extent_of(profile: ShapeProfile) -> str:
         for name, dim in profile.dims.items()
     ]
     return ", ".join(ranges) or "its static shape"
+
+
+def give_real_sizes(guessed: Sequence[str]) -> str:
+    """Returns the advice for a failure at sizes that the config does not give."""
+    return f"trtbot guessed the sizes of {listing(guessed)}; give the real ones under `dims`."

@@ -14,7 +14,7 @@ from trt_ci.results import Record
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.process import WorkerEnv
-from trt_runner.models.relocation import Relocation
+from trt_runner.models.facts import Relocation
 from trt_runner.workspace import export_cache, inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import content_digest, digest_of

@@ -9,8 +9,7 @@ from trt_ci.config.schema import Model
 from trt_ci.errors import TrtbotError
 from trt_runner.backends.task import Interpreter, Task
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.user_code.model import UserModel
-from trt_runner.execution.user_code.pairing import pair_outputs
+from trt_runner.execution.user_code.model import UserModel, pair_outputs
 from trt_runner.isolation.python.child import wire
 from trt_runner.models.facts import ModelFacts, TensorSpec
 

@@ -5,6 +5,7 @@ import ctypes
 import importlib
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,6 @@ from trt_runner.backends.worker.backend import (
     RunError,
     Tensors,
 )
-from trt_runner.backends.worker.native_log import captured_stderr
 from trt_runner.backends.worker.ort import Session, session_options
 from trt_runner.models.onnx import walk
 from trt_runner.models.profiles import OptimizationProfile
@@ -40,6 +40,7 @@ _NO_PROFILE = "has no associated shape profiles"
 _NO_ENGINE = re.compile(r"(failed to|could not) (create|build) engine", re.IGNORECASE)
 _KEEPS_OPT_AND_MAX = Version("1.32")
 """Earlier releases may swap the two for a shape input, from TensorRT 10.11 on."""
+_STDERR = 2
 
 
 class OrtGpu(Backend):
@@ -154,7 +155,7 @@ def _examined(feed: Tensors) -> Iterator[None]:
 def _with_logged_reason() -> Iterator[None]:
     """The provider only says that it made no engine. TensorRT's reason goes to standard error."""
     try:
-        with captured_stderr() as log:
+        with _captured_stderr() as log:
             yield
     except RunError as error:
         reasons = [line for line in log if re.search("ERROR|(?i:insufficient)", line)]
@@ -228,3 +229,18 @@ def _tensorrt_version() -> str | None:
             number = ctypes.CDLL(loaded[0]).getInferLibVersion()
             return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
     return None
+
+
+@contextlib.contextmanager
+def _captured_stderr() -> Iterator[list[str]]:
+    """Yields a list that gets standard error's lines as the block ends. The log gets them too."""
+    lines: list[str] = []
+    with tempfile.TemporaryFile() as file, os.fdopen(os.dup(_STDERR), "wb") as original:
+        os.dup2(file.fileno(), _STDERR)
+        try:
+            yield lines
+        finally:
+            os.dup2(original.fileno(), _STDERR)
+            file.seek(0)
+            original.write(written := file.read())
+            lines += written.decode(errors="replace").splitlines()

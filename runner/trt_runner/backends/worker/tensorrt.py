@@ -29,7 +29,7 @@ from trt_runner.backends.worker.backend import (
     RunError,
     raise_if_out_of_memory,
 )
-from trt_runner.backends.worker.tensorrt_flags import set_precision_flags
+from trt_runner.models.graph import KEPT_PREFIX
 from trt_runner.models.profiles import OptimizationProfile
 
 _TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
@@ -127,7 +127,7 @@ class TensorRT(Backend):
         bindings = _bindings(inputs, outputs)
         config = self._config()
         if flags:
-            set_precision_flags(self.trt, network, config, flags)
+            _set_precision_flags(self.trt, network, config, flags)
         try:
             for profile in profiles:
                 self._add_profile(config, profile, inputs)
@@ -268,3 +268,18 @@ class TensorRT(Backend):
 
     def _quiet(self, text: str) -> str:
         return " ".join(line for line in text.splitlines() if not self._is_noise(line))
+
+
+def _set_precision_flags(trt: Any, network: Any, config: Any, flags: Sequence[str]) -> None:
+    """Sets what ``trtexec --fp16`` does, with ``--precisionConstraints=obey`` for marked layers."""
+    for flag in flags:
+        config.set_flag(getattr(trt.BuilderFlag, flag.upper()))
+    floats = (trt.float32, trt.float16, trt.bfloat16)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+        # The builder rejects a precision on a layer that computes integers or booleans.
+        if layer.name.startswith(KEPT_PREFIX) and all(each.dtype in floats for each in outputs):
+            config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+            layer.precision = trt.float32
+            for index in range(layer.num_outputs):
+                layer.set_output_type(index, trt.float32)

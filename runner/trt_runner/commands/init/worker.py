@@ -11,14 +11,16 @@ from trt_ci.errors import TrtbotError
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.commands.init.guesses import Guess, guesses
-from trt_runner.commands.init.served import served_dims
 from trt_runner.commands.init.text import Entry
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.onnx.walk import attribute
 from trt_runner.models.profiles import ShapeProfile, Sizes, as_config, elements, shape_profiles
+from trt_runner.suites.contract.triton.worker import pbtxt
+from trt_runner.suites.contract.triton.worker.served import Served
 from trt_runner.suites.shapes.worker import findings, plan
 from trt_runner.suites.shapes.worker.trial import Trials
+from trt_runner.workspace.triton_layout import layout_of
 
 _SEQUENCE = Dim(min=1, opt=64, max=128)
 _LIKELY_SIZES = (
@@ -53,7 +55,7 @@ def fit(task: Task) -> Iterator[Entry]:
         return
     session, guess = _likeliest(ModelSession(task))
     profile, remark = _first_guess(session.profiles[0]), guess.remark
-    profile = replace(profile, dims=profile.dims | served_dims(task, profile))
+    profile = replace(profile, dims=profile.dims | _served_dims(task, profile))
     if profile.dims:
         try:
             profile = _narrowed(profile, session)
@@ -179,3 +181,24 @@ def _around(size: int) -> Dim:
 
 def _only(size: int) -> Dim:
     return Dim(min=size, opt=size, max=size)
+
+
+def _served_dims(task: Task, profile: ShapeProfile) -> dict[str, Dim]:
+    """Returns the batch range of the model's Triton config, and each dynamic axis that it fixes."""
+    layout = layout_of(task)
+    if not layout or (file := pbtxt.read(task.root, layout.config)).config is None:
+        return {}
+    served, most = Served(file, task.facts, as_plan=True), file.config.max_batch_size
+    dims: dict[str, Dim] = {}
+    preferred = max(file.config.dynamic_batching.preferred_batch_size, default=most)
+    for entry, spec in served.pairs:
+        if entry.direction != "input" or not served.has_plain_shape(entry) or spec.is_shape:
+            continue
+        wanted = [Dim(min=n, opt=n, max=n) if n > 0 else None for n in entry.shape]
+        if served.batches:
+            usual = min(max(preferred, 1), most)
+            wanted.insert(0, Dim(min=1, opt=usual, max=most) if most > 0 else None)
+        if len(axes := profile.axes[spec.name]) == len(wanted):
+            pairs = zip(axes, wanted, strict=True)
+            dims |= {a: dim for a, dim in pairs if dim and isinstance(a, str) and a in profile.dims}
+    return dims

@@ -1,6 +1,6 @@
 """The user's own model, which the config names as ``reference``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import Engine, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.runnable import Runnable
-from trt_runner.execution.user_code.pairing import pair_outputs
 from trt_runner.execution.user_code.process import UserProcess
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.graph import shown_as
 from trt_runner.models.profiles import label
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class UserModel(Runnable):
@@ -81,3 +82,31 @@ class UserModel(Runnable):
 
     def _open(self, shown: Sequence[str]) -> Engine:
         raise NotRunError(f"{self.title} shows only its outputs")
+
+
+def pair_outputs(outputs: Shapes, answer: Shapes) -> dict[str, str]:
+    """Returns the item of the user's answer that stands for each output: by name, or in order.
+
+    It never looks at values, so a swap cannot pass for a match.
+    """
+    pairs = {}
+    for name in outputs:
+        namesakes = [item for item in answer if item.rpartition(".")[2] == name]
+        # An exporter may name an output by a number, which is no place in a sequence.
+        if not name.isdigit() and (name in answer or len(namesakes) == 1):
+            pairs[name] = name if name in answer else namesakes[0]
+    names = [name for name in outputs if name not in pairs]
+    items = [item for item in answer if item not in pairs.values()]
+    by_shape: dict[str, str] = {}
+    for name in names:
+        free = (item for item in items if item not in by_shape.values())
+        if (
+            item := next((item for item in free if answer[item] == outputs[name]), None)
+        ) is not None:
+            by_shape[name] = item
+    if pairs:
+        return pairs | by_shape
+    in_order = dict(zip(names, items, strict=False))
+    # A sequence as long as the outputs says which is which. A wrong shape is then a mismatch.
+    is_sequence = len(items) == len(names) and all(item[:1].isdigit() for item in items)
+    return in_order if is_sequence or len(by_shape) < len(in_order) else by_shape

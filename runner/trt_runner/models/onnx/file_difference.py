@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 from onnx.external_data_helper import uses_external_data
 
 from trt_runner.isolation.paths import inside
 from trt_runner.models.files import WEIGHT_ATOL, WEIGHT_RTOL
-from trt_runner.models.onnx.weights import place_of, read_external, read_model
+from trt_runner.models.onnx.weights import place_of, read_model, values_of
 
 
 def difference(first: Path, second: Path) -> str:
@@ -68,12 +68,9 @@ def _nodes(
 
 def _values(tensor: TensorProto, folder: Path) -> np.ndarray | None:
     try:
-        if uses_external_data(tensor):
-            if not inside(folder, folder / place_of(tensor)[0]):
-                return None
-            data = read_external(tensor, folder)
-            tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
-        return numpy_helper.to_array(tensor)
+        if uses_external_data(tensor) and not inside(folder, folder / place_of(tensor)[0]):
+            return None
+        return values_of(tensor, folder)
     except (OSError, ValueError):
         return None
 

@@ -7,9 +7,9 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from trt_ci.results import Record
+from trt_runner.models.facts import Relocation
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.weights import read_model
-from trt_runner.models.relocation import Relocation
 
 
 def relocate(call: Relocation) -> Iterable[Record]:

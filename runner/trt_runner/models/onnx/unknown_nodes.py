@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import FP16_MAX
@@ -78,7 +78,7 @@ class UnknownNodes:
             kind = self._working.element_type(name)
             model.graph.output.append(helper.make_tensor_value_info(name, kind, None))
         walk.prune(model.graph)
-        return self._working.derived(_without_declarations(model), {})
+        return self._working.derived(model, {})
 
     @cached_property
     def with_placeholders(self) -> WorkingGraph:
@@ -100,7 +100,7 @@ class UnknownNodes:
             replaced |= {new.name: node.name for new in made}
             nodes += made
         walk.set_nodes(model.graph, nodes)
-        return self._working.derived(_without_declarations(model), replaced)
+        return self._working.derived(model, replaced)
 
     @cached_property
     def certain(self) -> set[str]:
@@ -191,12 +191,3 @@ def _is_mask_value(working: WorkingGraph, name: str) -> bool:
     if working.element_type(name) not in FLOAT_TYPES:
         return False
     return bool(np.asarray(working.value(name)).min(initial=0) <= -FP16_MAX)
-
-
-def _without_declarations(model: ModelProto) -> ModelProto:
-    """ONNX Runtime trusts a declared shape, and would reject a stale one."""
-    made = {name for node in model.graph.node if not is_standard(node) for name in node.output}
-    kept = [value for value in model.graph.value_info if value.name in made]
-    model.graph.ClearField("value_info")
-    model.graph.value_info.extend(kept)
-    return model

@@ -18,7 +18,16 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, inliner, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    inliner,
+    numpy_helper,
+)
 
 from trt_ci.results import Location, Node
 from trt_runner.models.dataflow import Dataflow
@@ -61,15 +70,12 @@ class WorkingGraph:
         self.model.ir_version = max(self.model.ir_version, 4)
         for part in walk.all_graphs(graph):
             walk.sort_nodes(part)
-            # Stale shapes mislead ONNX Runtime. Only a custom operator's cannot be inferred again.
-            custom = {name for node in part.node if not is_standard(node) for name in node.output}
-            kept = [value for value in part.value_info if value.name in custom]
-            part.ClearField("value_info")
-            part.value_info.extend(kept)
+            _drop_stale_shapes(part)
         scopes.make_names_unique(graph)
 
     def derived(self, model: ModelProto, replaced: Mapping[str, str]) -> "WorkingGraph":
         """Of a rewritten copy. ``replaced`` has, for each new node, the tag that it stands for."""
+        _drop_stale_shapes(model.graph)
         other = copy.copy(self)
         for name, member in vars(WorkingGraph).items():
             if isinstance(member, cached_property):
@@ -176,6 +182,17 @@ def infer_types(model: ModelProto) -> dict[str, TypeProto]:
             if value.type.WhichOneof("value"):
                 types[value.name] = value.type
     return types
+
+
+def _drop_stale_shapes(graph: GraphProto) -> None:
+    """Keeps only a custom operator's declared shapes, since those cannot be inferred again.
+
+    ONNX Runtime trusts a declared shape, and would reject a stale one.
+    """
+    custom = {name for node in graph.node if not is_standard(node) for name in node.output}
+    kept = [value for value in graph.value_info if value.name in custom]
+    graph.ClearField("value_info")
+    graph.value_info.extend(kept)
 
 
 def _tagged(model: ModelProto) -> tuple[ModelProto, dict[str, Origin]]:

@@ -8,8 +8,7 @@ from trt_ci.results import Failure, Result
 from trt_ci.wording import file_size, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
-from trt_runner.models.profiles import ShapeProfile, label
-from trt_runner.suites.guesses import give_real_sizes
+from trt_runner.models.profiles import ShapeProfile, give_real_sizes, label
 from trt_runner.suites.step import Step
 
 MAX_CONV_ELEMENTS = 2**31 - 1

@@ -23,10 +23,10 @@ from trt_runner.models.profiles import (
     Sizes,
     as_config,
     extent_of,
+    give_real_sizes,
     label,
     shape_profiles,
 )
-from trt_runner.suites.guesses import give_real_sizes
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:

@@ -1,16 +1,20 @@
 """Gathers a rejected model's unsupported nodes into one result for each cause."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from trt_ci.results import Result
 from trt_runner.backends.error_texts import MAX_RANK, RANK, known_cause
 from trt_runner.backends.releases import mismatch_of
 from trt_runner.backends.worker.backend import Rejection
 from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import activity
+from trt_runner.models.graph import HALF_PRECISIONS
+from trt_runner.models.onnx.graph import OnnxGraph
 from trt_runner.suites.coverage import messages, release_messages
-from trt_runner.suites.coverage.worker.converted import rejected_only_in_fp32
 from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
 from trt_runner.suites.coverage.worker.fragments import BINDABLE_TYPES, FragmentMaker
 from trt_runner.suites.coverage.worker.particulars import all_nodes_of, with_particulars
@@ -33,7 +37,7 @@ def unsupported(
     overruled = deployed.overruled if deployed else set()
     remaining = [t for t in search.working.nodes if t in search.unsupported and t not in overruled]
     # The search runs in FP32. What it finds only there is no cause, if another one is left.
-    spared = rejected_only_in_fp32(search, remaining)
+    spared = _rejected_only_in_fp32(search, remaining)
     if overruled or interface or len(spared) < len(remaining):
         remaining = [tag for tag in remaining if tag not in spared]
     yield from _by_cause(search, step, remaining)
@@ -96,3 +100,30 @@ def _interface(session: ModelSession, step: Step) -> Iterator[Result]:
             by_type[spec.dtype].append(spec.name)
     for dtype, names in by_type.items():
         yield messages.unsupported_type(step, task.kind, dtype, names)
+
+
+def _rejected_only_in_fp32(search: Search, tags: Sequence[str]) -> set[str]:
+    """Returns the nodes that, each alone, fail in FP32 and build at every listed precision."""
+    task = search.session.task
+    if not (task.only_converted and set(task.precisions) <= set(HALF_PRECISIONS)):
+        return set()
+    kept = search.session.variants.kept
+    return {tag for tag in tags if tag not in kept and _builds_only_converted(search, tag)}
+
+
+def _builds_only_converted(search: Search, tag: str) -> bool:
+    session, working = search.session, search.working
+    fragment = search.fragments.fragment([working.nodes[tag]])
+    profile = search.fragments.profile
+    # Some operators need equal shapes, and a placeholder's is static.
+    for value in (value for value in fragment.model.graph.input if value.name in profile.shapes):
+        dims = value.type.tensor_type.shape.dim
+        for dim, size in zip(dims, profile.shapes[value.name][0], strict=False):
+            dim.dim_value = size
+    with tempfile.TemporaryDirectory() as folder, activity("building a node at a lower precision"):
+        alone = OnnxGraph.read(working.save(fragment.model), Path(folder))
+        for precision in session.task.precisions:
+            file = alone.at_precision(precision, set()).save()
+            if session.builder.backend.build(file, [profile]).rejections:
+                return False
+    return bool(search.rejections(fragment))

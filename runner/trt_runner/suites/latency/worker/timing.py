@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trt_ci.config.gates import DEFAULT_SLOWDOWN, allowed_slowdown
 from trt_ci.results import Result
+from trt_ci.vocabulary import Precision
+from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity, retire
 from trt_runner.models.facts import DATA_DEPENDENT
-from trt_runner.models.profiles import label
+from trt_runner.models.profiles import ShapeProfile, Sizes, label, shape_profiles
 from trt_runner.suites.latency import messages
-from trt_runner.suites.latency.benchmark import Timing, Timings, Variant
+from trt_runner.suites.latency.benchmark import BenchmarkRequest, Timing, Timings, Variant
 from trt_runner.suites.latency.statistics import compare
-from trt_runner.suites.latency.worker.pairing import benchmark_request
 from trt_runner.suites.step import Step
+from trt_runner.workspace.cache import file_digest
 
 _WARM_UP_SECONDS, _WARM_UP_ROUNDS = 0.25, 2
 _SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.5, 20, 500
@@ -83,3 +85,37 @@ def _rounds(timers: Sequence[Timer], seconds: float, fewest: int) -> list[list[f
         for index in order + order[::-1]:
             times[index].append(timers[index]())
     return times
+
+
+def benchmark_request(head: Task, base: Task | None, precision: Precision) -> BenchmarkRequest:
+    """Returns what to time: the first profile's opt shape, head's unless only base's suits both."""
+    ours = shape_profiles(head.facts, head.model)[0]
+    alone = BenchmarkRequest(Variant(precision, ours.corner("opt")))
+    if base is None or _own_code(base) != _own_code(head):
+        return alone
+    theirs = shape_profiles(base.facts, base.model)[0]
+    derived = base.facts.precision == "fp32" and precision != head.facts.precision
+    # A file that the change quantizes, or stops quantizing, is compared with the file as it was.
+    before = precision if derived or precision in base.precisions else base.facts.precision
+    for sizes in (
+        theirs.corner("opt") | ours.corner("opt"),
+        ours.corner("opt") | theirs.corner("opt"),
+    ):
+        if _allows(ours, sizes) and _allows(theirs, sizes):
+            return BenchmarkRequest(
+                head=Variant(precision, {name: sizes[name] for name in ours.dims}),
+                base=Variant(before, {name: sizes[name] for name in theirs.dims}),
+            )
+    return alone
+
+
+def _allows(profile: ShapeProfile, sizes: Sizes) -> bool:
+    return all(
+        dim.min <= sizes[name] <= dim.max and sizes[name] % dim.multiple_of == 0
+        for name, dim in profile.dims.items()
+    )
+
+
+def _own_code(task: Task) -> object:
+    """Returns a side's environment and plugins. One process can have only one side's."""
+    return task.target.env, [file_digest(task.root / plugin) for plugin in task.target.plugins]
