@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -127,6 +128,12 @@ class ModelSession:
     def random_nodes(self) -> dict[str, list[str]]:
         """For each output that is random, the tags of the nodes that make it so."""
         return self.graph.flow.random_nodes(spec.name for spec in self.task.facts.outputs)
+
+    def seed(self, tags: Sequence[str]) -> None:
+        """Seeds these random nodes, in the graph and in the reference."""
+        self.graph.seed(tags)
+        # That of a model with FP16 or BF16 nodes runs a copy of the graph.
+        vars(self).pop("reference", None)
 
     @cached_property
     def producers(self) -> dict[str, frozenset[str]]:

@@ -167,6 +167,13 @@ def test_random_outputs_are_compared_only_where_both_sides_draw_alike(drift, hea
     assert drift(base, model(ROWS % head), drift="forbid").status == status
 
 
+def test_random_nodes_in_fp16_are_seeded_too(drift):
+    nodes = "n = RandomNormalLike(x) s = Add(%s) h = Cast<to=10>(s) t = Tanh(h) y = Cast<to=1>(t)"
+    result = drift(model(ROWS % (nodes % "x, n")), model(ROWS % (nodes % "n, x")))
+
+    assert result.status == "passed" and "the same seeds" in result.message
+
+
 def test_real_inputs_decide_the_limits_and_generated_ones_reach_further(repo, drift):
     np.savez(samples := io.BytesIO(), x=normal(2, 8))
     repo.write("real.npz", samples.getvalue())

@@ -145,7 +145,7 @@ def _seed_alike(head: ModelSession, base: ModelSession) -> bool:
     if not operators[0] or operators[0] != operators[1] or "Bernoulli" in operators[0]:
         return False
     for side, own in zip((head, base), tags, strict=True):
-        side.graph.seed(own)
+        side.seed(own)
     return True
 
 
