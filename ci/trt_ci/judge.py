@@ -12,28 +12,28 @@ _NOISE = 1.5
 """Retraining or another export moves the size of a known error by less than this factor."""
 
 _Name = tuple[str, ...]
-"""Which check a result is among those of one question, alike on both sides."""
+"""Which check a result is among those of one group, alike on both sides."""
 
 
 def judge(head: list[Result], base: list[Result] | None) -> list[Result]:
     if base is None:
         return head
-    before, after = _by_question(base), _by_question(head)
+    before, after = _by_group(base), _by_group(head)
     judged = [
         result
-        for question, results in after.items()
-        for result in _judge_question(results, before.get(question, []))
+        for group, results in after.items()
+        for result in _judge_group(results, before.get(group, []))
     ]
     # A model that does not load has lost no checks; it has one failure.
     stopped = {r.model for r in head if r.prerequisite and r.status != "passed"}
     loaded = {result.model for result in head}
-    for question, results in before.items():
-        if question not in after and results[0].model not in stopped:
+    for group, results in before.items():
+        if group not in after and results[0].model not in stopped:
             judged += _removed([r for r in results if not (r.prerequisite and r.model in loaded)])
     return judged
 
 
-def _by_question(results: list[Result]) -> dict[Hashable, list[Result]]:
+def _by_group(results: list[Result]) -> dict[Hashable, list[Result]]:
     grouped: dict[Hashable, list[Result]] = defaultdict(list)
     for result in results:
         precision = None if result.own_precision else result.precision
@@ -79,7 +79,7 @@ def _outcome(result: Result | None) -> BaseOutcome | None:
     return BaseOutcome(status=result.status, summary=result.brief, metrics=result.metrics)
 
 
-def _judge_question(head: list[Result], base: list[Result]) -> list[Result]:
+def _judge_group(head: list[Result], base: list[Result]) -> list[Result]:
     old_by_name = {_name(result): result for result in base}
     unmatched = defaultdict(list)
     for result in sorted(base, key=lambda result: _size(result).extent):

@@ -203,7 +203,7 @@ class Result(Record):
 
     @property
     def group(self) -> tuple[str, SuiteName, Precision | None]:
-        """Results of one group answer the same question, whatever their ids."""
+        """Returns the model, suite and precision, by which results are grouped."""
         return self.model, self.suite, self.precision
 
     @property

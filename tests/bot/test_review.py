@@ -2,8 +2,7 @@ import pytest
 
 from tests.bot.story import CHECK, CONFIG, FAILS, PASSES, suggestion
 from trt_bot.fake_github import Fault
-from trt_bot.publish.anchors import anchor
-from trt_bot.publish.review import MAX_SUGGESTIONS
+from trt_bot.publish.review import MAX_SUGGESTIONS, anchor
 
 
 def lines(count, **changed):

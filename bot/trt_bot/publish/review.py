@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from trt_bot.github.client import Lagging, RateLimited, Rejected, Unavailable
-from trt_bot.publish.anchors import anchor
 from trt_bot.publish.fallback import rendered_or
 from trt_bot.scheduling import pull_state
 from trt_bot.scheduling.subjects import Turn
@@ -25,6 +25,7 @@ _MAX_SUGGESTION_BYTES = 20_000
 _MAX_PATCHES = 100
 _NO_FILES = "no list of files"
 _MARKER = "<!-- trtbot:suggestion {} -->\n"
+_HUNK = re.compile(r"^@@ -\d+(?:,\d+)? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _FINGERPRINT = re.compile(_MARKER.format(r"(\w+)").strip())
 
 
@@ -82,6 +83,20 @@ def _bring_up_to_date(turn: Turn, run: Run, wanted: dict[str, Suggestion]) -> se
         summary = _summary(len(new), len(wanted.keys() - live - new.keys()), run.head_sha)
         turn.api.create_review(number, run.head_sha, summary, list(new.values()))
     return live | new.keys()
+
+
+def anchor(suggestion: Suggestion, patch: str) -> dict[str, Any] | None:
+    """Returns the review comment's position, if all its lines lie in one hunk of ``patch``.
+
+    One anchor outside the diff would lose the whole review.
+    """
+    first, last = suggestion.start_line, suggestion.end_line
+    hunks = ((int(start), int(count or 1)) for start, count in _HUNK.findall(patch))
+    if not any(start <= first and last < start + count for start, count in hunks):
+        return None
+    position = {"path": suggestion.path, "line": last, "side": "RIGHT"}
+    # GitHub rejects a range that starts where it ends.
+    return position if first == last else position | {"start_line": first, "start_side": "RIGHT"}
 
 
 def _patches(turn: Turn) -> dict[str, str]:

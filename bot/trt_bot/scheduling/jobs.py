@@ -12,16 +12,20 @@ from trt_bot import metrics
 from trt_bot.context import Bot
 from trt_bot.scheduling import runs
 from trt_bot.scheduling.subjects import touch
-from trt_bot.scheduling.uploads import check_report
 from trt_bot.store.tables import Job, Run, Runner, State
 from trt_ci.protocol.messages import Upload
 from trt_ci.protocol.version import PROTOCOL
+from trt_ci.results import Report
 
 log = logging.getLogger(__name__)
 
 
 class Stale(Exception):
     """The job is unknown, taken or over, or the attempt is not the current one."""
+
+
+class InvalidReport(Exception):
+    """An uploaded report has the right types, but cannot be believed."""
 
 
 @contextmanager
@@ -60,7 +64,7 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             runs.move(job, State.QUEUED, bot.now())
             return
         if upload.report:
-            check_report(upload.report, job)
+            _check_report(upload.report, job)
         metrics.RUN_SECONDS.observe(bot.now() - job.since)
         if upload.report:
             session = object_session(job)
@@ -71,6 +75,30 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             job.keep(None, upload.log)
             problem = (upload.error or "").replace("\0", "") or "The runner gave no reason."
             end(bot, job, State.FAILED, problem)
+
+
+def _check_report(report: Report, job: Job) -> None:
+    """Raises ``InvalidReport`` unless the report is of this job and stays in its repository."""
+    if report.head != job.run.head_sha:
+        raise InvalidReport(f"The report is of {report.head}, but the job of {job.run.head_sha}.")
+    if report.target not in (None, job.name):
+        raise InvalidReport(f"The report is of the target {report.target}, not {job.name}.")
+    wanted, used = job.target.backend, report.environment.backend
+    built = any(result.evidence in ("built", "executed") for result in report.results)
+    if built and wanted not in ("auto", used):
+        raise InvalidReport(f"The target asks for the backend {wanted}, but {used} was used.")
+    for suggestion in report.suggestions:
+        _check_path(suggestion.path)
+        if suggestion.start_line > suggestion.end_line:
+            raise InvalidReport(f"A suggestion for {suggestion.path} ends before it starts.")
+    for result in report.results:
+        if result.location:
+            _check_path(result.location.path)
+
+
+def _check_path(path: str) -> None:
+    if "\0" in path or {"", ".."} & set(path.split("/")):
+        raise InvalidReport(f"{path!r} is not a path inside the repository.")
 
 
 def expire(bot: Bot) -> None:

@@ -7,8 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trt_bot.scheduling import verdict
-from trt_bot.scheduling.acceptances import with_acceptances
 from trt_bot.store.tables import Acceptance, Job, Kind, Run, State, Subject
+from trt_ci.acceptance import accept, bindable
 from trt_ci.config.schema import Target
 from trt_ci.results import Report
 
@@ -81,9 +81,31 @@ def end(job: Job, state: State, now: float, problem: str | None = None) -> None:
 def finish(
     session: Session, subject: Subject, job: Job, report: Report, log: str, now: float
 ) -> None:
-    report = with_acceptances(session, subject, report, job.name)
+    report = _with_acceptances(session, subject, report, job.name)
     job.keep(report, log)
     end(job, State.REPORTED, now, verdict.missing_execution(job.target, report))
+
+
+def _with_acceptances(session: Session, subject: Subject, report: Report, target: str) -> Report:
+    """Returns the report with the failures accepted that were accepted for this very content.
+
+    A pull request has its own acceptances. A merge group has those of the open pull requests.
+    """
+    if not (waiting := {(result.id, content) for result, content in bindable(report, target)}):
+        return report
+    whose = select(Subject.id).filter_by(repository_id=subject.repository_id)
+    if subject.kind == Kind.PULL:
+        whose = whose.filter_by(id=subject.id)
+    else:
+        whose = whose.where(Subject.newest_pull["state"].as_string() == "open")
+    given: Sequence[Acceptance] = session.scalars(
+        select(Acceptance).where(
+            Acceptance.subject_id.in_(whose), Acceptance.content.in_({c for _, c in waiting})
+        )
+    ).all()
+    return accept(
+        report, {a.result_id: a.login for a in given if (a.result_id, a.content) in waiting}
+    )
 
 
 def _settle(job: Job, needed: Sequence[Job], now: float) -> None:

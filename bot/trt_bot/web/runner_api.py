@@ -10,7 +10,6 @@ from trt_bot import tokens
 from trt_bot.context import Bot
 from trt_bot.github.client import Unavailable
 from trt_bot.scheduling import claims, fleet, jobs
-from trt_bot.scheduling.uploads import InvalidReport
 from trt_bot.store.tables import RunnerToken
 from trt_bot.web.body import first_error, read_body
 from trt_ci.protocol.messages import (
@@ -71,7 +70,7 @@ def routes(bot: Bot) -> Blueprint:
         _authenticate(bot)
         try:
             jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES), _protocol())
-        except InvalidReport as error:
+        except jobs.InvalidReport as error:
             abort(422, str(error))
         return "", 204
 

@@ -83,6 +83,6 @@ def _change(result: Result, metric: str, before: float, environment: Environment
         difference = f"{now / before:.3g}×" if now >= 2 * before else f"{now / before - 1:+.1%}"
     else:
         difference = ""
-    parts = [metric_name(metric), wording.question(result), evidence(result, environment)]
+    parts = [metric_name(metric), wording.check_title(result), evidence(result, environment)]
     label = " · ".join(filter(None, [*parts, shape_label(result)]))
     return MetricChange(label, base, head, difference, standing(result))

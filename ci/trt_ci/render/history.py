@@ -82,17 +82,17 @@ def legend(history: dict[str, list[Track]]) -> list[Standing]:
 
 
 def _tracks(commits: Sequence[HistoryPoint], results: Sequence[list[Result]]) -> list[Track]:
-    by_question = [grouped(each, wording.question) for each in results]
+    by_title = [grouped(each, wording.check_title) for each in results]
     tracks = []
-    for question in dict.fromkeys(question for each in by_question for question in each):
-        own = [each.get(question, []) for each in by_question]
+    for title in dict.fromkeys(title for each in by_title for title in each):
+        own = [each.get(title, []) for each in by_title]
         recorded = {name for each in own for result in each for name in result.metrics}
         metric = next((name for name in _TRACKED_METRICS if name in recorded), "")
         cells = [
             _cell(point, own[at], metric, _score_news(own, results, at))
             for at, point in enumerate(commits)
         ]
-        tracks.append(Track(question, cells))
+        tracks.append(Track(title, cells))
     whole = Track("all checks", [_whole(p, tracks, at) for at, p in enumerate(commits)])
     return [whole, *(track for track in tracks if track.eventful)]
 

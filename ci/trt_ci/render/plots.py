@@ -138,5 +138,5 @@ def _rows(
 def _label(together: Sequence[Result], environment: Environment) -> str:
     first = together[0]
     where = shape_label(first) if len(together) == 1 else count(len(together), "shape")
-    parts = [wording.question(first), evidence(first, environment), where]
+    parts = [wording.check_title(first), evidence(first, environment), where]
     return " · ".join(filter(None, parts))

@@ -60,7 +60,7 @@ def changed_rows(report: Report, results: Sequence[Result]) -> list[Row]:
         if not result.model:
             return _id(result)
         model = escape.code(escape.clip(result.model, _CELL_LENGTH)) + " " if several else ""
-        return model + wording.question(result)
+        return model + wording.check_title(result)
 
     return [_row(report, name(result), result) for result in results]
 

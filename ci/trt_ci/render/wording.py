@@ -131,8 +131,8 @@ def compared(report: Report) -> bool:
     return report.base is not None or any(result.change for result in report.results)
 
 
-def question(result: Result) -> str:
-    """What a check asks, such as "accuracy, INT8"."""
+def check_title(result: Result) -> str:
+    """Returns the suite and precision as a title, such as "accuracy, INT8"."""
     if result.asks_less and result.suite == "load":
         return "config"
     return result.suite + (f", {result.precision.upper()}" if result.precision else "")

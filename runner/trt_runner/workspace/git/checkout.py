@@ -27,7 +27,7 @@ _MAX_LINK_BYTES = 1024
 
 
 def list_commit(git: Git, commit: str) -> tuple[Blobs, list[str]]:
-    """Its files, and the paths of its submodules. It takes no file's content."""
+    """Returns a commit's files and the paths of its submodules, and reads no file's content."""
     blobs, submodules = {}, []
     for entry in git.entries("ls-tree", "-r", "--full-tree", commit):
         facts, _, name = entry.partition("\t")
@@ -48,7 +48,7 @@ def _is_forbidden(path: str) -> bool:
 
 
 def make_folders(root: Path, names: Iterable[str]) -> None:
-    """Never through a link, which a crafted commit can give the name of one of its folders."""
+    """Makes the folders, never through a link, which a crafted commit can put in one's place."""
     real = Path(os.path.realpath(root))
     for name in names:
         if Path(os.path.realpath(real / name)) != real / name:
@@ -67,7 +67,7 @@ def _copy(source: IO[bytes], size: int, path: Path, executable: bool) -> None:
 
 
 def write_blobs(git: Git, blobs: Blobs, into: Path, unpacking: Unpacking | None = None) -> None:
-    """Links that lead out of the tree are left out. Files of Git LFS are still pointers."""
+    """Writes the files, but for links that lead out of the tree. LFS files stay pointers."""
     make_folders(into, {posixpath.dirname(name) for name in blobs})
     links = {}
     with git.start("cat-file", "--batch") as process:

@@ -22,7 +22,7 @@ def _git(root: Path) -> Git:
 
 
 def _untracked(git: Git) -> tuple[list[str], list[str]]:
-    """The untracked files that are not ignored, and apart from them the Python environments."""
+    """Returns the untracked files that are not ignored, and apart from them environments."""
     names = [name.rstrip("/") for name in git.entries("ls-files", "-o", "--exclude-standard")]
     environments = [n.removesuffix("/pyvenv.cfg") for n in names if n.endswith("/pyvenv.cfg")]
     prefixes = tuple(f"{environment}/" for environment in environments)
@@ -54,7 +54,7 @@ def _copy(root: Path, names: Iterable[str], into: Path) -> None:
 
 
 def scratch_copy(tree: Tree, into: Path) -> Tree:
-    """The tree as it stands, with untracked files, but without .git and what git ignores."""
+    """Copies the tree with its untracked files, but without .git and what git ignores."""
     tree.contents.need_all()
     top = tree.top
     # A .git in a disposable tree can only be the work of an export.
@@ -96,13 +96,13 @@ def restored_afterwards(tree: Tree) -> Iterator[None]:
 
 
 def _copy_regular(source: str, copy: str) -> None:
-    """A pipe or a socket is left out."""
+    """Copies a file, unless it is a pipe or a socket."""
     if Path(source).is_file():
         shutil.copy2(source, copy)
 
 
 def left_behind(root: Path) -> tuple[list[str], list[str]]:
-    """What a scratch copy lacks: the files and folders that git ignores, and environments."""
+    """Returns what a scratch copy lacks: the paths that git ignores, and Python environments."""
     if not is_repository(root):
         return [], walk(root)[1]
     git = _git(root)

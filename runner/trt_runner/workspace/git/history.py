@@ -9,9 +9,9 @@ from trt_runner.workspace.git.program import Git
 
 
 def add_history(git: Git, commit: str, into: Path, *, in_reach: bool = False) -> None:
-    """``in_reach``: the commands can read the real repository, whose objects are then shared.
+    """Gives a folder a ``.git`` with the commit's ancestors, tags and index, but no file's content.
 
-    Otherwise the new one has the commit's ancestors, tags and index, and no file's content.
+    With ``in_reach``, commands can read the real repository, whose objects are then shared.
     """
     # Without the user's settings, since a commit's attributes could choose a filter from them.
     own = Git(into, env={"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"})
@@ -45,7 +45,7 @@ def _pack(git: Git, commit: str, tags: list[str]) -> bytes:
 
 
 def config_at(git: Git, commit: str, folder: str = "") -> tuple[str, bytes] | None:
-    """The path and content of a commit's config."""
+    """Returns the path and content of a commit's config."""
     paths = {str(Path(folder, name)): name for name in CONFIG_PATHS}
     there = git.entries("ls-tree", "--name-only", "--full-tree", commit, "--", *paths)
     if path := next((path for path in paths if path in there), None):

@@ -15,7 +15,7 @@ def is_environment(folder: Path) -> bool:
 
 
 def walk(root: Path) -> tuple[list[str], list[str]]:
-    """The files and links below a folder, and apart from them its Python environments."""
+    """Returns the files and links below a folder, and apart from them its Python environments."""
     files, environments = [], []
     pending = [""]
     while pending:
@@ -37,7 +37,7 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
 
 
 def folder_size(folder: Path) -> int:
-    """In bytes. Another process may be removing files meanwhile."""
+    """Returns the size in bytes. Another process may be removing files meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -47,7 +47,7 @@ def folder_size(folder: Path) -> int:
 
 
 def nameable(root: Path, names: Iterable[str]) -> list[str]:
-    """Those that exist, and that a config or a report could name, which takes valid UTF-8."""
+    """Returns the names that exist and are valid UTF-8, as a config or a report needs."""
     return [
         name
         for name in dict.fromkeys(names)
@@ -72,7 +72,7 @@ def matches(root: Path, pattern: str) -> list[str]:
 
 
 def mentions(file: Path, texts: Iterable[str]) -> list[str]:
-    """Those that a file of any size holds. None if it cannot be read."""
+    """Returns those of the texts that a file of any size holds, or none if it cannot be read."""
     try:
         with (
             file.open("rb") as stream,

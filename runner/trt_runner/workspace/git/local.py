@@ -22,7 +22,7 @@ _NOT_CHECKED_OUT = "it is not checked out; run `git submodule update --init --re
 
 
 def tracked(git: Git) -> tuple[list[str], list[str]]:
-    """The tracked files, and the submodules."""
+    """Returns the tracked files, and the submodules."""
     files: list[str] = []
     submodules: list[str] = []
     for entry in git.entries("ls-files", "--stage"):
@@ -31,7 +31,7 @@ def tracked(git: Git) -> tuple[list[str], list[str]]:
 
 
 def working_tree(path: Path) -> Tree:
-    """The repository that holds a file or folder. Outside git, the folder itself."""
+    """Returns the tree of the repository that holds a path or, outside git, of its folder."""
     root = root_of(path)
     if not is_repository(root):
         # A lone file may lie in a home folder, which is far too large to walk.
@@ -53,7 +53,7 @@ def working_tree(path: Path) -> Tree:
 
 
 def _add_histories(root: Path, copy: Path) -> None:
-    """Of a working tree, and of each submodule that it has checked out."""
+    """Gives a copy the history of its working tree, and of each submodule that is checked out."""
     git = Git(root)
     if copy.is_dir() and (commit := git.commit("HEAD")):
         add_history(git, commit, copy, in_reach=True)
@@ -64,7 +64,7 @@ def _add_histories(root: Path, copy: Path) -> None:
 def checkout_base(
     root: Path, rev: str, into: Path, folder: str = "", unpacking: Unpacking | None = None
 ) -> Tree:
-    """The merge base of ``rev`` and HEAD. ``folder`` is the project's, for its config."""
+    """Writes the merge base of ``rev`` and HEAD. ``folder`` is the project's, for its config."""
     git = Git(root)
     tip, merge_base = tip_and_merge_base(git, rev)
     later = config_at(git, tip, folder) if tip != merge_base else None
@@ -78,7 +78,7 @@ def checkout_commit(
     unpacking: Unpacking | None = None,
     more_lfs: Path | None = None,
 ) -> Tree:
-    """A commit of the user's repository. ``more_lfs`` has LFS objects that the repository lacks."""
+    """Writes a commit of the user's repository. ``more_lfs`` is a further LFS storage."""
     root, tree = git.folder, checkout(git, commit, into, unpacking)
     if pointers := [p for p in pointers_in(tree) if not (more_lfs and p.fill_from(more_lfs))]:
         _fill(pointers, git, tree)
@@ -92,7 +92,7 @@ def checkout_commit(
 
 
 def _submodule(root: Path, base: Path, submodule: Submodule) -> Git:
-    """The user's own clone of it or, where that lacks base's commit, a download beside base."""
+    """Returns the user's clone of a submodule or, if that lacks base's commit, a download."""
     folder = root / submodule.path
     if not is_repository(folder):
         if folder.is_dir() and not any(folder.iterdir()):

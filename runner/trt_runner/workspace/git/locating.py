@@ -12,13 +12,13 @@ def is_repository(folder: Path) -> bool:
 
 
 def root_of(path: Path) -> Path:
-    """Of the repository that holds a file or folder. Outside git, the folder itself."""
+    """Returns the root of the repository that holds a path or, outside git, its folder."""
     folder = (path if path.is_dir() else path.absolute().parent).resolve()
     return next(filter(is_repository, (folder, *folder.parents)), folder)
 
 
 def tip_and_merge_base(git: Git, rev: str) -> tuple[str, str]:
-    """The commit that ``rev`` names, and its merge base with HEAD."""
+    """Returns the commit that ``rev`` names, and its merge base with HEAD."""
     if not is_repository(git.folder):
         raise UsageError(f"--base needs a git repository, and {git.folder} is not in one")
     tip = git.commit(rev)

@@ -62,7 +62,7 @@ def merge(git: Git, tip: str, head: str) -> str | None:
 
 @contextmanager
 def _repository_without_files(git: Git, commit: str) -> Iterator[Git]:
-    """Shares ``git``'s objects and remotes, but not its branches, index or attributes."""
+    """Yields a repository with ``git``'s objects and remotes, but none of its other state."""
     remotes = git.config("--local", "--get-regexp", r"^(remote|http|url|credential)\.")
     with tempfile.TemporaryDirectory(prefix="trtbot-merge-") as name:
         folder = Path(name, ".git")
@@ -174,7 +174,7 @@ class _HeadLines:
         return Location(path=path, line=kept[place.line]) if place.line in kept else None
 
     def _nearest(self, place: Location) -> Location | None:
-        """For a line that only base has, the last line above it that head has too."""
+        """Returns head's line or, if only base has it, the last one above that head has too."""
         if (file := self._file(place.path)) is None:
             return place
         path, kept = file
@@ -182,7 +182,7 @@ class _HeadLines:
         return Location(path=path, line=max(1, *above)) if above else None
 
     def _read(self, path: str) -> tuple[str, dict[int, int]] | None:
-        """Its path in head and ``kept_lines``, or None if it is the same file in both commits."""
+        """Returns a file's path in head and its ``kept_lines``, or None if it is unchanged."""
         name = posixpath.normpath(self._prefix + path)
         if name not in self._changes:
             return None
@@ -196,7 +196,7 @@ class _HeadLines:
         return in_head.removeprefix(self._prefix), kept_lines(*texts)
 
     def _diff(self, renames: str) -> dict[str, str | None]:
-        """For each file of the merge that head does not have as it is, its path in head."""
+        """Returns the path in head of each file of the merge that differs there."""
         options = ("-r", "--name-status", "--ignore-submodules", "--diff-filter=DMRT", renames)
         words = iter(self._git.entries("diff-tree", *options, *self._commits))
         changes: dict[str, str | None] = {}

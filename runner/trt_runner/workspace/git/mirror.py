@@ -41,8 +41,6 @@ _SETTINGS = {
     "http.lowSpeedLimit": "1",
     "http.lowSpeedTime": "120",
     "protocol.version": "2",
-    "user.name": "trtbot",
-    "user.email": "trtbot@example.invalid",
 }
 _Done = TypeVar("_Done")
 
@@ -52,7 +50,7 @@ def credentials(token: str) -> str:
 
 
 def authorization(url: str, token: str) -> dict[str, str]:
-    """The setting that sends the token to this address and those below it, and to no other."""
+    """Returns the setting that sends the token only to this address and those below it."""
     return {f"http.{url}.extraHeader": f"Authorization: Basic {credentials(token)}"}
 
 
@@ -66,7 +64,7 @@ def _is_text(path: Path) -> bool:
 
 
 class Mirror:
-    """Nothing in its folder holds the token. ``hold`` gives it the folder to itself."""
+    """Fetches one job's commits into a folder that never holds the token. ``hold`` locks that."""
 
     def __init__(
         self,
@@ -83,7 +81,7 @@ class Mirror:
         self._log = log
         self._has_commits = False
         self._commits = {"head": job.head_sha}
-        """Each side's. Head's is the trial merge, where there is one."""
+        """Each side's commit. Head's is the trial merge, where there is one."""
         settings = _SETTINGS | {"remote.origin.url": job.clone_url}
         settings |= authorization(job.clone_url, job.git_token)
         self._git = Git(folder, settings, {"GIT_DIR": str(folder), **_PROTOCOLS})
@@ -94,14 +92,14 @@ class Mirror:
         With a conflict they are head itself and the merge base. A baseline has no base.
         """
         job, supply = self._job, Supply(self._supply)
-        self._attempt(partial(os.utime, self._folder))  # The least recently used is pruned first.
+        self._with_retries(partial(os.utime, self._folder))  # The longest unused is pruned.
         head, *base = (self._tree(sha, into / side, supply) for side, sha in self._commits.items())
         for tree in (head, *base):
             tree.contents.need(*CONFIG_PATHS)
         if not job.base_sha:
             return head, None
         older = not any(name in tree.files for tree in (head, *base) for name in CONFIG_PATHS)
-        later = self._attempt(partial(self._config_at, job.base_sha)) if older else None
+        later = self._with_retries(partial(self._config_at, job.base_sha)) if older else None
         return head, base[0].but(later_config=later)
 
     def for_head(self, report: Report) -> Report:
@@ -111,9 +109,11 @@ class Mirror:
             return with_conflict(report, tip)
         if (merged := self._commits["head"]) == head:
             return report
-        return self._attempt(partial(onto_head, report, self._git, merged, head))
+        return self._with_retries(partial(onto_head, report, self._git, merged, head))
 
-    def _attempt(self, work: Callable[[], _Done]) -> _Done:
+    def _with_retries(self, work: Callable[[], _Done]) -> _Done:
+        """Does the work with the folder locked and the job's commits fetched."""
+
         def once() -> _Done:
             # Another runner may have pruned the folder since this job last held it.
             if not (self._folder / "HEAD").exists():
@@ -133,7 +133,7 @@ class Mirror:
                 except GitError as error:
                     self._log(f"{error}\nTrying again in {pause:g} s")
                 # The cause may as well be a lock or half a pack that a killed job left.
-                self._forget()
+                self._clear()
                 time.sleep(pause)
             try:
                 return once()
@@ -142,7 +142,7 @@ class Mirror:
                     f"The runner could not fetch commit {self._job.head_sha[:7]}: {error}"
                 ) from error
 
-    def _forget(self) -> None:
+    def _clear(self) -> None:
         """Drops all but the objects of Git LFS, which are costly and arrive whole or not at all."""
         for entry in self._folder.iterdir():
             if not entry.is_dir():
@@ -159,7 +159,7 @@ class Mirror:
         return {"head": merged, "base": tip} if merged else {"head": head, "base": merge_base}
 
     def _tree(self, commit: str, into: Path, supply: Supply) -> Tree:
-        blobs, submodules = self._attempt(partial(list_commit, self._git, commit))
+        blobs, submodules = self._with_retries(partial(list_commit, self._git, commit))
         into.mkdir(parents=True, exist_ok=True)
         contents = SparseCheckout(into.resolve(), blobs, supply)
 
@@ -184,12 +184,12 @@ class Mirror:
             self._fetch_heads_versions(blobs, into)
 
         try:
-            self._attempt(write)
+            self._with_retries(write)
         except OSError as error:
             raise TrtbotError(f"cannot write the files of {into.name}: {error}") from error
 
     def _fetch_heads_versions(self, blobs: Blobs, into: Path) -> None:
-        """Of the texts that the merge changed. The token may expire before ``for_head`` asks."""
+        """Fetches head's side of the texts that the merge changed, before the token expires."""
         merged, head = self._commits["head"], self._job.head_sha
         if merged == head:
             return

@@ -56,18 +56,18 @@ class Git:
         return os.fsdecode(self.output(*arguments, stdin=os.fsencode(stdin))).removesuffix("\n")
 
     def ask(self, *arguments: str) -> str | None:
-        """The answer to a question that git may answer by failing."""
+        """Returns the command's output, or None if it fails."""
         try:
             return self.run(*arguments)
         except GitError:
             return None
 
     def entries(self, command: str, *arguments: str) -> list[str]:
-        """The lines of a listing, whatever characters its file names have."""
+        """Returns the lines of a listing, whatever characters its file names have."""
         return self.run(command, "-z", *arguments).split("\0")[:-1]
 
     def config(self, *arguments: str) -> dict[str, str]:
-        """The settings that ``git config`` lists with these arguments."""
+        """Returns the settings that ``git config`` lists with these arguments."""
         listed = self.ask("config", "-z", *arguments) or ""
         return dict(entry.partition("\n")[::2] for entry in listed.split("\0") if entry)
 
@@ -77,7 +77,7 @@ class Git:
         self.run("init", "--quiet", "--template=", f"--object-format={algorithm}", *options)
 
     def path(self, name: str) -> Path:
-        """Where the repository keeps this file or folder of its own, such as ``objects``."""
+        """Returns where the repository keeps a file or folder of its own, such as ``objects``."""
         return (self.folder / self.run("rev-parse", "--git-path", name)).resolve()
 
     def commit(self, rev: str) -> str | None:

@@ -48,7 +48,7 @@ class SparseCheckout(Contents):
         return not self._unwritten
 
     def files(self) -> list[str]:
-        """All but the links that were left out, and the names that are not valid UTF-8."""
+        """Returns the files' names, but for links that were left out and invalid UTF-8."""
         dropped = {name for name in self._links if not os.path.lexists(self._root / name)}
         if not dropped and "".join(self._names).isascii():
             return self._names
@@ -97,7 +97,7 @@ class SparseCheckout(Contents):
             action()
 
     def once_complete(self, action: Callable[[], None]) -> None:
-        """Does it now if all the files are there, or else when they are all needed."""
+        """Runs the action now if all files are written, or else once they are all needed."""
         with self._supply.lock:
             if not self.complete:
                 self._waiting.append(action)
@@ -105,21 +105,21 @@ class SparseCheckout(Contents):
         action()
 
     def _write(self, names: Iterable[str]) -> None:
-        """Never twice, since a cached export may have replaced the file."""
+        """Writes each file at most once, since a cached export may have replaced it."""
         if blobs := {name: self._unwritten[name] for name in names if name in self._unwritten}:
             self._supply.write(blobs, self._root)
             for name in blobs:
                 del self._unwritten[name]
 
     def _resolved(self, name: str) -> list[str]:
-        """Where a name leads, unless that is outside the tree. The root is the empty name."""
+        """Returns where a name leads, or nothing if that is outside. The root's name is empty."""
         if "\0" in name:
             return []
         real, root = os.path.realpath(self._root / name) + "/", f"{self._root}/"
         return [real[len(root) : -1]] if real.startswith(root) else []
 
     def _reached(self, names: Iterable[str]) -> Iterator[str]:
-        """Each of these with all below it, and all that the links among them lead to."""
+        """Yields each name with all below it, and all that the links among them lead to."""
         pending, seen = list(names), set[str]()
         while pending:
             for place in set(self._resolved(pending.pop())) - seen:
@@ -133,7 +133,7 @@ class SparseCheckout(Contents):
                     place = posixpath.dirname(place)
 
     def _matching(self, pattern: str) -> list[str]:
-        """At least what the glob matches. Here a star also crosses folders."""
+        """Returns at least the files that the glob matches. Here a star also crosses folders."""
         if self.complete or not (magic := _MAGIC.search(pattern)):
             return []
         start = pattern[: magic.start()].rpartition("/")[0]
@@ -165,12 +165,12 @@ class SparseCheckout(Contents):
         return self._names[span.start : span.stop]
 
     def _entries(self, folder: str) -> set[str]:
-        """Its own folders and links."""
+        """Returns the folders and links directly in a folder."""
         prefix = folder and f"{folder}/"
         parts = (name[len(prefix) :].partition("/") for name in self._below(folder))
         return {prefix + own for own, slash, _ in parts if slash or prefix + own in self._links}
 
 
 def _is_detour(path: str) -> bool:
-    """``a/../b`` can be opened only if ``a`` is there, although it does not lead into ``a``."""
+    """Returns whether a path needs a folder that it does not lead into, as ``a/../b`` does."""
     return path.split("/").count("..") != posixpath.normpath(path).split("/").count("..")

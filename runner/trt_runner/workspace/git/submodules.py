@@ -25,13 +25,13 @@ class Submodule:
 
 
 Obtain = Callable[[Submodule], Git]
-"""A repository that has the submodule's commit. Raises ``TrtbotError``."""
+"""Returns a repository that has the submodule's commit. Raises ``TrtbotError``."""
 
 
 def add_submodules(
     git: Git, commit: str, url: str, top: Path, obtain: Obtain, within: tuple[str, ...] = ()
 ) -> list[str]:
-    """``url`` is that of ``git``'s remote. Gives a sentence for each that cannot be had."""
+    """Writes the submodules, and returns a sentence for each missing one. ``url`` is ``git``'s."""
     missing = []
     for submodule in _listed(git, commit, url, within[-1] if within else ""):
         try:
@@ -53,7 +53,7 @@ def add_submodules(
 def fetched(
     submodule: Submodule, beside: Path, settings: Mapping[str, str], env: Mapping[str, str]
 ) -> Git:
-    """A new repository, beside a tree, that has just the submodule's commit."""
+    """Fetches just the submodule's commit into a new repository beside a tree."""
     folder = Path(tempfile.mkdtemp(prefix="submodule-", dir=beside.parent))
     git = Git(folder, settings, {"GIT_DIR": str(folder), **env})
     git.init_for(submodule.commit, "--bare")
@@ -76,7 +76,7 @@ def _listed(git: Git, commit: str, url: str, prefix: str) -> Iterator[Submodule]
 
 
 def _resolved(url: str, parent: str) -> str:
-    """As git does it: ``../other.git`` lies beside the parent's remote."""
+    """Returns the absolute URL. As for git, ``../other.git`` lies beside the parent's remote."""
     if not url.startswith(("./", "../")):
         return url
     while (step := url.partition("/"))[0] in (".", ".."):

@@ -28,7 +28,7 @@ class Requirements:
 
 
 def read_requirements(tree: Tree, files: Sequence[str]) -> Requirements:
-    """A file that is missing or wrong is left for pip to explain."""
+    """Returns what to install and what that depends on. pip explains a missing or wrong file."""
     reader = _Reader(tree, Requirements())
     for name in files:
         if posixpath.basename(name) in _PROJECT_FILES:
@@ -43,7 +43,7 @@ def read_requirements(tree: Tree, files: Sequence[str]) -> Requirements:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Names start at the project's root, as pip runs there, and may lead up to its repository's."""
+    """Follows requirements files. Names start at the project's root, where pip runs."""
 
     tree: Tree
     found: Requirements

@@ -1,13 +1,18 @@
-"""Liveness and readiness, for a load balancer or a supervisor."""
+"""The routes that anyone can open: the home page, liveness and readiness."""
 
 from flask import Blueprint, Response, jsonify
 
 from trt_bot import health
 from trt_bot.context import Bot
+from trt_bot.web.pages import page
 
 
 def routes(bot: Bot) -> Blueprint:
-    blueprint = Blueprint("probes", __name__)
+    blueprint = Blueprint("public", __name__)
+
+    @blueprint.get("/")
+    def home() -> Response:
+        return page("home.html", has_operator=bot.settings.operator_token is not None)
 
     @blueprint.get("/healthz")
     def liveness() -> str:
