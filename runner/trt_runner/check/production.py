@@ -153,9 +153,7 @@ class Production:
         if not ((committed := side.exports[name].tracked) and loaded.file):
             return ""
         pool, cache = self.context.pool, self.context.cache
-        key = key_of(
-            "tracked", loaded.content, [file_digest(f) for f in sorted(committed.parent.iterdir())]
-        )
+        key = key_of("tracked", loaded.content, content_digest(committed.parent, "."))
         if (found := cache.get(key, Mismatch)) is None:
             env = side.worker_env(pool.isolation, "reference")
             with pool.worker(replace(env, readable=(side.root, committed.parent))) as worker:

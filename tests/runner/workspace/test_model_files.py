@@ -1,7 +1,12 @@
 """The external data that a model names, as found without a model library."""
 
+import subprocess
+import sys
+
 from onnx import TensorProto, helper
 
+from tests.support.exports import exporting
+from tests.support.repository import assert_quiet, by_id
 from trt_runner.workspace.model_files import external_data
 
 
@@ -34,3 +39,19 @@ def test_a_model_that_cannot_be_read_has_none(tmp_path):
     (tmp_path / "folder.onnx").mkdir()
     for name in ("empty.onnx", "folder.onnx", "absent.onnx", "x" * 300):
         assert external_data(tmp_path, name) == []
+
+
+def test_committed_weights_in_a_subfolder_are_compared_with_the_exports(repo):
+    script = """
+import onnx, os
+os.mkdir("weights")
+model = onnx.load("good")
+onnx.save(model, "m.onnx", save_as_external_data=True, location="weights/w", size_threshold=0)"""
+    exporting(repo, "rm -rf weights; python e.py", files={".gitignore": "", "e.py": script})
+    subprocess.run([sys.executable, "e.py"], cwd=repo.root, check=True)
+    quick = {"suites": ["load"], "backend": "ort-cpu"}
+    assert_quiet(repo.commit().check(**quick))
+
+    weights = repo.root / "weights/w"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert by_id(repo.commit().check(**quick), "m/load/tracked").status == "warned"
