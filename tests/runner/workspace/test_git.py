@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 
+import onnx
 import pytest
 
 from tests.support.programs import require
 from trt_bot.fake_github import GitHub
 from trt_ci.errors import TrtbotError, UsageError
-from trt_runner.workspace import lending
+from trt_runner.workspace import ignored_files
 from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.git.history import add_history
 from trt_runner.workspace.git.local import checkout_base, working_tree
@@ -110,7 +111,7 @@ def test_no_filter_hook_or_monitor_runs(root, tmp_path):
     base = checkout_base(root, "HEAD", tmp_path / "base")
     copy = scratch_copy(working_tree(root), tmp_path / "copy")
     copy.add_history(copy.root)
-    lending.Lender(working_tree(root), copy, []).lend_missed("")
+    ignored_files.IgnoredFiles(working_tree(root), copy, []).copy_all(but=[])
     assert (base.root / "a").read_bytes() == b"$Id$\n"
     assert not (tmp_path / "ran").exists()
 
@@ -160,27 +161,29 @@ def test_a_scratch_copy_is_the_tree_as_it_stands(root, tmp_path):
     assert sorted(contents(again.root)) == [".gitignore", "edited", "exported.pt", "untracked"]
 
 
-def test_ignored_files_are_lent_as_copies_and_a_model_only_on_request(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(lending, "MOST_UNASKED_BYTES", 100)
+def test_ignored_files_are_copied_and_a_model_only_on_request(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(ignored_files, "MOST_UNASKED_BYTES", 100)
     huge = "x" * 101
     commit(root, {".gitignore": "*.pt\nbuild/\n.venv/"})
     write(root, {"small.pt": "s", "huge.pt": huge, ".venv/pyvenv.cfg": "", "env/pyvenv.cfg": ""})
     write(root, dict.fromkeys(["build/m.onnx", "build/m.onnx.data", "build/weights"], "w"))
-    write(root, {"build/m.onnx": "its data is in m.onnx.data"})
+    model = onnx.ModelProto()
+    model.graph.initializer.add().external_data.add(key="location", value="m.onnx.data")
+    (root / "build/m.onnx").write_bytes(model.SerializeToString())
     copy = scratch_copy(working_tree(root), tmp_path / "copy")
-    lender = lending.Lender(working_tree(root), copy, ["build/m.onnx"])
+    ignored = ignored_files.IgnoredFiles(working_tree(root), copy, ["build/m.onnx"])
 
-    assert lender.lend_missed("it fails, and names no file") == ["build", "small.pt"]
+    assert ignored.copy_all(but=[]) == ["build", "small.pt"]
     assert contents(copy.root) == {
         ".gitignore": b"*.pt\nbuild/\n.venv/",
         "small.pt": b"s",
         "build/weights": b"w",
     }
-    assert lender.environments == [".venv", "env"]
-    assert "huge.pt, which git ignores, was not copied" in lender.withheld()[0]
-    assert lender.lend_missed("No such file: 'huge.pt', '../outside'") == ["huge.pt"]
+    assert ignored.environments == [".venv", "env"]
+    assert "huge.pt, which git ignores, was not copied" in ignored.withheld()[0]
+    assert ignored.copy(["huge.pt", "../outside"]) == ["huge.pt"]
     assert not (copy.root / "huge.pt").is_symlink()
-    assert lender.lend_model("build/m.onnx") == ["build/m.onnx", "build/m.onnx.data"]
+    assert ignored.copy_model("build/m.onnx") == ["build/m.onnx", "build/m.onnx.data"]
 
 
 @pytest.mark.parametrize("in_reach", [True, False])
