@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests stay in one process, so that its fixtures are made once.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-gpu torch lint benchmarks bytecode
+.PHONY: demo quick test test-gpu torch lint benchmarks bytecode
 
 demo: .venv/installed
 	$(BIN)/trtbot demo
 
-# A file's tests stay in one process, so that its fixtures are made once.
+quick: .venv/installed-dev bytecode
+	$(PYTEST) -m quick
+
 test: .venv/installed-dev bytecode
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
 
 # Fails, rather than skips, where there is no GPU.
 test-gpu: .venv/installed-dev

@@ -1,13 +1,23 @@
+import gc
 import os
+from collections import defaultdict
+from itertools import chain
+from statistics import mean
 
 import pytest
 from hypothesis import settings
 
 from tests.support.gpu import lacking_for_gpu
+from tests.support.markers import is_quick, mark_by_needs
+from tests.support.shared_workers import own_workers_where_marked, shared_workers  # noqa: F401
+from tests.support.torch_env import torch_env  # noqa: F401
 from trt_runner.backends.gpu import find_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Importing makes many objects and no garbage.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -20,6 +30,25 @@ def own_cache_and_git_identity(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "trtbot tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@trtbot.invalid")
         yield
+
+
+def pytest_itemcollected(item):
+    mark_by_needs(item)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Starts the files with the longest tests first, so that the processes end together."""
+    files = defaultdict(list)
+    for item in items:
+        files[item.path].append(item)
+    longest_first = sorted(files.values(), key=lambda tests: mean(map(is_quick, tests)))
+    items[:] = chain.from_iterable(longest_first)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from searching all that was imported, again and again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.repository import Repository, assert_quiet, by_id, only_failure
-from tests.support.torch_env import torch_env
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -44,9 +43,11 @@ def test_an_unsupported_node_of_a_torch_export_is_mapped_to_its_line(repo):
     assert "linalg.det" in (repo.root / place.path).read_text().splitlines()[place.line - 1]
 
 
-def test_the_pytorch_repository_is_checked_with_each_sides_own_code_and_weights(repo, monkeypatch):
+def test_the_pytorch_repository_is_checked_with_each_sides_own_code_and_weights(
+    repo, monkeypatch, torch_env
+):
     """With PyTorch at hand and the package importable, in place of a minute's install."""
-    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env()))
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     monkeypatch.setenv("PYTHONPATH", str(repo.root / "src"))
     config = (EXAMPLES / "pytorch/trtbot.yml").read_text().partition("\n")[2]
     with_example(repo, "pytorch").write("trtbot.yml", config).commit()
@@ -62,8 +63,8 @@ def test_the_pytorch_repository_is_checked_with_each_sides_own_code_and_weights(
     assert "The largest seq that works is 32" in failure.message
 
 
-def test_a_pull_request_splits_one_engine_into_two(repo, monkeypatch):
-    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env()))
+def test_a_pull_request_splits_one_engine_into_two(repo, monkeypatch, torch_env):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     with_example(repo, "torch_tensorrt").git("apply", "split.patch")
 
     failure = only_failure(repo.check("main", suites=["coverage"]))

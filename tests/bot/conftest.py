@@ -1,10 +1,15 @@
+import functools
 import logging
+import shutil
 
 import pytest
 
 from tests.bot.story import Story
 from tests.support.github import strict_github
+from tests.support.markers import service
 from tests.support.services import postgres_server, postgres_url, redis_server  # noqa: F401
+from trt_bot.github import client
+from trt_bot.store.database import Database
 
 
 @pytest.fixture
@@ -20,10 +25,29 @@ def rejecting_github(tmp_path):
         yield github
 
 
+@pytest.fixture(scope="session")
+def empty_data_dir(tmp_path_factory):
+    """A bot's folder with a migrated database, which is quicker to copy than to make."""
+    folder = tmp_path_factory.mktemp("bot")
+    database = Database(f"sqlite:///{folder}/trtbot.db")
+    database.migrate()
+    database.engine.dispose()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def keys_checked_once():
+    """Checking an RSA key is slow, and every story has the same one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client, "load_pem_private_key", functools.cache(client.load_pem_private_key))
+        yield
+
+
 @pytest.fixture
-def begin(github, tmp_path, caplog):
+def begin(github, tmp_path, caplog, empty_data_dir, keys_checked_once):
     """Starts a bot with the given settings. An error in its log fails the test."""
     stories = []
+    shutil.copytree(empty_data_dir, tmp_path / "bot")
 
     def begin(github=github, **settings):
         stories.append(Story(github, tmp_path / "bot", **settings))
@@ -41,7 +65,7 @@ def story(begin):
     return begin()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", service("postgresql")])
 def either_story(request, begin):
     if request.param == "sqlite":
         return begin()

@@ -91,5 +91,6 @@ def readiness_as_the_disk_fills(disk):
         assert story.web.get("/readyz").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_not_ready(tmp_path):
     run_on_small_disk(readiness_as_the_disk_fills, tmp_path / "disk", 8 * 2**20)

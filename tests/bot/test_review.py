@@ -103,6 +103,7 @@ def test_nothing_is_anchored_once_the_head_has_moved(story):
     assert pull.reviews == []
 
 
+@pytest.mark.slow
 def test_a_file_beyond_the_3000_that_github_lists_gets_a_patch(story):
     pull = story.open_pull({f"f{n:04}.txt": "line 1\n" for n in range(3001)})
     story.run(offering(suggestion("f2999.txt", 1, "listed"), suggestion("f3000.txt", 1, "beyond")))

@@ -9,6 +9,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import event, select
 
+from tests.support.markers import service
 from tests.support.programs import TRTBOT
 from trt_bot import tokens
 from trt_bot.store.database import Database
@@ -17,7 +18,7 @@ from trt_bot.store.tables import Delivery, Job, Runner, Table
 from trt_ci.errors import TrtbotError
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", service("postgresql")])
 def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/new/trtbot.db"
@@ -61,6 +62,7 @@ def test_a_job_that_runs_at_the_upgrade_keeps_the_runner_that_was_last_heard(dat
         assert len(session.scalars(select(Runner)).all()) == 2
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_migrate_once(url, database, tmp_path, monkeypatch):
     monkeypatch.setenv("TRTBOT_DATA_DIR", str(tmp_path))
     monkeypatch.setenv("TRTBOT_DATABASE_URL", url)

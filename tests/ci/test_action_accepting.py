@@ -8,6 +8,8 @@ from tests.support.actions import CONFIG, READ, WRITE, ActionsRunner, model, que
 from tests.support.github import strict_github
 from trt_bot.fake_github.labels import set_label
 
+pytestmark = pytest.mark.slow
+
 CHECKS = {"checks": "read"}
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.support.actions import CONFIG, ActionsRunner, Commit, model
 from tests.support.github import strict_github
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "st0re/Zk3Qw9+Lm2Xc7Vb5Nn1Ty8"
 WORKFLOW = """
 env: {DOOR: "${{ secrets.DOOR }}", STAGE: integration}

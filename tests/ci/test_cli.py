@@ -1,6 +1,10 @@
 import subprocess
 
+import pytest
+
 from tests.support.programs import TRTBOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_help_lists_every_command():

@@ -55,6 +55,7 @@ def assert_no_commands(output):
         assert not line.lstrip().startswith("::")
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(HOSTILE)
 @pytest.mark.parametrize("escaped", [escape.text, escape.code])

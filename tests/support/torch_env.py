@@ -8,6 +8,7 @@ import pytest
 _ENVIRONMENT = Path(os.environ.get("TORCH_ENV") or Path(__file__).parents[2] / ".venv/torch")
 
 
+@pytest.fixture(scope="session")
 def torch_env():
     """Its folder. Without it the test skips, or in CI fails."""
     if not (_ENVIRONMENT / "installed").exists():

@@ -6,6 +6,7 @@ from trt_runner.agent.folders import RunnerFolders, holding
 from trt_runner.workspace.cache import Cache
 
 DEAD_JOB = "jobs/trtbot-job-0123456789ab"
+KEY = "a" * 64
 
 
 def test_tidying_removes_a_dead_jobs_folder_and_spares_a_live_one(tmp_path):
@@ -25,14 +26,14 @@ def test_tidying_removes_a_dead_jobs_folder_and_spares_a_live_one(tmp_path):
 def test_tidying_keeps_the_newest_that_fit_and_what_is_in_use(tmp_path):
     folders = RunnerFolders(tmp_path)
     for repository in range(4):
-        Cache(folders.results(repository)).put("key", Note(kind="info", message="x" * 1000))
+        Cache(folders.results(repository)).put(KEY, Note(kind="info", message="x" * 1000))
         folders.mirror(repository).mkdir(parents=True)
         (folders.mirror(repository) / "pack").write_bytes(bytes(1000))
-        for path in (folders.mirror(repository), *folders.results(repository).rglob("key")):
+        for path in (folders.mirror(repository), *folders.results(repository).rglob(KEY)):
             os.utime(path, (repository, repository))
     with holding(folders.mirror(0)):
         folders.tidy(2400)
-    assert [path.parts[-3] for path in tmp_path.rglob("key")] == ["3"]
+    assert [path.parts[-3] for path in tmp_path.rglob(KEY)] == ["3"]
     assert sorted(tmp_path.glob("mirrors/*")) == [folders.mirror(0), folders.mirror(3)]
 
 

@@ -73,6 +73,7 @@ def take(bot, cache):
     assert not list(cache.glob("runner/jobs/*"))
 
 
+@pytest.mark.slow
 def test_a_model_is_checked_and_cached_for_its_repository(repository, take, cache):
     pull = repository.open_pull({"net.onnx": MODEL})
     upload = take(assignment(pull)).result()
@@ -83,6 +84,7 @@ def test_a_model_is_checked_and_cached_for_its_repository(repository, take, cach
     assert [path.name for path in cache.glob("runner/results/*")] == [str(repository.id)]
 
 
+@pytest.mark.slow
 def test_own_tests_run_in_the_sandbox_and_get_no_secret(repository, take, cache):
     config = {"prepare": "echo $WEIGHTS_KEY > key", "tests": own_tests.TESTS}
     passes = own_tests.script(a=own_tests.PASS)
@@ -98,6 +100,7 @@ def test_own_tests_run_in_the_sandbox_and_get_no_secret(repository, take, cache)
     assert failure.message.endswith("key ***, variable [], cache []")
 
 
+@pytest.mark.slow
 def test_a_forks_export_sees_no_token_and_cannot_write_verdict_or_cache(
     repository, take, cache, monkeypatch
 ):
@@ -120,6 +123,7 @@ def test_a_forks_export_sees_no_token_and_cannot_write_verdict_or_cache(
         assert secret.upper() not in upload.model_dump_json()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fork", "disposable", "runs"), [(True, False, False), (True, True, True), (False, False, True)]
 )
@@ -130,6 +134,7 @@ def test_with_no_sandbox_a_fork_needs_a_disposable_runner(repository, take, fork
     assert runs or "TRTBOT_SANDBOX is off" in upload.error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disposable", [False, True])
 def test_a_runner_whose_sandbox_is_broken_runs_no_code_even_if_it_is_given_a_job(
     repository, take, tmp_path, monkeypatch, disposable
@@ -140,6 +145,7 @@ def test_a_runner_whose_sandbox_is_broken_runs_no_code_even_if_it_is_given_a_job
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", [True, False])
 def test_a_repository_that_is_not_trusted_gets_no_credential_and_learns_why(
     repository, take, cache, monkeypatch, caplog, sandbox
@@ -168,6 +174,7 @@ def test_a_repository_that_is_not_trusted_gets_no_credential_and_learns_why(
     )
 
 
+@pytest.mark.slow
 def test_a_secret_that_prepare_left_in_the_tree_is_masked_wherever_it_shows(repository, take):
     code = (
         "import base64\ndef run(**_): raise ValueError(base64.b64encode(open('key', 'rb').read()))"
@@ -181,6 +188,7 @@ def test_a_secret_that_prepare_left_in_the_tree_is_masked_wherever_it_shows(repo
     assert b64encode(SECRET.encode()).decode()[:12] not in upload.model_dump_json()
 
 
+@pytest.mark.slow
 def test_a_bot_that_sends_no_protocol_number_is_told_to_upgrade(repository, take, bot, caplog):
     bot.protocol = 0
     upload = take(assignment(repository.open_pull(HANGS))).result()
@@ -195,6 +203,7 @@ def test_a_runner_logs_once_that_the_bot_is_newer(bot, caplog):
     assert caplog.text.count("Upgrade the runner") == 1
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_is_killed_and_uploads_nothing(repository, take, bot, cache):
     bot.failures["heartbeat"] = [502, 404]
     future = take(assignment(repository.open_pull(HANGS)))
@@ -206,11 +215,13 @@ def test_a_cancelled_job_is_killed_and_uploads_nothing(repository, take, bot, ca
         assert not is_held(lock)
 
 
+@pytest.mark.slow
 def test_a_job_is_stopped_at_its_time_limit(repository, take):
     upload = take(assignment(repository.open_pull(HANGS), time_limit_seconds=0.3)).result()
     assert "time limit of 0.3 s" in upload.error
 
 
+@pytest.mark.slow
 def test_a_killed_check_is_a_clear_error(repository, take, cache):
     future = take(assignment(repository.open_pull(HANGS)))
     await_daemon(cache).close()
@@ -222,6 +233,7 @@ def test_a_killed_check_is_a_clear_error(repository, take, cache):
     assert "The check ended by signal 9" in future.result().error
 
 
+@pytest.mark.slow
 def test_the_operators_settings_reach_the_export(repository, take):
     pull = repository.open_pull(exporting("echo device=$CUDA_VISIBLE_DEVICES; sleep 60"))
     upload = take(assignment(pull), sandbox=False, device="1", time_limit=3).result()
@@ -229,17 +241,20 @@ def test_the_operators_settings_reach_the_export(repository, take):
     assert "time limit of 3 s" in upload.model_dump_json()
 
 
+@pytest.mark.slow
 def test_a_check_that_cannot_be_done_is_an_error_with_no_token(repository, take):
     assigned = assignment(repository.open_pull({"net.onnx": MODEL}))
     selection = assigned.selection.but(models=[assigned.git_token])
     assert "There is no model ***" in take(assigned.but(selection=selection)).result().error
 
 
+@pytest.mark.slow
 def test_transient_failures_are_ridden_out(repository, take, bot):
     bot.failures |= {"claim": [502], "result": [500, 429]}
     assert take(assignment(repository.open_pull({"README.md": "New"}))).result().report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 409, 503])
 def test_a_job_that_is_not_ours_is_dropped(repository, take, bot, status):
     bot.failures["claim"] = [status]
@@ -247,6 +262,7 @@ def test_a_job_that_is_not_ours_is_dropped(repository, take, bot, status):
     assert bot.calls == [("1", "claim")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "cause"), [(413, "larger than"), (422, "HTTP 422")])
 def test_a_rejected_report_becomes_an_error(repository, take, bot, status, cause):
     bot.failures["result"] = [status]
@@ -255,6 +271,7 @@ def test_a_rejected_report_becomes_an_error(repository, take, bot, status, cause
     assert cause in upload.error
 
 
+@pytest.mark.slow
 def test_an_oversize_report_is_never_sent(repository, take, bot, monkeypatch):
     monkeypatch.setattr(client, "MAX_UPLOAD_BYTES", 2000)
     assigned = assignment(repository.open_pull({"README.md": "New"}), target_name="long" * 500)
@@ -295,5 +312,6 @@ def jobs_that_need_most_of_the_disk(disk):
     assert bot.uploads["2"].report
 
 
+@pytest.mark.slow
 def test_a_job_that_runs_out_of_space_empties_the_cache_for_the_next(tmp_path):
     run_on_small_disk(jobs_that_need_most_of_the_disk, tmp_path / "disk", 16 * 2**20)

@@ -23,6 +23,8 @@ from trt_runner.workspace.git.listing import walk
 from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.side import find_config
 
+pytestmark = pytest.mark.slow
+
 UNRELATED = b"an unrelated object"
 README = {"README.md": "Changed"}
 MODEL = healthy().SerializeToString()

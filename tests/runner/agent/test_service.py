@@ -9,12 +9,15 @@ import subprocess
 import pytest
 
 from tests.support.jobs import assignment, await_daemon, exporting
+from tests.support.markers import service
 from tests.support.processes import eventually, is_held, require_sandbox
 from tests.support.programs import TRTBOT
 from tests.support.scripted_bot import TOKEN, scripted_bot
 from tests.support.services import rabbitmq_url, redis_server  # noqa: F401
 from trt_bot.fake_github import GitHub
 from trt_ci.protocol.broker import announce, create_app
+
+pytestmark = pytest.mark.slow
 
 WAITS = exporting("python daemon.py; until test -e go; do sleep 0.05; done")
 NO_MODELS = {"README.md": "New"}
@@ -58,7 +61,7 @@ def site(tmp_path):
         print(site.log.read_text())
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", service("redis")])
 def on_each_broker(request, site):
     if request.param == "redis":
         site.broker = request.getfixturevalue("redis_server").url
@@ -86,7 +89,7 @@ def test_it_serves_its_labels_and_finishes_its_job_on_sigterm(site, on_each_brok
     assert site.bot.result_of("later").report
 
 
-@pytest.mark.parametrize("broker", ["sqlite", "redis", "rabbitmq"])
+@pytest.mark.parametrize("broker", ["sqlite", service("redis"), service("rabbitmq")])
 def test_a_busy_runner_keeps_no_other_job_from_a_free_one(site, broker, request):
     if broker == "redis":
         site.broker = request.getfixturevalue("redis_server").url

@@ -55,6 +55,7 @@ def attributes_of(owner, *modules):
     }
 
 
+@pytest.mark.slow
 @without_gpu
 @pytest.mark.parametrize("backend", ["ort-tensorrt", "ort-cuda", "tensorrt"])
 @pytest.mark.parametrize("command", ["check", "conformance"])

@@ -11,6 +11,8 @@ from tests.support.programs import SCRIPTS, TRTBOT
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, model
 from trt_ci.results import Report
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("tensorrt_rtx")
 DEVICE = Path(__file__).parents[2] / "support/simulated_gpu"
 RTX = {"targets": {"t": {"backend": "tensorrt-rtx"}}}

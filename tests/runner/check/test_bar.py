@@ -38,6 +38,7 @@ def rules(*matches, action="skip"):
     return {"rules": [{"match": match, "action": action, "reason": "Later"} for match in matches]}
 
 
+@pytest.mark.slow
 def test_a_new_rule_hides_nothing_until_it_and_what_it_hides_are_accepted(repo):
     repo.holding(table(8), dims=BATCH).commit().holding(table(4), rules("*"), dims=BATCH)
     report = repo.check("main", suites=["shapes"], backend="ort-cpu")
@@ -206,6 +207,7 @@ def test_an_easier_target_that_is_listed_first_is_not_the_one_that_is_checked(re
     assert repo.check(suites=["load"]).target == "cheap"
 
 
+@pytest.mark.slow
 def test_a_check_of_one_file_compares_only_its_entry(repo):
     first = {"path": "m.onnx", "export": "false", "drift": "forbid"}
     models(repo.write("m.onnx", rows()), m=first, n={"path": "n.onnx"}).commit()

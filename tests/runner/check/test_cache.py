@@ -45,6 +45,7 @@ def test_an_unchanged_model_is_built_once_for_both_sides_and_is_no_news(repo):
     assert [step for step in repo.steps if step.endswith("coverage/fp32")] == [BUILD]
 
 
+@pytest.mark.slow
 def test_each_part_of_the_key_invalidates_it(repo, monkeypatch):
     onnx.save(healthy(), repo.root / "m.onnx", save_as_external_data=True, location="m.data")
     settings = {"dims": BATCH, "samples": "real.npz", "dataset": {"path": "eval.npz"}}
@@ -117,9 +118,10 @@ def test_an_untrusted_head_writes_nothing_and_fresh_reads_nothing(repo):
 
 def test_pruning_drops_what_was_used_longest_ago(tmp_path):
     store, entry = cache.Cache(tmp_path / "7"), Environment(backend="b", version="1")
-    for key in "abc":
+    keys = [letter * 64 for letter in "abc"]
+    for key in keys:
         store.put(key, entry)
         os.utime(tmp_path / "7" / "results" / key, (1, 1))
-    store.get("b", Environment)
-    cache.prune(tmp_path, (tmp_path / "7" / "results" / "a").stat().st_size)
-    assert [store.get(key, Environment) for key in "abc"] == [None, entry, None]
+    store.get(keys[1], Environment)
+    cache.prune(tmp_path, (tmp_path / "7" / "results" / keys[0]).stat().st_size)
+    assert [store.get(key, Environment) for key in keys] == [None, entry, None]

@@ -81,6 +81,7 @@ def test_formatters_run_where_there_is_no_model(repo):
     assert [suggestion.replacement for suggestion in report.suggestions] == ["the end"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_during_an_export_leaves_nothing_behind(repo, tmp_path, number):
     exporting(repo, f"touch {tmp_path}/began; sleep 600").commit()

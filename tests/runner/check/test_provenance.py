@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from tests.support.exports import MODELS, exporting
 from tests.support.repository import BATCH, Repository, assert_quiet, by_id, only_failure
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"suites": ["load", "contract"], "backend": "ort-cpu"}
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
 OWN_BUGS = {

@@ -26,6 +26,7 @@ BROKEN = model(
 without_gpu = pytest.mark.skipif(find_gpu() is not None, reason="this machine has a GPU")
 
 
+@pytest.mark.slow
 def test_each_format_has_only_the_report_on_standard_output(repo):
     repo.holding(healthy(), dims=BATCH).commit().write("m.onnx", BROKEN)
     runs = {
@@ -51,6 +52,7 @@ def test_base_means_the_merge_base(repo):
     assert only_failure(repo.check("main")).change == "unchanged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
@@ -69,12 +71,14 @@ def test_what_cannot_be_done_gets_a_message_and_its_status(repo, arguments, stat
     assert "Traceback" not in run.stderr
 
 
+@pytest.mark.slow
 def test_a_broken_config_exits_with_2_and_names_the_line(repo):
     run = repo.write("trtbot.yaml", "models:\n  m:\n    path: [\n").command()
     assert run.returncode == 2
     assert "trtbot.yaml:4" in run.stderr
 
 
+@pytest.mark.slow
 @without_gpu
 def test_a_gpu_target_never_passes_without_a_gpu(repo):
     targets = {"l4": {"gpu": True}, "quick": {"backend": "ort-cpu"}}
@@ -85,6 +89,7 @@ def test_a_gpu_target_never_passes_without_a_gpu(repo):
     assert "this machine has no GPU" in run.stderr
 
 
+@pytest.mark.slow
 def test_one_file_outside_any_repository(tmp_path):
     (tmp_path / "modèle 1.onnx").write_bytes(healthy().SerializeToString())
     run = subprocess.run(
@@ -94,6 +99,7 @@ def test_one_file_outside_any_repository(tmp_path):
     assert {result["model"] for result in json.loads(run.stdout)["results"]} == {"modèle 1"}
 
 
+@pytest.mark.slow
 def test_a_folder_with_its_own_config_is_checked_alone(repo):
     repo.write("other.onnx", BROKEN).write("part/m.onnx", healthy())
     repo.write("part/trtbot.yml", "models: {m: {path: m.onnx, dims: {batch: 2}}}").commit()
@@ -162,6 +168,7 @@ def test_rules_show_their_reason_and_a_skipped_step_does_not_run(repo):
     assert report.exit_status == 0
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_display(repo):
     ours, theirs = pty.openpty()
     repo.holding(healthy(), dims=BATCH)

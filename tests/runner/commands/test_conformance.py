@@ -46,6 +46,7 @@ def rows_of(path):
         return {row[0]: row[1:] for row in csv.reader(file)}
 
 
+@pytest.mark.slow
 @without_gpu
 def test_with_no_gpu_a_pass_is_a_build_and_a_refusal_is_no_error():
     results, report = report_of("tensorrt-rtx", "test_[ad][be][st]*")
@@ -60,6 +61,7 @@ def test_with_no_gpu_a_pass_is_a_build_and_a_refusal_is_no_error():
     assert (operators["passed"], operators["loaded"]) == (1, 2) and operators["total"] > 200
 
 
+@pytest.mark.slow
 def test_cases_that_need_constant_operands_are_counted_apart():
     results, report = report_of("tensorrt-rtx", "test_reduce_mean_*keepdims_example")
 
@@ -69,6 +71,7 @@ def test_cases_that_need_constant_operands_are_counted_apart():
     assert report["conformance"]["operators"]["only_with_constants"] == 1
 
 
+@pytest.mark.slow
 def test_a_shape_input_gets_a_profile_and_passes_original():
     results, _ = report_of("tensorrt-rtx", "test_reshape_one_dim")
 
@@ -76,6 +79,7 @@ def test_a_shape_input_gets_a_profile_and_passes_original():
     assert (result["status"], result["constant_operands"]) == ("passed", False)
 
 
+@pytest.mark.slow
 def test_coverage_names_attributes_values_and_types():
     results, report = report_of("ort-cpu", "test_leakyrelu*")
 
@@ -85,6 +89,7 @@ def test_coverage_names_attributes_values_and_types():
     assert (covered["passed"], covered["cases"]) == (3, 3)
 
 
+@pytest.mark.slow
 def test_sequences_strings_and_types_that_numpy_lacks_reach_the_backend():
     results, _ = report_of("ort-cpu", "test_[cs][aet][qrs]*")
     for name in (
@@ -96,6 +101,7 @@ def test_sequences_strings_and_types_that_numpy_lacks_reach_the_backend():
         assert results[f"test_{name}"]["status"] == "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "words"),
     [("text", "Operators (passed/loaded/total): 1/1/"), ("markdown", "| Abs ")],
@@ -104,11 +110,13 @@ def test_tables(form, words):
     assert words in conformance("ort-cpu", "test_abs", "--format", form).stdout
 
 
+@pytest.mark.slow
 def test_junit():
     root = ElementTree.fromstring(conformance("ort-cpu", "test_abs", "--format", "junit").stdout)
     assert [case.get("name") for case in root.iter("testcase")] == ["conformance/test_abs"]
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_costs_one_case(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
     results, _ = report_of("ort-cpu", "test_sin*", PYTHONPATH=str(tmp_path), TRTBOT_TIME_LIMIT="5")
@@ -118,6 +126,7 @@ def test_a_crash_or_a_hang_costs_one_case(tmp_path):
     assert results["test_sin"]["status"] == results["test_sinh"]["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_csv_files_keep_other_backends_and_hold_no_formula(tmp_path):
     (tmp_path / "nodes.csv").write_text("Op,other\nAbs,=1+1\nOld,Passed!\nSummary,2/2 passed\n")
     report_of("ort-cpu", "test_squeezenet", "--csv", tmp_path)
@@ -140,6 +149,7 @@ def test_csv_files_keep_other_backends_and_hold_no_formula(tmp_path):
     assert list(rows_of(tmp_path / "metadata.csv")) == ["Latest Update"]
 
 
+@pytest.mark.slow
 def test_a_foreign_csv_file_is_left_alone(tmp_path):
     (tmp_path / "nodes.csv").write_text("name,price\n")
     done = conformance("ort-cpu", "test_abs", "--csv", tmp_path)
@@ -148,6 +158,7 @@ def test_a_foreign_csv_file_is_left_alone(tmp_path):
     assert (tmp_path / "nodes.csv").read_text() == "name,price\n"
 
 
+@pytest.mark.slow
 def test_a_pattern_that_matches_nothing_is_bad_usage():
     done = conformance("ort-cpu", "abs")
     assert (done.returncode, done.stdout) == (2, "") and "matches 'abs'" in done.stderr

@@ -24,6 +24,7 @@ def doctor(**env):
     return done, {topic: (state, " ".join(text.split())) for state, topic, text in rows}
 
 
+@pytest.mark.slow
 @without_gpu
 def test_a_machine_with_no_gpu_lacks_things_but_is_not_broken():
     done, rows = doctor()
@@ -36,6 +37,7 @@ def test_a_machine_with_no_gpu_lacks_things_but_is_not_broken():
     assert rows["ort-cpu"][0] == "ok" and "executed on the CPU" in rows["ort-cpu"][1]
 
 
+@pytest.mark.slow
 def test_wrong_numbers_are_broken_and_a_missing_sandbox_is_a_lack(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(DRIFT)
     done, rows = doctor(PYTHONPATH=str(tmp_path), PATH=str(SCRIPTS))

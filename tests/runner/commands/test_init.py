@@ -47,6 +47,7 @@ def init(repo):
     return subprocess.run([TRTBOT, "init"], cwd=repo.root, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_config_passes_as_written(repo):
     for path, content in HEALTHY.items():
         repo.write(path, content)
@@ -62,6 +63,7 @@ def test_the_config_passes_as_written(repo):
     assert_quiet(repo.check())
 
 
+@pytest.mark.slow
 def test_a_kv_cache_and_audio_get_sizes_that_someone_would_use(repo):
     decoder = """g (float[batch, seq, 4] x, float[batch, total] attention_mask,
         float[batch, past, 4] past_key) => (float[batch, total, 4] y) {
@@ -79,6 +81,7 @@ def test_a_kv_cache_and_audio_get_sizes_that_someone_would_use(repo):
     assert_quiet(repo.check(suites=["coverage", "shapes"]))
 
 
+@pytest.mark.slow
 def test_an_untracked_model_is_found_and_one_that_is_broken_is_explained(repo):
     repo.write(".github/keep", "").write("m.onnx", healthy()).write("cut.onnx", b"")
     done = init(repo)
@@ -88,6 +91,7 @@ def test_an_untracked_model_is_found_and_one_that_is_broken_is_explained(repo):
     assert set(file.config.models) == {"m", "cut"} and "cut.onnx is empty" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_config_is_never_overwritten(repo):
     done = init(repo.write("m.onnx", healthy()).write("trtbot.yaml", "# mine"))
 
@@ -95,6 +99,7 @@ def test_a_config_is_never_overwritten(repo):
     assert [path.read_text() for path in repo.root.glob("trtbot.*")] == ["# mine"]
 
 
+@pytest.mark.slow
 def test_with_no_model_nothing_is_written(repo):
     done = init(repo)
     assert (
@@ -111,6 +116,7 @@ shutil.copy(WEIGHTS, "m.onnx")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tracked", [False, True])
 def test_an_export_is_drafted_with_what_it_reads(repo, tracked):
     files = {"export.py": EXPORT, "nets/layers.py": "WEIGHTS = 'trained.bin'", "train.py": ""}
@@ -160,6 +166,7 @@ def test_the_deployed_version_is_found(repo, name, text, versions, remark):
     assert [remark in each for each in remarks] == ([True] if remark else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["served/net/1/model.onnx", "build/net.onnx"])
 def test_sizes_come_from_tritons_config_and_targets_from_dockerfiles(repo, path):
     config = """platform: "tensorrt_plan" max_batch_size: 12

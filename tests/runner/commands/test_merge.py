@@ -1,9 +1,12 @@
 """``trtbot check --merge``."""
 
+import pytest
+
 from tests.support import ranker
 from tests.support.repository import BATCH, assert_quiet, healthy
 
 
+@pytest.mark.slow
 def test_a_fix_lands_on_the_working_trees_lines(repo):
     for name, content in ranker.files().items():
         repo.write(f"ads/{name}", content)
@@ -26,6 +29,7 @@ def test_with_a_conflict_it_checks_the_working_tree_and_says_so(repo):
     assert "conflicts with its base" in report.notes[0].message
 
 
+@pytest.mark.slow
 def test_it_needs_a_base_that_still_has_the_project(repo):
     ended = repo.command("--merge")
     assert (ended.returncode, "--merge needs --base" in ended.stderr) == (2, True)

@@ -48,6 +48,7 @@ def with_input(name):
     return content
 
 
+@pytest.mark.slow
 def test_each_precision_is_saved_with_its_weights_and_builds_again(repo, out):
     repo.configure(dims=BATCH, precisions=["fp32", "fp16", "bf16", "int8"])
     onnx.save(healthy(), repo.root / "m.onnx", save_as_external_data=True, location="w.bin")

@@ -7,6 +7,8 @@ import pytest
 from tests.support.programs import require
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, model
 
+pytestmark = [pytest.mark.slow, pytest.mark.own_workers]
+
 PLUGIN = """
 #include <cstdlib>
 __attribute__((constructor)) static void start() {

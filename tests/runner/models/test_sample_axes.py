@@ -172,6 +172,7 @@ class RandomGraph:
         ]
 
 
+@pytest.mark.slow
 def test_whatever_is_proven_holds_in_a_run(tmp_path):
     """The others are not run: ONNX Runtime can crash on an operand that does not fit."""
     proven = 0

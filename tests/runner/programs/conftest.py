@@ -1,16 +1,22 @@
+import fcntl
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.torch_env import torch_env
-
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory):
-    """The folder with net.py and the programs that it exports."""
-    folder = tmp_path_factory.mktemp("programs")
-    shutil.copy(Path(__file__).with_name("net.py"), folder)
-    subprocess.run([torch_env() / "bin/python", "net.py"], cwd=folder, check=True)
+def exported(tmp_path_factory, torch_env):
+    """The folder with net.py and the programs that it exports, once for all processes."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "programs"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "finished").exists():
+            folder.mkdir(exist_ok=True)
+            shutil.copy(Path(__file__).with_name("net.py"), folder)
+            subprocess.run([torch_env / "bin/python", "net.py"], cwd=folder, check=True)
+            (folder / "finished").touch()
     return folder

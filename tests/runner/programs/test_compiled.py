@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.gpu import without_gpu
 from tests.support.programs import TRTBOT
-from tests.support.torch_env import torch_env
 from trt_runner.models.pt2 import child
 from trt_runner.models.pt2.archive import Archive
 
@@ -37,11 +36,11 @@ print(json.dumps([float((actual - expected).abs().max()), str(actual.dtype), str
 
 @without_gpu
 def test_a_converted_module_keeps_its_interface_its_kept_nodes_and_its_exclusions(
-    exported, tmp_path
+    exported, tmp_path, torch_env
 ):
     Archive(exported / "head/tokens.pt2").write_for_cpu(file := tmp_path / "m.pt2")
     command = [
-        torch_env() / "bin/python",
+        torch_env / "bin/python",
         "-B",
         "-c",
         AS_COMPILED,
@@ -57,7 +56,7 @@ def test_a_converted_module_keeps_its_interface_its_kept_nodes_and_its_exclusion
 
 
 @pytest.mark.gpu
-def test_doctor_executes_a_program(monkeypatch):
-    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env()))
+def test_doctor_executes_a_program(monkeypatch, torch_env):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     printed = subprocess.run([TRTBOT, "doctor"], capture_output=True, text=True).stdout
     assert "ok       torch-tensorrt 2.14.0 executed" in printed

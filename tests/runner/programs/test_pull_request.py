@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.gpu import without_gpu
 from tests.support.repository import BATCH, Repository, by_id, healthy
-from tests.support.torch_env import torch_env
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
@@ -42,7 +41,7 @@ def holding(repo, exported, programs):
 
 
 @pytest.fixture(scope="module")
-def report(exported, tmp_path_factory):
+def report(exported, tmp_path_factory, torch_env):
     folder, data = tmp_path_factory.mktemp("pull"), io.BytesIO()
     ids = np.random.default_rng(0).integers(0, 48, (8, 6))
     np.savez(data, ids=ids, mask=np.ones_like(ids), labels=ids[:, 0] % 3)
@@ -55,7 +54,7 @@ def report(exported, tmp_path_factory):
         isolation=Isolation(sandbox=True),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VIRTUAL_ENV", str(torch_env()))
+        patch.setenv("VIRTUAL_ENV", str(torch_env))
         return run_check(request, lambda _: None, print)
 
 

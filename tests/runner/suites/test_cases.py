@@ -34,6 +34,7 @@ def _in_twelve_gigabytes():
     resource.setrlimit(resource.RLIMIT_AS, (12 * 10**9,) * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", shipped_cases.CASES, ids=lambda case: case.build.__name__)
 def test_what_a_team_ships_is_judged(repo, case):
     top = {"targets": {"device": {"tensorrt": case.tensorrt}}} if case.tensorrt else None

@@ -15,6 +15,8 @@ from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache_dir import default_cache_dir
 from trt_runner.workspace.git.local import checkout_base, working_tree
 
+pytestmark = pytest.mark.slow
+
 BUILD = {"build": "mkdir -p out && cp source.py out/sitecustomize.py", "libraries": "out"}
 
 

@@ -97,6 +97,7 @@ def test_a_width_behind_a_name_fails_and_a_shorter_table_warns(repo):
     assert "from 100 to 50 rows" in by_id(report, "m/contract/input/ids/table").message
 
 
+@pytest.mark.slow
 def test_accept_passes_a_changed_interface_but_no_model_that_cannot_run(repo):
     repo.holding(healthy(), dims=BATCH).commit()
     renamed = "g (float[batch, 16] pixels) => (float[batch, 16] y) {y = %s(pixels)}"

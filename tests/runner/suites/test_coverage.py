@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import pytest
 
 from tests.support.repository import (
     BATCH,
@@ -113,6 +114,7 @@ def test_roi_align_is_not_failed_for_want_of_a_gpu(repo):
     assert not having(report, "passed")
 
 
+@pytest.mark.slow
 def test_a_reproducer_is_one_node_without_weights_and_its_command_shows_the_fault(repo):
     text = """g (float[batch, 64] x) => (float[batch] y) {
         h = MatMul(x, secret) m = Reshape(h, shape) [volume] d = Det(m) y = Relu(d)

@@ -264,6 +264,7 @@ def test_a_crash_in_another_suite_does_not_stop_drift(repo):
     assert [node.name for node in by_id(report, "m/drift").nodes] == ["dense"]
 
 
+@pytest.mark.slow
 def test_a_sample_that_is_in_several_batches_is_one_prediction(drift):
     text = "g (float[batch, 1500] x) => (float[batch, 12000] logits) { logits = MatMul(x, w) }"
     w = normal(1500, 12000)

@@ -107,6 +107,7 @@ def test_a_model_cannot_be_a_link_out_of_the_repository(repo):
     assert "outside the repository" in only_failure(repo.configure().check()).message
 
 
+@pytest.mark.slow
 def test_a_model_above_two_gigabytes_is_built_and_run(repo):
     rows, width = 270_000, 1024
     big = model(

@@ -56,6 +56,7 @@ def rule(match, action="xfail", **when):
     return {"match": match, "action": action, "reason": "known", "when": when}
 
 
+@pytest.mark.slow
 def test_a_test_that_starts_to_fail_blocks_and_one_that_failed_before_does_not(repo, change):
     report = change(script(test_old=FAIL, test_int8=PASS), script(test_old=FAIL, test_int8=FAIL))
     [failure] = [result for result in report.results if result.blocks]
@@ -70,6 +71,7 @@ def test_a_test_that_starts_to_fail_blocks_and_one_that_failed_before_does_not(r
     assert "no regression, but 1 failure as on base (CPU only)" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "printed"),
     [("sh run.sh", "!!! stopping after 1 failures !!!"), ("sh run.sh --stop-on-failure", "")],
@@ -80,6 +82,7 @@ def test_a_command_that_stops_at_a_known_failure_is_incomplete(change, run, prin
     assert report.exit_status == 3 and "after it did not run" in by_id(report, "tests/own").message
 
 
+@pytest.mark.slow
 def test_pytest_runs_each_sides_own_code_and_the_failing_line_is_annotated(repo, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTHONPATH", str(repo.root / "src"))
@@ -96,6 +99,7 @@ def test_pytest_runs_each_sides_own_code_and_the_failing_line_is_annotated(repo,
     assert "interrupted" in only_failure(repo.check("main")).message
 
 
+@pytest.mark.slow
 def test_tests_that_vanish_or_stop_running_block_until_accepted(change):
     xfail = '<skipped type="pytest.xfail"/>'
     before = script(a=PASS, gone=PASS, bad=FAIL, off=PASS, hidden=FAIL, marked=PASS, idle=SKIP)
@@ -113,6 +117,7 @@ def test_tests_that_vanish_or_stop_running_block_until_accepted(change):
     assert "checks less than base in 5 places" in comment and "t.gone passed on base" in comment
 
 
+@pytest.mark.slow
 def test_a_test_that_moved_or_was_reworded_is_only_shown(change):
     before = script(test_int8=PASS, test_load=PASS, test_fp16=PASS)
     after = script(test_int8_engine=PASS, test_load=PASS, test_bf16=PASS)
@@ -121,22 +126,26 @@ def test_a_test_that_moved_or_was_reworded_is_only_shown(change):
     assert only_failure(report).id == "tests/own/t/test_fp16"
 
 
+@pytest.mark.slow
 def test_known_failures_alone_are_not_green(change):
     assert change(script(a=FAIL), script(a=FAIL)).outcome == "incomplete"
     assert change(GREEN, script(a=FAIL), rules=[rule("tests/*")]).outcome == "incomplete"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [script(a=PASS, b=PASS), "exit 2"])
 def test_base_excuses_only_a_failure_that_it_repeats(change, in_turn, second):
     failing = script(a=PASS, b=FAIL)
     assert by_id(change(in_turn(failing, second), failing), "tests/own/t/b").blocks
 
 
+@pytest.mark.slow
 def test_a_base_that_broke_by_chance_still_shows_what_head_lost(change, in_turn):
     report = change(in_turn("exit 2", script(a=PASS, b=PASS)), GREEN)
     assert only_failure(report).summary == "vanished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "place", [FAIL, "<failure/><system-out>" + "a.cpp:5: Failure\n" * 2 + "</system-out>"]
 )
@@ -146,6 +155,7 @@ def test_a_known_failure_does_not_cover_more_places(repo, change, place):
     assert repo.commit().write("run.sh", script(a=PASS, b=place)).check("main").exit_status == 0
 
 
+@pytest.mark.slow
 def test_a_repair_is_shown_and_a_repaired_collection_has_not_vanished(change):
     before = script(a=FAIL, module=ERROR).replace('classname="t" name="module"', 'name="module"')
     report = change(before, script(a=PASS, b=PASS))
@@ -153,6 +163,7 @@ def test_a_repair_is_shown_and_a_repaired_collection_has_not_vanished(change):
     assert by_id(report, "tests/own/t/a").change == "fixed"
 
 
+@pytest.mark.slow
 def test_a_failure_that_passes_the_second_time_is_flaky(change, in_turn):
     first, second = script(a=FAIL, b=PASS), script(a=PASS, b=FAIL, c=PASS)
     report = change(script(a=PASS, b=PASS, c=PASS), in_turn(first, second))
@@ -162,15 +173,18 @@ def test_a_failure_that_passes_the_second_time_is_flaky(change, in_turn):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [script(a=SKIP, b=PASS), script("exit 1", a=PASS), "exit 0"])
 def test_only_a_pass_in_a_whole_run_makes_a_failure_flaky(change, in_turn, second):
     assert only_failure(change(GREEN, in_turn(script(a=FAIL), second))).id == "tests/own/t/a"
 
 
+@pytest.mark.slow
 def test_the_second_run_does_not_find_what_the_first_left(change):
     assert change(GREEN, f"[ -e made ] && {{ {GREEN}; }}; touch made; {script(a=FAIL)}").exit_status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("after", "words"),
     [
@@ -195,10 +209,12 @@ def test_a_run_that_is_not_whole_is_never_green(repo, change, tmp_path, after, w
     assert repo.commit().check("main").outcome == "incomplete"
 
 
+@pytest.mark.slow
 def test_a_collection_error_on_both_sides_is_not_a_known_failure(change):
     assert change(script(module=ERROR), script(module=ERROR)).outcome == "incomplete"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "after", [script("exit 3", a=FAIL, b=PASS), script("sh -c 'kill -ABRT $$'; exit 1", a=FAIL)]
 )
@@ -206,23 +222,27 @@ def test_a_known_failure_does_not_cover_a_crash(change, after):
     assert by_id(change(script(a=FAIL, b=PASS), after), "tests/own").blocks
 
 
+@pytest.mark.slow
 def test_a_known_failure_does_not_cover_its_namesake(change):
     twice = script(a=FAIL + '</testcase><testcase classname="t" name="a">' + FAIL)
     assert change(twice.replace(FAIL, "", 1), twice).outcome == "failed"
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_an_error(change, monkeypatch):
     monkeypatch.setenv("TRTBOT_TIME_LIMIT", "2")
     [error] = having(change(GREEN, "sleep 60"), "error")
     assert "time limit of 2 s" in error.message
 
 
+@pytest.mark.slow
 def test_a_broken_base_excuses_nothing_and_does_not_block_its_repair(repo, change):
     report = change("exit 2", GREEN)
     assert report.outcome == "passed" and "would not show" in having(report, "warned")[0].message
     assert repo.write("run.sh", script(a=FAIL)).check("main").outcome == "failed"
 
 
+@pytest.mark.slow
 def test_several_reports_are_read_and_each_name_must_be_written(repo, change):
     tests = {"own": {"run": "sh run.sh", "junit": ["out.xml", "reports/*.xml"]}}
     repo.write("reports/committed.xml", xml(stale=FAIL))
@@ -232,6 +252,7 @@ def test_several_reports_are_read_and_each_name_must_be_written(repo, change):
     assert [result.detail[-1] for result in report.results] == ["own", "a", "b"]
 
 
+@pytest.mark.slow
 def test_tests_get_what_prepare_and_exports_made_and_cannot_change_the_model(repo):
     top = {"tests": TESTS, "prepare": "echo 1 > weights"}
     repo.write("source", healthy()).configure(top, dims=BATCH, export="cp source m.onnx")
@@ -242,10 +263,12 @@ def test_tests_get_what_prepare_and_exports_made_and_cannot_change_the_model(rep
     assert not runs(repo)
 
 
+@pytest.mark.slow
 def test_a_failed_prepare_is_named(change):
     assert "prepare" in having(change(GREEN, GREEN, prepare="false"), "error")[0].message
 
 
+@pytest.mark.slow
 def test_rules_go_by_tensorrt_version_and_gpu_and_stale_ones_are_flagged(repo, change):
     rules = [
         rule("tests/own/t/a", tensorrt="<10.8"),
@@ -264,10 +287,12 @@ def test_rules_go_by_tensorrt_version_and_gpu_and_stale_ones_are_flagged(repo, c
     assert stale == ["*/fine now passes", "*/misspelled matches nothing"]
 
 
+@pytest.mark.slow
 def test_a_rule_expects_failures_and_never_a_crash(change):
     assert change(GREEN, "exit 2", rules=[rule("tests/*")]).outcome == "failed"
 
 
+@pytest.mark.slow
 def test_a_rule_spares_the_second_run_or_the_whole_command(repo, change):
     report = change(script(a=PASS, b=PASS), script(a=FAIL, b=PASS), rules=[rule("*/a")])
     assert report.outcome == "passed"
@@ -277,6 +302,7 @@ def test_a_rule_spares_the_second_run_or_the_whole_command(repo, change):
     assert repo.commit().check("main").outcome == "passed" and not runs(repo)
 
 
+@pytest.mark.slow
 def test_a_remembered_base_only_spares_a_run_that_could_tell_nothing(repo, change, tmp_path):
     (tmp_path / "machine").mkdir()
     broken = tmp_path / "machine/broken"
@@ -289,6 +315,7 @@ def test_a_remembered_base_only_spares_a_run_that_could_tell_nothing(repo, chang
     assert only_failure(repo.write("run.sh", script(a=FAIL, b=PASS)).check("main")).blocks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tests", "lost"),
     [
@@ -304,10 +331,12 @@ def test_a_config_that_tests_less_blocks(repo, tests, lost):
     assert [result.id for result in report.results if result.blocks] == lost
 
 
+@pytest.mark.slow
 def test_asking_for_tests_where_there_are_none_is_an_error(repo):
     assert repo.commit().check(suites=["tests"]).outcome == "incomplete"
 
 
+@pytest.mark.slow
 def test_tests_that_all_wait_for_a_gpu_do_not_hold_back_the_target_that_has_one(change):
     targets = {"quick": {}, "l4": {"gpu": True, "needs": "quick"}}
     report = change(script(a=SKIP), script(a=SKIP), targets=targets)
@@ -315,6 +344,7 @@ def test_tests_that_all_wait_for_a_gpu_do_not_hold_back_the_target_that_has_one(
     assert not having(report, "passed")
 
 
+@pytest.mark.slow
 def test_with_a_gpu_they_are_executed_and_must_not_all_skip(repo, change, gpu):
     report = change(GREEN, GREEN, targets={"l4": {"gpu": True}}, rules=[rule("*/b", gpu="H100")])
     assert report.environment.gpu == "NVIDIA L4"
@@ -322,6 +352,7 @@ def test_with_a_gpu_they_are_executed_and_must_not_all_skip(repo, change, gpu):
     assert repo.write("run.sh", script(a=SKIP)).commit().check("main").outcome == "incomplete"
 
 
+@pytest.mark.slow
 def test_they_do_not_stand_in_for_executing_a_changed_model(repo, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2] / "support/simulated_gpu"))
     top = {"tests": TESTS, "suites": ["load", "tests"], "targets": {"l4": {"gpu": True}}}
@@ -330,6 +361,7 @@ def test_they_do_not_stand_in_for_executing_a_changed_model(repo, monkeypatch):
     assert repo.command("--suite", "tests").returncode == 0
 
 
+@pytest.mark.slow
 def test_their_words_stay_text(change):
     words = "&lt;script&gt;x&lt;/script&gt; @team [a](b)&#10;::error::x"
     failure = f'<failure message="{words}">{words}</failure>'
@@ -340,6 +372,7 @@ def test_their_words_stay_text(change):
     assert not any(line.strip().startswith("::") for line in shown["text"].splitlines())
 
 
+@pytest.mark.slow
 def test_of_very_many_tests_the_report_keeps_those_that_matter(repo, change, monkeypatch):
     monkeypatch.setattr(comparison, "MAX_LISTED", 500)
     long = f"<failure>{'word ' * 400}</failure>"

@@ -3,7 +3,6 @@ import pytest
 
 from tests.support.programs import require
 from tests.support.repository import BATCH, assert_quiet, by_id, having, model, normal, only_failure
-from tests.support.torch_env import torch_env
 from trt_ci.config.schema import Model
 from trt_runner.backends.task import Task
 from trt_runner.check.request import CheckRequest
@@ -146,8 +145,10 @@ torch.onnx.export(net.load(), (torch.randn(2, 16, 4),), "m.onnx", dynamo=False, 
     output_names=["y"], dynamic_axes={"x": {0: "batch", 1: "seq"}, "y": {0: "batch"}})"""
 
 
-def test_a_branch_that_tracing_baked_in_is_bisected_and_shown_at_its_line(repo, monkeypatch):
-    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env()))
+def test_a_branch_that_tracing_baked_in_is_bisected_and_shown_at_its_line(
+    repo, monkeypatch, torch_env
+):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     entry = {"path": "m.onnx", "export": "python export.py"}
     short = {"dims": BATCH | {"seq": [1, 16, 64]}, "reference": "net.py:load_bf16"}
     models = {"m": entry | {"dims": DIMS, "reference": "net.py:load"}, "short": entry | short}

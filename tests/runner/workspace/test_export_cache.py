@@ -10,6 +10,8 @@ from trt_ci.results import Record
 from trt_runner.workspace import cache
 from trt_runner.workspace.artifacts import Artifacts
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"suites": ["load"], "backend": "ort-cpu"}
 SCRIPT = """import importlib.metadata, shutil, settings
 importlib.metadata.version("pip")
@@ -172,6 +174,7 @@ def test_an_export_that_leaves_its_copys_path_is_run_again_for_what_follows(repo
     assert (report.exit_status, ran) == (0, ["head"])
 
 
+@pytest.mark.own_workers
 def test_a_reference_is_cached_by_what_it_reads(repo):
     net = "def load():\n    gain = float(open('gain').read())\n    return lambda x: x * gain"
     double = model("g (float[batch, 8] x) => (float[batch, 8] y) {y = Add(x, x)}")

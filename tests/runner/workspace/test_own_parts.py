@@ -18,6 +18,8 @@ from trt_runner.workspace.python.environment import PythonEnvironment
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
 
+pytestmark = pytest.mark.slow
+
 INTERFACE = {"suites": ["contract"], "backend": "ort-cpu"}
 COVERAGE = {"suites": ["coverage"]}
 PACKAGE = {
