@@ -7,7 +7,7 @@ import pytest
 from tests.support.repository import BATCH, by_id, healthy, normal
 from trt_ci.protocol.messages import Selection
 from trt_ci.results import Environment
-from trt_runner.check import loader, targets
+from trt_runner.check import environments, loader
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.workspace import cache
@@ -52,11 +52,11 @@ def test_each_part_of_the_key_invalidates_it(repo, monkeypatch):
     repo.configure(**settings)
     renamed = onnx.load(repo.root / "m.onnx", load_external_data=False)
     renamed.doc_string = "Edited"
-    identify = targets.identify
+    identify = environments.identify
 
     def on(**environment):
         monkeypatch.setattr(
-            targets, "identify", lambda *a, **k: identify(*a, **k).but(**environment)
+            environments, "identify", lambda *a, **k: identify(*a, **k).but(**environment)
         )
 
     changes = {
