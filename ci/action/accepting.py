@@ -74,7 +74,8 @@ def on_pull(
 ) -> tuple[Report, Ledger | None]:
     """Returns the report with what is accepted, and the ledger to keep, if it has changed."""
     assert event.pull_request
-    if not (found := _digests(report)):
+    # With no ledger, the input would later accept a change that no run has shown.
+    if not (found := _digests(report)) and not terms.accept:
         return report, None
     # The label is read now, not from the event. A run that began before it was added then sees
     # it too, and cannot pass off its own findings as those that the reviewer saw.

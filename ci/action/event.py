@@ -53,7 +53,9 @@ class Event(Record):
     def has_public_cache(self) -> bool:
         """Whether anyone's pull request may read this run's cache, as it may a base branch's."""
         private = self.repository and self.repository.private
-        return not (private or self.pull_request or self.merge_group)
+        # A merged pull request's later events run on the base branch.
+        own_scope = (self.pull_request and not self.pull_request.merged) or self.merge_group
+        return not (private or own_scope)
 
 
 def read_event() -> Event:

@@ -42,8 +42,10 @@ def main() -> None:
             "check it. Give actions/checkout no `ref`, or that commit."
         )
     others = _other_commits(git, tip, head, merges=bool(pull)) if tip else []
+    # The workflow sets the variables and installs the packages that an export may depend on.
+    workflows = git.ask("rev-parse", "--verify", "--quiet", "HEAD:.github/workflows") or ""
     # A cache cannot be overwritten, so each run saves under a key of its own.
-    results = f"trtbot-results-{workflow.job_digest()}-"
+    results = f"trtbot-results-{workflow.job_digest()}{workflows[:12]}-"
     workflow.set_outputs(
         other_commits=" ".join(others),
         tip=tip or "",
@@ -115,8 +117,15 @@ def _fetch_base(git: Git, remote: str, event: Event, head: str) -> str | None:
     tip = git.run("rev-parse", "FETCH_HEAD")
     if git.ask("merge-base", tip, pull.head.sha) == pull.head.sha:
         return parent  # It has merged meanwhile.
-    moved_on = git.ask("merge-base", "--all", tip, head) == parent
-    return tip if moved_on else _tip(git, remote, branch, parent, head)
+    if git.ask("merge-base", "--all", tip, head) == parent:
+        return tip
+    tip = _tip(git, remote, branch, parent, head)
+    if git.ask("merge-base", parent, tip) != parent:
+        raise UsageError(
+            f"{pull.base.ref} was rewritten after GitHub merged this pull request into it for this "
+            "run. Push again, or close and reopen the pull request."
+        )
+    return tip
 
 
 def _other_commits(git: Git, tip: str, head: str, *, merges: bool) -> list[str]:

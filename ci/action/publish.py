@@ -99,6 +99,7 @@ def _try_to_comment(github: Github, pull: Pull, view: TargetView, ledger: Ledger
 
 
 def _comment(live: LivePull, pull: Pull, view: TargetView, ledger: Ledger | None) -> bool:
+    """Writes the comment, and returns whether there is sure to be one."""
     if live.state.head.sha != pull.head.sha:
         print("The pull request has a newer commit, so the comment is left to that one's run.")
         return False
@@ -108,7 +109,7 @@ def _comment(live: LivePull, pull: Pull, view: TargetView, ledger: Ledger | None
     body = render_markdown(view, limit=COMMENT_LIMIT - len(hidden or ""), base_ref=pull.base.ref)
     newsworthy = view.report is None or view.report.newsworthy
     live.write_comment(workflow.job_digest(), body, hidden, create=newsworthy)
-    return True
+    return newsworthy
 
 
 def _refusal(error: Exception) -> str:

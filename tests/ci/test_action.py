@@ -10,6 +10,7 @@ import onnx
 import pytest
 from ruamel.yaml import YAML
 
+from action.event import Event
 from tests.support import own_tests
 from tests.support.actions import ACTION, CONFIG, DEFINITION, READ, ActionsRunner, Commit, model
 from tests.support.github import strict_github
@@ -424,3 +425,26 @@ def test_actionlint_accepts_the_example_and_the_steps(tmp_path):
     linted = subprocess.run([actionlint], cwd=tmp_path, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
     assert not any("${{" in step.get("run", "") for step in steps)
+
+
+def test_an_export_is_not_reused_once_the_workflow_changes(repository, run):
+    workflow, config = ".github/workflows/t.yml", CONFIG + "    export: cp $SOURCE m.onnx\n"
+    files = {"m.onnx": None, "good": model(), "bad": "junk", workflow: "env: {SOURCE: good}"}
+    repository.commit(files | {"trtbot.yml": f"{config}    depends_on: [good, bad]\n"})
+    pull = repository.open_pull({"README.md": "Words"})
+    assert run(pull, env={"SOURCE": "good"}).status == 0
+    pull.push({workflow: "env: {SOURCE: bad}"})
+    assert run(pull, env={"SOURCE": "bad"}).status == 3
+
+
+def test_a_merge_with_commits_that_base_has_dropped_is_not_checked(repository, run):
+    pull, earlier = repository.open_pull({"README.md": "Words"}), repository.branches["main"]
+    repository.commit({"NEWS": "Dropped again"})
+    assert run(pull, meanwhile=lambda _: repository.set_branch("main", earlier)).status == 2
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_merged_pull_requests_cache_is_the_base_branchs(merged):
+    branch = {"ref": "main", "sha": "0" * 40, "repo": {"id": 1}}
+    pull = {"number": 1, "head": branch, "base": branch, "merged": merged}
+    assert Event.model_validate({"pull_request": pull}).has_public_cache == merged

@@ -140,3 +140,11 @@ def test_a_config_that_asks_less_is_accepted_as_it_was_shown(repository, run):
     assert run(queued(pull), event="merge_group").status == 0
     pull.push({"trtbot.yml": CONFIG + rules.format("*")})
     assert run(pull).status == 1
+
+
+def test_the_input_accepts_no_change_that_comes_after_a_run_with_none(repository, run):
+    run = partial(run, permissions=WRITE | CHECKS)
+    pull = repository.open_pull({"README.md": "Words"})
+    assert run(pull, accept="true").status == 0
+    pull.push({"m.onnx": model("image")})
+    assert run(pull, accept="true").status == 1
