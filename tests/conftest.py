@@ -7,6 +7,7 @@ from statistics import mean
 import pytest
 from hypothesis import settings
 
+from tests.support.compiling import lazy_url_builders  # noqa: F401
 from tests.support.gpu import lacking_for_gpu
 from tests.support.markers import is_quick, mark_by_needs
 from tests.support.shared_workers import own_workers_where_marked, shared_workers  # noqa: F401
