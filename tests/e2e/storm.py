@@ -6,6 +6,10 @@ import dataclasses
 from tests.support import ranker
 from trt_bot.fake_github.webhooks import post
 
+_MOST_OFFSET = 90
+BASE = {"trtbot.yml": ranker.config(ranker.LONGEST - _MOST_OFFSET)}
+"""It asks so little that no healthy commit asks less."""
+
 
 @dataclasses.dataclass
 class Commit:
@@ -45,7 +49,7 @@ class Traffic:
             self.acts[act] += 1
 
     def _commit(self, act, make):
-        offset = self.random.choice([-1, 1]) * self.random.randint(1, 90)
+        offset = self.random.choice([-1, 1]) * self.random.randint(1, _MOST_OFFSET)
         commit = Commit(ranker.LONGEST + offset)
         self.commits[make({"trtbot.yml": ranker.config(commit.longest)})] = commit
         self.acts[act] += 1

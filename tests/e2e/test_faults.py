@@ -81,7 +81,7 @@ def test_nothing_is_lost_doubled_or_stuck(
         for url in itertools.islice(itertools.cycle(deployment.bots), 3):
             deployment.add_runner(bot_url=url)
         deployment.wait_until_ready()
-        repo = github.create_repository(files=ranker.files(), private=True)
+        repo = github.create_repository(files=ranker.files() | storm.BASE, private=True)
         traffic = storm.Traffic(repo, chance)
         post = storm.Post(github.webhooks, list(deployment.bots), random.Random(SEED))
         github.faults.at_random(0.1, SEED)

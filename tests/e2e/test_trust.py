@@ -80,8 +80,8 @@ def test_an_export_that_fails_on_both_sides_holds_back_the_gpu_target(github, ch
 
 
 def test_each_side_installs_its_own_code_and_packages_and_a_readme_is_no_news(github, checks):
-    export = "git rev-parse HEAD && python tools/export.py"
-    top = {"python": {"requirements": "requirements.txt"}}
+    export = "python tools/export.py"
+    top = {"python": {"requirements": "requirements.txt"}, "prepare": "git rev-parse HEAD"}
     repo = github.create_repository(
         "acme/installed", files(export, top, depends_on="src") | installable_project()
     )
