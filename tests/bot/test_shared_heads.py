@@ -91,6 +91,7 @@ def test_a_pull_request_from_the_queues_branch_does_not_pass_the_merge_group(sto
     assert repository.checks(sha)[CHECK].conclusion == "failure"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_in_any_order_it_passes_exactly_when_all_that_are_open_have(story, seed):
     first = story.open_pull()
