@@ -1,8 +1,10 @@
 import functools
 import logging
 import shutil
+import sqlite3
 
 import pytest
+from sqlalchemy import Pool, event
 
 from tests.bot.story import Story
 from tests.support.github import strict_github
@@ -44,7 +46,20 @@ def keys_checked_once():
 
 
 @pytest.fixture
-def begin(github, tmp_path, caplog, empty_data_dir, keys_checked_once):
+def commits_without_fsync():
+    """Only a power cut would show the difference, and SQLite's waits take a quarter of a story."""
+
+    def relax(connection, *_):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous = OFF")
+
+    event.listen(Pool, "checkout", relax)
+    yield
+    event.remove(Pool, "checkout", relax)
+
+
+@pytest.fixture
+def begin(github, tmp_path, caplog, empty_data_dir, keys_checked_once, commits_without_fsync):
     """Starts a bot with the given settings. An error in its log fails the test."""
     stories = []
     shutil.copytree(empty_data_dir, tmp_path / "bot")

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from action.event import Event
 from tests.support import own_tests
-from tests.support.actions import ACTION, CONFIG, DEFINITION, READ, ActionsRunner, Commit, model
+from tests.support.actions import ACTION, CONFIG, DEFINITION, READ, Commit, model
 from tests.support.github import strict_github
 from tests.support.programs import TOOLS, require
 
@@ -25,12 +25,6 @@ def repository(tmp_path):
         )
 
 
-@pytest.fixture
-def run(tmp_path_factory):
-    return ActionsRunner(tmp_path_factory).run
-
-
-@pytest.mark.slow
 def test_a_regression_fails_the_job_and_its_repair_edits_the_one_comment(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels,100%\n::error::forged")})
     job = run(pull)
@@ -57,7 +51,6 @@ def test_a_regression_fails_the_job_and_its_repair_edits_the_one_comment(reposit
     assert imitation.earlier_bodies == []
 
 
-@pytest.mark.slow
 def test_own_tests_get_their_lfs_files_and_a_failure_is_annotated(repository, run):
     passes, fails = own_tests.script(a=own_tests.PASS), own_tests.script(a=own_tests.FAIL)
     script = f"if grep -x good data; then {passes}; else {fails}; fi"
@@ -69,14 +62,12 @@ def test_own_tests_get_their_lfs_files_and_a_failure_is_annotated(repository, ru
     assert job.commands[0].startswith("::error file=run.sh,line=1,title=tests/own/t/a")
 
 
-@pytest.mark.slow
 def test_an_intended_change_can_be_accepted(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")})
     assert run(pull, accept="true").status == 0
     assert "Accepted by" in pull.bot_comments[0].body
 
 
-@pytest.mark.slow
 def test_a_branch_older_than_the_config_is_checked_with_the_base_branchs(repository, run):
     repository.commit({"trtbot.yml": None, "m.onnx": None, "source": model()})
     pull = repository.open_pull({"source": model("pixels")})
@@ -85,7 +76,6 @@ def test_a_branch_older_than_the_config_is_checked_with_the_base_branchs(reposit
     assert job.status == 1 and "1 regression in `m`" in job.summary
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("checkout", ["trial merge", "stale trial merge", "head"])
 def test_the_merge_into_bases_tip_is_checked_and_shown_on_heads_lines(repository, run, checkout):
     """Each branch passes. Main starts to use the checkpoint that the pull request replaces."""
@@ -111,7 +101,6 @@ def test_the_merge_into_bases_tip_is_checked_and_shown_on_heads_lines(repository
     assert f"--base {tip} --merge" in job.summary
 
 
-@pytest.mark.slow
 def test_with_a_conflict_head_is_checked_and_another_commit_never_is(repository, run):
     pull = repository.open_pull({"m.onnx": repository.lfs(model("pixels"))})
     repository.commit({"m.onnx": repository.lfs(model("image"))})
@@ -128,7 +117,6 @@ def test_with_a_conflict_head_is_checked_and_another_commit_never_is(repository,
     assert job.status == 2 and "lacks the pull request's commit" in job.commands[0]
 
 
-@pytest.mark.slow
 def test_a_forks_read_only_token_costs_only_the_comment(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")}, fork=True)
     job = run(pull, permissions=READ)
@@ -139,7 +127,6 @@ def test_a_forks_read_only_token_costs_only_the_comment(repository, run):
     assert pull.comments == []
 
 
-@pytest.mark.slow
 def test_what_the_base_branch_did_meanwhile_is_no_news(repository, run):
     pull = repository.open_pull({"README.md": "Models"})
     repository.commit({"m.onnx": model("pixels")})
@@ -149,7 +136,6 @@ def test_what_the_base_branch_did_meanwhile_is_no_news(repository, run):
     assert pull.comments == []
 
 
-@pytest.mark.slow
 def test_an_export_finds_no_token_and_cannot_speak_to_the_runner(repository, run, tmp_path):
     seen = tmp_path / "seen"
     export = f"env > {seen}; echo ::error::forged; echo '##[error]forged'; exit 1"
@@ -164,7 +150,6 @@ def test_an_export_finds_no_token_and_cannot_speak_to_the_runner(repository, run
     assert pull.comments == []
 
 
-@pytest.mark.slow
 def test_a_bad_input_stays_text_and_is_explained(repository, run, tmp_path):
     pull = repository.open_pull({"README.md": "Models"})
     job = run(pull, backend=f'"; touch {tmp_path}/ran; "')
@@ -174,7 +159,6 @@ def test_a_bad_input_stays_text_and_is_explained(repository, run, tmp_path):
     assert "no result" in pull.bot_comments[0].body
 
 
-@pytest.mark.slow
 def test_a_late_run_leaves_the_comment_to_the_newer_commit(repository, run):
     pull = repository.open_pull({"README.md": "Models"})
     job = run(pull, backend="none", meanwhile=lambda _: pull.push({"README.md": "More"}))
@@ -182,14 +166,12 @@ def test_a_late_run_leaves_the_comment_to_the_newer_commit(repository, run):
     assert pull.comments == []
 
 
-@pytest.mark.slow
 def test_pull_request_target_is_refused(repository, run):
     job = run(repository.open_pull({"README.md": "Models"}), event="pull_request_target")
     assert job.status == 2
     assert "Start the workflow on pull_request" in job.commands[0]
 
 
-@pytest.mark.slow
 def test_a_merge_group_answers_for_the_entries_before_it(repository, run):
     first = repository.open_pull({"m.onnx": model("pixels")}).enqueue()
     repository.set_branch("queue", first)
@@ -203,7 +185,6 @@ def test_a_merge_group_answers_for_the_entries_before_it(repository, run):
     assert run(Commit(repository, second, group), event="merge_group").report.base == first
 
 
-@pytest.mark.slow
 def test_a_push_has_no_base_and_a_token_left_in_git_is_pointed_out(repository, run):
     def leave_token(workspace):
         key = f"http.{repository.github.web_url}/.extraheader"
@@ -215,14 +196,12 @@ def test_a_push_has_no_base_and_a_token_left_in_git_is_pointed_out(repository, r
     assert job.report.base is None
 
 
-@pytest.mark.slow
 def test_it_works_in_a_container_whose_user_does_not_own_the_workspace(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")})
     job = run(pull, machine={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
     assert "1 regression in `m`" in job.summary
 
 
-@pytest.mark.slow
 def test_a_workspace_that_git_cannot_read_is_explained_in_gits_words(repository, run):
     pull = repository.open_pull({"README.md": "Models"})
     job = run(pull, meanwhile=lambda workspace: (workspace / ".git/config").write_text("[broken"))
@@ -230,7 +209,6 @@ def test_a_workspace_that_git_cannot_read_is_explained_in_gits_words(repository,
     assert "bad config line" in job.commands[0]
 
 
-@pytest.mark.slow
 def test_a_later_run_reuses_the_results_of_one_that_failed(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")})
     first, second, uncached = (
@@ -270,7 +248,6 @@ def downloads(monkeypatch):
     return look
 
 
-@pytest.mark.slow
 def test_only_the_lfs_objects_that_the_check_reads_are_downloaded_and_only_once(
     repository, run, downloads
 ):
@@ -294,7 +271,6 @@ def test_only_the_lfs_objects_that_the_check_reads_are_downloaded_and_only_once(
     assert {path.read_bytes() for path in kept.glob("objects/*/*/*")} == {model(), model("pixels")}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("depends_on", "patterns", "more"),
     [
@@ -313,7 +289,6 @@ def test_an_export_gets_all_lfs_objects_unless_the_workflow_names_some(
     assert downloads() == sorted([model(), *more])
 
 
-@pytest.mark.slow
 def test_an_export_that_would_do_without_an_lfs_file_beyond_depends_on_gets_it(repository, run):
     export = "grep -q new choice && cp new m.onnx || cp old m.onnx"
     config = f"{CONFIG}    export: {export}\n    depends_on: [old, new]\n"
@@ -323,7 +298,6 @@ def test_an_export_that_would_do_without_an_lfs_file_beyond_depends_on_gets_it(r
     assert job.status == 1 and "1 regression in `m`" in job.summary
 
 
-@pytest.mark.slow
 def test_an_lfs_object_that_is_missing_or_damaged_is_named(repository, run):
     pull = repository.open_pull({"m.onnx": repository.lfs(model("pixels"))})
     [stored] = repository.lfs_objects.values()
@@ -333,7 +307,6 @@ def test_an_lfs_object_that_is_missing_or_damaged_is_named(repository, run):
     assert "is a Git LFS pointer" in run(pull).summary
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("models", "last"), [(6, "m5/contract/"), (12, "has the rest: m")])
 def test_no_failure_is_lost_to_the_limit_of_ten_annotations(repository, run, models, last):
     config = "models:\n" + "".join(f"  m{n}: {{path: m.onnx}}\n" for n in range(models))
@@ -362,9 +335,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 """
 
 
-@pytest.mark.slow
 def test_the_install_ignores_an_images_pins_and_is_cached_until_the_source_changes(
-    tmp_path_factory,
+    tmp_path_factory, actions_runner
 ):
     """The real steps and pip, on a project that needs nothing from an index."""
     source = tmp_path_factory.mktemp("source")
@@ -375,19 +347,18 @@ def test_the_install_ignores_an_images_pins_and_is_cached_until_the_source_chang
     )
     (source / "constraints.txt").touch()
     (source / "image.txt").write_text("tiny==0.5\n")
-    runner = ActionsRunner(tmp_path_factory)
     env = {"PIP_CONSTRAINT": str(source / "image.txt"), "PIP_NO_INDEX": "1"}
-    first = runner.install(source, env)
+    first = actions_runner.install(source, env)
     assert (first.status, len(first.saved)) == (0, 1), first.log
     assert list(first.saved[0].rglob("tiny.py"))
 
     (source / "backend.py").write_text("raise SystemExit('pip ran')")
-    second = runner.install(source, env)
+    second = actions_runner.install(source, env)
     assert (second.status, second.saved) == (0, [])
 
     (source / "ci" / "trt_ci").mkdir()
     (source / "ci" / "trt_ci" / "new.py").touch()
-    third = runner.install(source, env)
+    third = actions_runner.install(source, env)
     assert (third.status, third.saved) == (3, [])
     assert "pip ran" in third.log and "pip could not install trtbot" in third.commands[0]
 

@@ -4,11 +4,9 @@ from functools import partial
 
 import pytest
 
-from tests.support.actions import CONFIG, READ, WRITE, ActionsRunner, model, queued
+from tests.support.actions import CONFIG, READ, WRITE, model, queued
 from tests.support.github import strict_github
 from trt_bot.fake_github.labels import set_label
-
-pytestmark = pytest.mark.slow
 
 CHECKS = {"checks": "read"}
 
@@ -17,11 +15,6 @@ CHECKS = {"checks": "read"}
 def repository(tmp_path):
     with strict_github(tmp_path / "github") as github:
         yield github.create_repository(files={"trtbot.yml": CONFIG, "m.onnx": model()})
-
-
-@pytest.fixture
-def run(tmp_path_factory):
-    return ActionsRunner(tmp_path_factory).run
 
 
 def relabel(pull, name="ok"):

@@ -6,10 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.actions import CONFIG, ActionsRunner, Commit, model
+from tests.support.actions import CONFIG, Commit, model
 from tests.support.github import strict_github
-
-pytestmark = pytest.mark.slow
 
 TOKEN = "st0re/Zk3Qw9+Lm2Xc7Vb5Nn1Ty8"
 WORKFLOW = """
@@ -21,11 +19,6 @@ env: {DOOR: "${{ secrets.DOOR }}", STAGE: integration}
 def repository(tmp_path):
     with strict_github(tmp_path / "github") as github:
         yield github.create_repository(files={"trtbot.yml": CONFIG, "m.onnx": model()})
-
-
-@pytest.fixture
-def run(tmp_path_factory):
-    return ActionsRunner(tmp_path_factory).run
 
 
 def published(job, pull):

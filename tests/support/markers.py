@@ -10,6 +10,7 @@ _BY_FIXTURE = {
     "rabbitmq_url": "service",
     "browser": "browser",
     "torch_env": "pytorch",
+    "actions_runner": "slow",
 }
 _SLOW_FOLDERS = {Path(__file__).parents[1] / name for name in ("e2e", "released")}
 """Their tests start whole bots and runners."""

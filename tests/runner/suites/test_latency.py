@@ -110,6 +110,7 @@ def test_hidden_timings_leave_the_verdict_and_the_sizes():
         assert leak not in result.model_dump_json()
 
 
+@pytest.mark.slow
 def test_much_more_work_is_a_regression_that_points_to_a_data_dependent_node(repo):
     repo.holding(healthy(), dims=BATCH).commit()
     text = """g (float[batch, 16] x) => (float[batch, 32] y) {

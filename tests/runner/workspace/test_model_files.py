@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from onnx import TensorProto, helper
 
 from tests.support.exports import exporting
@@ -41,6 +42,7 @@ def test_a_model_that_cannot_be_read_has_none(tmp_path):
         assert external_data(tmp_path, name) == []
 
 
+@pytest.mark.slow
 def test_committed_weights_in_a_subfolder_are_compared_with_the_exports(repo):
     script = """
 import onnx, os
