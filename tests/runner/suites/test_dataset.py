@@ -96,7 +96,11 @@ def test_a_precision_that_costs_more_than_max_drop_fails(repo, backend):
     )
     failure = only_failure(report)
     assert failure.id == "m/accuracy/int8/dataset"
-    assert failure.metrics == {"score": pytest.approx(0.4), "reference_score": pytest.approx(0.6)}
+    assert failure.metrics == {
+        "score": pytest.approx(0.4),
+        "reference_score": pytest.approx(0.6),
+        "samples": len(SCORES),
+    }
     assert failure.estimate == (backend == "tensorrt-rtx")
 
 

@@ -50,3 +50,13 @@ def test_a_score_that_base_had_is_not_lost_unseen(repo):
         report = repo.check("main", suites=["accuracy"], backend="ort-cpu")
         result = by_id(report, "m/accuracy/fp32/dataset")
         assert result.blocks and result.acceptable, result.message
+
+
+def test_samples_that_are_taken_out_of_the_dataset_must_be_accepted(repo):
+    text = "g (float[batch, 16] x) => (float[batch, 10] y) {y = MatMul(x, w)}"
+    np.savez(repo.root / "d.npz", x=X, labels=LABELS)
+    repo.holding(model(text, w=W), **SCORED).commit()
+    np.savez(repo.root / "d.npz", x=X[:150], labels=LABELS[:150])
+
+    result = by_id(repo.check("main", suites=["accuracy"]), "m/accuracy/fp32/dataset")
+    assert result.blocks and result.acceptable and "150 samples" in result.message

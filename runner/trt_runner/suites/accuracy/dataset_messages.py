@@ -30,7 +30,11 @@ def scored(
         f"{who} scores {score(dataset, value)} in {str(step.precision).upper()} on "
         f"{count(own.samples, 'sample')} of {dataset.path}{beside}. {own.reading}".rstrip(),
         summary=score(dataset, value),
-        metrics={"score": value, "reference_score": value if reference is None else reference},
+        metrics={
+            "score": value,
+            "reference_score": value if reference is None else reference,
+            "samples": own.samples,
+        },
         estimate=estimate,
     )
 
@@ -93,6 +97,18 @@ def score_below_base(result: Result, dataset: Dataset, old: Result) -> Result:
 
 def base_not_scored(step: Step, cause: str) -> Result:
     return step.result("not_run", None, cause)
+
+
+def fewer_samples(result: Result, before: float) -> Result:
+    now = count(int(result.metrics["samples"]), "sample")
+    return result.but(
+        status="failed",
+        message=f"The dataset has {now}, and base's has {int(before):,}. Accept this if it is "
+        f"intended. {result.message}",
+        summary=f"only {now}",
+        acceptable=True,
+        failure=Failure(kind="fewer-samples"),
+    )
 
 
 def no_longer_scored(result: Result) -> Result:

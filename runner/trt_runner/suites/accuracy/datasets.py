@@ -54,9 +54,15 @@ def compare(head: Checked, base: Checked) -> list[Result]:
             results.append(messages.not_compared(result, old, "error" if unlucky else status))
         elif worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
             results.append(messages.score_below_base(result, dataset, old))
+        elif result.status == "passed" and result.metrics["samples"] < _samples(own.get(precision)):
+            results.append(messages.fewer_samples(result, _samples(own[precision])))
         else:
             results.append(messages.beside_base(result, old))
     return results
+
+
+def _samples(result: Result | None) -> float:
+    return result.metrics.get("samples", 0) if result else 0
 
 
 def _step(task: Task, precision: Precision, name: str, function: str) -> Step:
