@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 from benchmarks import commands
 from benchmarks.commands import SCRIPTS, Cost
 from benchmarks.row import Row
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import default_cache_dir
 
 ROUNDS = 5
 BATCHES = {"resnet50": [1, 4, 8], "whisper": [1, 2, 4]}

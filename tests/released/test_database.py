@@ -13,6 +13,7 @@ from alembic.config import Config
 
 from tests.released.recorded import RELEASES, documented, missing_from_page, narrowed, recorded
 from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed
+from tests.support.markers import service
 from trt_bot.fake_github import GitHub
 from trt_bot.store.database import Database
 from trt_bot.store.tables import Job, Table
@@ -80,7 +81,7 @@ def release(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=["sqlite", service("postgresql")])
 def upgraded(request, release, tmp_path_factory):
     """The bot, and its database's URL."""
     folder, settings = tmp_path_factory.mktemp("upgraded"), {}

@@ -25,8 +25,7 @@ from trt_ci.errors import UsageError
 from trt_ci.variables import complaints, given_settings, web_address
 from trt_runner.agent.trust import repository_pattern
 from trt_runner.isolation.sandbox import Isolation
-from trt_runner.workspace.cache import DEFAULT_CACHE_GB
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import DEFAULT_CACHE_GB, default_cache_dir
 
 GIB = 2**30
 _OUTPUT_BYTES = 64 * 2**20

@@ -16,8 +16,7 @@ from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
-from trt_runner.workspace.cache import prune_large_entries
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import default_cache_dir, prune_large_entries
 from trt_runner.workspace.git.history import config_at
 from trt_runner.workspace.git.local import checkout_base, checkout_commit, working_tree
 from trt_runner.workspace.git.locating import root_of, tip_and_merge_base

@@ -1,7 +1,6 @@
 """``trtbot check``."""
 
 import gc
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -11,20 +10,7 @@ import click
 
 from trt_ci.vocabulary import BACKENDS, FORMATS, SUITES
 from trt_runner.isolation.signals import exit_on_signals
-from trt_runner.isolation.workers.head_start import head_start
-from trt_runner.isolation.workers.pool import cores
-from trt_runner.isolation.workers.process import WorkerEnv
-from trt_runner.workspace.cache_dir import default_cache_dir
 from trt_runner.workspace.git.unpacking import unpacking_base
-
-_FOR_READING = (
-    "trt_runner.suites.load.worker",
-    "trt_runner.suites.worker",
-    "trt_runner.models.onnx.graph",
-    "trt_runner.suites.shapes.worker.probes",
-)
-_FOR_BUILDING = "trt_runner.backends.worker.tensorrt", "trt_runner.suites.worker"
-_FOR_CONVERTING = "trt_runner.models.onnx.graph", "trt_runner.execution.variants"
 
 
 @click.command()
@@ -86,7 +72,8 @@ def check(
     keep = click.get_current_context().with_resource
     scratch = Path(keep(tempfile.TemporaryDirectory(prefix="trtbot-")))
     unpacking = keep(unpacking_base(path, base, scratch, merge=options["merge"]))
-    _start_early(no_cache=options["no_cache"], has_base=bool(base))
+    # Importing makes many objects and no garbage.
+    gc.set_threshold(100_000)
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
@@ -104,16 +91,3 @@ def check(
     sys.stdout.buffer.write(output.encode(errors="replace"))
     sys.stdout.flush()
     sys.exit(report.exit_status)
-
-
-def _start_early(*, no_cache: bool, has_base: bool) -> None:
-    keep = click.get_current_context().with_resource
-    keep(head_start(WorkerEnv(role="reference"), *_FOR_READING))
-    # With two cores, a second worker would slow a check that finds all results in the cache.
-    # Unpacking and hashing base's files leave a core idle.
-    spare_core = has_base or cores() > 2
-    if spare_core or no_cache or not os.access(default_cache_dir(), os.F_OK):
-        more = _FOR_CONVERTING if spare_core else ()
-        keep(head_start(WorkerEnv(gpu=True, role="engine"), *_FOR_BUILDING, *more))
-    # Importing makes many objects and no garbage.
-    gc.set_threshold(100_000)

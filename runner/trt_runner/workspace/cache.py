@@ -28,6 +28,13 @@ _MOST_OUTPUTS_BYTES = 200_000_000
 _Entry = TypeVar("_Entry", bound=Record)
 
 
+def default_cache_dir() -> Path:
+    """Returns the folder of the cache."""
+    if chosen := os.environ.get("TRTBOT_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtbot"
+
+
 def file_digest(path: Path) -> str:
     if not path.is_file():
         return "missing"

@@ -11,7 +11,7 @@ from trt_runner.check import environments, loader
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.workspace import cache
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import default_cache_dir
 from trt_runner.workspace.git.local import working_tree
 
 BUILD = "head: m/coverage/fp32"

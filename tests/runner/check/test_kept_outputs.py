@@ -8,7 +8,7 @@ from trt_runner.check import kept_outputs
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.workers.process import Worker
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import default_cache_dir
 from trt_runner.workspace.git.local import working_tree
 
 

@@ -12,7 +12,7 @@ from trt_ci.render.formats import render
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import default_cache_dir
 from trt_runner.workspace.git.local import checkout_base, working_tree
 
 pytestmark = pytest.mark.slow

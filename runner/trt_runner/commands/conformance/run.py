@@ -15,8 +15,7 @@ from trt_runner.isolation.workers.pool import open_pool
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.suites.conformance.cases import Setup, case_work
 from trt_runner.suites.conformance.catalog import load_catalog
-from trt_runner.workspace.cache import Cache
-from trt_runner.workspace.cache_dir import default_cache_dir
+from trt_runner.workspace.cache import Cache, default_cache_dir
 
 
 def run_conformance(
@@ -25,7 +24,7 @@ def run_conformance(
     """Runs the matching cases anew, and returns their scoreboard. Only the catalog is cached."""
     if csv:
         sheets.check_folder(csv)
-    env = WorkerEnv(gpu=True, role="conformance", tune_malloc=False)
+    env = WorkerEnv(gpu=True, role="conformance")
     with open_pool(Isolation()) as pool:
         environment = environments.identify(Target(backend=backend), pool, env, Cache(None))
         progress("loading ONNX's test cases")

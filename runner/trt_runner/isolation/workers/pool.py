@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from trt_runner.isolation.sandbox import Child, Isolation
-from trt_runner.isolation.workers import head_start
 from trt_runner.isolation.workers.process import Worker, WorkerEnv, WorkerError
 
 MAX_WORKERS = 6
@@ -56,7 +55,7 @@ class Pool:
             idle = self._idle[worker_env]
             idle[:] = [worker for worker in idle if worker.alive]
             if not idle:
-                idle.append(self._start(worker_env))
+                idle.append(Worker(worker_env, self.isolation, self.scratch, self._log))
                 self._all.append(idle[0])
             worker = idle.pop()
         try:
@@ -64,12 +63,6 @@ class Pool:
         finally:
             with self._lock:
                 idle.append(worker)
-
-    def _start(self, worker_env: WorkerEnv) -> Worker:
-        if early := head_start.claim(worker_env, self.isolation):
-            early.log = self._log
-            return early
-        return Worker(worker_env, self.isolation, self.scratch, self._log)
 
     def adopt(self, command: Child) -> None:
         """Makes a shell command end with the pool, whichever thread waits for it."""

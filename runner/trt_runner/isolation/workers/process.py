@@ -1,7 +1,5 @@
 """The parent's handle on one worker process."""
 
-from __future__ import annotations
-
 import json
 import select
 import signal
@@ -12,35 +10,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation import sandbox
 from trt_runner.isolation.workers.channel import NotRunError
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
-_MALLOC = {
-    # Freed memory is kept for the next tensor, since each new page costs a page fault.
-    "mmap_threshold": 32 << 20,
-    "trim_threshold": 64 << 20,
-    "top_pad": 4 << 20,
-    # TensorRT's builder makes and frees a great many small objects.
-    "tcache_count": 200,
-    "mxfast": 0,
-}
 _TUNING = {
     # NumPy's thread pool only costs start-up time here.
     "OPENBLAS_NUM_THREADS": "1",
     # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
     "NUMPY_MADVISE_HUGEPAGE": "0",
 }
-_MALLOC_TUNING = {
-    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items())
-}
-_Answer = TypeVar("_Answer", bound="BaseModel")
+_Answer = TypeVar("_Answer", bound=BaseModel)
 
 
 class WorkerError(TrtbotError):
@@ -63,8 +48,6 @@ class WorkerEnv:
     role: str = ""
     """Keeps unlike libraries in separate processes, so that their memory does not add up."""
     writable: tuple[Path, ...] = ()
-    tune_malloc: bool = True
-    """Speeds up work on a large model, and slows down a long series of tiny builds."""
 
 
 class Worker:
@@ -74,14 +57,11 @@ class Worker:
         isolation: sandbox.Isolation,
         scratch: Path,
         log: Callable[[str], None],
-        imports: Sequence[str] = (),
     ) -> None:
-        """It imports these modules in turn until its first call comes."""
         self.env, self.log = worker_env, log
         self._received = bytearray()
         self._socket, theirs = socket.socketpair()
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
-        tuning = _TUNING | (_MALLOC_TUNING if worker_env.tune_malloc else {})
         command = sandbox.Command(
             argv=[
                 sys.executable,
@@ -89,10 +69,9 @@ class Worker:
                 "-m",
                 "trt_runner.isolation.workers.worker",
                 str(theirs.fileno()),
-                *imports,
             ],
             cwd=folder,
-            env={**tuning, "TMPDIR": str(folder), **dict(worker_env.env)},
+            env={**_TUNING, "TMPDIR": str(folder), **dict(worker_env.env)},
             readable=worker_env.readable,
             writable=[folder, *worker_env.writable],
             gpu=worker_env.gpu,

@@ -1,10 +1,8 @@
 """The main program of a worker. It answers calls until its socket closes."""
 
-import contextlib
 import gc
 import json
 import os
-import select
 import socket
 import sys
 import traceback
@@ -40,12 +38,6 @@ def main() -> None:
     # Importing the model libraries makes many objects and no garbage.
     gc.set_threshold(100_000)
     parent = socket.socket(fileno=int(sys.argv[1]))
-    for module in sys.argv[2:]:
-        if select.select([parent], [], [], 0)[0]:
-            break
-        # The call that needs it reports the error.
-        with contextlib.suppress(Exception):
-            resolve_name(module)
     with parent.makefile("rwb") as stream:
         channel.stream = typing.cast(typing.IO[bytes], stream)
         for line in stream:

@@ -22,11 +22,11 @@ from trt_runner.models.onnx.discontinuities import choice_of, following
 from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.emulated_quantization import emulated
 from trt_runner.models.onnx.expose import exposing
-from trt_runner.models.onnx.reading import read_graph
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
 from trt_runner.models.onnx.structure import seed_nodes, structure_of
 from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
+from trt_runner.models.onnx.weights import read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 # The likelier suspects come first.
@@ -78,7 +78,7 @@ class OnnxGraph(Graph):
     @classmethod
     def read(cls, file: Path, folder: Path) -> "OnnxGraph":
         """Derived models and one copy of the weights go into ``folder``."""
-        return cls(WorkingGraph(read_graph(file), file.parent, folder), file)
+        return cls(WorkingGraph(read_model(file), file.parent, folder), file)
 
     @cached_property
     def original(self) -> Network:

@@ -17,9 +17,8 @@ from trt_runner.models.files import LFS_ADVICE, InvalidModelError, is_lfs_pointe
 from trt_runner.models.onnx import flow, walk
 from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.precision import precisions_of
-from trt_runner.models.onnx.reading import read_graph
 from trt_runner.models.onnx.validity import Loads, check_graph, check_versions
-from trt_runner.models.onnx.weights import byte_size, place_of
+from trt_runner.models.onnx.weights import byte_size, place_of, read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _LARGEST_PROTOBUF = 2**31
@@ -31,8 +30,7 @@ def inspect(where: ModelFile, loads: Loads) -> Inspection:
     try:
         with activity("reading the model"):
             model = _read(where.file)
-            locations = {place_of(t)[0] for t in _tensors(model) if uses_external_data(t)}
-            external = sorted(locations - {where.file.name})
+            external = sorted({place_of(t)[0] for t in _tensors(model) if uses_external_data(t)})
             _check_data(model, where)
             check_versions(model, loads)
             size = sum(
@@ -55,7 +53,7 @@ def _read(file: Path) -> ModelProto:
             "file-too-large", "exceeds ONNX's 2 GB a file. Save it with external data."
         )
     try:
-        model = read_graph(file)
+        model = read_model(file)
     except DecodeError:
         model = ModelProto()
     # The opsets come last in the file, so a cut between two fields loses them.
@@ -94,9 +92,6 @@ def _check_data(model: ModelProto, where: ModelFile) -> None:
                 "shape."
             )
             raise InvalidModelError("invalid-graph", f"{cause} Export it again.")
-    if needed.get(where.file.name, 0) <= where.file.stat().st_size:
-        # The model's own file may be a link to anywhere, and has been read already.
-        needed.pop(where.file.name, None)
     for location, end in needed.items():
         keeps = f"keeps its weights in the external data file {location}, which"
         try:

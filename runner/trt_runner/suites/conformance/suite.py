@@ -73,7 +73,6 @@ def _work(libraries: Libraries, pattern: str, side: Side, context: CheckContext)
             env=tuple(libraries.variables().items()),
             gpu=True,
             role=f"conformance of {side.name}",
-            tune_malloc=False,
         )
         return setup, env
 

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -22,6 +21,8 @@ _NEVER_LINKED = ("conda-meta", "src")
 
 
 def forget() -> None:
+    from importlib import metadata  # It is slow to import, and each side runs `overlay`.
+
     for package in list(metadata.distributions(path=[sysconfig.get_path("purelib")])):
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         folder = Path(unquote(urlsplit(origin.get("url", "")).path))
