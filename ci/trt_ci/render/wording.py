@@ -82,8 +82,8 @@ def evidence(result: Result, environment: Environment) -> str:
 def basis(report: Report) -> str:
     """The highest rung of evidence under a pass. Tests on a GPU do not speak for the models."""
     passed = list(passes(report.results))
-    telling = [result for result in passed if result.model] or passed
-    rungs = {evidence(result, report.environment) for result in telling}
+    of_models = [result for result in passed if result.model] or passed
+    rungs = {evidence(result, report.environment) for result in of_models}
     unbuilt = len(unbuilt_models(report.results))
     but = f"; {count(unbuilt, 'model')} not built" if unbuilt else ""
     if "executed" in rungs:

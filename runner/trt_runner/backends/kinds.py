@@ -20,7 +20,7 @@ class Kind:
     built: Evidence = "built"
     """What a model's acceptance by it rests on."""
     newest_opset: int | None = None
-    """The newest that its makers document. TensorRT builds later ones without a word."""
+    """The newest that NVIDIA documents. TensorRT builds later ones without a word."""
 
     def executes(self, environment: Environment) -> bool:
         return not self.on_gpu or environment.gpu is not None

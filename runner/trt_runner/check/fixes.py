@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from trt_ci.config.edit import EditError, edit_config
-from trt_ci.config.file import ConfigFile, decode, read_config
+from trt_ci.config.file import CONFIG_PATHS, ConfigFile, decode, read_config
 from trt_ci.config.schema import Model
 from trt_ci.diffs import apply_suggestions, suggestions_between
 from trt_ci.errors import ConfigError, TrtbotError
-from trt_ci.render.digest import is_probe, passes
+from trt_ci.render.digest import grouped, is_probe, passes
 from trt_ci.results import ConfigChange, Result, Suggestion
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.task import Task
@@ -26,7 +26,7 @@ from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.triton_layout import layout_of
 
 MAX_CANDIDATES = 12
-"""Of the config's changes, and again of the edits to other files."""
+"""Of the config's changes, and of each model's failures in other files."""
 _RUNGS: list[Evidence | None] = [None, "static", "cpu", "built", "executed"]
 _TROUBLE = ("failed", "error", "warned")
 
@@ -50,7 +50,8 @@ def verified_fixes(
     fixes: list[Suggestion] = []
     for candidate in _candidates(tree, found):
         first, ids = candidate.edits[0], [result.id for result in candidate.targets]
-        if len(without_overlaps([*fixes, first])) == len(fixes):
+        done = first.path not in CONFIG_PATHS and any(fix.fixes == ids for fix in fixes)
+        if done or len(without_overlaps([*fixes, first])) == len(fixes):
             continue
         progress(f"verifying a fix: {first.title}")
         patch = {first.path: apply_suggestions(candidate.text, candidate.edits).encode()}
@@ -58,7 +59,7 @@ def verified_fixes(
             after = assess(tree.but(patch=patch))
         except (TrtbotError, OSError):
             continue  # The verdict stands without a fix, as on a disk with no room for a copy.
-        if _is_fixed(candidate.targets, found.results, after.results) and not _gives_up(
+        if _is_fixed(candidate, found.results, after.results) and not _gives_up(
             found, after, {result.model for result in candidate.targets}
         ):
             asked = {result.group for result in candidate.targets}
@@ -88,7 +89,7 @@ def _candidates(tree: Tree, found: Assessment) -> Iterator[_Candidate]:
         new = (r for r in found.results if r.status in _TROUBLE and r.change != "unchanged")
         troubles, head = sorted(new, key=lambda result: not result.blocks), found.sides.head
         yield from islice(_config_fixes(head.file, troubles) if head.file else (), MAX_CANDIDATES)
-        yield from islice(_line_fixes(head, found.head, troubles), MAX_CANDIDATES)
+        yield from _line_fixes(head, found.head, troubles)
 
 
 def _config_fixes(file: ConfigFile, troubles: list[Result]) -> Iterator[_Candidate]:
@@ -120,7 +121,9 @@ def _line_fixes(
     )
     # A model whose config asks less than base's gets none, since they would follow it down.
     lowered = {result.model for result in troubles if result.asks_less}
-    for result in (r for r in troubles if r.blocks and r.model not in lowered):
+    wanted = [r for r in troubles if r.blocks and r.line_fixes and r.model not in lowered]
+    by_model = grouped(wanted, lambda result: result.model).values()
+    for result in (result for results in by_model for result in results[:MAX_CANDIDATES]):
         for edit in (edit for edit in result.line_fixes if users[edit.path] <= 1):
             if edit.path in head.tree.files and head.tree.from_top(edit.path) not in head.written:
                 text = locate(head.root, edit.path).read_bytes().decode()
@@ -210,16 +213,20 @@ def _identity(result: Result) -> Hashable:
     return result.group, failure.kind, failure.subject, tuple(failure.places), profile
 
 
-def _is_fixed(targeted: list[Result], before: list[Result], after: list[Result]) -> bool:
+def _is_fixed(candidate: _Candidate, before: list[Result], after: list[Result]) -> bool:
     """Whether the targeted troubles are gone, and nothing fails that did not fail before."""
 
     def troubles(results: list[Result], statuses: tuple[str, ...]) -> set[Hashable]:
         return {_identity(result) for result in results if result.status in statuses}
 
+    targeted = candidate.targets
     if troubles(targeted, _TROUBLE) & troubles(after, _TROUBLE):
         return False
+    if candidate.edits[0].path not in CONFIG_PATHS:
+        # Such an edit turns no check off, and the file may have further faults.
+        return troubles(after, _TROUBLE) <= troubles(before, _TROUBLE)
     # A failure that is gone only because its check no longer runs is not fixed.
-    answered = {r.group for r in after if r.status in ("passed", "xfailed", "failed")}
+    answered = {r.group for r in after if r.status in ("passed", "xfailed")}
     if any(result.model and result.group not in answered for result in targeted):
         return False
     return troubles(after, ("failed", "error")) <= troubles(before, ("failed", "error"))

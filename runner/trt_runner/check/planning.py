@@ -166,11 +166,10 @@ class Planner:
         parts = [*keys, self.context.environment, step]
         side.tree.contents.need(*step.reads)
         parts += [content_digest(side.root, name) for name in step.reads]
+        code = [data.hex() for name, data in side.tree.patch.items() if name.endswith(".py")]
         work = Work(
             step,
-            key_of(*parts, side.name, side.tree.patched_code)
-            if step.runs_python
-            else key_of(*parts),
+            key_of(*parts, side.name, code) if step.runs_python else key_of(*parts),
             call,
             f"{side.name}: {step.id}",
             trusted=side.trusted and not step.runs_python,

@@ -14,7 +14,10 @@ from trt_runner.suites.load import messages
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 from trt_runner.workspace import inputs
 from trt_runner.workspace.cache import content_digest, digest_of, file_digest, key_of
+from trt_runner.workspace.git.locating import is_repository
+from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.side import Side
+from trt_runner.workspace.tree import Tree
 
 _PINS = (
     "requirements*.txt",
@@ -32,8 +35,8 @@ class Production:
     context: CheckContext
     head: dict[str, Loaded]
     base: dict[str, Loaded]
-    on_own_machine: bool
-    """The packages and variables at hand were set up for head, and are no runner's."""
+    own: Tree | None
+    """The user's working tree, if head is one. The packages at hand were then set up for head."""
 
     def of_base(self) -> list[Result]:
         """Returns the results about base's exports."""
@@ -72,7 +75,7 @@ class Production:
     def _changed_setup(self, name: str, patterns: Sequence[str]) -> list[str]:
         """Returns the changed files among these, if base was exported in head's environment."""
         head, base = self.context.head, self.context.base
-        if not (base and name in base.exports and self.on_own_machine):
+        if not (base and name in base.exports and self.own):
             return []
         if base.config.python or base.config.prepare:
             patterns = [pattern for pattern in patterns if pattern == _WORKFLOWS]
@@ -126,8 +129,11 @@ class Production:
         if problem.stage == "python":
             return problem.key != head.python_key
         # An untracked file, such as downloaded weights, may be no part of the change.
-        if not inputs.missing(problem.inputs).isdisjoint(_untracked_inputs(head)):
-            return False
+        if self.own and is_repository(self.own.top):
+            listed = Git(self.own.top).entries("ls-files", "--others", "--exclude-standard")
+            untracked = tuple(f"{name.rstrip('/')}/" for name in listed)
+            if any(f"{name}/".startswith(untracked) for name in inputs.missing(problem.inputs)):
+                return False
         alike = (export for export in head.exports.values() if export.key == problem.key)
         return all(inputs.differ(problem.inputs, export.inputs) for export in alike)
 
@@ -167,13 +173,6 @@ class Production:
             if side.trusted:
                 cache.put(key, found)
         return found.what
-
-
-def _untracked_inputs(side: Side) -> set[str]:
-    """Returns the files that a side's commands found, and that neither git nor they provide."""
-    found = (each for each, state in side.inputs.items() if state.startswith(("file", "program")))
-    names = {each.removeprefix("path ") for each in found} - side.written
-    return names.difference(map(side.tree.from_top, side.tree.files))
 
 
 def _gates_against_base(model: Model, suites: Sequence[SuiteName]) -> list[str]:

@@ -113,9 +113,9 @@ class _Check:
         )
         planner = Planner(context, self._scheduler, self._request)
         checked, checked_on_base = planner.check_models(head, base)
-        # A repository's own tests are too slow to run for each patch that leaves its models alone.
-        of_head, of_base = self._once(("repository", sides.head.root), planner.check_repositories)
-        production = Production(context, head, base, self._request.head.working_tree is not None)
+        # A repository's own tests are too slow to run for each patch.
+        of_head, of_base = self._once("repository", planner.check_repositories)
+        production = Production(context, head, base, self._request.head.working_tree)
         of_head, of_base = of_head + production.of_head(), of_base + production.of_base()
         compared = planner.check_pairs(checked, checked_on_base, timed=timed)
         found = Assessment([], sides, context, checked, checked_on_base, production)

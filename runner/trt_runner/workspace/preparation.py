@@ -2,11 +2,13 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
+from trt_ci.config.file import CONFIG_PATHS
+from trt_ci.errors import TrtbotError
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.pool import Pool, side_by_side
 from trt_runner.workspace import inputs
@@ -53,13 +55,13 @@ class Preparer:
             yield self._sides
             return
         (*base, head), new = self._sides, sides[-1]
-        patch, read = new.tree.patch, {f"path {new.tree.from_top(name)}" for name in new.tree.patch}
-        if _commands(new) != _commands(head) or not read.isdisjoint(head.inputs):
+        patch = new.tree.patch
+        if _commands(new) != _commands(head) or _reads_any(head, patch):
             tree = self._unprepared_copy(new.tree, head)
             with _patched(tree, patch):
                 yield [*base, prepare(replace(new, tree=tree, root=tree.root))]
             return
-        if new.tree.patched_code and not head.tree.disposable:
+        if patch.keys() - CONFIG_PATHS and not head.tree.disposable:
             if self._copy_of_head is None:
                 tree = self._unprepared_copy(head.tree, head)
                 self._copy_of_head = prepare(replace(head, tree=tree, root=tree.root))
@@ -74,7 +76,11 @@ class Preparer:
         if not tree.disposable:
             return copy
         before = {name: prepared.inputs.get(f"path {name}") for name in prepared.written}
-        remove(copy.top, [name for name, was in before.items() if was in (None, inputs.MISSING)])
+        new = {name for name, was in before.items() if was in (None, inputs.MISSING)}
+        models = {tree.from_top(model.path) for model in prepared.config.models.values()}
+        if edited := sorted(before.keys() - new - models):
+            raise TrtbotError(f"The commands cannot run again, since they changed {edited[0]}.")
+        remove(copy.top, sorted(new))
         return copy.but(add_submodules=lambda: list(prepared.missing_parts))
 
 
@@ -83,6 +89,15 @@ def _commands(side: Side) -> object:
     models = [(model.path, model.export) for model in side.config.models.values()]
     data = data_files(side.models.values())
     return side.config.python, side.config.prepare, models, data, side.target
+
+
+def _reads_any(side: Side, names: Iterable[str]) -> bool:
+    """Whether a side's commands single out one of these files, as `git status` does not."""
+
+    def used(name: str) -> bool:
+        return f"path {side.tree.from_top(name)}" in side.inputs
+
+    return any(map(used, names)) and not all(map(used, side.tree.files))
 
 
 @contextlib.contextmanager
@@ -110,6 +125,8 @@ class _Preparation:
         writes |= runs_python and side.config.python is not None
         read = [*(model.path for model in models), *side.target.plugins, *data_files(models)]
         lacks = any(not (side.root / name).exists() for name in read)
+        # A copy of the working tree may also lack a model's external data.
+        lacks |= bool(own and side.name == "head" and side.tree.disposable)
         if not (writes or runs_python or lacks):
             return side
         missing_parts = side.tree.add_submodules() if side.tree.add_submodules else []

@@ -117,7 +117,9 @@ class SideShell:
             name
             for name in supplied
             if not (top / name).is_dir()
-            if ("opens", name) in uses or (("asks", name) in uses and (top / name).exists())
+            if not second.observed
+            or ("opens", name) in uses
+            or (("asks", name) in uses and (top / name).exists())
         ]
         return first.followed_by(second)
 

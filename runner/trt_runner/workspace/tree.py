@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import InstanceOf
 
-from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.results import Record
 
 
@@ -81,11 +80,6 @@ class Tree(Record):
     """For a trial merge: the user's working tree, which has the ignored files and environments."""
     patch: dict[str, bytes] = {}
     """For a fix on trial: the files whose content is to be another than on disk."""
-
-    @property
-    def patched_code(self) -> list[str]:
-        """The patch's contents as text, but for the config's."""
-        return [data.hex() for name, data in self.patch.items() if name not in CONFIG_PATHS]
 
     @property
     def working_tree(self) -> "Tree | None":

@@ -167,5 +167,10 @@ def test_a_fix_is_tried_through_an_export_that_reads_what_it_edits(repo, after_t
     repo.write("e.sh", f"grep -q 32 trtbot.yml && cp table m.onnx || cp {after_the_fix} m.onnx")
     config = "models:\n  m:\n    path: m.onnx\n    export: sh e.sh\n    dims: {batch: [1, 4, 32]}\n"
 
-    report = repo.write("trtbot.yml", config).check(suites=["shapes"], backend="ort-cpu")
+    report = (
+        repo.write("trtbot.yml", config)
+        .write("README", "")
+        .commit()
+        .check(suites=["shapes"], backend="ort-cpu")
+    )
     assert report.exit_status == 1 and bool(report.suggestions) == offered

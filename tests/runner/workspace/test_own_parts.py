@@ -319,8 +319,9 @@ def test_prepare_installs_nothing_into_a_conda_environment(repo, monkeypatch, tm
     for file in own:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("the user's")
-    writes = "touch share/jupyter/planted.json; mkdir -p src; for f in lib/libown.so share/own"
-    writes += " targets/lib/own src/own targets/planted; do echo other >> $f || exit 1; done"
+    writes = "(cd targets/lib; touch planted); touch share/jupyter/planted.json; mkdir -p src; "
+    writes += "for f in lib/libown.so share/own targets/lib/own src/own targets/planted; "
+    writes += "do echo other >> $f || exit 1; done"
     prepare = f'python -c "{plant}" && cd $CONDA_PREFIX && {writes}'
     exporting(repo, "python -c 'import planted' && cp good m.onnx", {"prepare": prepare})
 

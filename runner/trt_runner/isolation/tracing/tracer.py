@@ -158,19 +158,13 @@ def _by_flags(flags: int) -> list[bytes]:
 
 
 def _detach(path: bytes) -> None:
-    """Replaces each marked link on a path with a copy, so that a write reaches no original."""
+    """Replaces a marked link that a path leads to with a copy, so that no write gets through."""
     for link in filter(os.path.islink, _resolution(path)):
         if (target := os.readlink(link)).startswith(_COPY_ON_WRITE):
             import shutil
 
             os.unlink(link)
-            if os.path.isdir(target):
-                os.mkdir(link)
-                for name in os.listdir(target):
-                    os.symlink(target + b"/" + name, link + b"/" + name)
-            elif os.path.exists(target):
-                shutil.copy(os.fsdecode(target), os.fsdecode(link))
-            _detach(path)
+            shutil.copy(os.fsdecode(target), os.fsdecode(link))
             return
 
 

@@ -13,6 +13,8 @@ from trt_runner.backends.task import Task
 from trt_runner.suites.step import Step
 from trt_runner.workspace.side import Problem
 
+_FETCH_OWN = "Fetch each side's own files with `prepare`"
+
 
 def _step(name: str) -> Step:
     return Step(model=name, suite="load")
@@ -152,54 +154,42 @@ def copied(side: str, names: Sequence[str]) -> Note:
     return Note(kind="info", message=message)
 
 
+def _unsound(name: str, summary: str, cause: str, cure: str) -> Result:
+    message = f"{cause} {cure}, or have an xfail rule for {name}/load/base accepted."
+    return _step(name).result("error", None, message, "base", summary=summary)
+
+
 def base_may_be_head(name: str, names: Sequence[str]) -> Result:
-    return _step(name).result(
-        "error",
-        None,
-        f"Base got {listing(names)} from the working tree, and its {name} came out as the "
-        "same file as head's, so it may be head's work. Fetch each side's own files with "
-        f"`prepare`, or have an xfail rule for {name}/load/base accepted.",
-        "base",
-        summary="base may be head's work",
+    cause = (
+        f"Base got {listing(names)} from the working tree, and its {name} came out as the same "
+        "file as head's, so it may be head's work."
     )
+    return _unsound(name, "base may be head's work", cause, _FETCH_OWN)
 
 
 def head_may_be_base(name: str, names: Sequence[str]) -> Result:
-    return _step(name).result(
-        "error",
-        None,
+    cause = (
         f"Head's export needs {listing(names)}, which it does not make and base's does. The copy "
-        "in the working tree may be left from base's code, and a clean checkout has none. Make the "
-        "export write it.",
-        "base",
-        summary="head may be base's work",
+        "in the working tree may be left from base's code, and a clean checkout has none."
     )
+    return _unsound(name, "head may be base's work", cause, "Make the export write it")
 
 
 def base_has_heads_packages(name: str, changed: Sequence[str]) -> Result:
-    return _step(name).result(
-        "error",
-        None,
+    cause = (
         f"This change edits {listing(changed)}, but base's {name} was exported with head's "
-        "packages and variables, so it excuses no failure and meets no gate. Give each side its "
-        f"own with `python:` and a target's `env`, or have an xfail rule for {name}/load/base "
-        "accepted.",
-        "base",
-        summary="base has head's packages",
+        "packages and variables, so it excuses no failure and meets no gate."
     )
+    cure = "Give each side its own with `python:` and a target's `env`"
+    return _unsound(name, "base has head's packages", cause, cure)
 
 
 def gate_without_base(name: str, gates: Sequence[str], names: Sequence[str]) -> Result:
-    return _step(name).result(
-        "error",
-        None,
+    cause = (
         f"{listing([f'`{gate}`' for gate in gates])} of {name} could not be checked: base was made "
-        f"with head's {listing(names)}, which git ignores, and base's own may have differed. Fetch "
-        f"each side's own files with `prepare`, or have an xfail rule for {name}/load/base "
-        "accepted.",
-        "base",
-        summary="base has only head's files",
+        f"with head's {listing(names)}, which git ignores, and base's own may have differed."
     )
+    return _unsound(name, "base has only head's files", cause, _FETCH_OWN)
 
 
 def not_written(name: str, model: Model, *, as_before: bool) -> Result:

@@ -15,7 +15,7 @@ def corners(profile: ShapeProfile) -> list[Sizes]:
 
 
 def beyond_corners(profile: ShapeProfile, anchor: Sizes, budget: int) -> list[Sizes]:
-    """The most telling sizes first, so that a small budget cuts the least.
+    """Returns the sizes most likely to fail first, so that a small budget cuts the least.
 
     ``anchor`` is the smallest size known to work. Guessed dimensions stay at it, since a failure
     at an odd size of a guessed range would tell nothing.

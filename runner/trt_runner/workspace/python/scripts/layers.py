@@ -7,6 +7,7 @@
 
 import json
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -15,9 +16,9 @@ import venv
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-_DATA_FOLDERS = ("etc", "include", "man", "share")
-_NEVER_LINKED = ("conda-meta", "src")
-"""conda would install there, and pip resets the checkouts of editable installs there."""
+_OF_A_VENV = ("etc", "include", "lib", "man", "share")
+_NOT_OF_CONDA = ("bin", "conda-meta", "envs", "pkgs", "src")
+"""conda would install into a folder with conda-meta, and pip resets the checkouts in src."""
 
 
 def forget() -> None:
@@ -45,19 +46,20 @@ def overlay(folder: Path, hook: str) -> None:
 
 
 def _link_parts(prefix: Path, folder: Path) -> None:
-    for part in (*prefix.iterdir(), *prefix.glob("lib/*")):
-        place = folder / part.relative_to(prefix)
-        if part.name in _DATA_FOLDERS and part.parent == prefix:
-            # Folders of its own, since an install would write through a link to one.
-            for inner, _, files in os.walk(part):
-                (own := folder / os.path.relpath(inner, prefix)).mkdir(parents=True, exist_ok=True)
-                for name in files:
-                    _link(own / name, Path(inner, name))
-        elif part.name not in _NEVER_LINKED and not os.path.lexists(place):
-            _link(place, part)
+    """Mirrors the environment with folders of its own, since a link to one would let writes in."""
+
+    def existing(inner: str, names: "list[str]") -> "list[str]":
+        place = folder / os.path.relpath(inner, prefix)
+        return [name for name in names if os.path.lexists(place / name)]
+
+    is_conda = (prefix / "conda-meta").exists()
+    for part in filter(Path.is_dir, prefix.iterdir()):
+        wanted = part.name not in _NOT_OF_CONDA if is_conda else part.name in _OF_A_VENV
+        if wanted and not (folder / part.name).is_symlink():
+            shutil.copytree(part, folder / part.name, True, existing, _link, dirs_exist_ok=True)
 
 
-def _link(place: Path, original: Path) -> None:
+def _link(original: object, place: "str | Path") -> None:
     """Makes a link that the tracer knows by its start, and replaces with a copy before a write."""
     os.symlink(f"/././.{original}", place)  # noqa: PTH211 - Path would drop that start.
 
@@ -73,7 +75,7 @@ def _copy_scripts(folder: Path) -> None:
                 copy.write_bytes(script.read_bytes().replace(ours, theirs))
                 copy.chmod(0o755)
             else:
-                _link(copy, script)
+                _link(script, copy)
 
 
 if __name__ == "__main__":
