@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,12 +24,16 @@ def scratch(tmp_path):
 
 
 @pytest.fixture
-def start(scratch, survivors):
+def start(scratch, survivors, tmp_path):
     started = []
+    # The demo must work where the sandbox does not.
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/bwrap").symlink_to(shutil.which("false"))
 
     def start(*arguments, program=TRTBOT):
         # An operator's real settings must not reach the demo's processes.
         settings = {"TMPDIR": str(scratch), "TRTBOT_DATABASE_URL": "sqlite:////missing/real.db"}
+        settings["PATH"] = f"{tmp_path}/broken:{os.environ['PATH']}"
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
         command = [program, "demo", *map(str, arguments)]
         started.append(subprocess.Popen(command, cwd=scratch, env=os.environ | settings, **pipes))
