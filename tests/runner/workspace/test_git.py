@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import onnx
 import pytest
@@ -274,3 +275,9 @@ def test_nothing_is_unpacked_without_a_base(root, tmp_path, rev):
     for path in (root, tmp_path):
         with unpacking_base(path, rev, tmp_path) as unpacking:
             assert not unpacking.started
+
+
+def test_unpacking_can_start_before_pydantic_is_imported():
+    code = "import sys, trt_runner.commands.check; print('pydantic' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout == "False\n"

@@ -1,5 +1,7 @@
 """The parent's handle on one worker process."""
 
+from __future__ import annotations
+
 import json
 import select
 import signal
@@ -10,13 +12,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation import sandbox
 from trt_runner.isolation.workers.channel import NotRunError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _TUNING = {
@@ -25,7 +28,7 @@ _TUNING = {
     # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
     "NUMPY_MADVISE_HUGEPAGE": "0",
 }
-_Answer = TypeVar("_Answer", bound=BaseModel)
+_Answer = TypeVar("_Answer", bound="BaseModel")
 
 
 class WorkerError(TrtbotError):
