@@ -8,13 +8,20 @@ from pydantic import BeforeValidator, Field, model_validator
 from trt_ci.config.fields import AnyCase, Label, OneOrMore, RepoPath, Section
 from trt_ci.vocabulary import BackendName
 
+KNOWN_TENSORRT = "8.5, 8.6 and from 10.0 on"
+
+
+def is_known_tensorrt(major: int, minor: int) -> bool:
+    """Whether a target may name this release. 9.x was never generally available."""
+    return major >= 10 or (major, minor) in ((8, 5), (8, 6))
+
 
 def _tensorrt_version(value: object) -> str:
     text = str(value).strip()
-    if not (found := re.fullmatch(r"([0-9]{1,2})\.[0-9]{1,2}(\.[0-9]{1,4}){0,2}", text)):
+    if not (found := re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,2})(\.[0-9]{1,4}){0,2}", text)):
         raise ValueError(f'{text[:40]!r} is no TensorRT version; write it like "10.3"')
-    if int(found[1]) < 10:
-        raise ValueError(f"trtbot knows standard TensorRT from 10.0 on, not {text}")
+    if not is_known_tensorrt(int(found[1]), int(found[2])):
+        raise ValueError(f"trtbot knows standard TensorRT {KNOWN_TENSORRT}, not {text}")
     if isinstance(value, float) and text.endswith(".1"):
         raise ValueError(
             f'YAML reads {text} and {text}0 as one number; write "{text}" or "{text}0"'
@@ -34,9 +41,9 @@ class Target(Section):
     """A runner label. Default: any runner."""
     backend: AnyCase[BackendName] = "auto"
     tensorrt: TensorRTVersion | None = None
-    """The version of standard TensorRT that this target deploys to, such as "10.3"."""
+    """The standard TensorRT that this target deploys to: "8.5", "8.6", or "10.0" on."""
     weakly_typed: bool = False
-    """On TensorRT 10: build FP16 and BF16 with the builder's flags, as `trtexec --fp16` does."""
+    """Before TensorRT 11: build FP16 and BF16 with builder flags, as `trtexec --fp16` does."""
     gpu: bool = False
     """Never pass without executing on a GPU."""
     needs: OneOrMore[str] = []
@@ -59,7 +66,7 @@ class Target(Section):
 
     @model_validator(mode="after")
     def _has_precision_flags(self) -> Self:
-        if self.weakly_typed and self.tensorrt and not self.tensorrt.startswith("10."):
+        if self.weakly_typed and self.tensorrt and not self.tensorrt.startswith(("8.", "10.")):
             raise ValueError(
                 f"TensorRT {self.tensorrt} has no precision flags; drop weakly_typed, and deploy "
                 "the models that `trtbot check --save` writes"

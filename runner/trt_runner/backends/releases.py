@@ -7,6 +7,7 @@ A standard operator that TensorRT-RTX builds and that is not here is in every re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from trt_ci.config.schema import Target
 from trt_runner.backends.error_texts import FOLD
 from trt_runner.backends.task import Task
 
@@ -24,6 +25,20 @@ class Release(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
+
+    @property
+    def has_int64(self) -> bool:
+        """Whether INT64 stays INT64. TensorRT 8 makes it INT32, in bindings too."""
+        return self.major > 8
+
+    @property
+    def has_strong_typing(self) -> bool:
+        return self.major > 8
+
+
+def deployed_release(target: Target) -> Release | None:
+    """Returns the release of standard TensorRT that the target names."""
+    return Release.of(target.tensorrt) if target.tensorrt else None
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Feature:
     deprecated: Release | None = None
 
     def support(self, release: Release) -> Support:
+        release = max(release, self.history[0][0])
         return next(support for start, support in reversed(self.history) if start <= release)
 
     @property

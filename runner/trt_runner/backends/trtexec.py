@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from trt_ci.vocabulary import Precision
+from trt_runner.backends.releases import Release, deployed_release
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import KEPT_PREFIX
 from trt_runner.models.profiles import shape_profiles
@@ -35,30 +36,51 @@ def trtexec_lines(task: Task) -> dict[str, str]:
 
 def _line(task: Task, precision: Precision) -> str:
     """A comment where no line can do it."""
+    release = deployed_release(task.target)
+    old = release if release and not release.has_strong_typing else None
     try:
-        shapes = list(_shapes(task))
+        shapes = list(_shapes(task, old))
+        typing = _flags_of_eight(task, precision, old) if old else _typing(task, precision)
     except ValueError as error:
         return f"# {saved_name(task, precision)}: {error}"
+    load = "--plugins" if release == Release(8, 5) else "--staticPlugins"
+    line = shlex.join(
+        [
+            "trtexec",
+            f"--onnx={saved_name(task, precision)}",
+            f"--saveEngine={saved_name(task, precision, 'plan')}",
+            *typing,
+            "--noTF32",
+            *(f"{load}=./{name}" for name in saved_plugins(task).values()),
+            *shapes,
+        ]
+    )
+    if old and "--fp16" in typing and task.model.keep_fp32:
+        line += "  # For keep_fp32, add --precisionConstraints=obey and --layerPrecisions=NAME:fp32"
+    return line
+
+
+def _typing(task: Task, precision: Precision) -> list[str]:
     flags = [f"--{flag}" for flag in task.precision_flags(precision)]
     if flags and task.model.keep_fp32:
         kept = f"{KEPT_PREFIX}*:fp32"
         flags += ["--precisionConstraints=obey", f"--layerPrecisions={kept}"]
         flags += [f"--layerOutputTypes={kept}"]
-    return shlex.join(
-        [
-            "trtexec",
-            f"--onnx={saved_name(task, precision)}",
-            f"--saveEngine={saved_name(task, precision, 'plan')}",
-            *(flags or ["--stronglyTyped"]),
-            "--noTF32",
-            *(f"--staticPlugins=./{name}" for name in saved_plugins(task).values()),
-            *shapes,
-        ]
-    )
+    return flags or ["--stronglyTyped"]
 
 
-def _shapes(task: Task) -> Iterator[str]:
+def _flags_of_eight(task: Task, precision: Precision, release: Release) -> list[str]:
+    """TensorRT 8 uses a reduced precision only with its flag, whatever types the file has."""
+    reduced = sorted({precision, *task.facts.mixed} - {"fp32"})
+    if lacking := [each for each in reduced if each not in ("fp16", "int8")]:
+        raise ValueError(f"TensorRT {release} has no {lacking[0].upper()}.")
+    return [f"--{each}" for each in reduced]
+
+
+def _shapes(task: Task, old: Release | None) -> Iterator[str]:
     profiles = shape_profiles(task.facts, task.model)
+    if old and len(profiles) > 1:
+        raise ValueError(f"trtexec {old} takes one optimization profile. Build it with the API.")
     for index, profile in enumerate(each.for_builder() for each in profiles):
         # For a shape input, trtexec takes the values in place of the shape.
         if not (bounds := {**profile.shapes, **profile.values}):

@@ -195,3 +195,33 @@ def test_a_weakly_typed_model_is_saved_in_fp32_with_its_flags(repo, tmp_path):
         *("--fp16", "--precisionConstraints=obey", "--layerPrecisions=keep_fp32/*:fp32"),
         *("--layerOutputTypes=keep_fp32/*:fp32", "--noTF32", "--staticPlugins=./plugin0-libnms.so"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "settings", "expected"),
+    [
+        ("8.5", "fp32", {}, "m.fp32.plan --noTF32 --plugins=./plugin0-libnms.so"),
+        ("8.6", "fp16", {}, "m.fp16.plan --fp16 --noTF32 --staticPlugins=./plugin0-libnms.so"),
+        ("8.6", "int8", {}, "m.int8.plan --int8 --noTF32"),
+        ("8.6", "fp16", {"keep_fp32": ["act"]}, "  # For keep_fp32, add"),
+        ("8.6", "bf16", {}, "# m.bf16.onnx: TensorRT 8.6 has no BF16."),
+        ("8.6", "fp32", {"profiles": {"a": BATCH, "b": BATCH}}, "takes one optimization profile"),
+        ("10.0", "bf16", {}, "m.bf16.plan --stronglyTyped"),
+    ],
+)
+def test_the_line_has_only_flags_that_the_targets_trtexec_knows(
+    repo, version, precision, settings, expected
+):
+    empty = {"outputs": [], "opsets": {}, "metadata": {}, "operators": {}}
+    spec = TensorSpec(name="x", dtype="float32", dims=["batch", 16])
+    task = Task(
+        name="m",
+        root=repo.root,
+        file=repo.root / "m.onnx",
+        model=Model(path="m.onnx", precisions=[precision], **settings),
+        configured=True,
+        facts=ModelFacts(inputs=[spec], precision="fp32", ir_version=10, size=0, **empty),
+        target=Target(tensorrt=version, plugins=["libnms.so"]),
+        environment=Environment(backend="tensorrt-rtx", version="1.7.1"),
+    )
+    assert expected in trtexec_lines(task)[precision]

@@ -40,14 +40,16 @@ def target_of(version):
     return read_config(text.encode(), "trtbot.yml").config.targets["device"]
 
 
-@pytest.mark.parametrize("written", ["10.3", "10.16", "11.0", '"10.10"', '"10.1"', "10.3.0.26"])
+@pytest.mark.parametrize(
+    "written", ["8.5", "10.3", "10.16", "11.0", '"10.10"', '"10.1"', "10.3.0.26"]
+)
 def test_a_version_is_read_as_written(written):
     assert target_of(written).tensorrt == written.strip('"')
 
 
 @pytest.mark.parametrize(
     ("written", "advice"),
-    [("10.10", '"10.1" or "10.10"'), ("10", '"10.3"'), ("8.6", "from 10.0"), ("10.x", '"10.3"')],
+    [("10.10", '"10.1" or "10.10"'), ("10", '"10.3"'), ("8.4", "8.5, 8.6 and"), ("10.x", '"10.3"')],
 )
 def test_an_ambiguous_or_old_version_is_rejected_with_its_line(written, advice):
     with pytest.raises(ConfigError, match=f"trtbot.yml:3: targets.device.tensorrt: .*{advice}"):

@@ -82,6 +82,11 @@ class TensorRT(Backend):
             raise BackendUnavailableError(
                 "The backend tensorrt needs a GPU even to build. Use tensorrt-rtx on this machine."
             )
+        if not self.is_rtx and int(self.trt.__version__.split(".")[0]) < 10:
+            raise BackendUnavailableError(
+                f"The backend tensorrt needs TensorRT 10.1 or later, not {self.trt.__version__}. "
+                "To check for an older one, use tensorrt-rtx and name it as a target's `tensorrt`."
+            )
         self.logger = _logger(self.trt)
         self.trt.init_libnvinfer_plugins(self.logger, "")
         try:
