@@ -48,6 +48,10 @@ class Suite:
         """Returns the steps for a model of either side. Each takes a session and itself."""
         return ()
 
+    def sibling_steps(self, task: Task, sibling: Task) -> Iterable[Step]:
+        """Returns the steps for a model beside another of its side. Each takes both sessions."""
+        return ()
+
     def merge(self, results: list[Result]) -> list[Result]:
         """Returns all of one model's results on one side, less those that repeat another."""
         return results
