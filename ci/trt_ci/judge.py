@@ -63,7 +63,15 @@ def covers(old: Result, new: Result) -> bool:
     more_nodes = Counter(n.operator for n in new.nodes) - Counter(n.operator for n in old.nodes)
     more_places = before.places and set(now.places) - set(before.places)
     grown = any(e > _NOISE * before.errors.get(name, 0) for name, e in now.errors.items())
-    return now.extent <= before.extent and not (more_nodes or more_places or grown)
+    # Curing the worst cause uncovers the next, at nodes that base's failure did not name.
+    moved = more_nodes and not _has_shrunk(before.errors, now.errors)
+    return now.extent <= before.extent and not (moved or more_places or grown)
+
+
+def _has_shrunk(before: dict[str, float], now: dict[str, float]) -> bool:
+    """Whether no error has grown at all, and some error has fallen by more than noise."""
+    fallen = any(_NOISE * now.get(name, 0) < error for name, error in before.items())
+    return bool(now) and fallen and all(e <= before.get(name, 0) for name, e in now.items())
 
 
 def _nearest(name: _Name, by_name: dict[_Name, Result]) -> Result | None:
@@ -101,6 +109,8 @@ def _judge_group(head: list[Result], base: list[Result]) -> list[Result]:
                 alike.remove(twin)
             if twin and new.prerequisite and new.status == "failed":
                 new = _unchecked(new)
+            if twin and new.intended_if_on_base and new.status != "xfailed":
+                new = _intended(new)
             worse = new.status in ("failed", "error")
             if change != "removed":
                 change = "unchanged" if twin else "regressed" if worse else "new"
@@ -115,6 +125,12 @@ def _unchecked(result: Result) -> Result:
     """Base excuses a known failure of a model. It never excuses not looking at one."""
     remark = "Base has the same trouble, so this model was not checked on either side."
     return result.but(status="error", message=f"{remark} {result.message}")
+
+
+def _intended(result: Result) -> Result:
+    message = f"As on base, so it is taken to be intended. {result.message}"
+    same = BaseOutcome(status="passed", summary=result.brief)
+    return result.but(status="passed", failure=None, message=message, base=same)
 
 
 def _with_fixes(head: list[Result], gone: list[Result]) -> list[Result]:

@@ -158,6 +158,8 @@ class Result(Record):
     """Unless it passes, the model, or with none what lies below its id, gets no other check."""
     acceptable: bool = optional(False)
     """The failure is a difference from base that its author may intend, and so may accept."""
+    intended_if_on_base: bool = optional(False)
+    """What it found is a fault only where it is new, since some models are meant to have it."""
     asks_less: bool = optional(False)
     """The failure is no fault of a model: head checks less than base does."""
     content: str = optional("")

@@ -68,6 +68,22 @@ def test_changes(base, head, changes):
     assert [judged.change for judged in judge(head, base)] == changes
 
 
+@pytest.mark.parametrize(
+    ("errors", "change"),
+    [({"y": 0.03}, "unchanged"), ({"y": 0.7}, "regressed"), ({"y": 0.5, "inf": 0.3}, "regressed")],
+)
+def test_a_failure_at_other_nodes_is_excused_only_by_a_clearly_larger_one(errors, change):
+    head = det(errors=errors).but(nodes=[Node(name="n", operator="Sub")])
+    assert judge([head], [det(errors={"y": 0.6, "inf": 0.3})])[0].change == change
+
+
+def test_what_may_be_intended_passes_only_where_base_has_as_much_of_it():
+    noise = DET.but(intended_if_on_base=True)
+    assert [(r.status, r.change) for r in judge([noise], [noise])] == [("passed", "unchanged")]
+    assert judge([noise.but(nodes=noise.nodes * 2)], [noise])[0].blocks
+    assert judge([noise], [])[0].blocks
+
+
 def test_a_model_that_loads_on_neither_side_is_not_excused():
     [judged] = judge([POINTER], [POINTER])
     assert (judged.status, judged.change) == ("error", "unchanged")

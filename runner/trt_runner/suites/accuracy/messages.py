@@ -101,10 +101,11 @@ def random(step: Step, outputs: Sequence[str], origins: Sequence[Origin], *, see
     return step.result(
         "failed" if seen else "warned",
         "cpu",
-        f"{finding} It cannot be compared. Export in eval mode, or pass the noise in as an input.",
+        f"{finding} If it should not be, export in eval mode, or pass the noise in as an input.",
         "random",
         summary=f"random, from {origins[0].node.name}",
         failure=Failure(kind="random", extent=len(outputs)),
+        intended_if_on_base=True,
         nodes=[origin.node for origin in origins],
     )
 
@@ -270,7 +271,6 @@ class Candidate:
         ]
         return self._with_fix(mismatch, sentences, overflow.fix).but(
             summary=f"{brief} overflows FP16",
-            failure=mismatch.failure and mismatch.failure.but(kind="overflow"),
             nodes=[each.node for each in (origin, *further)],
         )
 
