@@ -45,7 +45,12 @@ class Planner:
         # Base comes first: what both sides share is then done in its workers, and may be cached.
         sides = ((context.base, theirs), (context.head, ours))
         models = [(side, model) for side, own in sides if side for model in own.values()]
-        plans = [self._for_model(s, model, unchanged=model.key in unchanged) for s, model in models]
+        plans = [
+            [*self._for_model(s, m, unchanged=m.key in unchanged), *self._beside(s, m, own)]
+            for s, own in sides
+            if s
+            for m in own.values()
+        ]
         # A pair's work on the CPU uses head's session, and need not wait for the builds.
         early = [
             replace(item, after=(model.key, item.step.group), weight=model.task.facts.size)
@@ -130,6 +135,26 @@ class Planner:
 
         steps = (item for suite in self.suites for item in suite.model_steps(task))
         plan = [planned(item) if isinstance(item, Step) else item for item in steps]
+        return _less_skipped(plan, side, task.environment)
+
+    def _beside(self, side: Side, model: Checked, siblings: dict[str, Checked]) -> Plan:
+        """Returns the work that takes a model together with another of its side."""
+        if (task := model.task) is None:
+            return []
+
+        def call(other: Task, step: Step) -> Call:
+            env = side.worker_env(self.context.pool.isolation, step.group)
+            argument = PairCall(step=step, head=task, base=other)
+            return Call(f"{_WORKER}:perform_on_pair", argument, env, time_limit())
+
+        plan = [
+            replace(work, after=(model.key, step.group), weight=task.facts.size)
+            for other in siblings.values()
+            if other.task and other is not model
+            for suite in self.suites
+            for step in suite.sibling_steps(task, other.task)
+            for work in [self._work(side, step, partial(call, other.task), model, other)]
+        ]
         return _less_skipped(plan, side, task.environment)
 
     def _for_pair(self, head: Checked, base: Checked | None) -> Plan:
