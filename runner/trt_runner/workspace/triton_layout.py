@@ -1,5 +1,8 @@
 """Finds a model's place in a Triton model repository: ``NAME/config.pbtxt``, ``NAME/1/FILE``."""
 
+import posixpath
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -8,7 +11,13 @@ from trt_runner.backends.task import Task
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace.tree import Tree
 
+MOST_CONFIG_BYTES = 1024 * 1024
+DATA_FOLDERS = {"label_filename": "", "input_data_file": "warmup", "data_file": "initial_state"}
+"""For each field that names a file, where in the model's folder Triton looks for it."""
 _CONFIG = "config.pbtxt"
+_NAMED_FILE = re.compile(
+    rf"""\b({"|".join(DATA_FOLDERS)}|default_model_filename)\s*:\s*(["'])(.+?)\2"""
+)
 
 
 @dataclass(frozen=True)
@@ -16,20 +25,26 @@ class Layout:
     """Paths are from the repository's root."""
 
     config: str
-    neighbors: list[str]
-    """The configs of the other models in its model repository."""
+    neighbors: dict[str, list[str]]
+    """The configs of the other models in its model repository, each with its versions."""
     entry: PurePosixPath | None
     """The model's file or folder, if it lies in one of the config's version folders."""
     versions: list[str]
     """The names of the config's version folders."""
+    named: list[str]
+    """The other files in the config's folder that it has Triton read, present or not."""
 
     @property
     def files(self) -> list[str]:
-        """All that decides the verdict. Another version may take this one's place."""
-        entry = self.entry
-        others = [v for v in self.versions if entry and v != entry.parent.name]
-        versions = [str(entry.parents[1] / v / entry.name) for v in others if entry]
-        return [self.config, *self.neighbors, *versions]
+        """Returns the paths whose names and contents decide the verdict."""
+        configs = {self.config: self.versions, **self.neighbors}
+        # A version counts only by being there, so a path in it stands for it, not its large files.
+        versions = [
+            str(PurePosixPath(config).parent / version / _CONFIG)
+            for config, names in configs.items()
+            for version in names
+        ]
+        return [*configs, *self.named, *versions]
 
 
 def layout_of(task: Task) -> Layout | None:
@@ -43,13 +58,39 @@ def layout_of(task: Task) -> Layout | None:
         return None
     folder = config.parent
     beside = [n for n in _folders(task.root, folder.parent) if folder.name and n != folder.name]
-    neighbors = [str(folder.parent / name / _CONFIG) for name in beside]
+    neighbors = [folder.parent / name / _CONFIG for name in beside]
+    entry = entry if config == around else None
     return Layout(
         str(config),
-        [path for path in neighbors if is_file(task.root, path)],
-        entry if config == around else None,
-        [name for name in _folders(task.root, folder) if _is_version(name)],
+        {str(n): _versions(task.root, n) for n in neighbors if is_file(task.root, str(n))},
+        entry,
+        _versions(task.root, config),
+        sorted(set(_named_files(task.root, config, entry)) - {str(entry)}),
     )
+
+
+def data_path(config: str, field: str, name: str) -> str | None:
+    """Returns the path of the file that a field names, or None if it leaves the model's folder."""
+    # Triton appends even an absolute name to the folder.
+    below = posixpath.normpath(f"./{DATA_FOLDERS.get(field, '')}/{name}")
+    return None if below.split("/")[0] == ".." else str(PurePosixPath(config).parent / below)
+
+
+def _named_files(root: Path, config: PurePosixPath, entry: PurePosixPath | None) -> Iterator[str]:
+    """Finds them by a pattern, since only a worker parses the config."""
+    if not is_file(root, str(config)):
+        return
+    with locate(root, str(config)).open(encoding="utf-8", errors="replace") as file:
+        found = _NAMED_FILE.findall(file.read(MOST_CONFIG_BYTES))
+    names = [(field, name) for field, _, name in found if field in DATA_FOLDERS]
+    if entry:
+        models = [name for field, _, name in found if field not in DATA_FOLDERS]
+        names += [("", f"{entry.parent.name}/{name}") for name in (*models, "model.onnx")]
+    yield from filter(None, (data_path(str(config), field, name) for field, name in names))
+
+
+def _versions(root: Path, config: PurePosixPath) -> list[str]:
+    return [name for name in _folders(root, config.parent) if _is_version(name)]
 
 
 def need_layout(tree: Tree, model: Model) -> None:
@@ -58,8 +99,10 @@ def need_layout(tree: Tree, model: Model) -> None:
         folder = PurePosixPath(config).parent
         for each in (folder, folder.parent):
             tree.contents.need_outline(str(each))
-        beside = (folder.parent / name / _CONFIG for name in _folders(tree.root, folder.parent))
+        beside = [folder.parent / name / _CONFIG for name in _folders(tree.root, folder.parent)]
         tree.contents.need(str(config), *map(str, beside))
+        for neighbor in (path for path in beside if is_file(tree.root, str(path))):
+            tree.contents.need_outline(str(neighbor.parent))
 
 
 def _place(model: Model) -> tuple[PurePosixPath | None, PurePosixPath | None]:
