@@ -17,6 +17,7 @@ from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.scoring.classification import TopK
 from trt_runner.execution.scoring.metric import Array, Metric, Score, UnscorableError
+from trt_runner.execution.scoring.next_token import NextToken
 from trt_runner.execution.scoring.regression import Regression
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.process import UserProcess
@@ -49,6 +50,8 @@ class Evaluation:
         self._session, self._dataset, self._owner = session, dataset, owner or session.task
         self._profiles = [*session.profiles, *more_profiles]
         self._facts = session.task.facts
+        self._shifts: bool | None = None
+        """Whether labels that are the input get shifted. The first model scored decides for all."""
 
     def close(self) -> None:
         if "_own_metric" in self.__dict__:
@@ -92,8 +95,10 @@ class Evaluation:
     def _by_built_in(self, runnable: Runnable) -> Score:
         spec, dataset, samples = self.scored_output, self._dataset, 0
         metric: Metric = Regression(dataset)
+        next_token = None
         if k := dataset.top_k:
             metric = TopK(dataset, k, self._dynamic_axes(spec))
+            next_token = NextToken(dataset, TopK(dataset, k, self._dynamic_axes(spec)))
         for each, outputs in self._runs(runnable):
             output = outputs[spec.name]
             if not isinstance(output, np.ndarray) or output.dtype.kind in "OSU":
@@ -102,9 +107,16 @@ class Evaluation:
                 raise UnscorableError("they are not numbers. Give your own function as `metric`")
             if not np.isfinite(each.labels).all():
                 raise UnscorableError("some are NaN or infinite. Use `ignore_label` for gaps")
-            metric.add(self._by_sample(spec, plain(output), each), each.labels)
+            rows = self._by_sample(spec, plain(output), each)
+            metric.add(rows, each.labels)
+            if next_token:
+                next_token.add(rows, each.labels, each.batch.feed)
             samples += len(each.labels)
-        return metric.score(samples)
+        score = metric.score(samples)
+        if next_token:
+            score = next_token.in_place_of(score, self._shifts)
+            self._shifts = score.labels_are_inputs == "shifted"
+        return score
 
     def _runs(self, runnable: Runnable) -> Iterator[tuple[_Labeled, Tensors]]:
         # A wrong guess would lower base's score, and so hide a drop.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -19,6 +19,8 @@ class Score:
     samples: int
     reading: str = ""
     """A sentence on how the output and the labels were read, where there is more than one way."""
+    labels_are_inputs: Literal["shifted", "repeated"] | None = None
+    """Whether such labels were moved to the next tokens, or the model gives its input back."""
 
 
 class Metric(ABC):

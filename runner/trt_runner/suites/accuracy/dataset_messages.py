@@ -16,6 +16,8 @@ from trt_runner.suites.step import Step
 if TYPE_CHECKING:
     from trt_runner.execution.scoring.metric import Score
 
+SHIFTED, REPEATS = "labels_shifted", "repeats_input"
+
 
 def scored(
     step: Step, dataset: Dataset, on: Kind | None, own: Score, reference: float | None
@@ -34,6 +36,8 @@ def scored(
             "score": value,
             "reference_score": value if reference is None else reference,
             "samples": own.samples,
+            **({REPEATS: 1} if own.labels_are_inputs == "repeated" else {}),
+            **({SHIFTED: 1} if own.labels_are_inputs == "shifted" else {}),
         },
         estimate=estimate,
     )
@@ -92,6 +96,17 @@ def score_below_base(result: Result, dataset: Dataset, old: Result) -> Result:
         failure=Failure(kind="score-below-base"),
         message=f"{result.message} {drop}" if result.failure else drop,
         acceptable=not own_failure,
+    )
+
+
+def repeats_its_input(result: Result, old: Result) -> Result:
+    return beside_base(result, old).but(
+        status="failed",
+        failure=Failure(kind="score-not-compared"),
+        message=f"{result.message} Base's model predicts the next token instead, so the two scores "
+        "are not comparable. Look for a shift in the model's inputs or outputs.",
+        summary="repeats its input",
+        acceptable=True,
     )
 
 

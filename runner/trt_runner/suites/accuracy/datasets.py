@@ -52,6 +52,8 @@ def compare(head: Checked, base: Checked) -> list[Result]:
             unlucky = old.failure == WORKER_DIED
             status: Status = "failed" if base.task.model.dataset else "warned"
             results.append(messages.not_compared(result, old, "error" if unlucky else status))
+        elif messages.SHIFTED in old.metrics and messages.REPEATS in result.metrics:
+            results.append(messages.repeats_its_input(result, old))
         elif worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
             results.append(messages.score_below_base(result, dataset, old))
         elif result.status == "passed" and result.metrics["samples"] < _samples(own.get(precision)):
