@@ -26,7 +26,8 @@ def pairings(head: Sequence[TensorSpec], base: Sequence[TensorSpec]) -> list[Nam
     )
     for (_, new), (_, old) in ranked:
         free = all(new is not a and old is not b for a, b in renamed)
-        if free and (len(ours) == len(theirs) or _kind(new) == _kind(old)):
+        same_role = bool(new.cache) == bool(old.cache)
+        if free and same_role and (len(ours) == len(theirs) or _kind(new) == _kind(old)):
             renamed.append((new, old))
     olds = [old for _, old in renamed]
     orders = itertools.permutations(olds) if len(olds) <= _MOST_PERMUTED else iter([tuple(olds)])
@@ -38,8 +39,8 @@ def pairings(head: Sequence[TensorSpec], base: Sequence[TensorSpec]) -> list[Nam
     ]
 
 
-def _kind(spec: TensorSpec) -> tuple[bool, int]:
-    return "float" in spec.dtype, len(spec.dims or [])
+def _kind(spec: TensorSpec) -> tuple[bool, int, bool]:
+    return "float" in spec.dtype, len(spec.dims or []), bool(spec.cache)
 
 
 def _unlikeness(new: TensorSpec, old: TensorSpec) -> tuple[bool, ...]:

@@ -24,6 +24,8 @@ class TensorSpec(Record):
     """For an input that indexes embedding tables, the size of the smallest."""
     inferred: list[int | None] = []
     """For an output, the sizes that follow from the graph, whatever it declares."""
+    cache: str | None = None
+    """For an input of a KV cache, the output that returns it extended, and the other way round."""
 
     @property
     def true_dims(self) -> list[int | str | None]:
@@ -97,6 +99,12 @@ class ModelFacts(Record):
     """
     custom_operators: bool = False
     """A program calls operators that other code must register."""
+    topology: str = ""
+    """A digest of all in an ONNX graph that decides shapes. Retraining leaves it the same."""
+
+    @property
+    def has_cache(self) -> bool:
+        return any(spec.cache for spec in self.inputs)
 
     @property
     def node_count(self) -> int:

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.repository import BATCH, by_id, healthy, model, normal, only_failure
 from trt_runner.models.facts import ModelFacts, TensorSpec
+from trt_runner.suites.contract.grouping import grouped
 from trt_runner.suites.contract.interface import breaks
 
 
@@ -85,6 +86,65 @@ def test_a_type_that_tensorrt_changes_silently_fails_with_no_base(repo):
     failure = only_failure(repo.holding(doubled).check())
     assert "output y is declared as float64" in failure.message
     assert failure.evidence == "built"
+
+
+def test_a_numbered_series_changes_as_one():
+    series = " ".join(f"hidden.{layer}:f:n,8" for layer in range(4))
+    base, head = facts("x:f:n,8 -> y:f:n"), facts(f"x:f:n,8 -> y:f:n {series} a1:f:n a2:f:n")
+    found = list(grouped(breaks(base, head), base, head))
+
+    assert [change.detail[1] for change in found] == ["hidden.*", "a1", "a2"]
+    assert "hidden.1, hidden.2 and hidden.3 were added" in found[0].message
+
+
+def upscaler(declared, scale=2.0):
+    text = f'g (float[batch, 3, h, w] x) => (float[{declared}] y) {{ y = Resize(x, "", scales) }}'
+    return model(text, scales=[1.0, 1.0, scale, scale])
+
+
+def classes(declared, real):
+    text = f"g (float[batch, 8] x) => (float[{declared}] y) {{ y = MatMul(x, w) }}"
+    return model(text, w=normal(8, real))
+
+
+def kept_rows(declared, width=4):
+    text = f"""g (float[9, 8] x) => (float[{declared}] y) {{ b = MatMul(x, w)
+        s = ReduceMax<keepdims = 0>(x, axis) c = Greater(s, least)
+        y = Compress<axis = 0>(b, c) }}"""
+    return model(text, w=normal(8, width), axis=[1], least=0.5)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "change"),
+    [
+        (upscaler("batch, 3, h, w"), upscaler("1, 3, 64, 64"), None),
+        (upscaler("batch, 3, 64, 64"), upscaler("batch, 3, 96, 96"), None),
+        (classes("batch, 10", 12), classes("batch, 12", 12), None),
+        (kept_rows("3, 4"), kept_rows("7, 4"), None),
+        (upscaler("batch, 3, h, w"), upscaler("batch, 3, h, w", 3.0), "to [2, 3, 192, 192]"),
+        (classes("batch, 10", 10), classes("batch, 10", 12), "from [2, 10] to [2, 12] at batch=2"),
+        (classes("batch, 10", 10), classes("batch, 12", 12), "to float32[batch, 12]"),
+        (kept_rows("3, 4"), kept_rows("3, 4", 5), "from [?, 4] to [?, 5]"),
+    ],
+    ids=[
+        *("traced", "traced anew", "corrected", "traced count"),
+        *("behind reused names", "behind a stale size", "as declared", "beside a count"),
+    ],
+)
+def test_an_outputs_real_shape_counts_and_not_its_declaration(repo, base, head, change):
+    repo.holding(base).commit().write("m.onnx", head)
+    report = repo.check("main", suites=["contract"], backend="ort-cpu")
+    if change:
+        failure = only_failure(report)
+        assert failure.id == "m/contract/output/y/reshaped" and change in failure.message
+    else:
+        assert by_id(report, "m/contract/interface").status == "passed"
+
+
+def test_retraining_spends_no_step_on_shapes(repo):
+    repo.holding(healthy(), dims=BATCH).commit().write("m.onnx", healthy(seed=1))
+    assert repo.check("main", suites=["contract"]).exit_status == 0
+    assert "head: m/contract/output" not in repo.steps
 
 
 def test_a_width_behind_a_name_fails_and_a_shorter_table_warns(repo):

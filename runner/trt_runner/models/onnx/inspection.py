@@ -1,5 +1,6 @@
 """Loads a model file, and either describes it or names the cause why it is no whole model."""
 
+import hashlib
 import math
 import re
 from collections import Counter
@@ -14,6 +15,7 @@ from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.facts import Inspection, ModelFacts, ModelFile, TensorSpec
 from trt_runner.models.files import LFS_ADVICE, InvalidModelError, is_lfs_pointer, require_content
+from trt_runner.models.kv_cache import with_cache_marked
 from trt_runner.models.onnx import flow, walk
 from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.precision import precisions_of
@@ -23,6 +25,7 @@ from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _LARGEST_PROTOBUF = 2**31
 _LARGEST_SHAPE_INPUT = 64
+_MOST_SCALES = 8
 
 
 def inspect(where: ModelFile, loads: Loads) -> Inspection:
@@ -162,14 +165,30 @@ def _with_sizes(spec: TensorSpec, working: WorkingGraph) -> TensorSpec:
     )
 
 
+def _topology(working: WorkingGraph) -> str:
+    """Of a float constant only a few values, such as a Resize's scales, can decide a shape."""
+    digest = hashlib.sha256()
+    for node in working.model.graph.node:
+        digest.update(node.SerializeToString())
+    for tensor in working.model.graph.initializer:
+        decides = tensor.data_type == TensorProto.INT64 or math.prod(tensor.dims) <= _MOST_SCALES
+        digest.update(tensor.SerializeToString() if decides else repr(list(tensor.dims)).encode())
+    return digest.hexdigest()
+
+
 def _facts(working: WorkingGraph, ir_version: int, size: int) -> ModelFacts:
     model = working.model
     deciding = flow.shape_deciding(working)
     precision, mixed = precisions_of(working)
     producer = {"producer": f"{model.producer_name} {model.producer_version}".strip()}
+    inputs, outputs = with_cache_marked(
+        working.flow,
+        [_with_table(_spec(value, deciding), working) for value in model.graph.input],
+        [_with_sizes(_spec(value, set()), working) for value in model.graph.output],
+    )
     return ModelFacts(
-        inputs=[_with_table(_spec(value, deciding), working) for value in model.graph.input],
-        outputs=[_with_sizes(_spec(value, set()), working) for value in model.graph.output],
+        inputs=inputs,
+        outputs=outputs,
         precision=precision,
         mixed=mixed,
         ir_version=ir_version,
@@ -177,4 +196,5 @@ def _facts(working: WorkingGraph, ir_version: int, size: int) -> ModelFacts:
         metadata=producer | {entry.key: entry.value[:1000] for entry in model.metadata_props},
         operators=dict(Counter(node.op_type for node in working.nodes.values())),
         size=size,
+        topology=_topology(working),
     )

@@ -11,6 +11,7 @@ from trt_ci.vocabulary import PRECISIONS, Precision
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.facts import Inspection, ModelFacts, ModelFile, TensorSpec
 from trt_runner.models.files import WEIGHT_ATOL, WEIGHT_RTOL, InvalidModelError, require_content
+from trt_runner.models.kv_cache import with_cache_marked
 from trt_runner.models.pt2.graph import HALVES, ProgramGraph
 from trt_runner.models.pt2.structure import elements_of
 
@@ -68,7 +69,7 @@ def _interface(graph: ProgramGraph) -> tuple[list[TensorSpec], list[TensorSpec],
 
 
 def _facts(graph: ProgramGraph, file: Path) -> ModelFacts:
-    inputs, outputs, _ = _interface(graph)
+    inputs, outputs = with_cache_marked(graph.flow, *_interface(graph)[:2])
     if not outputs:
         raise InvalidModelError("no-outputs", "returns no tensor. Make `forward` return one.")
     operators = Counter(

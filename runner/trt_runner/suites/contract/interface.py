@@ -39,22 +39,23 @@ def _of_tensors(base: ModelFacts, head: ModelFacts) -> Iterator[Break]:
         ("input", base.inputs, head.inputs),
         ("output", base.outputs, head.outputs),
     ):
-        pairs = _pairs(before, after)
+        pairs = counterparts(before, after)
         yield from _membership(kind, before, after, pairs)
         frozen: set[int | str | None] = set()
         if kind == "output":
             # An output's axis that only follows a frozen input's is no second failure.
-            frozen = {
-                dim for old, new in _pairs(base.inputs, head.inputs) for _, dim in _frozen(old, new)
-            }
+            inputs = counterparts(base.inputs, head.inputs)
+            frozen = {dim for old, new in inputs for _, dim in _frozen(old, new)}
         for old, new in pairs:
             yield from _changes(kind, old, new, frozen, base)
         if kind == "input":
-            yield from _tied(pairs)
+            # With no cached tokens left to cover, a mask is as long as the new ones.
+            freed = base.has_cache and not head.has_cache
+            yield from _tied([p for p in pairs if not (freed and "mask" in p[0].name.lower())])
 
 
-def _pairs(before: list[TensorSpec], after: list[TensorSpec]) -> list[Pair]:
-    """Each of base's tensors with head's of that name, or with the one it was renamed to."""
+def counterparts(before: list[TensorSpec], after: list[TensorSpec]) -> list[Pair]:
+    """Pairs each of base's tensors with head's of that name, or with the one it was renamed to."""
     by_name = {spec.name: spec for spec in after}
     known = {spec.name for spec in before}
     arrived = [spec for spec in after if spec.name not in known]
@@ -62,12 +63,13 @@ def _pairs(before: list[TensorSpec], after: list[TensorSpec]) -> list[Pair]:
     for index, old in enumerate(before):
         new = by_name.get(old.name)
         if new is None:
+            same_role = [spec for spec in arrived if bool(spec.cache) == bool(old.cache)]
             alike = [
                 s
-                for s in arrived
+                for s in same_role
                 if (s.dtype, len(s.dims or [])) == (old.dtype, len(old.dims or []))
             ]
-            in_place = [spec for spec in arrived if after[index : index + 1] == [spec]]
+            in_place = [spec for spec in same_role if after[index : index + 1] == [spec]]
             if new := next(iter([s for s in in_place if s in alike] or alike or in_place), None):
                 arrived.remove(new)
         if new:

@@ -9,6 +9,7 @@ from trt_ci.results import Failure, Result
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
 from trt_runner.models.facts import AxisRange, TensorSpec
+from trt_runner.models.profiles import Sizes, label
 from trt_runner.suites.contract.interface import Break
 from trt_runner.suites.step import Step
 
@@ -29,6 +30,21 @@ def interface_broken(step: Step, change: Break) -> Result:
         summary=change.summary,
         acceptable=True,
     )
+
+
+def output_shape_kept(step: Step, name: str) -> Result:
+    return step.result("passed", "static", f"The output {name} has base's shape.", name)
+
+
+def output_shape_differs(
+    step: Step, name: str, sizes: Sizes, before: Sequence[int | None], after: Sequence[int | None]
+) -> Result:
+    old, new = (str(list(shape)).replace("None", "?") for shape in (before, after))
+    at = f" at {label(sizes)}" if sizes else ""
+    message = (
+        f"The output {name} changed shape from {old} to {new}{at}, whatever the file declares."
+    )
+    return step.result("failed", "static", message, name, summary=f"{name} is now {new}")
 
 
 def also_changed(step: Step, changes: Sequence[str]) -> Result:

@@ -6,12 +6,16 @@ from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.models.facts import ModelFacts
+from trt_runner.suites.context import CheckContext
 from trt_runner.suites.contract import messages, ranges
-from trt_runner.suites.contract.interface import breaks
+from trt_runner.suites.contract.grouping import grouped
+from trt_runner.suites.contract.interface import Break, breaks
 from trt_runner.suites.contract.triton import messages as triton_messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 from trt_runner.workspace.triton_layout import is_file, layout_of
+
+_SAME_SHAPES = ("renamed", "retyped")
 
 
 class Contract(Suite):
@@ -24,7 +28,7 @@ class Contract(Suite):
                 model=task.name,
                 suite="contract",
                 name="types",
-                function=f"{__package__}.worker:check_types",
+                function=f"{__package__}.worker.bindings:check_types",
                 group="engine",
             )
         if layout := layout_of(task):
@@ -38,12 +42,23 @@ class Contract(Suite):
             present = is_file(task.root, layout.config)
             yield step if present else triton_messages.absent(step, layout.config)
 
+    def pair_steps(
+        self, head: Task, base: Task | None, context: CheckContext
+    ) -> Iterator[Step | Result]:
+        if base and _declarations_may_mislead(base.facts, head.facts):
+            function = f"{__package__}.worker.output_shapes:check"
+            yield Step(model=head.name, suite="contract", name="output", function=function)
+
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         if not (head.task and base.task):
             return head.results
         step = Step(model=head.task.name, suite="contract")
         before, after = base.task.facts, head.task.facts
-        found = [messages.interface_broken(step, change) for change in breaks(before, after)]
+        of_shapes = [
+            r for r in head.results if r.suite == "contract" and r.detail[:1] == ["output"]
+        ]
+        broken = _by_real_shapes(list(breaks(before, after)), of_shapes)
+        found = [messages.interface_broken(step, each) for each in grouped(broken, before, after)]
         found += ranges.against_base(step, head.task, base.task)
         found = found or [messages.interface_kept(step)]
         if changes := list(_harmless_changes(before, after)):
@@ -54,7 +69,33 @@ class Contract(Suite):
             for spec in after.inputs
             if spec.table and spec.table < (rows := had.get(spec.name, 0))
         ]
-        return [*head.results, *found]
+        return [*(r for r in head.results if r not in of_shapes or r.status == "error"), *found]
+
+
+def _declarations_may_mislead(base: ModelFacts, head: ModelFacts) -> bool:
+    """Whether ONNX outputs may have other shapes than base's for inputs of the same shapes.
+
+    An exporter may declare the size that it traced, or reuse the name of an input's axis.
+    """
+    if not (base.topology and head.topology):
+        return False
+    if (base.topology, base.outputs) == (head.topology, head.outputs):
+        return False
+    details = (change.detail for change in breaks(base, head))
+    return not any(detail[0] == "input" and detail[-1] not in _SAME_SHAPES for detail in details)
+
+
+def _by_real_shapes(declared: list[Break], real: list[Result]) -> list[Break]:
+    """Returns the breaks less those of declarations alone, and with those that these hide."""
+    same = [result.detail for result in real if result.status == "passed"]
+    stale = {(*output, how) for output in same for how in ("reshaped", "frozen")}
+    told = {change.detail[:2] for change in declared if change.detail[-1] not in _SAME_SHAPES}
+    hidden = [
+        Break((*result.detail, "reshaped"), result.summary, result.message)
+        for result in real
+        if result.status == "failed" and tuple(result.detail) not in told
+    ]
+    return [*(change for change in declared if change.detail not in stale), *hidden]
 
 
 def _harmless_changes(base: ModelFacts, head: ModelFacts) -> Iterator[str]:

@@ -51,6 +51,8 @@ class Tally:
 
     source: str | None
     """The path of the user's own inputs. None for generated ones."""
+    calls: int = 0
+    """If the one side with a KV cache was given the tokens in parts, how many those were."""
     outputs: dict[str, OutputDrift] = field(default_factory=dict)
     batches: int = 0
     same_at: list[Sizes] = field(default_factory=list)
@@ -91,9 +93,21 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class LoneCache:
+    """A KV cache that only one side has."""
+
+    side: str
+    not_filled: str = ""
+    """Why the two were compared only with an empty cache."""
+
+
+@dataclass(frozen=True)
 class Findings:
     tallies: Sequence[Tally]
-    """On real inputs if there are any; on generated ones unless the real ones show a change."""
+    """On real inputs if there are any; on generated ones unless the real ones show a change.
+
+    With a ``cache``, the last is of calls that fill it.
+    """
     weights: WeightChanges
     precisions: tuple[Precision, Precision]
     """Of base's file, and of head's."""
@@ -105,6 +119,7 @@ class Findings:
     """Base's name for each of head's inputs and outputs that has another."""
     unshared_inputs: Sequence[str] = ()
     seeded: bool = False
+    cache: LoneCache | None = None
 
     @property
     def first_changed_tally(self) -> Tally:

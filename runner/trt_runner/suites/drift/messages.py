@@ -63,7 +63,9 @@ def moved(step: Step, found: Findings) -> Result:
     sentences = [f"Outputs differ from base's on {_inputs(tally)}: {'; '.join(described)}."]
     if tally is not found.tallies[0]:
         sentences.append(f"They are identical on {_inputs(found.tallies[0])}.")
-    if not found.weights.changed and (only := _only_some_shapes(tally)):
+    if tally.calls:
+        sentences.append("Check the positions and the mask of the tokens that follow the cache.")
+    elif not found.weights.changed and (only := _only_some_shapes(tally)):
         sentences.append(only)
     origin = found.divergence.head
     return step.result(
@@ -85,8 +87,9 @@ def within_gate(result: Result) -> Result:
 
 def beyond_gate(result: Result, breaches: Sequence[str], found: Findings) -> Result:
     sentences = [*breaches, "Undo the change, or accept it if it is intended."]
-    by_degree = any(not output.mismatch for output in found.first_changed_tally.moved)
-    if found.first_changed_tally.source is None and by_degree and FORBIDDEN not in breaches:
+    tally = found.first_changed_tally
+    by_degree = any(not output.mismatch for output in tally.moved)
+    if tally.source is None and not tally.calls and by_degree and FORBIDDEN not in breaches:
         sentences.append("Noise can move a model further than real inputs do: give `samples`.")
     return result.but(
         status="failed",
@@ -138,6 +141,8 @@ def gate_not_checked(result: Result) -> Result:
 
 
 def _inputs(tally: Tally) -> str:
+    if tally.calls:
+        return f"a sequence that fills the cache in {tally.calls} calls"
     if tally.source:
         return f"{tally.batches:,} batch{'' if tally.batches == 1 else 'es'} of {tally.source}"
     shapes = {label(sizes) for sizes in (*tally.same_at, *tally.moved_at)}
@@ -232,6 +237,10 @@ def _remarks(found: Findings) -> Iterator[str]:
     if found.renamed:
         pairs = [f"{new} for {old}" for new, old in found.renamed.items()]
         yield f"The comparison took {listing(pairs, 4)}."
+    if cache := found.cache:
+        yield f"Only {cache.side} has a KV cache, which starts empty."
+        if cache.not_filled:
+            yield f"A filled cache was not compared, since {cache.not_filled}."
     if found.unshared_inputs:
         yield (
             f"Only one side has {listing(found.unshared_inputs, 4)}, which got zeros, or ones if "

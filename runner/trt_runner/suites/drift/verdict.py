@@ -17,11 +17,8 @@ def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
     if breaches := list(_breaches(gate, found)):
         return messages.beyond_gate(result, breaches, found)
     if moved and all(_is_gated(gate, output) for output in moved):
-        return (
-            messages.within_gate(result)
-            if found.first_changed_tally is found.tallies[0]
-            else result
-        )
+        tally = found.first_changed_tally
+        return messages.within_gate(result) if tally is found.tallies[0] or tally.calls else result
     return result
 
 
@@ -31,8 +28,9 @@ def _breaches(gate: Drift, found: Findings) -> Iterator[str]:
     if gate.forbid and found.first_changed_tally.moved:
         yield messages.FORBIDDEN
     # Limits are for real inputs where there are any, since noise moves a model further.
-    if gate.limits and (tally := found.tallies[0]).moved:
-        yield from _beyond_limits(gate, tally)
+    judged = [found.tallies[0], *(tally for tally in found.tallies if tally.calls)]
+    if gate.limits:
+        yield from dict.fromkeys(b for t in judged if t.moved for b in _beyond_limits(gate, t))
 
 
 def _beyond_limits(gate: Drift, tally: Tally) -> Iterator[str]:

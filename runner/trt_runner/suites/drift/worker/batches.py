@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
 from trt_runner.models.domains import Domain
 from trt_runner.models.profiles import Sizes
+from trt_runner.suites.drift.worker.decoder import Decoder, lone_decoder
 from trt_runner.suites.drift.worker.sides import neutral
 
 _MOST_REAL_BATCHES = 32
@@ -23,6 +25,11 @@ class SharedInputs:
     head: ModelSession
     base: ModelSession
     names: Names
+
+    @cached_property
+    def decoder(self) -> Decoder | None:
+        """The side with a KV cache, if the other has none."""
+        return lone_decoder(self.head, self.base, self.names)
 
     def real(self, path: str) -> Iterator[Batch]:
         return map(self._for_both, self.head.inputs.from_archive(path, _MOST_REAL_BATCHES))
@@ -63,10 +70,29 @@ class SharedInputs:
     def another(self, seed: int) -> Batch:
         return self._for_both(self.head.inputs.generated(self._sizes(0, "opt"), 0, seed))
 
+    def sequence(self, decoder: Decoder, length: int) -> Batch:
+        """Returns a batch of so many tokens with no padding, whatever head takes in one call."""
+        sizes, own = self._sizes(0, "min"), self._decoders_names(decoder)
+        tokens = next(name for name in own if own[name] == decoder.tokens)
+        dim = self.head.profiles[0].axes[tokens][decoder.token_axes[decoder.tokens]]
+        if isinstance(dim, str):
+            sizes[dim] = length
+        seeds = range(1 if isinstance(dim, str) else -(-length // dim))
+        draws = [self._for_both(self.head.inputs.generated(sizes, 0, seed)) for seed in seeds]
+        feed = dict(draws[0].feed)
+        for name in (name for name in own if own[name] in decoder.token_axes):
+            axis = decoder.token_axes[own[name]]
+            joined = np.concatenate([draw.feed[name] for draw in draws], axis)
+            feed[name] = joined.take(range(length), axis)
+        return self._from_empty_cache(replace(draws[0], feed=feed), decoder, padded=False)
+
     def _sizes(self, index: int, which: str) -> Sizes:
         ours = self.head.profiles[index]
         namesakes = (profile for profile in self.base.profiles if profile.name == ours.name)
-        return shared_sizes(ours, next(namesakes, self.base.profiles[0]), self.names, which)
+        sizes = shared_sizes(ours, next(namesakes, self.base.profiles[0]), self.names, which)
+        if self.decoder and self.decoder.session is self.head:
+            sizes |= dict.fromkeys(sizes.keys() & self.decoder.past_dims, 0)
+        return sizes
 
     def _reading(self, rows: Mapping[int, Sequence[int]], batch: Batch) -> Batch:
         feed = dict(batch.feed)
@@ -91,4 +117,15 @@ class SharedInputs:
                 low, high = fixed.index_range({})
                 inside = np.where(values > high, low + values % (high - low + 1), values)
                 feed[spec.name] = inside.astype(values.dtype)
-        return replace(batch, feed=feed)
+        batch = replace(batch, feed=feed)
+        return self._from_empty_cache(batch, self.decoder) if self.decoder else batch
+
+    def _from_empty_cache(self, batch: Batch, decoder: Decoder, *, padded: bool = True) -> Batch:
+        names = self._decoders_names(decoder)
+        call = decoder.first_call({own: batch.feed[n] for n, own in names.items()}, padded=padded)
+        return replace(batch, feed=batch.feed | {name: call[own] for name, own in names.items()})
+
+    def _decoders_names(self, decoder: Decoder) -> Names:
+        """Returns the decoder's name for each of head's inputs that it has."""
+        inputs = self.head.task.facts.inputs
+        return {s.name: s.name for s in inputs} if decoder.session is self.head else self.names

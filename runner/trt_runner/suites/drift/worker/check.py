@@ -13,7 +13,7 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.drift import messages
-from trt_runner.suites.drift.findings import Divergence, Findings, Tally, WeightChanges
+from trt_runner.suites.drift.findings import Divergence, Findings, LoneCache, Tally, WeightChanges
 from trt_runner.suites.drift.verdict import verdict
 from trt_runner.suites.drift.worker.divergence import Trace, divergence
 from trt_runner.suites.drift.worker.pair import BaseNotRunError, Pair
@@ -73,18 +73,27 @@ def _findings(pair: Pair, weights: WeightChanges, rounding: Rounding) -> Finding
     head, base = pair.head.task.facts, pair.base.task.facts
     tallies = _tallies(pair, weights)
     inputs, outputs = pair.reference.inputs, pair.reference.outputs
+    first_nodes, cache = _divergence(pair, tallies[-1], weights, rounding), None
     unshared = [spec.name for spec in head.inputs if spec.name not in inputs]
     unshared += [spec.name for spec in base.inputs if spec.name not in inputs.values()]
+    if decoder := pair.inputs.decoder:
+        unshared = [name for name in unshared if name not in decoder.driven]
+        cache = LoneCache("head" if decoder.session is pair.head else "base")
+        try:
+            tallies.append(pair.compare_in_steps(decoder))
+        except NotRunError as reason:
+            cache = LoneCache(cache.side, str(reason))
     return Findings(
         tallies,
         weights,
         (base.precision, head.precision),
         rounding.precision,
-        _divergence(pair, tallies[-1], weights, rounding),
+        first_nodes,
         _not_compared(pair, tallies),
         {new: old for new, old in (inputs | outputs).items() if new != old},
         unshared,
         pair.seeded,
+        cache,
     )
 
 
@@ -122,6 +131,8 @@ def _not_compared(pair: Pair, tallies: list[Tally]) -> dict[str, str]:
     for spec in pair.base.task.facts.outputs:
         name = ours.get(spec.name)
         seen = [tally.outputs[name] for tally in tallies if name in tally.outputs]
+        if name is None and spec.cache and pair.inputs.decoder:
+            continue
         if name is None:
             reasons[spec.name] = "head lacks it"
         elif name in pair.random:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Hashable, Iterable
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
@@ -17,6 +19,7 @@ from trt_runner.models.correspondence import Names, pairings
 from trt_runner.models.facts import TensorSpec
 from trt_runner.suites.drift.findings import OutputDrift, Tally
 from trt_runner.suites.drift.worker.batches import SharedInputs
+from trt_runner.suites.drift.worker.decoder import Decoder, Span
 from trt_runner.suites.drift.worker.sides import BaseAsReference, Repeatable
 
 _MOST_PAIRINGS = 24
@@ -66,6 +69,31 @@ class Pair:
             (tally.moved_at if moved else tally.same_at).append(batch.sizes)
             if moved and (not self.witness or _size(batch) < _size(self.witness)):
                 self.witness = batch
+        return tally
+
+    def compare_in_steps(self, decoder: Decoder) -> Tally:
+        """Compares calls that pass the cache on with one call of the side that has none.
+
+        Raises ``NotRunError``.
+        """
+        on_head, spans = decoder.session is self.head, decoder.spans()
+        batch, tally = self.inputs.sequence(decoder, spans[-1].stop), Tally(None, len(spans))
+        try:
+            whole = _tensors_only((self.reference if on_head else self.candidate).run(batch))
+            own = batch if on_head else self.reference.own_batch(batch)
+            answers = list(decoder.run(own, spans))
+        except RunError as error:
+            raise NotRunError(f"a call fails ({decoder.session.cause(error)})") from error
+        for span, answer in zip(spans, answers, strict=True):
+            part = answer if on_head else self.reference.as_heads(answer)
+            for name in (n for n in whole if n in part and n not in self.head.random_nodes):
+                if (same := _tokens(whole[name], np.shape(part[name]), span, spans[-1])) is None:
+                    continue
+                ours, theirs = (part[name], same) if on_head else (same, part[name])
+                output = tally.outputs.setdefault(name, OutputDrift(name))
+                self._add(output, measure(name, ours, theirs, self._rounding), ours, theirs, span)
+        if not tally.outputs:
+            raise NotRunError("no output of the calls is a part of the whole sequence's")
         return tally
 
     def _run(self, batch: Batch) -> tuple[Tensors, Tensors] | None:
@@ -158,6 +186,18 @@ def _class_outputs(head: ModelSession) -> dict[str, TensorSpec]:
     if not found and model.drift and model.drift.min_agreement is not None:
         found = specs
     return {spec.name: spec for spec in found}
+
+
+def _tokens(
+    whole: NDArray[Any], shape: tuple[int, ...], span: Span, last: Span
+) -> NDArray[Any] | None:
+    """Returns the part of a whole sequence's output that a call with this output should give."""
+    if whole.shape == shape:
+        return whole if span == last else None
+    axes = [axis for axis, (a, b) in enumerate(zip(whole.shape, shape, strict=False)) if a != b]
+    if [(whole.shape[a], shape[a]) for a in axes] != [(last.stop, len(span))]:
+        return None
+    return whole.take(span, axes[0])
 
 
 def _tensors_only(outputs: Tensors) -> Tensors:

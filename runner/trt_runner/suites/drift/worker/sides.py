@@ -16,6 +16,7 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import Names, sizes_on_base
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Choice, shown_as
+from trt_runner.suites.drift.worker.decoder import lone_decoder
 
 
 class Repeatable(Runnable):
@@ -60,6 +61,7 @@ class BaseAsReference(Runnable):
         super().__init__()
         self._head, self._base, self._model, self._inner = head, base, model, inner or {}
         self.inputs, self.outputs = inputs, outputs
+        self._decoder = lone_decoder(head, base, inputs)
 
     def _open(self, shown: Sequence[str]) -> Engine:
         return self._model.engine([self._inner[name] for name in shown])
@@ -71,19 +73,27 @@ class BaseAsReference(Runnable):
         sizes = sizes_on_base(ours, profile, self.inputs, batch.sizes)
         names = {theirs: ours for ours, theirs in self.inputs.items()}
         feed = {
-            spec.name: _fitted(batch.feed[names[spec.name]], spec)
-            if spec.name in names
-            else neutral(self._base, spec, profile.shape_of(spec, sizes))
-            for spec in profile.inputs
+            s.name: _fitted(batch.feed[names[s.name]], s) for s in profile.inputs if s.name in names
         }
+        # A decoder's sequence may be longer than head's profile can state.
+        for name, values in feed.items():
+            lengths = zip(profile.axes[name], values.shape, strict=False)
+            sizes |= {str(axis): size for axis, size in lengths if axis in profile.dims}
+        for spec in (spec for spec in profile.inputs if spec.name not in names):
+            feed[spec.name] = neutral(self._base, spec, profile.shape_of(spec, sizes))
+        if (decoder := self._decoder) and decoder.session is self._base:
+            feed = decoder.first_call(feed)
         chosen = {old: batch.feed[new] for new, old in self._inner.items() if new in batch.feed}
         return replace(batch, feed=chosen | feed, sizes=sizes, profile_index=0)
 
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
         own = self._model.run(self.own_batch(batch), [self._inner[name] for name in shown])
+        return self.as_heads(own) | {shown_as(n): own[shown_as(self._inner[n])] for n in shown}
+
+    def as_heads(self, own: Tensors) -> Tensors:
+        """Returns base's outputs under head's names and types."""
         specs = (spec for spec in self._head.task.facts.outputs if spec.name in self.outputs)
-        answers = {spec.name: _fitted(own[self.outputs[spec.name]], spec) for spec in specs}
-        return answers | {shown_as(name): own[shown_as(self._inner[name])] for name in shown}
+        return {spec.name: _fitted(own[self.outputs[spec.name]], spec) for spec in specs}
 
     def following(self, choices: Sequence[Choice]) -> Runnable:
         """Base's choices stand for head's if they are of the same kinds, in the same order."""

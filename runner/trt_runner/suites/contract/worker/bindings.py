@@ -1,4 +1,4 @@
-"""Runs in a worker: does the backend bind each input and output as the model declares it?"""
+"""Checks that the backend binds each input and output as the model declares it."""
 
 from collections.abc import Iterator
 
