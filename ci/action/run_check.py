@@ -2,10 +2,10 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pydantic
 
@@ -77,8 +77,8 @@ def _run(
 ) -> tuple[int, Report | None]:
     """Returns the command's status and its report, if it gave one, and logs its standard error."""
     with tempfile.TemporaryFile() as report, log_file.open("w", encoding="utf-8") as log:
-        with subprocess.Popen(
-            command, env=env, stdout=report, stderr=subprocess.PIPE, text=True, errors="replace"
+        with Popen(
+            command, env=env, stdout=report, stderr=PIPE, text=True, errors="replace"
         ) as check:
             for line in check.stderr or ():
                 for output in (sys.stdout, log):

@@ -9,6 +9,7 @@ from sqlalchemy import Pool, event
 from tests.bot.story import Story
 from tests.support.github import strict_github
 from tests.support.markers import service
+from tests.support.report_page import browser, show, window  # noqa: F401
 from tests.support.services import postgres_server, postgres_url, redis_server  # noqa: F401
 from trt_bot.github import client
 from trt_bot.store.database import Database
@@ -56,6 +57,12 @@ def commits_without_fsync():
     event.listen(Pool, "checkout", relax)
     yield
     event.remove(Pool, "checkout", relax)
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    """Else ``requests`` searches all variables for a proxy, twice for each request."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import base64
 import hashlib
 import re
@@ -7,7 +6,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 from tests.bot.story import BUILDS, CHECK, CONFIG, FAILS, NEW_MODEL, PASSES, UNSUPPORTED
-from tests.support.report_page import browser, color, show  # noqa: F401
+from tests.support.report_page import color
 from trt_bot.settings import DAY
 
 

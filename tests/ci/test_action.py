@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from functools import partial
 
 import flask
 import numpy as np
@@ -27,7 +28,7 @@ def repository(tmp_path):
 
 def test_a_regression_fails_the_job_and_its_repair_edits_the_one_comment(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels,100%\n::error::forged")})
-    job = run(pull)
+    job = run(pull, processes=True)
     assert job.status == 1
     [annotation] = job.commands
     assert annotation.startswith("::error file=trtbot.yml,line=2,title=m/contract/")
@@ -140,7 +141,7 @@ def test_an_export_finds_no_token_and_cannot_speak_to_the_runner(repository, run
     seen = tmp_path / "seen"
     export = f"env > {seen}; echo ::error::forged; echo '##[error]forged'; exit 1"
     pull = repository.open_pull({"trtbot.yml": f"{CONFIG}    export: {json.dumps(export)}\n"})
-    job = run(pull, comment="false")
+    job = run(pull, comment="false", processes=True)
     assert "GITHUB_REPOSITORY=" in seen.read_text()
     assert job.token not in seen.read_text() + job.log
     assert "GITHUB_OUTPUT" not in seen.read_text()
@@ -152,7 +153,7 @@ def test_an_export_finds_no_token_and_cannot_speak_to_the_runner(repository, run
 
 def test_a_bad_input_stays_text_and_is_explained(repository, run, tmp_path):
     pull = repository.open_pull({"README.md": "Models"})
-    job = run(pull, backend=f'"; touch {tmp_path}/ran; "')
+    job = run(pull, backend=f'"; touch {tmp_path}/ran; "', processes=True)
     assert job.status == 2
     assert not (tmp_path / "ran").exists()
     assert "--backend" in job.summary
@@ -167,7 +168,8 @@ def test_a_late_run_leaves_the_comment_to_the_newer_commit(repository, run):
 
 
 def test_pull_request_target_is_refused(repository, run):
-    job = run(repository.open_pull({"README.md": "Models"}), event="pull_request_target")
+    event = "pull_request_target"
+    job = run(repository.open_pull({"README.md": "Models"}), event=event, processes=True)
     assert job.status == 2
     assert "Start the workflow on pull_request" in job.commands[0]
 
@@ -198,7 +200,7 @@ def test_a_push_has_no_base_and_a_token_left_in_git_is_pointed_out(repository, r
 
 def test_it_works_in_a_container_whose_user_does_not_own_the_workspace(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels")})
-    job = run(pull, machine={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
+    job = run(pull, machine={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}, processes=True)
     assert "1 regression in `m`" in job.summary
 
 
@@ -251,7 +253,7 @@ def downloads(monkeypatch):
 def test_only_the_lfs_objects_that_the_check_reads_are_downloaded_and_only_once(
     repository, run, downloads
 ):
-    repository.private = False
+    repository.private, run = False, partial(run, processes=True)
     lfs, (graph, weights) = repository.lfs, with_external_data("weights/w.bin")
     repository.commit({"m.onnx": lfs(model()), "video.mp4": lfs(b"old"), "x.onnx": lfs(b"other")})
     pull = repository.open_pull(
@@ -399,6 +401,7 @@ def test_actionlint_accepts_the_example_and_the_steps(tmp_path):
 
 
 def test_an_export_is_not_reused_once_the_workflow_changes(repository, run):
+    run = partial(run, processes=True)
     workflow, config = ".github/workflows/t.yml", CONFIG + "    export: cp $SOURCE m.onnx\n"
     files = {"m.onnx": None, "good": model(), "bad": "junk", workflow: "env: {SOURCE: good}"}
     repository.commit(files | {"trtbot.yml": f"{config}    depends_on: [good, bad]\n"})

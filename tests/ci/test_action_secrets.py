@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -19,6 +20,11 @@ env: {DOOR: "${{ secrets.DOOR }}", STAGE: integration}
 def repository(tmp_path):
     with strict_github(tmp_path / "github") as github:
         yield github.create_repository(files={"trtbot.yml": CONFIG, "m.onnx": model()})
+
+
+@pytest.fixture
+def run(run):
+    return partial(run, processes=True)
 
 
 def published(job, pull):

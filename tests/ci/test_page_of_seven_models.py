@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.report_page import PHONE, browser, center, color, overflow, show  # noqa: F401
+from tests.support.report_page import PHONE, center, color, overflow
 from tests.support.repository import Repository
 from tests.support.seven_models import commit_base_and_head
 from trt_ci.config.file import read_config
@@ -27,7 +27,7 @@ def report(repository):
 
 
 @pytest.fixture
-def page(show, report):  # noqa: F811
+def page(show, report):
     return show(render_page(report, title="acme/models#12", origin=Origin(GITHUB, 12)))
 
 

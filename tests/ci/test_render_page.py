@@ -1,6 +1,5 @@
 """The report page in a real browser, for reports that are written by hand."""
 
-# ruff: noqa: F811
 import json
 from datetime import UTC, datetime
 
@@ -8,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.released.recorded import migrated, recorded
-from tests.support.report_page import PHONE, browser, center, color, overflow, show  # noqa: F401
+from tests.support.report_page import PHONE, center, color, overflow
 from tests.support.reports import (
     NARROWING,
     RTX,

@@ -7,7 +7,8 @@ from tests.support import ranker
 from trt_bot.fake_github.webhooks import post
 
 _MOST_OFFSET = 90
-BASE = {"trtbot.yml": ranker.config(ranker.LONGEST - _MOST_OFFSET)}
+_LITTLE_WORK = "suites: [shapes]\ntargets: {default: {backend: ort-cpu}}\n"
+BASE = {"trtbot.yml": ranker.config(ranker.LONGEST - _MOST_OFFSET) + _LITTLE_WORK}
 """It asks so little that no healthy commit asks less."""
 
 
@@ -51,7 +52,7 @@ class Traffic:
     def _commit(self, act, make):
         offset = self.random.choice([-1, 1]) * self.random.randint(1, _MOST_OFFSET)
         commit = Commit(ranker.LONGEST + offset)
-        self.commits[make({"trtbot.yml": ranker.config(commit.longest)})] = commit
+        self.commits[make({"trtbot.yml": ranker.config(commit.longest) + _LITTLE_WORK})] = commit
         self.acts[act] += 1
 
 

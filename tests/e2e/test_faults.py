@@ -24,9 +24,9 @@ EVENTS = int(os.environ.get("TRTBOT_TEST_FAULT_EVENTS", "24"))
 SEED = int(os.environ.get("TRTBOT_TEST_FAULT_SEED", "1"))
 EVENTS_A_KILL = 6
 EVENTS_AN_OUTAGE = 250
-LEASE_SECONDS = 6
-LAG_SECONDS = 2
-MEAN_SECONDS_AN_EVENT = 1.0
+LEASE_SECONDS = 4
+LAG_SECONDS = 1
+MEAN_SECONDS_AN_EVENT = 0.4
 
 
 def kills(deployment, broker, chance):
@@ -67,7 +67,7 @@ def test_nothing_is_lost_doubled_or_stuck(
         "TRTBOT_BROKER_URL": redis_server.url,
         "TRTBOT_LEASE_SECONDS": str(LEASE_SECONDS),
         "TRTBOT_GITHUB_LAG_SECONDS": str(5 * LAG_SECONDS),
-        "TRTBOT_RETRY_SECONDS": "0.25",
+        "TRTBOT_RETRY_SECONDS": "0.1",
         # A job that is killed too often rightly fails, and that would blur what was lost.
         "TRTBOT_MAX_ATTEMPTS": "50",
     }
@@ -86,7 +86,7 @@ def test_nothing_is_lost_doubled_or_stuck(
         post = storm.Post(github.webhooks, list(deployment.bots), random.Random(SEED))
         github.faults.at_random(0.1, SEED)
         github.lags.at_random(0.3, LAG_SECONDS, SEED)
-        github.faults.stall_seconds = 3.5  # The bot waits for half a lease.
+        github.faults.stall_seconds = LEASE_SECONDS / 2 + 0.5  # The bot waits for half a lease.
 
         started, killer, killed = time.monotonic(), kills(deployment, redis_server, chance), []
         outages = 0

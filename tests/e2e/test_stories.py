@@ -39,6 +39,11 @@ def verdict(github, tmp_path_factory):
         yield wait
 
 
+def only(suite, files):
+    """Returns the files with a config that runs one suite, for a story that reads no other."""
+    return files | {"trtbot.yml": f"{files['trtbot.yml']}suites: [{suite}]\n"}
+
+
 def test_a_profile_beyond_the_limit_is_one_click_from_green(github, verdict):
     repo = github.create_repository("acme/profile", ranker.files())
     pull = repo.open_pull({"trtbot.yml": ranker.config(longest=600)})
@@ -59,7 +64,7 @@ def test_a_profile_beyond_the_limit_is_one_click_from_green(github, verdict):
 
 
 def test_each_commit_of_a_fork_runs_only_once_it_is_approved(github, verdict):
-    repo = github.create_repository("acme/forked", ranker.files())
+    repo = github.create_repository("acme/forked", only("coverage", ranker.files()))
     pull = repo.open_pull({ranker.PATH: ranker.model(shortlist=5000)}, fork=True)
     assert verdict(repo, pull.head_sha).conclusion == "action_required"
     pull.comment(f"/run-trt {pull.head_sha}", by="outsider")
@@ -80,7 +85,8 @@ def test_each_commit_of_a_fork_runs_only_once_it_is_approved(github, verdict):
 
 def test_a_private_repository_keeps_its_model_in_git_lfs(github, verdict):
     require("git-lfs")
-    repo = github.create_repository("acme/lfs", {"trtbot.yml": ranker.config()}, private=True)
+    files = only("shapes", {"trtbot.yml": ranker.config()})
+    repo = github.create_repository("acme/lfs", files, private=True)
     attributes = "*.onnx filter=lfs diff=lfs merge=lfs -text\n"
     with github.webhooks.held():
         repo.commit({".gitattributes": attributes, ranker.PATH: repo.lfs(ranker.model())})
@@ -91,12 +97,12 @@ def test_a_private_repository_keeps_its_model_in_git_lfs(github, verdict):
 
 
 def test_an_export_runs_for_the_pull_request_and_again_in_the_merge_queue(github, verdict):
-    repo = github.create_repository("acme/exported", example.files())
+    repo = github.create_repository("acme/exported", only("coverage", example.files()))
     pull = repo.open_pull({"export.py": "raise SystemExit('The checkpoint is missing')\n"})
     assert verdict(repo, pull.head_sha).conclusion == "failure"
     assert "The checkpoint is missing" in pull.bot_comments[0].body
 
-    pull.push(example.files(shortlist=2000))
+    pull.push(only("coverage", example.files(shortlist=2000)))
     assert verdict(repo, pull.head_sha).conclusion == "success"
     assert verdict(repo, pull.enqueue()).conclusion == "success"
 
@@ -124,7 +130,7 @@ def test_two_healthy_changes_that_break_together_fail_here_and_in_a_clone(
     github, verdict, tmp_path
 ):
     require("git-lfs")
-    config = "models:\n  m: {path: m.onnx, export: python export.py}\n"
+    config = "models:\n  m: {path: m.onnx, export: python export.py}\nsuites: [coverage]\n"
     attributes = "*.bin filter=lfs -text\n"
     files = {
         "trtbot.yml": config,
@@ -157,7 +163,7 @@ def test_two_healthy_changes_that_break_together_fail_here_and_in_a_clone(
 
 
 def test_projects_in_sub_folders_are_refused_and_one_moved_to_the_root_is_paired(github, verdict):
-    files = example.files()
+    files = only("contract", example.files())
     repo = github.create_repository("acme/projects", {f"ads/{n}": c for n, c in files.items()})
     pull = repo.open_pull({"README.md": "Words\n"})
     refused = verdict(repo, pull.head_sha)

@@ -162,7 +162,7 @@ def test_the_exit_statuses(tmp_path):
 def test_the_time_limit_ends_an_export(tmp_path):
     config = "models:\n  m: {path: m.onnx, export: sleep 600}\n"
     folder = repository(tmp_path, {"trtbot.yml": config, "m.onnx": dense()})
-    ended = trtbot(folder, "check", "--suite", "load", "--format", "json", time_limit=10)
+    ended = trtbot(folder, "check", "--suite", "load", "--format", "json", time_limit=2)
     [result] = json.loads(ended.stdout)["results"]
     assert result["id"] == "m/load/export" and result["status"] in ("failed", "error")
 

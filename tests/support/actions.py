@@ -1,5 +1,11 @@
-"""Plays GitHub's runner for action.yml: its conditions, its expressions and its cache."""
+"""Plays GitHub's runner for action.yml: its conditions, its expressions and its cache.
 
+A job's steps and its check run in pytest's process, unless it is given ``processes=True``. That
+takes five times as long, and is for a test of what the processes inherit or print.
+"""
+
+import contextlib
+import io
 import itertools
 import json
 import os
@@ -9,14 +15,18 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import onnx.parser
+from click.testing import CliRunner
 from ruamel.yaml import YAML
 
+from action.__main__ import run_step
 from trt_bot.fake_github import payloads
 from trt_bot.fake_github.labels import labels
 from trt_bot.fake_github.records import CheckRun
 from trt_bot.fake_github.repository import Repository
+from trt_ci.cli import main
 from trt_ci.results import Report
 
 ACTION = Path(__file__).parents[2] / "ci" / "action"
@@ -82,7 +92,7 @@ class ActionsRunner:
     def install(self, source, env):
         job = self._start({})
         env = env | {"GITHUB_ACTION_PATH": str(source / "ci" / "action")}
-        return self._play(job, INSTALL_STEPS, env, self._temp)
+        return self._play(job, INSTALL_STEPS, env, self._temp, in_bash)
 
     def run(
         self,
@@ -96,6 +106,7 @@ class ActionsRunner:
         env=None,
         machine=None,
         matrix=None,
+        processes=False,
         **inputs,
     ):
         """A checkout of depth 1, then the steps after the install, with the tests' own Python.
@@ -138,7 +149,8 @@ class ActionsRunner:
             "GIT_CONFIG_GLOBAL": str(temp / "gitconfig"),
             "TRTBOT_CACHE_DIR": str(temp / "machine-cache"),
         }
-        self._play(job, STEPS[len(INSTALL_STEPS) :], env, workspace)
+        shell = in_bash if processes else in_this_process
+        self._play(job, STEPS[len(INSTALL_STEPS) :], env, workspace, shell)
         repository.check_runs.append(check_run(job, github.next_id(), reported_on))
         return job
 
@@ -149,7 +161,7 @@ class ActionsRunner:
         defaults = {name: spec["default"] for name, spec in DEFINITION["inputs"].items()}
         return Job({f"inputs.{name}": value for name, value in (defaults | inputs).items()})
 
-    def _play(self, job, steps, env, workspace):
+    def _play(self, job, steps, env, workspace, shell):
         output, summary = self._temp / "output", self._temp / "summary"
         summary.touch()
         files = {"GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary, "RUNNER_TEMP": self._temp}
@@ -161,14 +173,9 @@ class ActionsRunner:
             else:
                 output.write_text("")
                 own = {name: job.expand(text) for name, text in step.get("env", {}).items()}
-                done = subprocess.run(
-                    ["bash", "-ec", step["run"]],
-                    cwd=workspace,
-                    env=os.environ | env | files | own,
-                    capture_output=True,
-                    text=True,
-                )
-                job.status, job.log = done.returncode, job.log + done.stdout + done.stderr
+                own |= {name: str(path) for name, path in files.items()}
+                job.status, printed = shell(step["run"], workspace, env | own)
+                job.log += printed
                 assert "Traceback" not in job.log, job.log
                 outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
             name = f"steps.{step.get('id')}"
@@ -194,6 +201,38 @@ class ActionsRunner:
             return {}
         shutil.copytree(self._store / found, path, symlinks=True, dirs_exist_ok=True)
         return {"cache-hit": str(found == key).lower()}
+
+
+def in_bash(script, folder, env):
+    """Returns a step's exit status, and what it printed."""
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=os.environ | env, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+def in_this_process(script, folder, env):
+    """As ``in_bash``. The check gets only trtbot's variables, so that it can share workers."""
+    usual = dict(os.environ)
+
+    @contextlib.contextmanager
+    def check(command, env, stdout, **_):
+        own = {name: value for name, value in env.items() if name.startswith("TRTBOT_")}
+        with (
+            mock.patch.dict(os.environ, usual | own, clear=True),
+            mock.patch("trt_runner.commands.check.exit_on_signals"),
+        ):
+            ended = CliRunner().invoke(main, command[1:], catch_exceptions=False)
+        stdout.write(ended.stdout_bytes)
+        yield subprocess.CompletedProcess(command, ended.exit_code, None, io.StringIO(ended.stderr))
+
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        mock.patch.dict(os.environ, env),
+        mock.patch("action.run_check.Popen", check),
+    ):
+        return run_step(script.split()[-1]), printed.getvalue()
 
 
 def check_run(job, number, sha):

@@ -19,8 +19,16 @@ def browser():
         yield playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """Opens pages as tabs. A window for each would take Chromium ten times as long."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.new_page()  # The window would close with its last tab.
+        yield context
+
+
 @pytest.fixture
-def show(browser):
+def show(window):
     """Opens HTML, and fails the test if the page logs an error or asks for anything more."""
     served, requests, complaints = [], [], []
 
@@ -39,7 +47,7 @@ def show(browser):
 
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
-        browser.new_page(permissions=["clipboard-read", "clipboard-write"]) as page,
+        window.new_page() as page,
     ):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         address = f"http://127.0.0.1:{server.server_port}/"

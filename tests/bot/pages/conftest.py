@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from werkzeug.serving import make_server
 
-from tests.support.report_page import browser, overflow  # noqa: F401
+from tests.support.report_page import overflow
 from tests.support.services import free_port
 from trt_bot.web.app import create_app
 
@@ -16,10 +16,10 @@ TOKEN = "open-sesame"
 
 
 @pytest.fixture
-def page(browser, request):  # noqa: F811
+def page(window, request):
     """Whatever a test leaves on show must fit a phone, and have broken no security policy."""
     complaints = []
-    with browser.new_context() as context, context.new_page() as page:
+    with window.new_page() as page:
         page.set_default_timeout(20_000)
         page.on("console", lambda said: "Policy" in said.text and complaints.append(said.text))
         yield page

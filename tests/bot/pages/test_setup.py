@@ -93,8 +93,8 @@ def test_back_and_register_does_not_reach_github_again_unasked(setup, github, pa
     assert len(github.manifests) == 2
 
 
-def test_once_it_is_done_an_older_tab_cannot_register_a_second_app(setup, github, page, browser):
-    with browser.new_page() as older:
+def test_once_it_is_done_an_older_tab_cannot_register_a_second_app(setup, github, page):
+    with page.context.new_page() as older:
         older.goto(page.url)
         page.get_by_role("button", name=REGISTER).click()
         page.get_by_role("link", name="Create GitHub App").click()
