@@ -62,6 +62,7 @@ def covers(old: Result, new: Result) -> bool:
     before, now = _size(old), _size(new)
     more_nodes = Counter(n.operator for n in new.nodes) - Counter(n.operator for n in old.nodes)
     more_places = before.places and set(now.places) - set(before.places)
+    more_places = more_places or (before.sizes and set(now.sizes) - set(before.sizes))
     grown = any(e > _NOISE * before.errors.get(name, 0) for name, e in now.errors.items())
     # Curing the worst cause uncovers the next, at nodes that base's failure did not name.
     moved = more_nodes and not _has_shrunk(before.errors, now.errors)
