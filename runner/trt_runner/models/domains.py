@@ -1,14 +1,16 @@
 """The values that an input may take, as far as a model's graph tells."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.formulas import evaluate
-from trt_runner.models.profiles import Sizes
+from trt_runner.models.profiles import ShapeProfile, Sizes
 
 _MASK = re.compile("[a-z]*masks?")
 _LENGTH = re.compile("[a-z]*lengths?|(seq)?lens?")
+_PIXEL_SCALES = (255, 127.5)
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,22 @@ class EmbeddingTable:
     offset: int = 0
 
 
+class Usage:
+    """What a longer walk through the graph tells of an input. Each format answers what it can."""
+
+    def positions(self) -> int | str | None:
+        """Returns the size or the dimension whose positions a length is compared with."""
+        return None
+
+    def scales_pixels(self) -> bool:
+        """Returns whether the graph scales it as if it held values from 0 to 255."""
+        return False
+
+    def stays_finite(self) -> bool:
+        """Returns whether it reaches no node that can make a NaN or an infinity of small values."""
+        return False
+
+
 @dataclass(frozen=True)
 class Domain:
     tables: tuple[EmbeddingTable, ...] = ()
@@ -27,6 +45,7 @@ class Domain:
     is_length: bool = False
     evidence: str = ""
     """What makes it a mask or a length, such as its ``type`` or its ``name and use``."""
+    usage: Usage = field(default_factory=Usage, compare=False)
 
     @property
     def smallest_table(self) -> int | None:
@@ -43,14 +62,57 @@ class Domain:
         return max(lows), max(*lows, min(highs))
 
 
-def unindexed_domain(spec: TensorSpec, *, switches: bool, gates: bool) -> Domain:
-    """``switches``: it is cast to a boolean or taken from 1. ``gates``: compared or multiplied."""
+def counted_axis(spec: TensorSpec, domain: Domain, profile: ShapeProfile) -> tuple[str, int] | None:
+    """Returns the input and the axis whose real places ``spec`` counts, if it is a length."""
+    # A recurrent layer's lengths, and a lookup of the last token, index their axis from 1.
+    from_one = [t.size for t in domain.tables if (t.scale, t.offset) == (1, -1)]
+    if not (domain.is_length or from_one):
+        return None
+    # Exporters list a length after its data.
+    names = list(profile.axes)
+    place = names.index(spec.name)
+    axes = {
+        (name, index): axis
+        for name in (*names[:place][::-1], *names[place + 1 :])
+        for index, axis in enumerate(profile.axes[name])
+        if len(profile.axes[name]) > 1
+    }
+    wanted = from_one[0] if from_one else domain.usage.positions()
+    exact = [at for at, axis in axes.items() if wanted in (axis, f"{at[0]}:{at[1]}")]
+    if exact or from_one:
+        return max(exact, key=lambda at: at[1] > 0, default=None)
+    later = {at: axis for at, axis in axes.items() if at[1] and axis not in profile.axes[spec.name]}
+    if isinstance(wanted, int):
+        # A strided layer has shortened a static axis.
+        static = {at: axis for at, axis in later.items() if isinstance(axis, int)}
+        return max(static, key=static.__getitem__, default=None)
+    return max(later, key=lambda at: isinstance(later[at], str), default=None)
+
+
+def is_pixel_scale(divisor: float) -> bool:
+    """Returns whether dividing by this brings values up to 255 into the range of 1 or 2."""
+    return any(math.isclose(divisor, scale, rel_tol=1e-3) for scale in _PIXEL_SCALES)
+
+
+def unindexed_domain(spec: TensorSpec, *, switches: bool, gates: bool, counts: bool) -> Domain:
+    """Returns the domain of an input that indexes no table, from what the graph does with it.
+
+    ``switches``: it is cast to a boolean or taken from 1. ``gates``: compared or multiplied.
+    ``counts``: compared with the positions along an axis.
+    """
+    if counts:
+        return Domain(is_length=True, evidence="type and use")
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", spec.name).lower())
     if evidence := _mask_evidence(spec, words, switches=switches, gates=gates):
         return Domain(is_mask=True, evidence=evidence)
     if "int" in spec.dtype and any(map(_LENGTH.fullmatch, words)):
         return Domain(is_length=True, evidence="name and type")
     return Domain()
+
+
+def may_count(spec: TensorSpec) -> bool:
+    """Returns whether it has the form of a length: at most one integer for each sample."""
+    return "int" in spec.dtype and all(dim == 1 for dim in (spec.dims or [])[1:])
 
 
 def _mask_evidence(spec: TensorSpec, words: list[str], *, switches: bool, gates: bool) -> str:

@@ -18,7 +18,7 @@ from trt_ci.errors import TrtbotError
 from trt_ci.wording import file_size
 from trt_runner.backends.worker.backend import Tensors
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.domains import Domain
+from trt_runner.models.domains import Domain, counted_axis
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import ShapeProfile, Sizes, label, values_of
 
@@ -78,26 +78,25 @@ class Generator:
 
     def feed(self, profile: ShapeProfile, sizes: Sizes, seed: int = 0) -> Tensors:
         self.require_room(profile, sizes)
-        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
         feed = {}
         for spec in profile.inputs:
-            values = self._values(spec, shapes, sizes, seed)
-            feed[spec.name] = (
-                np.asarray(values).astype(dtype_of(spec), copy=False).reshape(shapes[spec.name])
-            )
+            values = np.asarray(self._values(spec, profile, sizes, seed))
+            shape = profile.shape_of(spec, sizes)
+            feed[spec.name] = values.astype(dtype_of(spec), copy=False).reshape(shape)
         return feed
 
     def guesses(self, profile: ShapeProfile, sizes: Sizes) -> list[Guess]:
         """What is assumed of each input that neither the config nor a sample describes."""
-        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
-        guesses = (self._guess(spec, shapes, sizes) for spec in profile.inputs)
+        guesses = (self._guess(spec, profile, sizes) for spec in profile.inputs)
         return [guess for guess in guesses if guess]
 
-    def _guess(
-        self, spec: TensorSpec, shapes: dict[str, tuple[int, ...]], sizes: Sizes
-    ) -> Guess | None:
+    def stated_range(self, name: str) -> tuple[float, float] | None:
+        """Returns an input's ``range`` in the config."""
+        return self.model.inputs.get(name, Input()).range
+
+    def _guess(self, spec: TensorSpec, profile: ShapeProfile, sizes: Sizes) -> Guess | None:
         name, domain, style = spec.name, self.domains[spec.name], self.style
-        given = self.model.inputs.get(name, Input()).range
+        given = self.stated_range(name)
         if domain.is_mask and given in (None, (0, 1)):
             inverted = style.one_hides and not given
             return Guess(name, "inverted mask" if inverted else "mask", 0, 1, domain.evidence)
@@ -106,7 +105,8 @@ class Generator:
         if domain.tables:
             return Guess(name, "index", *domain.index_range(sizes))
         if domain.is_length:
-            longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)
+            at = counted_axis(spec, domain, profile)
+            longest = profile.size_of(profile.axes[at[0]][at[1]], sizes) if at else 1
             return Guess(name, "length", 1, longest or 1, domain.evidence)
         if name in self.samples and self.samples[name].size:
             return None
@@ -115,10 +115,8 @@ class Generator:
         ends, usual = (s.integers if "int" in spec.dtype else s.floats for s in (style, STYLES[0]))
         return Guess(name, "usual" if ends == usual else "narrowed", *ends)
 
-    def _values(
-        self, spec: TensorSpec, shapes: dict[str, tuple[int, ...]], sizes: Sizes, seed: int
-    ) -> Any:
-        shape, guess = shapes[spec.name], self._guess(spec, shapes, sizes)
+    def _values(self, spec: TensorSpec, profile: ShapeProfile, sizes: Sizes, seed: int) -> Any:
+        shape, guess = profile.shape_of(spec, sizes), self._guess(spec, profile, sizes)
         rng = np.random.default_rng([zlib.crc32(spec.name.encode()), seed])
         if spec.is_shape:
             return values_of(spec, sizes)
@@ -126,7 +124,7 @@ class Generator:
             return np.empty(shape)
         if guess and guess.kind in ("mask", "inverted mask"):
             return _mask(shape, rng) ^ (guess.kind == "inverted mask")
-        ends = (guess.low, guess.high) if guess else self.model.inputs.get(spec.name, Input()).range
+        ends = (guess.low, guess.high) if guess else self.stated_range(spec.name)
         if ends is None:
             sample = self.samples[spec.name]
             start = int(rng.integers(len(sample))) if sample.ndim else 0

@@ -1,24 +1,31 @@
 """The inputs that one model is checked on: the user's own where there are any, else generated."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
+from trt_ci.errors import TrtbotError
 from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch, has_nan
 from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.inputs.generate import STYLES, Generator
+from trt_runner.execution.inputs.padding import Padding, paddings
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Graph
 from trt_runner.models.profiles import ShapeProfile, Sizes
 
 MAX_SAMPLE_BATCHES = 8
 MAX_CALIBRATION_BATCHES = 32
+_SHORT = 7
+"""Long enough to hold padding, and a size that no other axis of a model is likely to have."""
 
 
 class Inputs:
@@ -57,6 +64,31 @@ class Inputs:
     def generated(self, sizes: Sizes, profile_index: int = 0, seed: int = 0) -> Batch:
         feed = self.generator.feed(self._profiles[profile_index], sizes, seed)
         return Batch(feed, sizes, profile_index)
+
+    @cached_property
+    def small(self) -> Batch:
+        """The cheapest batch of the first profile whose sequences have room for padding.
+
+        Raises ``NotRunError`` if the model runs at none of the sizes that it tries.
+        """
+        profile = self._profiles[0]
+        samples = batch_dimension(profile) or ""
+        short = {}
+        for name, dim in profile.dims.items():
+            steps = max(0, math.ceil((_SHORT - dim.min) / dim.multiple_of))
+            short[name] = min(dim.min + steps * dim.multiple_of, dim.max)
+        fewest = {samples: max(1, profile.dims[samples].min)} if samples in short else {}
+        opt = profile.corner("opt")
+        for sizes in (short | fewest, opt | fewest, opt):
+            with suppress(RunError, TrtbotError):
+                if not has_nan(self._reference.run(batch := self.generated(sizes))):
+                    return batch
+        raise NotRunError("the model fails or gives NaN on ordinary inputs")
+
+    @cached_property
+    def paddings(self) -> list[Padding]:
+        """One for each mask or length that tells the padded places of other inputs."""
+        return paddings(self.generator, self._profiles[0], self.small, self._reference)
 
     def both_ways(self, batch: Batch) -> list[Batch]:
         """The batch, and the same with each lone boolean flipped, for an If's other branch."""

@@ -1,13 +1,24 @@
 """Works out from the graph which values an input may take."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 from onnx import NodeProto, TensorProto
 
-from trt_runner.models.domains import Domain, EmbeddingTable, unindexed_domain
+from trt_runner.models.domains import (
+    Domain,
+    EmbeddingTable,
+    Usage,
+    is_pixel_scale,
+    may_count,
+    unindexed_domain,
+)
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.onnx.walk import attribute
-from trt_runner.models.onnx.working_graph import WorkingGraph
+from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
+from trt_runner.models.profiles import is_anonymous
 
 REARRANGES = {
     "Cast",
@@ -27,18 +38,28 @@ REARRANGES = {
     "Unsqueeze",
 }
 _INDEXES = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
-_COMPARES = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_ORDERS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_COMPARES = ("Equal", *_ORDERS)
+_STAY_FINITE = REARRANGES.union(
+    """Abs Add AveragePool BatchNormalization Clip Concat Conv ConvTranspose Cos DepthToSpace
+    DequantizeLinear Einsum Erf Gelu Gemm GlobalAveragePool GlobalMaxPool GRU HardSigmoid HardSwish
+    LeakyRelu LSTM MatMul Max MaxPool Min Mul Neg PRelu QuantizeLinear ReduceMax ReduceMean
+    ReduceMin ReduceSum Relu Resize Sigmoid Sin Softmax SpaceToDepth Sub Sum Tanh
+    """.split()  # noqa: SIM905
+)
+_SOME_SIZE = 192
+"""Strided layers can halve it six times."""
 
 
 def domain_of(spec: TensorSpec, working: WorkingGraph) -> Domain:
-    uses = list(_uses(spec.name, working))
+    uses, usage = list(_uses(spec.name, working)), _Usage(spec, working)
     tables = tuple(
         EmbeddingTable(size, scale, offset + shift)
         for node, position, scale, offset in uses
         for size, shift in _indexed(node, position, working)
     )
     if tables:
-        return Domain(tables)
+        return Domain(tables, usage=usage)
     switches = any(
         (node.op_type == "Cast" and attribute(node, "to") == TensorProto.BOOL)
         or (node.op_type == "Sub" and position == 1 and _scalar(node.input[0], working) == 1)
@@ -49,7 +70,118 @@ def domain_of(spec: TensorSpec, working: WorkingGraph) -> Domain:
         or (node.op_type == "Mul" and node.input[1 - position] not in working.constants)
         for node, position, _, _ in uses
     )
-    return unindexed_domain(spec, switches=switches, gates=gates)
+    counts = may_count(spec) and usage.compared_positions is not None
+    domain = unindexed_domain(spec, switches=switches, gates=gates, counts=counts)
+    return replace(domain, usage=usage)
+
+
+@dataclass(frozen=True)
+class _Usage(Usage):
+    spec: TensorSpec
+    working: WorkingGraph
+
+    def _readers(self, *, alone: bool) -> list[tuple[NodeProto, int]]:
+        """Returns each node that its values reach, with the operand, in the order of running.
+
+        ``alone`` stops where the values of another input join them.
+        """
+        flow = self.working.flow
+        own = flow.carrying([self.spec.name])
+        if alone:
+            own -= flow.carrying(name for name in flow.inputs if name != self.spec.name)
+        return [
+            (node, position)
+            for tag, node in self.working.nodes.items()
+            if not flow.nodes[tag].reads_only_shape
+            for position, name in enumerate(node.input)
+            if name in own
+        ]
+
+    @cached_property
+    def compared_positions(self) -> str | None:
+        """The tensor of positions 0, 1, 2, ... that a comparison sets against it."""
+        working = self.working
+        for node, position in self._readers(alone=True):
+            if node.op_type in _ORDERS:
+                other = node.input[1 - position]
+                sources = working.flow.upstream([other], by_value=True)
+                alone = sources.intersection(working.flow.inputs) <= {self.spec.name}
+                if alone and any(_counts_up(name, working) for name in sources):
+                    return other
+        return None
+
+    def positions(self) -> int | str | None:
+        return self._positions
+
+    @cached_property
+    def _positions(self) -> int | str | None:
+        """Found by doubling each dimension in turn, since layers between may have scaled it."""
+        from trt_runner.models.onnx.static_shapes import static_graph
+
+        dims = {
+            value.name: [
+                dim.dim_value
+                or (f"{value.name}:{index}" if is_anonymous(dim.dim_param) else dim.dim_param)
+                for index, dim in enumerate(value.type.tensor_type.shape.dim)
+            ]
+            for value in self.working.model.graph.input
+        }
+
+        def shape(doubled: str) -> tuple[int, ...]:
+            shapes = {
+                name: [d if isinstance(d, int) else _SOME_SIZE * (1 + (d == doubled)) for d in axes]
+                for name, axes in dims.items()
+            }
+            tensor = static_graph(self.working, shapes, {}).tensors.get(compared)
+            return tensor.shape if tensor else ()
+
+        if not ((compared := self.compared_positions or "") and (usual := shape(""))):
+            return None
+        dynamic = dict.fromkeys(d for axes in dims.values() for d in axes if isinstance(d, str))
+        others = (d for d in dynamic if d not in dims[self.spec.name] and not d.endswith(":0"))
+        longest = max(size for size in (*usual, 1) if size != _SOME_SIZE)
+        return next((name for name in others if shape(name) not in (usual, ())), longest)
+
+    def scales_pixels(self) -> bool:
+        for node, position in self._readers(alone=True):
+            if node.op_type not in ("Add", "Div", "Mul", "Sub"):
+                continue
+            constant = self.working.constants.get(name := node.input[1 - position])
+            if constant is None or not 0 < np.prod(constant.dims) <= 4:
+                continue
+            values = np.abs(np.asarray(self.working.value(name), float)).ravel()
+            if node.op_type in ("Add", "Sub"):
+                # The mean color of photographs.
+                if values.size == 3 and ((values > 100) & (values < 130)).all():
+                    return True
+            elif values.all():
+                divisors = values if node.op_type == "Div" else 1 / values
+                if all(map(is_pixel_scale, 1 / divisors)):
+                    return False  # It is the graph that brings them up to 255.
+                if all(map(is_pixel_scale, divisors)):
+                    return True
+        return False
+
+    def stays_finite(self) -> bool:
+        def is_safe(node: NodeProto, position: int) -> bool:
+            if node.op_type.endswith("Normalization") and node.op_type != "BatchNormalization":
+                guarded = not node.op_type.startswith(("Lp", "MeanVariance"))
+                return guarded and attribute(node, "epsilon", 1) > 0
+            if node.op_type == "Cast":
+                # A mask made of the values may hide a whole row.
+                return attribute(node, "to") in (TensorProto.FLOAT, TensorProto.FLOAT16)
+            return node.op_type in _STAY_FINITE or (node.op_type, position) == ("Div", 0)
+
+        return all(is_standard(use[0]) and is_safe(*use) for use in self._readers(alone=False))
+
+
+def _counts_up(name: str, working: WorkingGraph) -> bool:
+    if (constant := working.constants.get(name)) is None:
+        return name in working.producers and working.producers[name].op_type in ("CumSum", "Range")
+    if sum(size > 1 for size in constant.dims) != 1:
+        return False
+    values = np.ravel(np.asarray(working.value(name)))
+    return bool(values.dtype.kind in "iuf" and values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
 def _scalar(name: str, working: WorkingGraph) -> float | None:

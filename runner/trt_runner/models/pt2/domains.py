@@ -1,8 +1,16 @@
 """Works out from a program's graph which values an input may take."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from trt_runner.models.domains import Domain, EmbeddingTable, unindexed_domain
+from trt_runner.models.domains import (
+    Domain,
+    EmbeddingTable,
+    Usage,
+    is_pixel_scale,
+    may_count,
+    unindexed_domain,
+)
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.pt2.archive import DTYPES
 from trt_runner.models.pt2.interface import Interface
@@ -33,7 +41,49 @@ def domain_of(spec: TensorSpec, program: Program, interface: Interface) -> Domai
         each.kind in COMPARES or (each.kind == "mul" and len({*each.reads} - {*program.stored}) > 1)
         for each in readers
     )
-    return unindexed_domain(spec, switches=switches, gates=gates)
+    usage = _Usage(spec.name, program, interface)
+    counts = may_count(spec) and usage.positions() is not None
+    domain = unindexed_domain(spec, switches=switches, gates=gates, counts=counts)
+    return replace(domain, usage=usage)
+
+
+@dataclass(frozen=True)
+class _Usage(Usage):
+    name: str
+    program: Program
+    interface: Interface
+
+    def _readers(self) -> Iterator[Operation]:
+        """Yields each node that its values reach, in the order of running."""
+        own = {self.name}
+        for operation in self.program.operations.values():
+            if own.intersection(operation.reads) and not operation.kind.startswith("sym_"):
+                own.update(operation.outputs)
+                yield operation
+
+    def positions(self) -> int | str | None:
+        counting: dict[str, Size] = {}
+        for each in self.program.operations.values():
+            if each.kind == "arange" and (made := self.program.tensors.get(each.outputs[0])):
+                counting[each.outputs[0]] = made.sizes[0]
+            elif each.kind in MOVES and each.reads and each.reads[0] in counting:
+                counting |= dict.fromkeys(each.outputs, counting[each.reads[0]])
+        orders = (each for each in self._readers() if each.kind in ("ge", "gt", "le", "lt"))
+        size = next((counting[n] for each in orders for n in each.reads if n in counting), None)
+        if not isinstance(size, str):
+            return size
+        # Behind a strided layer, the size is a formula of the input's axis.
+        formula = str(self.interface.dim(size))
+        return next((axis for axis in self.interface.ranges if axis in formula), formula)
+
+    def scales_pixels(self) -> bool:
+        for each in self._readers():
+            other = each.arguments.get("other")
+            if each.kind in ("div", "mul") and isinstance(other, int | float) and other:
+                divisor = other if each.kind == "div" else 1 / other
+                if is_pixel_scale(divisor) or is_pixel_scale(1 / divisor):
+                    return divisor > 1
+        return False
 
 
 def _uses(name: str, program: Program) -> Iterator[tuple[Operation, str, int, int]]:

@@ -1,0 +1,261 @@
+"""One sample, padded in several ways, and the part of an output that belongs to its real places."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trt_runner.backends.worker.backend import RunError
+from trt_runner.execution.batch import Batch
+from trt_runner.execution.inputs.generate import Generator
+from trt_runner.execution.runnable import Runnable
+from trt_runner.models.correspondence import batch_dimension
+from trt_runner.models.domains import counted_axis
+from trt_runner.models.facts import TensorSpec
+from trt_runner.models.profiles import ShapeProfile
+
+Axis = int | str
+Side = Literal["left", "right"]
+_SUM = re.compile(r"\s*([\w:]+)\s*\+\s*([\w:]+)\s*")
+_MORE = 4
+_NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Padded:
+    batch: Batch
+    real: dict[Axis, NDArray[np.bool_]]
+    """For each padded axis, which of its places hold the sample."""
+    side: Side
+    rows: int
+    """How many samples the batch has. Only the first one counts."""
+
+
+@dataclass(frozen=True)
+class Padding:
+    """A mask or a length, with the inputs whose padded places it tells."""
+
+    marker: TensorSpec
+    axis: Axis
+    parts: Sequence[Axis]
+    """What makes up ``axis``: itself, or a decoder's past tokens and then its new ones."""
+    generator: Generator
+    profile: ShapeProfile
+    sample: Batch
+    reference: Runnable
+    one_hides: bool = False
+    """The mask is 1 at the padded places, as in PyTorch's own attention."""
+    reads_mask: bool = False
+    """Runs have shown which value of the mask hides a place."""
+
+    @property
+    def is_mask(self) -> bool:
+        return self.generator.domains[self.marker.name].is_mask
+
+    @property
+    def has_cache(self) -> bool:
+        return len(self.parts) > 1
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether the sample has room for padding, in some other input than the marker."""
+        others = (name for name in self.profile.axes if name != self.marker.name)
+        return self._size(self.parts[0]) > 1 and any(map(self._padded_axes, others))
+
+    @property
+    def usual_side(self) -> Side:
+        """Where callers put padding. That of a prompt ends up at the start of the cache."""
+        return "left" if self.has_cache else "right"
+
+    @property
+    def room(self) -> int:
+        """How many places ``padded`` can add within the profile."""
+        if (dim := self.profile.dims.get(str(self.parts[0]))) is None:
+            return 0
+        step = dim.multiple_of
+        return min(-(-_MORE // step) * step, dim.max - self.sample.sizes[str(self.parts[0])])
+
+    @property
+    def count(self) -> int:
+        """How many places of the first part are real."""
+        return (self._size(self.parts[0]) + 1) // 2
+
+    def _size(self, axis: Axis) -> int:
+        return self.profile.size_of(axis, self.sample.sizes) or 0
+
+    def padded(self, side: Side, *, more: int = 0, noise: bool = False) -> Padded:
+        """Returns the sample with ``more`` places. Its padding holds zeros, or else ``noise``."""
+        first, *rest = self.parts
+        sizes = self.sample.sizes | ({str(first): self._size(first) + more} if more else {})
+        start = np.arange(self._size(first) + more) < self.count
+        real = {first: start[::-1] if side == "left" else start}
+        real |= {part: np.ones(self._size(part), bool) for part in rest}
+        real[self.axis] = np.concatenate([real[part] for part in self.parts])
+        filler, feed = self.generator.feed(self.profile, sizes, seed=1), dict(self.sample.feed)
+        for name, values in self.sample.feed.items():
+            if name != self.marker.name and (axes := self._padded_axes(name)):
+                feed[name] = filler[name] if noise else _nearest_to_zero(filler[name])
+                to = [np.arange(size) for size in feed[name].shape]
+                for index, axis in axes.items():
+                    to[index] = np.flatnonzero(real[axis])
+                feed[name][np.ix_(*to)] = values[tuple(slice(len(each)) for each in to)]
+        feed[self.marker.name] = self._marking(filler[self.marker.name], real[self.axis])
+        rows = len(feed[self.marker.name]) if len(self.marker.dims or []) > self.is_mask else 1
+        return Padded(Batch(feed, sizes), real, side, rows)
+
+    def all_masked(self) -> Batch:
+        """Returns the sample with no real place in its first row."""
+        marks = self.marking_all()
+        marks[(0,) if marks.ndim > self.is_mask else ...] = self.one_hides
+        return replace(self.sample, feed=self.sample.feed | {self.marker.name: marks})
+
+    def marking_all(self) -> NDArray[Any]:
+        """Returns the marker's values for the sample with no padding."""
+        everything = np.ones(self._size(self.axis), bool)
+        return self._marking(self.sample.feed[self.marker.name], everything)
+
+    def _marking(self, like: NDArray[Any], real: NDArray[np.bool_]) -> NDArray[Any]:
+        if self.is_mask:
+            along = _last_long_axis(self.profile.axes[self.marker.name])
+            line = (real ^ self.one_hides).reshape(-1, *[1] * (like.ndim - 1 - along))
+            return np.broadcast_to(line, like.shape).astype(like.dtype)
+        # Some models take the axis's size from the longest sample.
+        lengths = np.full_like(like, len(real))
+        lengths.flat[0] = real.sum()
+        return lengths
+
+    def _padded_axes(self, name: str) -> dict[int, Axis]:
+        axes = dict(enumerate(self.profile.axes[name]))
+        found = {index: axis for index, axis in axes.items() if axis in (self.axis, *self.parts)}
+        if isinstance(self.axis, str):
+            return found
+        # Of several static axes of one size, tokens usually have the first after the batch.
+        later = [index for index in found if index or len(axes) == len(self.marker.dims or [0])]
+        return dict.fromkeys(sorted(later, key=lambda index: not index)[:1], self.axis)
+
+    @cached_property
+    def is_causal(self) -> bool:
+        """Whether no place sees a later one, as in a decoder, whose callers pad on the left."""
+        if self.has_cache:
+            return True
+        unmasked = {self.marker.name: self.marking_all()}
+        pair = [self.padded("right", noise=noise) for noise in (False, True)]
+        runs = [replace(one.batch, feed=one.batch.feed | unmasked) for one in pair]
+        plain, other = map(self.reference.run, runs)
+        moved = [name for name in plain if _differ(plain[name], other[name])]
+        return bool(moved) and not any(
+            _differ(*real_parts([plain[name], other[name]], pair)) for name in moved
+        )
+
+    def leaks(self) -> int:
+        """Returns how many outputs change with what the padded places hold."""
+        pair = [self.padded(self.usual_side, noise=noise) for noise in (False, True)]
+        try:
+            plain, other = (self.reference.run(one.batch) for one in pair)
+        except RunError:
+            return len(self.reference.run(self.sample))
+        return sum(_differ(*real_parts([plain[name], other[name]], pair)) for name in plain)
+
+
+def paddings(
+    generator: Generator, profile: ShapeProfile, sample: Batch, reference: Runnable
+) -> list[Padding]:
+    """Returns those for which ``sample`` has room. Runs decide which value of a mask hides."""
+    found = []
+    for spec in profile.inputs:
+        if (axis := _marked_axis(spec, generator, profile)) is None:
+            continue
+        padding = Padding(spec, axis, _parts(axis, profile), generator, profile, sample, reference)
+        if not padding.is_possible:
+            continue
+        low, high = generator.stated_range(spec.name) or (0, np.inf)
+        if padding.is_mask and (low, high) in ((0, 1), (0, np.inf)):
+            usual, inverted = (replace(padding, one_hides=way).leaks() for way in (False, True))
+            one_hides = generator.style.one_hides if inverted == usual else inverted < usual
+            found.append(replace(padding, one_hides=one_hides, reads_mask=inverted != usual))
+        elif not padding.is_mask and low <= padding.count < high:
+            found.append(padding)
+    return found
+
+
+def real_parts(
+    values: Sequence[Any], runs: Sequence[Padded], dims: Sequence[Axis | None] = ()
+) -> list[NDArray[Any]]:
+    """Returns the part of one tensor in each run that belongs to the first sample's real places.
+
+    ``dims`` are an output's. Of a dynamic axis that a strided layer has scaled, only the half of
+    the real places that lies far from the padding is taken.
+    """
+    parts = [np.asarray(value) for value in values]
+    if len({part.ndim for part in parts}) > 1:
+        return parts
+    for index, sizes in enumerate(zip(*(part.shape for part in parts), strict=True)):
+        dim = dims[index] if len(dims) == parts[0].ndim else 0
+        if places := _places(index, sizes, runs, dim):
+            parts = [part.take(some, index) for part, some in zip(parts, places, strict=True)]
+    return parts
+
+
+def _places(
+    index: int, sizes: Sequence[int], runs: Sequence[Padded], dim: Axis | None
+) -> list[NDArray[Any]] | None:
+    """Returns the places to take from one axis in each run, or None for all."""
+    if not index and set(sizes) == {runs[0].rows}:
+        return [np.arange(1) for _ in runs]
+    # Where past and new tokens are equally many, an output's axis counts the new ones.
+    for axis in reversed(runs[0].real):
+        is_other = dim and isinstance(dim, int) and isinstance(axis, str)
+        if not is_other and list(sizes) == [len(run.real[axis]) for run in runs]:
+            return [np.flatnonzero(run.real[axis]) for run in runs]
+    if isinstance(dim, int) or not min(sizes):
+        return None
+    count = max(1, min(sizes) // 4)
+    return [np.arange(count) - (count if run.side == "left" else 0) for run in runs]
+
+
+def _differ(first: Any, second: Any) -> bool:
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape or first.dtype.kind != "f":
+        return not np.array_equal(first, second)
+    peak = np.abs(first).max(initial=0, where=np.isfinite(first))
+    return not np.allclose(first, second, rtol=0, atol=_NOISE * float(peak))
+
+
+def _nearest_to_zero(values: NDArray[Any]) -> NDArray[Any]:
+    """Returns zeros, or the nearest value that the input is known to take."""
+    return np.full_like(values, np.clip(0, values.min(), values.max()) if values.size else 0)
+
+
+def _last_long_axis(axes: Sequence[Axis]) -> int:
+    return max((index for index, axis in enumerate(axes) if axis != 1), default=0)
+
+
+def _marked_axis(spec: TensorSpec, generator: Generator, profile: ShapeProfile) -> Axis | None:
+    domain, axes = generator.domains[spec.name], profile.axes[spec.name]
+    if spec.is_shape:
+        return None
+    batch = batch_dimension(profile)
+    if domain.is_mask:
+        axis = axes[_last_long_axis(axes)] if axes else None
+        return None if axis == batch else axis
+    at = counted_axis(spec, domain, profile)
+    if at is None or any(isinstance(axis, str) and batch not in (None, axis) for axis in axes):
+        return None
+    return profile.axes[at[0]][at[1]]
+
+
+def _parts(axis: Axis, profile: ShapeProfile) -> list[Axis]:
+    """Returns a sum's two dimensions, that of the cache first: its inputs have the most axes."""
+    terms = _SUM.fullmatch(profile.formulas.get(str(axis), ""))
+    if not terms:
+        return [axis]
+    parts: list[Axis] = [int(term) if term.isdigit() else term for term in terms.groups()]
+
+    def rank(part: Axis) -> int:
+        return max((len(axes) for axes in profile.axes.values() if part in axes), default=0)
+
+    return sorted(parts, key=lambda part: (isinstance(part, int), -rank(part)))
