@@ -1,12 +1,14 @@
-"""Does one sample's output depend on the other samples in its batch?
+"""Does each sample of a batch get its own answer?
 
-The model runs on a batch, on the same with the other samples replaced, and on the same with the
-first sample replaced. A value that changes both times depends on both, whatever a tensor's layout.
+The model runs on a batch, and on the same moved up by one place. Each sample that is in both has
+then another place and other neighbors, and must get the same answer. Only if one does not do
+further runs tell which of the two it depends on.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,21 +17,33 @@ from numpy.typing import NDArray
 from trt_ci.results import Result
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.agreement import measure
 from trt_runner.execution.comparison.search import first_bad_tensor
-from trt_runner.execution.comparison.tolerance import rounding_of
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
+from trt_runner.models.domains import counted_axis
 from trt_runner.models.facts import TensorSpec
+from trt_runner.models.graph import Origin
+from trt_runner.models.profiles import Sizes
 from trt_runner.suites import unknown_nodes
-from trt_runner.suites.shapes import messages
+from trt_runner.suites.shapes import properties
+from trt_runner.suites.shapes.worker.property_runs import (
+    Arrays,
+    differ,
+    misses_of,
+    quantizes_dynamically,
+    source_of,
+)
 from trt_runner.suites.step import Step
 
 _NOISE = 1e-4
 # Dynamic quantization takes its scales from the whole batch, which mixes every later tensor a
 # little. A node that mixes samples does so grossly, and all at once.
 _GROSS, _JUMP = 0.3, 3
+# One more than the batches that exports are usually traced with.
+_SAMPLES, _SMALL_SAMPLES = 3, 5
+_SMALL = 4096
+"""The most values of a sample that costs next to nothing."""
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -37,101 +51,145 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         results = check(parts.before, step) if parts.before else ()
         yield from (unknown_nodes.before(result, parts) for result in results)
         return
-    # The probes report a model that does not run.
+    # Other checks report a model that does not run.
     with suppress(RunError, NotRunError):
         for index, profile in enumerate(session.profiles):
-            axis = batch_dimension(profile)
-            if axis and profile.dims[axis].max > 1:
-                dim = profile.dims[axis]
-                sizes = profile.corner("opt") | {axis: max(2, dim.min, dim.multiple_of)}
-                plain = session.inputs.generated(sizes, index)
-                if _is_the_same_whole(session, plain):
-                    yield messages.samples_are_independent(step, quantized=False)
-                else:
-                    yield from _check(session, step, axis, _batches(session, plain, axis))
+            if (axis := batch_dimension(profile)) and profile.dims[axis].max > 1:
+                yield from _check(session, step, index, axis)
                 return
 
 
-def _is_the_same_whole(session: ModelSession, batch: Batch) -> bool:
-    """False for a batch that is not run one sample at a time."""
-    reference, rounding = session.reference, rounding_of(session)
-    if not (split := reference.split_of(batch)):
-        return False
-    alone, together = reference.run(batch), reference.run(batch, again=True)
-    found = [measure(n, together[n], alone[n], rounding) for n in alone if n in split.axes]
-    return bool(found) and not any(difference.problem for difference in found)
+def _check(session: ModelSession, step: Step, index: int, axis: str) -> Iterator[Result]:
+    profile, inputs = session.profiles[index], session.inputs
+    dim, opt = profile.dims[axis], profile.corner("opt")
+    usual = inputs.generated(opt | {axis: dim.opt if dim.opt > 1 else dim.max}, index)
+    one = inputs.generated(opt, index) if index else inputs.small
+    is_small = sum(values.size for values in one.feed.values()) <= _SMALL * one.sizes[axis]
+    wanted = max(dim.min, _SMALL_SAMPLES if is_small else _SAMPLES)
+    for size in dict.fromkeys(
+        (min(dim.max, wanted + -wanted % dim.multiple_of), usual.sizes[axis])
+    ):
+        with suppress(RunError):
+            yield from _judge(_Samples(session, index, axis, one.sizes | {axis: size}), step)
+            return
 
 
-def _check(
-    session: ModelSession, step: Step, axis: str, batches: Sequence[Batch]
-) -> Iterator[Result]:
-    first, second = (session.reference.run(batch, again=True) for batch in batches[:2])
-    facts, size = session.task.facts, batches[0].sizes[axis]
-    rounding = rounding_of(session)
-    found = [
-        measure(spec.name, own[1], own[0], rounding)
-        for spec in facts.outputs
-        if spec.name not in session.random_nodes
-        if (own := _first_samples(spec, axis, size, first, second))
-    ]
-    if not found:
+@dataclass(frozen=True)
+class _Samples:
+    """Numbered samples to make batches of. Those up to ``size`` are the plain ones."""
+
+    session: ModelSession
+    profile_index: int
+    axis: str
+    sizes: Sizes
+
+    @property
+    def size(self) -> int:
+        return self.sizes[self.axis]
+
+    @cached_property
+    def _all(self) -> Tensors:
+        inputs, profile = self.session.inputs, self.session.profiles[self.profile_index]
+        feed, other = (inputs.generated(self.sizes, self.profile_index, s).feed for s in (0, 1))
+        for spec in profile.inputs:
+            if (along := self._axis_of(spec.name)) is None or spec.is_shape:
+                continue
+            own, new = (np.moveaxis(each[spec.name], along, 0) for each in (feed, other))
+            domain = inputs.generator.domains[spec.name]
+            rows = np.concatenate([own, new])
+            # What a model gives at padded places may well depend on the other samples. So only the
+            # two that are never compared have padding.
+            if domain.is_mask and own.ndim > 1:
+                rows[1 : self.size] = rows[self.size + 1 :] = own[1]
+            elif counted_axis(spec, domain, profile):
+                rows[:] = own.max()
+                rows[0], rows[self.size] = own.min(), (own.min() + own.max()) // 2
+            elif own.dtype.kind == "f" and own.size and not domain.tables:
+                # Two samples of noise have the same mean and range, which real ones do not.
+                rows[: self.size] = (own + own.min()) / 2
+            feed[spec.name] = np.moveaxis(rows, 0, along)
+        return feed
+
+    def _axis_of(self, name: str) -> int | None:
+        axes = self.session.profiles[self.profile_index].axes[name]
+        return axes.index(self.axis) if axes.count(self.axis) == 1 else None
+
+    def batch(self, numbers: Sequence[int]) -> Batch:
+        feed = {
+            name: values.take(numbers, along)
+            if (along := self._axis_of(name)) is not None and values.shape[along] > self.size
+            else values
+            for name, values in self._all.items()
+        }
+        return Batch(feed, self.sizes, self.profile_index)
+
+    def misses(self, first: list[int], second: list[int]) -> tuple[dict[str, float], float] | None:
+        """Compares the answers to the samples that both batches have, as ``misses_of`` does.
+
+        Returns None if no output has a row for each sample.
+        """
+        orders, session = (first, second), self.session
+        runs = [session.reference.run(self.batch(order), again=True) for order in orders]
+        pairs = {}
+        for spec in session.task.facts.outputs:
+            values = [run[spec.name] for run in runs]
+            along = self._output_axis(spec, values)
+            if along is not None and spec.name not in session.random_nodes:
+                pairs[spec.name] = self.shared_rows(values, orders, along)
+        return misses_of(session, pairs) if pairs else None
+
+    @staticmethod
+    def shared_rows(values: Arrays, orders: Sequence[list[int]], along: int) -> Arrays:
+        shared = [number for number in orders[0] if number in orders[1]]
+        rows = ([order.index(number) for number in shared] for order in orders)
+        return [value.take(some, along) for value, some in zip(values, rows, strict=True)]
+
+    def _output_axis(self, spec: TensorSpec, values: Sequence[Any]) -> int | None:
+        """None for an output that has no row for each sample, such as a loss or a list of boxes."""
+        if not all(isinstance(v, np.ndarray) and v.shape == values[0].shape for v in values):
+            return None
+        shape, dims = values[0].shape, spec.true_dims
+        places = [place for place, dim in enumerate(dims) if dim == self.axis]
+        if not places and len(dims) == len(shape):
+            # Exporters often give an output's axes names of their own.
+            dynamic = (place for place, dim in enumerate(dims) if not isinstance(dim, int))
+            places = [place for place in dynamic if shape[place] == self.size]
+        if len(places) != 1 or shape[places[0] : places[0] + 1] != (self.size,):
+            return None
+        return places[0]
+
+
+def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
+    session, size = samples.session, samples.size
+    plain, moved = list(range(size)), list(range(1, size + 1))
+    if (found := samples.misses(plain, moved)) is None:
         return
-    quantized = any(operator.startswith("DynamicQuantize") for operator in facts.operators)
-    moved = [difference for difference in found if difference.problem]
-    names = [difference.name for difference in moved]
-    tag = _mixer(session, batches, names, quantized=quantized) if moved else None
-    if not moved or (quantized and not tag):
-        yield messages.samples_are_independent(step, quantized=bool(moved))
-        return
-    error = max(difference.max_abs_error for difference in moved)
-    yield messages.samples_mix(step, names, error, axis, session.graph.origins.get(tag or ""))
-
-
-def _batches(session: ModelSession, plain: Batch, axis: str) -> list[Batch]:
-    profile, sizes = session.profiles[plain.profile_index], plain.sizes
-    other = session.inputs.generated(sizes, plain.profile_index, seed=1)
-    feeds = [dict(plain.feed) for _ in range(3)]
-    for spec in profile.inputs:
-        axes, domain = profile.axes[spec.name], session.graph.domain(spec)
-        # Padding stays as it is: what a model gives for it may well depend on the longest sample.
-        if axes.count(axis) != 1 or domain.is_length or spec.is_shape:
-            continue
-        own, new = plain.feed[spec.name], other.feed[spec.name]
-        if domain.is_mask:
-            # The full row goes first, since padding would hide a change or show a harmless one.
-            for feed in feeds:
-                feed[spec.name] = np.roll(own, -1, axes.index(axis))
-            continue
-        if own.dtype.kind == "f" and own.size:
-            # Two samples of noise have the same mean and range, which real ones do not.
-            own = ((own + own.min()) / 2).astype(own.dtype)
-        is_first = (np.arange(sizes[axis]) == 0).reshape([-1 if a == axis else 1 for a in axes])
-        variants = own, np.where(is_first, own, new), np.where(is_first, new, own)
-        for feed, values in zip(feeds, variants, strict=True):
-            feed[spec.name] = values
-    return [replace(plain, feed=feed) for feed in feeds]
-
-
-def _first_samples(spec: TensorSpec, axis: str, size: int, *runs: Tensors) -> list[NDArray[Any]]:
-    """Nothing for an output that has no row for each sample, such as a loss or a list of boxes."""
-    values, dims = [run[spec.name] for run in runs], spec.true_dims
-    if not all(isinstance(v, np.ndarray) and v.shape == values[0].shape for v in values):
-        return []
-    shape = values[0].shape
-    places = [place for place, dim in enumerate(dims) if dim == axis]
-    if not places and len(dims) == len(shape):
-        # Exporters often give an output's axes names of their own.
-        places = [p for p, dim in enumerate(dims) if not isinstance(dim, int) and shape[p] == size]
-    if len(places) != 1 or shape[places[0] : places[0] + 1] != (size,):
-        return []
-    return [value.take([0], places[0]) for value in values]
+    misses, error = found
+    quantized = quantizes_dynamically(session)
+    # Samples stay in their places here, and get another one before them or after them.
+    for first, second in ((plain, [size, *plain[1:]]), (moved, [*moved[:-1], 0])) if misses else ():
+        if (mixed := samples.misses(first, second)) and mixed[0]:
+            origin = _mixer(samples, first, second, list(mixed[0]), quantized=quantized)
+            if origin or not quantized:
+                yield properties.samples_mix(step, *mixed, samples.axis, origin)
+                return
+    if misses and not quantized:
+        origin = _source(samples, plain, moved, next(iter(misses)))
+        yield properties.place_matters(step, misses, error, samples.axis, origin)
+    else:
+        yield properties.samples_are_independent(step, "cpu", quantized=bool(misses))
 
 
 def _mixer(
-    session: ModelSession, batches: Sequence[Batch], outputs: list[str], *, quantized: bool
-) -> str | None:
-    """Returns the tag of the node in which the samples first meet."""
-    flow, before = session.graph.flow, 0.0
+    samples: _Samples, first: list[int], second: list[int], outputs: list[str], *, quantized: bool
+) -> Origin | None:
+    """Returns the node in which the samples first meet.
+
+    A third batch replaces the samples that the two share. A value that changes both times depends
+    on several samples, whatever a tensor's layout.
+    """
+    session, before = samples.session, 0.0
+    flow = session.graph.flow
 
     def mixes(_: str, values: list[NDArray[Any]]) -> bool:
         nonlocal before
@@ -140,10 +198,11 @@ def _mixer(
         before = max(before, share)
         return share > limit
 
-    runs = [(session.reference, batch) for batch in batches]
+    third = [n + samples.size if n in second else n for n in first]
+    runs = [(session.reference, samples.batch(order)) for order in (first, second, third)]
     if tensor := first_bad_tensor(runs, flow.floats_before(outputs), mixes):
-        return flow.producer(tensor)
-    return None if quantized else flow.producer(outputs[0])
+        return session.graph.origins.get(flow.producer(tensor) or "")
+    return None if quantized else _source(samples, first, second, outputs[0])
 
 
 def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:
@@ -154,3 +213,19 @@ def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:
         a, b = (np.nan_to_num(np.abs(other - plain), posinf=0).astype(float) for other in others)
     whole = np.linalg.norm(np.maximum(a, b))
     return float(np.linalg.norm(np.minimum(a, b)) / whole) if whole else 0
+
+
+def _source(samples: _Samples, first: list[int], second: list[int], output: str) -> Origin | None:
+    """Returns the node from which the samples that two batches share have other values."""
+    orders, size = (first, second), samples.size
+
+    def is_bad(values: Arrays) -> bool:
+        if (shape := values[0].shape) != values[1].shape:
+            return False
+        # Any axis may hold the samples, and each may have several rows of it.
+        axes = [axis for axis, length in enumerate(shape) if length and length % size == 0]
+        blocks = ([v.reshape(*shape[:axis], size, -1) for v in values] for axis in axes)
+        pairs = (samples.shared_rows(each, orders, each[0].ndim - 2) for each in blocks)
+        return differ(*values) and all(differ(*pair) for pair in pairs)
+
+    return source_of(samples.session, [samples.batch(order) for order in orders], output, is_bad)

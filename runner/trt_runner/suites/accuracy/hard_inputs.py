@@ -1,0 +1,117 @@
+"""Hard inputs, which head must take if base did: plans them, compares them, and words them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from trt_ci.results import Result
+from trt_ci.vocabulary import Evidence
+from trt_ci.wording import listing
+from trt_runner.models.graph import Origin
+from trt_runner.models.profiles import label
+from trt_runner.suites import guarantees
+from trt_runner.suites.step import Step
+from trt_runner.suites.suite import Checked
+
+if TYPE_CHECKING:
+    from trt_runner.execution.inputs.hard import HardInput
+
+_NAME = "hard-inputs"
+_WORKER = f"{__package__}.worker.hard_inputs"
+_INPUTS = {
+    "left-padding": "a sample that {names} pads on the left",
+    "masked-row": "a sample that {names} hides entirely",
+    "zeros": "{names} all zero",
+    "pixels": "pixels up to 255 in {names}",
+}
+_FINITE_MASK = "Hide places with a finite value such as -1e4, and keep a count of them above zero."
+_ADVICE = {
+    "left-padding": _FINITE_MASK,
+    "masked-row": _FINITE_MASK,
+    "zeros": "Guard that operation with an epsilon that its precision can hold.",
+    "pixels": "Scale the pixels first, or if they stay below 255, give their `range`.",
+}
+
+
+def on_reference(step: Step) -> Step:
+    """Returns the step for the file as exported."""
+    return step.but(name=_NAME, function=f"{_WORKER}:reference", own_precision=True)
+
+
+def on_estimate(step: Step) -> list[Step]:
+    """Returns the steps for a precision's estimate. That of INT8 saturates, and makes no NaN."""
+    own = step.but(name=f"{_NAME}-estimate", function=f"{_WORKER}:estimate")
+    return [] if step.precision == "int8" else [own]
+
+
+def on_engine(step: Step) -> Step:
+    """Returns the step for a precision's engine."""
+    return step.but(name=f"{_NAME}-engine", function=f"{_WORKER}:engine")
+
+
+def compare(head: Checked, base: Checked) -> list[Result]:
+    """Returns all of head's results, with only those troubles with hard inputs that base lacks."""
+    if not (head.task and base.task):
+        return head.results
+    counterpart = guarantees.counterparts(head, base)
+
+    def judged(new: Result) -> Result:
+        if not (new.suite == "accuracy" and new.failure and "".join(new.detail).startswith(_NAME)):
+            return new
+        old, kind = counterpart(new), new.detail[1]
+        if old is None and (kind != "pixels" or new.acceptable):
+            # Base has no such precision, and so its file itself sets the bar.
+            old = counterpart(new.but(detail=[_NAME, *new.detail[1:]], own_precision=True))
+        if guarantees.is_lost(new, old, head, base):
+            return guarantees.regression(new, "Base takes this input.")
+        if old and old.failure:
+            return new.but(status="skipped", message=f"{new.message} Base has this too.")
+        return new
+
+    return list(map(judged, head.results))
+
+
+def _described(hard: HardInput) -> str:
+    return _INPUTS[hard.kind].format(names=listing(hard.names, 3))
+
+
+def cannot_fail(step: Step, hard: HardInput) -> Result:
+    message = f"With {_described(hard)}, no node can divide by zero or take a logarithm of it."
+    return step.result("passed", "static", message, *hard.detail, summary="no NaN")
+
+
+def takes(step: Step, hard: HardInput, evidence: Evidence, title: str) -> Result:
+    message = f"With {_described(hard)}, {title} gives numbers."
+    return step.result("passed", evidence, message, *hard.detail, summary="no NaN", **_label(step))
+
+
+def breaks(
+    step: Step,
+    hard: HardInput,
+    evidence: Evidence,
+    finding: str,
+    misses: Mapping[str, float],
+    origin: Origin | None,
+) -> Result:
+    """Returns the result for ``finding``, a clause such as "the reference gives NaN in y"."""
+    required = hard.is_required()
+    at = f" at {label(hard.batch.sizes)}" if hard.batch.sizes else ""
+    first = f", first in node {origin}" if origin else ""
+    return guarantees.lacking(
+        step,
+        evidence,
+        f"With {_described(hard)}{at}, {finding}{first}. {_ADVICE[hard.kind]}",
+        *hard.detail,
+        kind=f"hard-input-{hard.kind}",
+        misses=misses,
+        blocks=required,
+        warns=required,
+        summary=f"fails with {_described(hard)}",
+        nodes=[origin.node] if origin else [],
+        **_label(step),
+    )
+
+
+def _label(step: Step) -> dict[str, bool]:
+    return {"estimate": step.name.endswith("estimate")}

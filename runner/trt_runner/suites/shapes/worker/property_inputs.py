@@ -1,0 +1,106 @@
+"""Does each input change the outputs?"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from trt_ci.results import Result
+from trt_runner.backends.worker.backend import RunError
+from trt_runner.execution.batch import Batch
+from trt_runner.execution.comparison.search import inner_tensors
+from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.facts import TensorSpec
+from trt_runner.suites.shapes import properties
+from trt_runner.suites.step import Step
+
+_MOST_ALIKE = 4
+"""More inputs of one form are the layers of a cache, for which the graph's word is enough."""
+_SEEDS = (1, 2, 3)
+_LOUDER = 100
+
+
+def check(session: ModelSession, step: Step) -> Iterator[Result]:
+    facts, flow, origins = session.task.facts, session.graph.flow, session.graph.origins
+    outputs = [spec.name for spec in facts.outputs]
+    needed = flow.upstream(outputs, by_value=True)
+    alike = Counter(spec.describe() for spec in facts.inputs)
+    for spec in facts.inputs:
+        name, carried = spec.name, flow.carrying([spec.name])
+        readers = [node for node in flow.nodes.values() if carried.intersection(node.reads)]
+        if name not in needed:
+            last = origins[readers[-1].tag] if readers else None
+            yield properties.input_is_unused(step, name, outputs, "static", last)
+            continue
+        first = next((origins[n.tag] for n in readers if needed.intersection(n.outputs)), None)
+        verdict: bool | tuple[Batch, Batch] = False
+        if not (spec.is_shape or alike[spec.describe()] > _MOST_ALIKE or session.parts):
+            with suppress(NotRunError):
+                verdict = _has_effect(session, spec)
+        if isinstance(verdict, bool) or _may_hide_an_effect(session, carried):
+            yield properties.input_is_used(
+                step, name, "cpu" if verdict is True else "static", first
+            )
+        else:
+            end = origins.get(_dead_end(session, name, verdict) or "")
+            yield properties.input_is_unused(step, name, outputs, "cpu", end)
+
+
+def _has_effect(session: ModelSession, spec: TensorSpec) -> bool | tuple[Batch, Batch]:
+    """Returns True, or two batches that differ in this input alone and get the same answer.
+
+    False says that no such two could be run.
+    """
+    verdict: bool | tuple[Batch, Batch] = False
+    for plain, other in _pairs(session, spec):
+        if not np.array_equal(plain.feed[spec.name], other.feed[spec.name]):
+            with suppress(RunError):
+                before, after = map(session.reference.run, (plain, other))
+                if not all(np.array_equal(before[name], after[name]) for name in before):
+                    return True
+                verdict = verdict or (plain, other)
+    return verdict
+
+
+def _pairs(session: ModelSession, spec: TensorSpec) -> Iterator[tuple[Batch, Batch]]:
+    """Yields batches that differ only in this input, the cheapest first."""
+    inputs, name = session.inputs, spec.name
+    domain = inputs.generator.domains[name]
+    for sizes in (inputs.small.sizes, session.profiles[0].corner("opt")):
+        for plain in inputs.both_ways(inputs.generated(sizes)):
+            own = plain.feed[name]
+            if domain.is_mask:
+                variants = [np.ones_like(own), own == 0]
+            else:
+                variants = [inputs.generated(sizes, seed=seed).feed[name] for seed in _SEEDS]
+            if not (domain.is_mask or domain.tables or inputs.generator.stated_range(name)):
+                # A guessed range may lie wholly beyond a Clip's bound.
+                variants += [own * _LOUDER, own // 2]
+            for values in variants:
+                yield plain, replace(plain, feed=plain.feed | {name: np.asarray(values, own.dtype)})
+
+
+def _may_hide_an_effect(session: ModelSession, carried: set[str]) -> bool:
+    """Returns whether it meets a threshold, a choice or a branch, which a few runs may miss."""
+    graph = session.graph
+    choices = graph.choices_before([spec.name for spec in session.task.facts.outputs])
+    deciding = {name for choice in choices for name in choice.operands}
+    for node in graph.flow.nodes.values():
+        # Integers and booleans that are computed from it have few values.
+        if node.inner or (node.moved is None and not graph.flow.floats(node.outputs)):
+            deciding.update(() if node.reads_only_shape else node.reads)
+    return bool(carried & deciding)
+
+
+def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> str | None:
+    """Returns the tag of the node that reads the last tensor which the input changes."""
+    flow, last = session.graph.flow, name
+    carried, outputs = flow.carrying([name]), [spec.name for spec in session.task.facts.outputs]
+    names = [each for each in flow.numbers_before(outputs) if each in carried]
+    with suppress(RunError, NotRunError):
+        for tensor, values in inner_tensors([(session.reference, one) for one in pair], names):
+            last = last if np.array_equal(values[0], values[1]) else tensor
+    return next(iter(flow.consumers(last)), None)

@@ -1,0 +1,94 @@
+"""Does padding change a sample's answer? Only the outputs at its real places count."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from trt_ci.results import Result
+from trt_ci.vocabulary import QUANTIZED
+from trt_runner.backends.worker.backend import RunError
+from trt_runner.execution.batch import has_nan
+from trt_runner.execution.inputs.padding import Padded, Padding, real_parts
+from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.graph import Origin
+from trt_runner.suites.shapes import properties
+from trt_runner.suites.shapes.properties import Variation
+from trt_runner.suites.shapes.worker.property_runs import (
+    Arrays,
+    differ,
+    misses_of,
+    quantizes_dynamically,
+    source_of,
+)
+from trt_runner.suites.step import Step
+
+
+def check(session: ModelSession, step: Step) -> Iterator[Result]:
+    # Other checks report a model that does not run.
+    with suppress(NotRunError):
+        if not (session.parts or quantizes_dynamically(session)):
+            for padding in session.inputs.paddings:
+                yield from _check(session, step, padding)
+
+
+def _check(session: ModelSession, step: Step, padding: Padding) -> Iterator[Result]:
+    marker, graph = padding.marker.name, session.graph
+    # Each later variation has the leaks of those before, and locating one costs a session.
+    known: set[str] = set()
+    for variation, pair in _variations(session, padding):
+        try:
+            runs = [session.reference.run(one.batch) for one in pair]
+        except RunError:
+            continue
+        answers = {
+            spec.name: real_parts([run[spec.name] for run in runs], pair, spec.true_dims)
+            for spec in session.task.facts.outputs
+            if isinstance(runs[0][spec.name], np.ndarray)
+        }
+        if any(has_nan({name: parts[side] for name, parts in answers.items()}) for side in (0, 1)):
+            continue  # The accuracy suite reports that, as a hard input.
+        misses, error = misses_of(session, answers)
+        if misses:
+            new = [name for name in misses if name not in known]
+            known.update(misses)
+            # With absolute positions, which most models have, the side matters.
+            origin = _source(session, pair, new[0]) if new and variation != "side" else None
+            blocks = variation in ("values", "amount") or padding.is_causal
+            result = properties.padding_leaks(
+                step, marker, variation, misses, error, origin, blocks=blocks
+            )
+        else:
+            result = properties.padding_is_ignored(step, marker, variation)
+        if variation == "values" and padding.reads_mask:
+            readers = (graph.flow.nodes[tag] for tag in graph.flow.consumers(marker))
+            reader = next((graph.origins[n.tag] for n in readers if not n.reads_only_shape), None)
+            result = properties.with_hiding_value(result, int(padding.one_hides), reader)
+        yield result
+
+
+def _variations(session: ModelSession, padding: Padding) -> list[tuple[Variation, list[Padded]]]:
+    """Returns each way to pad the sample otherwise, with the two batches to compare."""
+    facts, side = session.task.facts, padding.usual_side
+    usual = padding.padded(side)
+    # Sums in another order round otherwise, and quantization makes whole steps of that.
+    exact = not {facts.precision, *facts.mixed}.intersection(QUANTIZED)
+    found: list[tuple[Variation, list[Padded]]] = [
+        ("values", [usual, padding.padded(side, noise=True)])
+    ]
+    if exact and padding.room:
+        found.append(("amount", [usual, padding.padded(side, more=padding.room)]))
+    if padding.is_mask and side == "right":
+        left = padding.padded("left")
+        found.append(("left", [left, padding.padded("left", noise=True)]))
+        found += [("side", [usual, left])] if exact else []
+    return found
+
+
+def _source(session: ModelSession, pair: list[Padded], output: str) -> Origin | None:
+    def leaks(values: Arrays) -> bool:
+        plain, other = real_parts(values, pair)
+        return plain.shape == other.shape and differ(plain, other)
+
+    return source_of(session, [one.batch for one in pair], output, leaks)
