@@ -15,7 +15,6 @@ from onnx import (
     NodeProto,
     TensorProto,
     helper,
-    numpy_helper,
     version_converter,
 )
 
@@ -122,6 +121,23 @@ def in_fp32(
     return retyping.apply(source)
 
 
+def widened(source: Typed, old: int, new: int, only: Collection[str]) -> Typed:
+    """The nodes with these tags in a wider type, in which their Casts lose nothing either."""
+    return _Retyping(old, new, lambda node: node.name in only).apply(source)
+
+
+def without_float64(working: WorkingGraph) -> Typed:
+    """Float64 nodes in FP32 with their constants clamped, which is how TensorRT parses them."""
+    largest = float(np.finfo(np.float32).max)
+    retyping = _Retyping(
+        TensorProto.DOUBLE,
+        TensorProto.FLOAT,
+        lambda _: True,
+        lambda name: largest if name in working.constants else None,
+    )
+    return retyping.apply(original(working))
+
+
 def exceeds(working: WorkingGraph, name: str, precision: Precision) -> bool:
     """Whether a constant has a finite value beyond the precision's range."""
     largest = _LARGEST[precision]
@@ -150,7 +166,8 @@ class _Retyping:
 
     @property
     def _widens(self) -> bool:
-        return self.chained and self.new == TensorProto.FLOAT
+        """Whether a Cast to or from the old type gives way to the new one."""
+        return self.chained and self.new not in ELEMENT_TYPES.values()
 
     def _graph(self, graph: GraphProto, outer: dict[str, str]) -> dict[str, str]:
         twins, nodes = dict(outer), list[NodeProto]()
@@ -158,7 +175,7 @@ class _Retyping:
             for inner in walk.subgraphs(node):
                 self._graph(inner, twins)
             inputs, outputs = self._operands(node)
-            if node.op_type == "Cast" and self._widens:
+            if node.op_type in ("Cast", "CastLike") and self._widens:
                 # Going through the narrow tensor would round, and could overflow.
                 node.input[0] = twins.get(node.input[0], node.input[0])
             if self._widens and self._narrows(node):
@@ -193,9 +210,7 @@ class _Retyping:
         if largest := self.bound(name):
             for kind, bound in (("Min", largest), ("Max", -largest)):
                 limit, clamped = self._name(self.old), self._name(self.old)
-                graph.initializer.append(
-                    numpy_helper.from_array(np.array(bound, np.float32), limit)
-                )
+                graph.initializer.append(helper.make_tensor(limit, self.old, [], [bound]))
                 nodes.append(helper.make_node(kind, [name, limit], [clamped], clamped))
                 name = clamped
         twin = self._name(self.new)
