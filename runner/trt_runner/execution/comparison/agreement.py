@@ -1,7 +1,7 @@
 """Decides whether two outputs agree."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.ties import is_as_good
+from trt_runner.execution.comparison.ties import is_as_good, rounds
 from trt_runner.execution.comparison.tolerance import Tolerance, typical_peak
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError
@@ -55,6 +55,7 @@ class Difference:
     actual_norm: float = 0.0
     reference_norm: float = 0.0
     reference_peak: float = 0.0
+    reference_sum: float = 0.0
 
     def describe(self) -> str:
         measurable = 0 < self.max_abs_error < np.inf
@@ -84,30 +85,46 @@ class Comparison:
         names = [name for name in expected if name not in self.left_out]
         found = self._measured(names, self.candidate.run(batch), expected)
         wrong = [difference.name for difference in found if difference.problem]
-        if wrong and (choices := self.graph.choices_before(wrong)):
-            return self._with_same_choices(batch, names, choices) or found
-        return found
+        # A share of the integers is forgiven unseen, but not behind a node that rounds to them.
+        flipped = [each.name for each in found if each.is_integer and each.beyond]
+        wrong += [name for name in flipped if any(map(rounds, self.graph.choices_before([name])))]
+        if not (wrong and (choices := self.graph.choices_before(wrong))):
+            return found
+        try:
+            actual, expected, unfair = self._with_same_choices(batch, choices)
+        except (RunError, NotRunError):
+            return found
+        if not unfair:
+            return self._measured(names, actual, expected)
+        miscounted = self.graph.flow.carrying(choice.output for choice in unfair if rounds(choice))
+        return [
+            replace(each, problem=_beyond_tolerance(each.beyond, each.size))
+            if each.name in flipped and each.name in miscounted
+            else each
+            for each in found
+        ]
 
     def _measured(self, names: list[str], actual: Tensors, expected: Tensors) -> list[Difference]:
         return [measure(name, actual[name], expected[name], self.tolerance) for name in names]
 
     def _with_same_choices(
-        self, batch: Batch, names: list[str], choices: list[Choice]
-    ) -> list[Difference] | None:
-        """Runs the reference with the candidate's choices. None if one of them is no tie."""
+        self, batch: Batch, choices: list[Choice]
+    ) -> tuple[Tensors, Tensors, list[Choice]]:
+        """Returns both sides' outputs with the candidate's choices, and those that are no tie."""
         shown = [name for choice in choices for name in (*choice.operands, choice.own)]
-        try:
-            actual = self.candidate.run(batch, [choice.output for choice in choices])
-            chosen = {choice.given: actual[shown_as(choice.output)] for choice in choices}
-            following = self.reference.following(choices)
-            expected = following.run(Batch(batch.feed | chosen, batch.sizes), shown)
-        except (RunError, NotRunError):
-            return None
+        actual = self.candidate.run(batch, [choice.output for choice in choices])
+        chosen = {choice.given: actual[shown_as(choice.output)] for choice in choices}
+        following = self.reference.following(choices)
+        expected, unfair = following.run(Batch(batch.feed | chosen, batch.sizes), shown), []
         for choice in choices:
             own, *values = (expected[shown_as(name)] for name in (choice.own, *choice.operands))
             if not is_as_good(choice, chosen[choice.given], own, values, self.tolerance):
-                return None
-        return self._measured(names, actual, expected)
+                unfair.append(choice)
+        return actual, expected, unfair
+
+
+def _beyond_tolerance(count: float, size: int) -> str:
+    return f"has {count:,} of {size:,} values beyond the tolerance"
 
 
 def measure(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> Difference:
@@ -167,14 +184,14 @@ def measure(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> Diff
     share = _FLIPS[tolerance.precision] if is_integer else _OUTLIERS.get(tolerance.precision, 0)
     forgiven = 0 if tolerance.given else share * error.size
     ratios = error / np.maximum(allowed, 1e-30)
-    rounds = tolerance.precision != "fp32" and not (tolerance.given or is_integer)
-    if rounds and wrong > forgiven and _is_tail(ratios.reshape(expected.shape)):
+    has_tail = tolerance.precision != "fp32" and not (tolerance.given or is_integer)
+    if has_tail and wrong > forgiven and _is_tail(ratios.reshape(expected.shape)):
         forgiven = wrong
     actual_norm, reference_norm = float(np.linalg.norm(ours)), float(np.linalg.norm(theirs))
     norms = actual_norm * reference_norm
     return Difference(
         name,
-        f"has {wrong:,} of {error.size:,} values beyond the tolerance" if wrong > forgiven else "",
+        _beyond_tolerance(int(wrong), error.size) if wrong > forgiven else "",
         float(error.max()),
         float((error / np.maximum(np.abs(theirs), 1e-6 * np.abs(theirs).max() or 1e-12)).max()),
         float(ours @ theirs / norms) if norms else float(not error.any()),
@@ -186,6 +203,7 @@ def measure(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> Diff
         error_norm=float(np.linalg.norm(error)),
         actual_norm=actual_norm,
         reference_norm=reference_norm,
+        reference_sum=float(theirs.sum()),
     )
 
 

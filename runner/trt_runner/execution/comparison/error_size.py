@@ -10,6 +10,8 @@ _STEADY_SIZE = 256
 """From this many values on, one run's error says something by itself."""
 _CHANCE_COUNT = 10
 _LARGEST = 1e30
+_LEAST_SPREAD = 0.1
+"""As a share of the norm, for an output whose values are all alike."""
 
 
 def share(count: int, size: int) -> float:
@@ -51,6 +53,22 @@ def relative_error(runs: Sequence[Difference]) -> float:
     """Returns the error's L2 norm over the reference's. A non-finite value counts as zero."""
     error = math.hypot(*(run.error_norm for run in runs))
     return min(error / (math.hypot(*(run.reference_norm for run in runs)) or 1), _LARGEST)
+
+
+def error_in_spread(runs: Sequence[Difference]) -> float:
+    """Returns one output's error as a share of how far the reference's values lie from their mean.
+
+    For integers it is the root of the share that differ.
+    """
+    size = sum(run.size for run in runs)
+    if not size or any(run.non_finite for run in runs):
+        return math.inf if any(run.problem for run in runs) else 0.0
+    if runs[0].is_integer:
+        return math.sqrt(sum(run.beyond for run in runs) / size)
+    energy = sum(run.reference_norm**2 for run in runs)
+    varying = energy - sum(run.reference_sum for run in runs) ** 2 / size
+    spread = math.sqrt(max(varying, _LEAST_SPREAD**2 * energy))
+    return math.hypot(*(run.error_norm for run in runs)) / (spread or 1)
 
 
 def lowest_cosine(runs: Sequence[Difference]) -> float:

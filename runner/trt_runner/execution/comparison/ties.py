@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trt_ci.config.schema import ToleranceConfig
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.tolerance import Tolerance
@@ -15,6 +16,7 @@ from trt_runner.models.graph import Choice, Graph, shown_as
 Array = NDArray[Any]
 _SHARE_OF_TOLERANCE = 0.1
 """Two scores this close count as tied."""
+_FINEST_FRACTION = 16
 
 
 def is_as_good(
@@ -24,6 +26,8 @@ def is_as_good(
     if chosen.shape != own.shape:
         return False
     first, *rest = (value.astype(np.float64) for value in values)
+    if tolerance.precision != "int8" and _are_counts(first, *rest):
+        tolerance = Tolerance(tolerance.precision, ToleranceConfig(rtol=0, atol=0))
     if choice.kind == "select":
         return _selects_as_well(choice, chosen, own, first, tolerance)
     slack = tolerance.of(first)
@@ -31,8 +35,23 @@ def is_as_good(
         fair = np.abs(first - rest[0]) <= slack
     else:
         rounded = getattr(np, choice.kind)
+        # Only the edges of a value's own step count, however large the tolerance is.
+        slack = slack if choice.kind == "sign" else np.minimum(slack, 1)
         fair = (rounded(first - slack) <= chosen) & (chosen <= rounded(first + slack))
     return bool(np.all((chosen == own) | fair))
+
+
+def rounds(choice: Choice) -> bool:
+    """Whether the node turns floats into whole numbers."""
+    return choice.kind in ("round", "floor", "ceil", "trunc")
+
+
+def _are_counts(*operands: Array) -> bool:
+    """Whether these are whole numbers, or simple fractions of them, and so hold no rounding."""
+    exact = all(
+        (np.floor(each * _FINEST_FRACTION) == each * _FINEST_FRACTION).all() for each in operands
+    )
+    return exact and any(np.abs(each).max(initial=0) > 1 for each in operands)
 
 
 def _selects_as_well(
