@@ -62,6 +62,7 @@ class PrecisionVariants:
             self._task.facts.precision: self._graph.original
         }
         self._on_backend: OnBackend | None = None
+        self._on_cpu: dict[Precision, OnCpu] = {}
 
     @cached_property
     def kept(self) -> set[str]:
@@ -116,6 +117,12 @@ class PrecisionVariants:
         return OnCpu(
             f"the {precision} estimate", network, self._graph, self._session.reference.splitter
         )
+
+    def on_cpu(self, precision: Precision) -> OnCpu:
+        """Returns the precision's estimate. The latest is kept, for the step that follows."""
+        if precision not in self._on_cpu:
+            self._on_cpu = {precision: self.estimate(precision)}
+        return self._on_cpu[precision]
 
     def engine_of(self, precision: Precision, network: Network) -> OnBackend:
         return OnBackend(

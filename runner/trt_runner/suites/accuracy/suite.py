@@ -1,12 +1,13 @@
 """Plans the accuracy suite, and compares head's scores with base's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from trt_ci.results import (
     Result,
 )
 from trt_runner.backends.task import Task
-from trt_runner.suites.accuracy import datasets
+from trt_runner.suites.accuracy import datasets, hard_inputs
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -21,6 +22,7 @@ class Accuracy(Suite):
         own = task.facts.precision
         exported = Step(model=task.name, suite="accuracy", precision=own)
         yield exported.but(name="outputs", function=f"{_WORKER}.outputs:check", own_precision=True)
+        yield hard_inputs.on_reference(exported)
         for precision in task.precisions:
             step = exported.but(precision=precision)
             on_engine = step.but(group="engine")
@@ -30,8 +32,10 @@ class Accuracy(Suite):
             rounds = task.facts.halves(precision) or (precision != own and not task.executes)
             if rounds and not task.environment.gpu:
                 yield step.but(name="estimate", function=f"{_WORKER}.comparison:estimate")
+                yield from hard_inputs.on_estimate(step)
             if task.executes:
                 yield on_engine.but(name="engine", function=f"{_WORKER}.comparison:execute")
+                yield hard_inputs.on_engine(on_engine)
             else:
                 yield step.needs_gpu("engine accuracy", "engine")
         yield from datasets.model_steps(task)
@@ -42,4 +46,4 @@ class Accuracy(Suite):
         return datasets.pair_steps(head, base)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        return datasets.compare(head, base)
+        return datasets.compare(replace(head, results=hard_inputs.compare(head, base)), base)

@@ -23,7 +23,7 @@ def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
         yield from _estimate_around(parts, step)
         return
     precision = step.precision or "fp32"
-    comparison = session.comparison(session.variants.estimate(precision), precision)
+    comparison = session.comparison(session.variants.on_cpu(precision), precision)
     yield from _compare(session, comparison, messages.Candidate(step, session.task, estimate=True))
 
 
