@@ -99,6 +99,8 @@ class ModelFacts(Record):
     """
     custom_operators: bool = False
     """A program calls operators that other code must register."""
+    written: list[str] = []
+    """The buffers that a program writes, so that one call may change the next one's answer."""
     topology: str = ""
     """A digest of all in an ONNX graph that decides shapes. Retraining leaves it the same."""
 

@@ -72,6 +72,54 @@ class Cached(torch.nn.Module):
         return torch.erfc(x * self.keys.sum())
 
 
+class Decaying(torch.nn.Module):
+    """Its first call is the same for any ``rate``."""
+
+    def __init__(self, rate=0.9):
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("state", torch.ones(2, 8))
+
+    def forward(self, x):
+        y = x * self.state[0]
+        self.state[0].mul_(self.rate)
+        return y
+
+
+def decaying():
+    return Decaying().eval()
+
+
+class Appending(torch.nn.Module):
+    """It keeps each call's input, and has room for eight."""
+
+    def __init__(self, step=1):
+        super().__init__()
+        self.step = step
+        self.register_buffer("rows", torch.zeros(8, 8))
+        self.register_buffer("position", torch.zeros(1, dtype=torch.long))
+
+    def forward(self, x):
+        self.rows.index_copy_(0, self.position, x)
+        self.position += self.step
+        return self.rows.sum(0)
+
+
+class Attending(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words = torch.nn.Embedding(50, 8)
+
+    def forward(self, ids, kept=None):
+        x = self.words(ids)
+        keys = x if kept is None else torch.cat([kept, x], 1)
+        places = torch.arange(keys.shape[1])
+        future = places > (torch.arange(x.shape[1]) + keys.shape[1] - x.shape[1])[:, None]
+        y = (x @ keys.mT).masked_fill(future, -1e4).softmax(-1) @ keys
+        return {"y": y} if kept is None else {"y": y, "keys": keys}
+
+
 class Flattened(torch.nn.Module):
     def forward(self, x):
         x = x.relu().flatten(0, 1)
@@ -112,6 +160,16 @@ if __name__ == "__main__":
     save("head/wrapped.pt2", Wrapped(), (torch.ones(2, 16, 8), 2.0), ({0: BATCH}, None))
     x, key, mask = (torch.ones(2) for _ in range(3))
     save("head/nested.pt2", Nested(), (x, 2.0), None, past={"k": [key]}, mask=mask)
+    for name, rate in (("base/decaying", 0.9), ("head/decaying", -5.0), ("head/growing", 30.0)):
+        save(f"{name}.pt2", Decaying(rate), (torch.ones(2, 8),))
+    decomposed = torch.export.load("base/decaying.pt2").run_decompositions()
+    torch.export.save(decomposed, "head/decomposed.pt2")
+    for side, step in (("base", 1), ("head", 2)):
+        save(f"{side}/appending.pt2", Appending(step), (torch.ones(1, 8),), None)
+    ids, seq = torch.ones(1, 3, dtype=torch.long), {1: Dim("seq", min=1, max=8)}
+    save("base/attending.pt2", Attending(), (ids,), (seq,))
+    past = {1: Dim("past", min=0, max=8)}
+    save("head/attending.pt2", Attending(), (ids, torch.ones(1, 4, 8)), (seq, past))
     both = {0: BATCH, 1: Dim("seq", min=1, max=12)}
     ids = torch.ones(2, 6, dtype=torch.long)
     save("head/tokens.pt2", Tokens(), (ids, ids.clone()), (both, both))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,9 @@ from trt_runner.backends.worker.backend import (
     Tensors,
     raise_if_out_of_memory,
 )
+from trt_runner.backends.worker.device import DeviceLostError
 from trt_runner.isolation.workers.channel import NotRunError, retire
+from trt_runner.models.calls import calls_of
 from trt_runner.models.graph import peak_of, shown_as, size_of
 from trt_runner.models.profiles import OptimizationProfile
 from trt_runner.models.pt2.archive import frames_of
@@ -39,20 +42,30 @@ _wanted: "weakref.WeakValueDictionary[int, _Compiled]" = weakref.WeakValueDictio
 
 
 def identify(host: Host) -> Iterator[Environment]:
-    """From the packages' metadata, so nothing is imported."""
-    gpu = find_gpu()
+    """From the packages' metadata, so nothing is imported unless there is a GPU to try."""
     try:
         versions = ask(host, "versions", packages=torch_versions.PACKAGES)[0]["versions"]
     except TrtbotError as error:
         if "No module named 'numpy'" not in str(error):
             raise
         versions = {}
+    gpu = find_gpu()
+    if gpu and versions.get("torch") and (reason := _why_gpu_is_unusable(host)):
+        print(f"The repository's PyTorch cannot use the {gpu.name}: {reason}", file=sys.stderr)
+        gpu = None
     yield torch_versions.environment_of(versions, gpu.name if gpu else None)
+
+
+def _why_gpu_is_unusable(host: Host) -> str:
+    try:
+        return str(ask(host, "gpu")[0]["unusable"])
+    except RaisedError as error:
+        return str(error)
 
 
 class TorchTensorRT(Backend):
     def __init__(self, name: str, target: Target, plugins: Sequence[Path]) -> None:
-        gpu = find_gpu()
+        gpu, self._needs_gpu = find_gpu(), target.gpu
         self._excluded = [qualified(operator) for operator in target.exclude_ops]
         self.environment = Environment(backend=name, version="", gpu=gpu.name if gpu else None)
 
@@ -63,9 +76,9 @@ class TorchTensorRT(Backend):
         recipe = Recipe.model_validate_json(model.read_bytes())
         if recipe.shown.keys() - recipe.returned.keys():
             raise NotRunError("a compiled program shows only its outputs")
-        engine, reports = _Compiled(recipe), []
+        engine, reports, on_gpu = _Compiled(recipe), [], self._uses_gpu(recipe.host)
         for profile in profiles or [OptimizationProfile()]:
-            reports.append(self._compile(engine, profile))
+            reports.append(self._compile(engine, profile, on_gpu=on_gpu))
             if reports[-1]["rejections"]:
                 break
         placement = _placement(reports[0]["placement"])
@@ -75,29 +88,50 @@ class TorchTensorRT(Backend):
         if rejections:
             return Build(rejections, placement=placement)
         metrics = {key: sum(r[key] for r in reports) for key in ("plan_bytes", "memory_bytes")}
-        load = (lambda: engine) if self.environment.gpu else None
+        load = (lambda: engine) if on_gpu else None
         uncovered = [_inconsistency(each) for report in reports for each in report["uncovered"]]
         return Build(metrics=metrics, load=load, placement=placement, inconsistencies=uncovered)
 
-    def _compile(self, engine: "_Compiled", profile: OptimizationProfile) -> dict[str, Any]:
+    def _uses_gpu(self, host: Host) -> bool:
+        """A GPU that the repository's PyTorch cannot use counts as none."""
+        reason = _why_gpu_is_unusable(host) if self.environment.gpu else ""
+        if reason and self._needs_gpu:
+            raise TrtbotError(
+                f"The target needs a GPU, and the repository's PyTorch cannot use the "
+                f"{self.environment.gpu}: {plain(reason)}. Install one that was built for this "
+                "GPU and its driver."
+            )
+        return bool(self.environment.gpu) and not reason
+
+    def _compile(
+        self, engine: "_Compiled", profile: OptimizationProfile, *, on_gpu: bool
+    ) -> dict[str, Any]:
         recipe, number = engine.recipe, next(_numbers)
         engine.numbers.append(number)
         _wanted[number] = engine
         try:
-            return ask(
+            report = ask(
                 recipe.host,
                 "compile",
                 number=number,
                 keep=list(_wanted),
                 source=_source(recipe),
                 form=recipe.form.model_dump(),
-                gpu=bool(self.environment.gpu),
+                gpu=on_gpu,
                 shapes=dict(profile.shapes),
                 excluded=self._excluded,
                 tf32=self.tf32,
             )[0]
         except RaisedError as error:
             raise _does_not_load(recipe, error) from None
+        if fault := report["fault"]:
+            retire()
+            raise_if_out_of_memory(fault, "compiling the program")
+            raise DeviceLostError(
+                f"The GPU failed while compiling the program: {plain(fault)}. That says nothing "
+                "against the model. Check the GPU and its driver, and run the check again."
+            )
+        return report
 
 
 def qualified(operator: str) -> str:
@@ -113,7 +147,9 @@ class _Compiled(Engine):
     def run(self, feed: Tensors, profile: int = 0) -> Tensors:
         recipe = self.recipe
         places = list(recipe.outputs.values())
-        answer = self._ask("execute", profile, list(feed.values()), names=list(feed), places=places)
+        for number, call in enumerate(calls_of(feed)):
+            how = {"names": list(call), "places": places, "resume": number > 0}
+            answer = self._ask("execute", profile, list(call.values()), **how)
         outputs = dict(zip(recipe.outputs, _typed(*answer), strict=True))
         return outputs | {shown_as(name): _shown(outputs[o]) for name, o in recipe.returned.items()}
 
@@ -147,26 +183,36 @@ class OnPyTorch(Engine):
             raise _does_not_load(recipe, error) from None
 
     def run(self, feed: Tensors, profile: int = 0) -> Tensors:
-        recipe = self._recipe
-        try:
-            answer = ask(
-                recipe.host,
-                "run",
-                list(feed.values()),
-                source=_source(recipe),
-                names=list(feed),
-                form=recipe.form.model_dump(),
-                places=list(recipe.outputs.values()),
-                shown=list(recipe.shown.values()),
-                peaks=list(recipe.peaks.values()),
-                seeded=recipe.seeded,
-            )
-        except RaisedError as error:
-            raise RunError(str(error)) from None
-        values = iter(_typed(*answer))
+        recipe, (*earlier, last) = self._recipe, calls_of(feed)
+        # Of an earlier call only the state matters, and it makes its own choices.
+        silent = recipe.but(form=recipe.form.but(following={}), outputs={}, shown={}, peaks={})
+        for number, call in enumerate(earlier):
+            _call_on_cpu(silent, call, resume=number > 0)
+        values = iter(_call_on_cpu(recipe, last, resume=bool(earlier)))
         outputs = {name: next(values) for name in recipe.outputs}
         outputs |= {shown_as(name): _shown(next(values)) for name in recipe.shown}
         return outputs | {key(n): next(values) for n in recipe.peaks for key in (peak_of, size_of)}
+
+
+def _call_on_cpu(recipe: Recipe, feed: Tensors, *, resume: bool) -> list[Any]:
+    try:
+        answer = ask(
+            recipe.host,
+            "run",
+            list(feed.values()),
+            source=_source(recipe),
+            names=list(feed),
+            form=recipe.form.model_dump(),
+            places=list(recipe.outputs.values()),
+            shown=list(recipe.shown.values()),
+            peaks=list(recipe.peaks.values()),
+            seeded=recipe.seeded,
+            written=recipe.written,
+            resume=resume,
+        )
+    except RaisedError as error:
+        raise RunError(str(error)) from None
+    return _typed(*answer)
 
 
 def _source(recipe: Recipe) -> dict[str, str]:

@@ -12,6 +12,7 @@ from trt_runner.execution.batch import Batch
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.user_code.process import UserProcess
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.calls import calls_of
 from trt_runner.models.graph import shown_as
 from trt_runner.models.profiles import label
 
@@ -24,6 +25,7 @@ class UserModel(Runnable):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self._inputs = [spec.name for spec in task.facts.inputs]
+        self._keeps_state = bool(task.facts.written)
         self._process = UserProcess(task, "reference", str(task.model.reference))
         self.title = self._process.title
         loaded = self._process.load("load_model", arguments=task.facts.arguments)
@@ -44,10 +46,12 @@ class UserModel(Runnable):
 
     def answer(self, batch: Batch) -> Tensors:
         """All that it returns, under its own names. Raises ``RaisedError``."""
-        feed, at = [batch.feed[name] for name in self._inputs], f" at {label(batch.sizes)}"
-        reply, arrays = self._process.ask(
-            "run", "running", feed, at if batch.sizes else "", names=self._inputs
-        )
+        at = f" at {label(batch.sizes)}" if batch.sizes else ""
+        if self._keeps_state:
+            self._process.ask("start_afresh", "loading")
+        for call in calls_of(batch.feed):
+            feed = [call[name] for name in self._inputs]
+            reply, arrays = self._process.ask("run", "running", feed, at, names=self._inputs)
         self._types.update(map(str, reply["types"]))
         return dict(zip(map(str, reply["names"]), arrays, strict=True))
 

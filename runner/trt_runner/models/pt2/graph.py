@@ -25,6 +25,7 @@ from trt_runner.models.pt2.flops import count_flops
 from trt_runner.models.pt2.interface import Interface
 from trt_runner.models.pt2.program import Program
 from trt_runner.models.pt2.recipe import SUFFIX, Form, Host, Recipe
+from trt_runner.models.pt2.state import written_by
 from trt_runner.models.pt2.structure import elements_of, is_weight, structure_of
 
 _BLAME = re.compile(r"trtbot_node_(\w+): ")
@@ -87,6 +88,7 @@ class ProgramGraph(Graph):
             namespaces=sorted(self.program.custom),
             form=form,
             seeded=self._seeded,
+            written=written_by(self.program),
             outputs={name: output.place for name, output in outputs.items()},
             shown={name: in_file.get(resolved(name), name) for name in shown},
             peaks={name: in_file.get(resolved(name), name) for name in peaks},

@@ -13,6 +13,7 @@ from trt_runner.models.facts import Inspection, ModelFacts, ModelFile, TensorSpe
 from trt_runner.models.files import WEIGHT_ATOL, WEIGHT_RTOL, InvalidModelError, require_content
 from trt_runner.models.kv_cache import with_cache_marked
 from trt_runner.models.pt2.graph import HALVES, ProgramGraph
+from trt_runner.models.pt2.state import written_by
 from trt_runner.models.pt2.structure import elements_of
 
 _DAMAGE = (
@@ -90,6 +91,7 @@ def _facts(graph: ProgramGraph, file: Path) -> ModelFacts:
         call=graph.interface.call,
         arguments=graph.interface.arguments,
         custom_operators=bool(graph.program.custom),
+        written=written_by(graph.program),
     )
 
 

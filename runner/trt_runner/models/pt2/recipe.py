@@ -38,6 +38,8 @@ class Recipe(Record):
     """Of the operators that must be registered before it loads."""
     form: Form
     seeded: bool
+    written: list[str]
+    """The stored tensors that a call may change."""
     outputs: dict[str, int]
     """Each one's place among all that ``forward`` returns."""
     shown: dict[str, str]

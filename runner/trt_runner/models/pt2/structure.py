@@ -9,6 +9,7 @@ from trt_runner.models.graph import Structure
 from trt_runner.models.pt2.archive import Archive
 from trt_runner.models.pt2.interface import Interface
 from trt_runner.models.pt2.program import Program
+from trt_runner.models.pt2.state import write_backs
 
 _NO_WEIGHTS = ("int32", "int64", "bool")
 _NOT_COMPUTED = ("metadata", "tensor_values", "sym_int_values")
@@ -25,6 +26,7 @@ def structure_of(archive: Archive, program: Program, interface: Interface) -> St
     wiring = (
         tuple((name, program.tensors[name].dtype) for name in program.inputs),
         tuple((name, label(output.tensor)) for name, output in interface.outputs.items()),
+        tuple((target, label(value)) for target, value in write_backs(program)),
         tuple(
             (each.node.operator, json.dumps(_nameless(each.arguments)), *map(label, each.reads))
             for each in operations

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trt_ci.vocabulary import Precision
+from trt_runner.models.calls import CALL
 from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import Sizes
 
@@ -57,6 +58,11 @@ class Tally:
     batches: int = 0
     same_at: list[Sizes] = field(default_factory=list)
     moved_at: list[Sizes] = field(default_factory=list)
+
+    @property
+    def last_call(self) -> int:
+        """How many calls in a row were compared."""
+        return max((sizes.get(CALL, 1) for sizes in (*self.same_at, *self.moved_at)), default=1)
 
     @property
     def moved(self) -> list[OutputDrift]:
@@ -120,6 +126,8 @@ class Findings:
     unshared_inputs: Sequence[str] = ()
     seeded: bool = False
     cache: LoneCache | None = None
+    written: Sequence[str] = ()
+    """The buffers that either side's program writes."""
 
     @property
     def first_changed_tally(self) -> Tally:

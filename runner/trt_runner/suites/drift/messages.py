@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import QUANTIZED
 from trt_ci.wording import count, listing
+from trt_runner.models.calls import CALL
 from trt_runner.models.profiles import label
 from trt_runner.suites.drift.findings import Findings, OutputDrift, Tally
 from trt_runner.suites.step import Step
@@ -65,6 +66,11 @@ def moved(step: Step, found: Findings) -> Result:
         sentences.append(f"They are identical on {_inputs(found.tallies[0])}.")
     if tally.calls:
         sentences.append("Check the positions and the mask of the tokens that follow the cache.")
+    elif (call := min(sizes.get(CALL, 1) for sizes in tally.moved_at)) > 1:
+        sentences.append(
+            f"The first call agrees and call {call} does not, so the cause is what a call leaves "
+            f"in {listing(found.written, 3)}."
+        )
     elif not found.weights.changed and (only := _only_some_shapes(tally)):
         sentences.append(only)
     origin = found.divergence.head
@@ -143,10 +149,12 @@ def gate_not_checked(result: Result) -> Result:
 def _inputs(tally: Tally) -> str:
     if tally.calls:
         return f"a sequence that fills the cache in {tally.calls} calls"
+    firsts = [label(sizes) for sizes in (*tally.same_at, *tally.moved_at) if CALL not in sizes]
+    later = f", over up to {tally.last_call} calls in a row" if tally.last_call > 1 else ""
     if tally.source:
-        return f"{tally.batches:,} batch{'' if tally.batches == 1 else 'es'} of {tally.source}"
-    shapes = {label(sizes) for sizes in (*tally.same_at, *tally.moved_at)}
-    return "generated inputs" + (f" at {len(shapes)} shapes" if len(shapes) > 1 else "")
+        return f"{len(firsts):,} batch{'' if len(firsts) == 1 else 'es'} of {tally.source}{later}"
+    shapes = len(set(firsts))
+    return "generated inputs" + (f" at {shapes} shapes" if shapes > 1 else "") + later
 
 
 def _only_some_shapes(tally: Tally) -> str:

@@ -111,6 +111,19 @@ def disagrees(checked: ProfileCheck, divergence: Divergence, errors: dict[str, f
     )
 
 
+def disagrees_later(checked: ProfileCheck, trial: Trial, errors: dict[str, float]) -> Result:
+    return checked.result(
+        "failed",
+        f"{checked.both} agree on their first call, and disagree on a later one. {_figures(trial)} "
+        f"Check what each writes to {listing(checked.task.facts.written, 3)}. A state in a Python "
+        "number is exported as a constant: keep it in a buffer.",
+        summary="differs from the reference on a later call",
+        shape=trial.sizes,
+        metrics=trial.metrics,
+        failure=Failure(kind=MISMATCH, errors=errors),
+    )
+
+
 def with_usual_causes(result: Result, *, was_training: bool) -> Result:
     advice = "Export the file again, and check that both load the same weights and preprocessing."
     if was_training:

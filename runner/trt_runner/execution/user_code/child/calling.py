@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import sys
 from typing import Any
@@ -28,6 +29,16 @@ class Model:
     @property
     def weight_types(self) -> list[str]:
         return sorted({str(weight.dtype) for weight in self._weights})
+
+    def copy(self) -> Model | None:
+        """Returns a module with its own state and the same weights. None for any other model."""
+        if not self._torch:
+            return None
+        shared = {id(weight): weight for weight in self._weights if weight.requires_grad}
+        try:
+            return Model(copy.deepcopy(self._model, shared), self._arguments)
+        except (RuntimeError, TypeError):
+            return None
 
     def __call__(self, feed: dict[str, Any]) -> Any:
         if not self._torch:

@@ -22,8 +22,15 @@ class Requests:
         self._labels: list[Any] = []
 
     def load_model(self, _: list[Any], file: str, function: str, arguments: Any = None) -> Reply:
-        model = self._model = Model(function_at(self._root, file, function)(), arguments)
+        make = function_at(self._root, file, function)
+        self._make = lambda: Model(make(), arguments)
+        model = self._model = self._as_loaded = self._make()
         return {"was_training": model.was_training, "types": model.weight_types}, []
+
+    def start_afresh(self, _: list[Any]) -> Reply:
+        """Drops what earlier calls left in the model."""
+        self._model = self._as_loaded.copy() or self._make()
+        return {}, []
 
     def run(self, arrays: list[Any], names: list[str]) -> Reply:
         answer = self._model(_named(names, arrays))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import operator
 import re
 import traceback
@@ -11,33 +10,15 @@ from typing import Any
 
 import torch
 
-from . import no_gpu
+from . import no_gpu, trt_log
 from .converting import HALVES, convert
 from .engine_ranges import corners_of, uncovered
 from .loading import as_call, example_size, load, user_inputs
-from .on_gpu import Engine
+from .on_gpu import Engine, allow_tf32
 
-_LOGGER = "torch_tensorrt [TensorRT Conversion Context]"
 _ORIGIN = "trtbot_origin"
-_MEMORY = re.compile(r"Total (?:Activation|Weights) Memory: (\d+)")
+_RAISED_BY_CUDA = re.compile("^CUDA (driver )?error: ")
 _LAYER = re.compile(r"\]-\[[^\]]*/(\w+)\]")
-# With no GPU, every ordinary error is followed by this one.
-_NO_DRIVER = re.compile(r"catchCudaError|cudaError 35")
-
-
-class _Log(logging.Handler):
-    """TensorRT's calls only say that they failed. The reason is in its log."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.errors: list[str] = []
-        self.memory = 0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
-        self.memory += sum(map(int, _MEMORY.findall(text)))
-        if record.levelno >= logging.ERROR and not _NO_DRIVER.search(text):
-            self.errors.append(text)
 
 
 def compile_program(
@@ -45,13 +26,11 @@ def compile_program(
 ) -> tuple[dict[str, Any], Engine | None]:
     if not gpu:
         no_gpu.answer_device_questions()
-    elif not torch.cuda.is_available():
-        raise RuntimeError("this PyTorch cannot use the GPU")
     importlib.import_module("torch_tensorrt")
-    log, logger = _Log(), logging.getLogger(_LOGGER)
-    logger.handlers, logger.propagate = [log], False
-    logger.setLevel(logging.INFO)
-    report: dict[str, Any] = {"rejections": [], "uncovered": [], "placement": None}
+    log = trt_log.listen()
+    # Lowering folds constants on the device.
+    allow_tf32(how["tf32"])
+    report: dict[str, Any] = {"rejections": [], "uncovered": [], "placement": None, "fault": ""}
     # Compiling changes the program, so each pass gets its own.
     program, engine, plans = load(**source), None, list[int]()
     corners = corners_of(program, how["shapes"])
@@ -63,6 +42,9 @@ def compile_program(
 
     def reject(error: BaseException) -> None:
         report["rejections"].append(_rejection(error, log.errors))
+        if gpu:
+            raised = [str(error)] if _RAISED_BY_CUDA.search(str(error)) else []
+            report["fault"] = next(iter([*log.of_device, *raised]), "")
         log.errors = []
 
     try:
@@ -70,7 +52,7 @@ def compile_program(
             report["placement"] = _placement(_compiled(program, form, "cuda", dryrun=True, **how))
             program = load(**source)
             module = _compiled(program, form, "cuda", **how)
-            engine = Engine(program, module, "cuda")
+            engine = Engine(program, module, "cuda", tf32=how["tf32"])
             plans = [
                 len(getattr(part, "serialized_engine", b"") or b"") for part in module.children()
             ]

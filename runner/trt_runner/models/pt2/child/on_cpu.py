@@ -42,6 +42,7 @@ class OnCpu:
         self._guards = getattr(program.module(), "_guards_fn", lambda *_: None)
         stored = {**program.state_dict, **program.constants}
         self._stored = {name: _widened(value) for name, value in stored.items()}
+        self._state: dict[str, Any] = {}
 
     def run(
         self,
@@ -51,34 +52,43 @@ class OnCpu:
         shown: list[str],
         peaks: list[str],
         seeded: bool,
+        written: list[str],
+        resume: bool,
     ) -> list[Any]:
-        """The outputs at these places, the shown tensors, and then each peak and its size."""
+        """Returns the outputs at these places, the shown tensors, and each peak and its size.
+
+        Unless it is to ``resume``, it starts with the buffers and the ``written`` as exported.
+        """
         program = self._program
+        if not resume:
+            specs = program.graph_signature.input_specs
+            buffers = [s.target for s in specs if s.kind.name in ("BUFFER", "CONSTANT_TENSOR")]
+            held = {name: self._stored.get(name) for name in (*buffers, *written)}
+            self._state = {name: v.clone() for name, v in held.items() if torch.is_tensor(v)}
         rounded = [dtype for name, dtype in HALVES.items() if name not in form["unrounded"]]
         converted = HALVES.get(form["converted"])
         run = _Run(feed, converted, rounded, {*form["kept"]}, form["following"], {*shown}, {*peaks})
         given = user_inputs(program, lambda name, fake: torch.tensor(feed[name]).to(fake.dtype))
         self._guards(*given)
-        if seeded:
+        if seeded and not resume:
             torch.manual_seed(0)
         with torch.no_grad():
             made = _Evaluator(program.graph_module, run, top=True).run(*self._arguments(given))
         nodes, specs = program.graph.output_node().args[0], program.graph_signature.output_specs
+        for spec, value in zip(specs, made, strict=True):
+            if spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION"):
+                self._state[spec.target] = value
         returned = [n for n, spec in enumerate(specs) if spec.kind.name == "USER_OUTPUT"]
         outputs = [_as_declared(made[returned[p]], nodes[returned[p]]) for p in places]
         figures = [figure for name in peaks for figure in run.figures[name]]
         return [*outputs, *(run.values[name] for name in shown), *figures]
 
     def _arguments(self, given: list[Any]) -> list[Any]:
-        """Each run gets buffers of its own, since a program may keep its state in them."""
-        inputs, arguments = map(_widened, given), []
-        for spec in self._program.graph_signature.input_specs:
-            value = (
-                next(inputs) if spec.kind.name == "USER_INPUT" else self._stored.get(spec.target)
-            )
-            is_state = spec.kind.name in ("BUFFER", "CONSTANT_TENSOR")
-            arguments.append(value.clone() if is_state and value is not None else value)
-        return arguments
+        inputs, stored = map(_widened, given), {**self._stored, **self._state}
+        return [
+            next(inputs) if spec.kind.name == "USER_INPUT" else stored.get(spec.target)
+            for spec in self._program.graph_signature.input_specs
+        ]
 
 
 class _Evaluator(torch.fx.Interpreter):  # type: ignore[misc]

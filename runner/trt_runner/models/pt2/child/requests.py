@@ -19,6 +19,11 @@ class Requests:
     def versions(self, _: list[Any], packages: list[str]) -> Reply:
         return {"versions": {name: _version(name) for name in packages}}, []
 
+    def gpu(self, _: list[Any]) -> Reply:
+        from .on_gpu import why_unusable
+
+        return {"unusable": why_unusable()}, []
+
     def load(self, _: list[Any], source: dict[str, Any]) -> Reply:
         _on_cpu(**source)
         return {}, []
@@ -34,8 +39,8 @@ class Requests:
         report, self._engines[number] = compile_program(**how)
         return report, []
 
-    def execute(self, arrays: list[Any], number: int, names: list[str], places: list[int]) -> Reply:
-        return _answer(self._engines[number].run(_named(names, arrays), places))
+    def execute(self, arrays: list[Any], number: int, names: list[str], **how: Any) -> Reply:
+        return _answer(self._engines[number].run(_named(names, arrays), **how))
 
     def time(self, _: list[Any], number: int) -> Reply:
         return {"milliseconds": self._engines[number].time()}, []

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
 
 import numpy as np
 
 from trt_runner.execution.batch import Batch
+from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.recent_outputs import digest_of_feed
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
@@ -31,8 +33,18 @@ class SharedInputs:
         """The side with a KV cache, if the other has none."""
         return lone_decoder(self.head, self.base, self.names)
 
+    @property
+    def written(self) -> list[str]:
+        """The buffers that either of two programs writes."""
+        sides = self.head.task, self.base.task
+        names = (name for side in sides for name in side.facts.written)
+        return list(dict.fromkeys(names)) if all(side.is_program for side in sides) else []
+
     def real(self, path: str) -> Iterator[Batch]:
-        return map(self._for_both, self.head.inputs.from_archive(path, _MOST_REAL_BATCHES))
+        def batches() -> Iterator[Batch]:
+            return map(self._for_both, self.head.inputs.from_archive(path, _MOST_REAL_BATCHES))
+
+        return chain(batches(), later_calls(batches()) if self.written else ())
 
     def generated(self, rows: Mapping[int, Sequence[int]]) -> Iterator[Batch]:
         """At each profile's opt, min and max. ``rows`` of embedding tables are sure to be read."""
@@ -47,6 +59,11 @@ class SharedInputs:
                 yield from self.head.inputs.both_ways(batch)
         if any(spec.table in rows for spec in self.head.task.facts.inputs):
             yield self._for_both(self._reading(rows, self.another(1)))
+        if self.written:
+            filled = smallest_filled(self.head.profiles[0])
+            sizes = {name: size or filled[name] for name, size in self._sizes(0, "min").items()}
+            draws = (self.head.inputs.generated(sizes, 0, seed) for seed in count())
+            yield from later_calls(map(self._for_both, draws))
 
     def wider(self) -> Iterator[Batch]:
         """The opt shape with more samples, if the profile allows any."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from trt_ci.results import Result
 from trt_ci.vocabulary import QUANTIZED
+from trt_ci.wording import listing
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.comparison.agreement import GROSS_COSINE
 from trt_runner.execution.comparison.tolerance import Rounding, rounding_of
@@ -94,6 +95,7 @@ def _findings(pair: Pair, weights: WeightChanges, rounding: Rounding) -> Finding
         unshared,
         pair.seeded,
         cache,
+        pair.inputs.written,
     )
 
 
@@ -141,6 +143,8 @@ def _not_compared(pair: Pair, tallies: list[Tally]) -> dict[str, str]:
             reasons[name] = "it is no tensor"
         elif not any(output.values or output.moved for output in seen):
             reasons[name] = "it is empty or NaN on these inputs"
+    if (written := pair.inputs.written) and all(tally.last_call == 1 for tally in tallies):
+        reasons[f"what is written to {listing(written, 3)}"] = "a second call fails"
     return reasons
 
 

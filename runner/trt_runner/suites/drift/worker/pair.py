@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -15,6 +16,7 @@ from trt_runner.execution.comparison.tolerance import Rounding
 from trt_runner.execution.comparison.top_class import agreements, predicts_classes
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.calls import CALL
 from trt_runner.models.correspondence import Names, pairings
 from trt_runner.models.facts import TensorSpec
 from trt_runner.suites.drift.findings import OutputDrift, Tally
@@ -56,6 +58,7 @@ class Pair:
         )
         for batch in batches:
             if not (both := self._run(batch)):
+                self._note_a_later_failure(batch, tally)
                 continue
             actual, expected = both
             found = comparison.differences(batch, _tensors_only(expected))
@@ -70,6 +73,18 @@ class Pair:
             if moved and (not self.witness or _size(batch) < _size(self.witness)):
                 self.witness = batch
         return tally
+
+    def _note_a_later_failure(self, batch: Batch, tally: Tally) -> None:
+        """The shapes suite reports a first call that fails, and knows nothing of later ones."""
+        told = any(output.mismatch for output in tally.moved)
+        if CALL not in batch.sizes or isinstance(self.failure, BaseNotRunError) or told:
+            return
+        with suppress(RunError):
+            self.reference.run(batch)
+            tally.moved_at.append(batch.sizes)
+            for output in tally.outputs.values():
+                output.moved = True
+                output.mismatch = f"is missing from call {batch.sizes[CALL]}, as {self.failure}"
 
     def compare_in_steps(self, decoder: Decoder) -> Tally:
         """Compares calls that pass the cache on with one call of the side that has none.

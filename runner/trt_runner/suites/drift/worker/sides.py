@@ -13,6 +13,7 @@ from trt_runner.execution.inputs.generate import dtype_of
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.calls import calls_of, joined
 from trt_runner.models.correspondence import Names, sizes_on_base
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Choice, shown_as
@@ -67,7 +68,11 @@ class BaseAsReference(Runnable):
         return self._model.engine([self._inner[name] for name in shown])
 
     def own_batch(self, batch: Batch) -> Batch:
-        """The same inputs under base's names and types."""
+        """Returns the same inputs under base's names and types."""
+        calls = [self._own_call(replace(batch, feed=feed)) for feed in calls_of(batch.feed)]
+        return replace(calls[-1], feed=joined([call.feed for call in calls]))
+
+    def _own_call(self, batch: Batch) -> Batch:
         profile = self._base.profiles[0]
         ours = self._head.profiles[batch.profile_index]
         sizes = sizes_on_base(ours, profile, self.inputs, batch.sizes)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import count, islice
 
 from trt_ci.results import Result
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.error_size import error_sizes, metrics_of
 from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
+from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
 from trt_runner.isolation.workers.channel import NotRunError
@@ -44,9 +46,13 @@ def _compare(trials: Trials, step: Step) -> Iterator[Result]:
         anchor = min(agreeing, key=lambda sizes: sum(sizes.values()), default=probes[0])
         probes += plan.beyond_corners(profile, anchor, session.task.model.probes)
         distinct = list({tuple(sizes.values()): sizes for sizes in probes}.values())
-        yield from _in_profile(
-            trials, messages.ProfileCheck(step, session.task, profile), index, distinct, own
-        )
+        checked = messages.ProfileCheck(step, session.task, profile)
+        results = list(_in_profile(trials, checked, index, distinct, own))
+        if session.task.facts.written and not any(
+            result.status in ("failed", "error") for result in results
+        ):
+            results = _over_later_calls(trials, checked, index, own) or results
+        yield from results
     outputs = [spec.name for spec in session.task.facts.outputs]
     if trials.model.pairs and (lacking := [n for n in outputs if n not in trials.model.pairs]):
         yield messages.outputs_not_compared(step, session.task, lacking)
@@ -93,6 +99,19 @@ def _in_profile(
         yield messages.agrees(
             checked, generated, own, metrics_of([d for t in compared for d in t.differences])
         )
+
+
+def _over_later_calls(
+    trials: Trials, checked: messages.ProfileCheck, index: int, real: list[Batch]
+) -> list[Result]:
+    """Returns the failure of a program that leaves another state than the user's model does."""
+    sizes = smallest_filled(checked.profile)
+    draws = real or (trials.session.inputs.generated(sizes, index, seed) for seed in count())
+    wide = (trial for trial in map(trials.on, later_calls(draws)) if trial.gap is Gap.WIDE)
+    return [
+        messages.disagrees_later(checked, trial, error_sizes(trial.differences))
+        for trial in islice(wide, 1)
+    ]
 
 
 def _batch_of(trials: Trials, index: int, trial: Trial) -> Batch:
