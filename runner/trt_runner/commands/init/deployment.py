@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from trt_ci.config.target import KNOWN_TENSORRT, is_known_tensorrt
 from trt_runner.backends.releases import Release
 from trt_runner.commands.init.sources import text_of
 from trt_runner.models.facts import ModelFacts
@@ -42,8 +43,8 @@ def tensorrt_versions(tree: Tree) -> tuple[dict[str, str], list[str]]:
         pinned = [Release.of(version) for version in _PINNED.findall(text)]
         images = [] if any(release.major < 20 for release in pinned) else _IMAGE.findall(text)
         for release in (*pinned, *(Release.of(_IN_IMAGE[t]) for t in images if t in _IN_IMAGE)):
-            if release.major < 10:
-                remarks[f"{name} names TensorRT {release}. trtbot knows 10.0 and later."] = None
+            if not is_known_tensorrt(*release):
+                remarks[f"{name} names TensorRT {release}. trtbot knows {KNOWN_TENSORRT}."] = None
             elif release.major < 20:  # Above that, a variable holds an image's year and month.
                 versions.setdefault(release, name)
         for tag in (tag for tag in images if tag not in _IN_IMAGE):
