@@ -62,12 +62,13 @@ class ShapeProfile:
     def shape_of(self, spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
         return tuple(self.size_of(axis, sizes) or 0 for axis in self.axes[spec.name])
 
-    def admits(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
-        """Whether the config's own ranges, with no guess, allow inputs of these shapes."""
+    def admits(self, shapes: Mapping[str, tuple[int, ...]], *, guesses: bool = False) -> bool:
+        """Whether the config's ranges, and with ``guesses`` trtbot's, allow these shapes."""
+        known = self.dims if guesses else self.sources
         sizes: Sizes = {}
         for name, axes in self.axes.items():
             sizes |= {
-                a: n for a, n in zip(axes, shapes.get(name, ()), strict=False) if a in self.sources
+                str(a): n for a, n in zip(axes, shapes.get(name, ()), strict=False) if a in known
             }
         inside = all(
             dim.min <= sizes.get(name, -1) <= dim.max and sizes[name] % dim.multiple_of == 0

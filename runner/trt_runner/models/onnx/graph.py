@@ -25,9 +25,12 @@ from trt_runner.models.onnx.expose import exposing
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
 from trt_runner.models.onnx.structure import seed_nodes, structure_of
+from trt_runner.models.onnx.sweep.propagation import sweep
 from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
 from trt_runner.models.onnx.weights import read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
+from trt_runner.models.sweep import Dims, Sweep
+from trt_runner.models.vectors import Size
 
 # The likelier suspects come first.
 _SHAPERS = (
@@ -187,6 +190,21 @@ class OnnxGraph(Graph):
         if any(node.random for node in self.flow.nodes.values()):
             return None
         return sample_axes(self.working, one, batch, samples)
+
+    def sweep(
+        self,
+        shapes: Mapping[str, Dims],
+        values: Mapping[str, Dims],
+        bounds: Mapping[str, tuple[Size, Size]],
+    ) -> Sweep:
+        """Takes the inputs' shapes, the shape inputs' values, and the bounds of any indices."""
+        return sweep(self.working, shapes, values, bounds)
+
+    def extended_axes(self) -> list[tuple[str, int]]:
+        """Returns each input to which a Concat appends, as to a cache, with that axis."""
+        joins = (node for node in self.working.nodes.values() if node.op_type == "Concat")
+        inputs = {value.name for value in self.working.model.graph.input}
+        return [(n.input[0], walk.attribute(n, "axis")) for n in joins if n.input[0] in inputs]
 
     def stacking_loop(self, output: str) -> str | None:
         """Returns the last Loop that stacks its iterations into a tensor before this output."""

@@ -12,8 +12,7 @@ A node that no rule here covers ends the proof.
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto
 
 from trt_runner.models.graph import Shape
 from trt_runner.models.onnx import walk
@@ -53,12 +52,11 @@ class _Proof:
     def shape(self, name: str) -> Shape:
         return self._batch.tensors[name].shape
 
-    def numbers(self, node: NodeProto, position: int, attribute: str) -> list[float] | None:
+    def numbers(self, node: NodeProto, position: int, attribute: str) -> list[int] | None:
         """An operand, or the attribute that older opsets have for it. None if it is not known."""
         if not (name := "".join(node.input[position : position + 1])):
             return list(walk.attribute(node, attribute, []))
-        value = self._batch.values.get(name) if name in self.same else None
-        return None if value is None else list(np.ravel(numpy_helper.to_array(value)).tolist())
+        return self._batch.values.get(name) if name in self.same else None
 
     def takes(self, name: str) -> bool:
         if self._is_known(name) and self._one.tensors[name].shape == self.shape(name):
