@@ -60,6 +60,7 @@ def test_the_config_passes_as_written(repo):
     assert models["blocks"].dims["height"].multiple_of == 64
     assert models["fixed"].dims["width"].max == 28
     assert "# Takes x: float32[batch, seq, 4]" in file.text
+    assert "(Add) fails where seq is above 48, so these sizes leave that out." in file.text
     assert_quiet(repo.check())
 
 
@@ -156,7 +157,8 @@ def test_an_export_is_drafted_with_what_it_reads(repo, tracked):
         ),
         ("Dockerfile", "FROM nvcr.io/nvidia/tritonserver:24.10-trtllm-python-py3", [], ""),
         ("compose.yaml", "image: nvcr.io/nvidia/tensorrt:23.10-py3", [], "23.10 image"),
-        ("requirements.txt", "tensorrt==8.6.1", [], "names TensorRT 8.6"),
+        ("requirements.txt", "tensorrt==8.4.1", [], "names TensorRT 8.4"),
+        ("Dockerfile", "FROM nvcr.io/nvidia/l4t-tensorrt:r8.5.2-runtime", ["8.5"], ""),
         ("README.md", "pip install tensorrt==10.0", [], ""),
     ],
 )

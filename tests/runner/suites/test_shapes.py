@@ -50,33 +50,22 @@ def test_the_limit_found_is_the_true_one(data):
     assert all(limit.allows(size) == works(size) for size in range(dim.min, dim.max + 1))
 
 
-def test_probes_cover_corners_ends_and_odd_sizes_within_the_budget(repo):
-    dims = {**BATCH, "seq": [2, 16, 64]}
-    report = shapes(repo, positions(64), dims=dims)
-    assert_quiet(report)
-    tried = [(r.shape["batch"], r.shape["seq"]) for r in report.results if r.shape]
-    assert {
-        (1, 2),
-        (4, 16),
-        (8, 64),
-        (8, 2),
-        (1, 64),
-        (1, 16),
-        (4, 2),
-        (3, 3),
-        (5, 2),
-        (1, 17),
-    } <= set(tried)
-    assert (
-        len([r for r in shapes(repo, positions(64), dims=dims, probes=5).results if r.shape]) == 5
-    )
+def test_an_engine_runs_at_corners_ends_and_odd_sizes_within_the_budget(repo):
+    def tried(**settings):
+        repo.holding(positions(64), dims={**BATCH, "seq": [2, 16, 64]}, **settings)
+        assert_quiet(report := repo.check(suites=["shapes"], backend="ort-cpu"))
+        return {(r.shape["batch"], r.shape["seq"]) for r in report.results if r.shape}
+
+    corners, ends = {(1, 2), (4, 16), (8, 64)}, {(8, 2), (1, 64), (1, 16), (4, 2)}
+    assert corners | ends | {(3, 3), (5, 2), (1, 17)} <= tried()
+    assert len(tried(probes=5)) == 5
 
 
 @pytest.mark.parametrize("opt", [8, 40])
 def test_one_failure_is_one_result_though_builder_and_probes_all_see_it(repo, opt):
     report = shapes(repo, positions(37), dims={**BATCH, "seq": [1, opt, 64]})
     failure = only_failure(report)
-    assert "in node add_positions (Add). The largest seq that works is 37." in failure.message
+    assert "add_positions (Add). It fails where seq is above 37: 27 of 64 sizes." in failure.message
     assert by_id(report, "m/coverage/fp32").status == "passed"
 
 
@@ -126,7 +115,7 @@ def test_a_size_too_small_for_a_kernel(repo):
         w=normal(1, 1, 5, 5),
     )
     assert (
-        "The smallest side that works is 5."
+        "It fails where side is below 5: 3 of 15 sizes."
         in only_failure(shapes(repo, conv, dims={"side": [2, 8, 16]})).message
     )
 
@@ -137,7 +126,7 @@ def test_multiple_of_is_found_and_then_obeyed(repo):
         "SpaceToDepth<blocksize=8>(x)}"
     )
     failure = only_failure(shapes(repo, model(text), dims={"h": [16, 64, 128]}))
-    assert "h must be a multiple of 8." in failure.message
+    assert "fails where h is not a multiple of 8: 98 of 113 sizes." in failure.message
     assert_quiet(
         shapes(repo, model(text), dims={"h": {"min": 16, "opt": 64, "max": 128, "multiple_of": 8}})
     )
@@ -179,7 +168,8 @@ def test_a_shape_input_gets_its_values_into_the_profile_and_the_probes(repo):
     report = shapes(repo, model(RESIZED, lead=[1, 1]), inputs={"size": {"range": [8, 32]}})
     assert_quiet(report)
     assert by_id(report, "m/shapes/fp32/profile").evidence == "built"
-    assert by_id(report, "m/shapes/fp32/size[0]=32,size[1]=8").status == "passed"
+    assert by_id(report, "m/shapes/fp32/size[0]=32,size[1]=32").status == "passed"
+    assert "fit at all 625 shapes" in by_id(report, "m/shapes/fp32").message
 
 
 def test_each_profile_is_probed(repo):
@@ -239,7 +229,10 @@ def test_a_baked_size_that_broadcasts_at_one_is_one_fault(repo):
     baked = model(
         "g (float[batch, 2] x) => (float[batch, 2] y) {[h0] y = Add(x, w)}", w=normal(4, 2)
     )
-    assert "h0 (Add). Only batch=4 works" in only_failure(shapes(repo, baked, dims=BATCH)).message
+    assert (
+        "h0 (Add). It fails where batch is not 4"
+        in only_failure(shapes(repo, baked, dims=BATCH)).message
+    )
 
 
 def test_both_branches_of_a_flag_are_probed(repo):

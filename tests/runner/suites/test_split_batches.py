@@ -40,8 +40,8 @@ def split_sizes(report):
 def test_the_report_says_which_shapes_ran_one_sample_at_a_time(repo):
     report = checked(repo, "y = MatMul(x, w)", "shapes")
     assert_quiet(report)
-    assert split_sizes(report) == {3, 4, 5, 6, 8}
-    assert "At 5 of them it ran one sample at a time" in by_id(report, "m/shapes/fp32").message
+    assert split_sizes(report) == {3, 4, 8}
+    assert "At 3 of them it ran one sample at a time" in by_id(report, "m/shapes/fp32").message
 
 
 def test_a_backend_that_executes_gets_whole_batches_and_agrees(repo):
@@ -79,7 +79,7 @@ def test_the_estimate_has_the_figures_of_whole_batches(repo):
 def test_a_failure_between_the_corners_is_found(repo):
     nodes = "h = MatMul(x, w) [pairs] p = Reshape(h, rows) s = Shape(h) y = Reshape(p, s)"
     failure = only_failure(checked(repo, nodes, "shapes", rows=[-1, 256, 1024]))
-    assert [node.name for node in failure.nodes] == ["pairs"] and "multiple of 2" in failure.message
+    assert [node.name for node in failure.nodes] == ["pairs"] and "batch is odd" in failure.message
 
 
 def test_a_nan_at_one_size_is_found(repo):

@@ -47,7 +47,7 @@ def test_a_batch_folded_into_the_boxes_of_nms_fails(repo):
     body = """b = Reshape(x, boxes) s = Sigmoid(b)
         n, y, p, c = acme.EfficientNMS_TRT<max_output_boxes=5>(b, s)"""
     report = check(repo, net(body, output="float[batch, 5, 4] y", boxes=[1, -1, 4]), "shapes")
-    assert "the output y is float32[1, 5, 4]" in only_failure(report).message
+    assert "the output y is [1, 5, 4]" in only_failure(report).message
 
 
 @pytest.mark.parametrize(

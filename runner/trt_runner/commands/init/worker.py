@@ -15,10 +15,18 @@ from trt_runner.commands.init.text import Entry
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.onnx.walk import attribute
-from trt_runner.models.profiles import ShapeProfile, Sizes, as_config, elements, shape_profiles
+from trt_runner.models.profiles import (
+    ShapeProfile,
+    Sizes,
+    as_config,
+    elements,
+    label,
+    shape_profiles,
+)
 from trt_runner.suites.contract.triton.worker import pbtxt
 from trt_runner.suites.contract.triton.worker.served import Served
-from trt_runner.suites.shapes.worker import findings, plan
+from trt_runner.suites.shapes.worker import plan
+from trt_runner.suites.shapes.worker.search import search
 from trt_runner.suites.shapes.worker.trial import Trials
 from trt_runner.workspace.triton_layout import layout_of
 
@@ -58,7 +66,8 @@ def fit(task: Task) -> Iterator[Entry]:
     profile = replace(profile, dims=profile.dims | _served_dims(task, profile))
     if profile.dims:
         try:
-            profile = _narrowed(profile, session)
+            profile, limits = _narrowed(profile, session)
+            remark = " ".join(filter(None, [remark, *limits]))
         except (NotRunError, TrtbotError) as reason:
             remark = f"These sizes are unproven: {str(reason).rstrip('.')}."
     settings = [(keys[2:], value) for keys, value in as_config(task.name, profile, profile.dims)]
@@ -112,7 +121,8 @@ def _first_guess(guessed: ShapeProfile) -> ShapeProfile:
     return replace(guessed, dims=dims, sources={name: ("dims", name) for name in dims})
 
 
-def _narrowed(profile: ShapeProfile, session: ModelSession) -> ShapeProfile:
+def _narrowed(profile: ShapeProfile, session: ModelSession) -> tuple[ShapeProfile, list[str]]:
+    """Returns the part of the profile that runs, and a sentence on each node that narrowed it."""
     trials = Trials(session, 0, session.reference, None)
     weights = session.onnx.working.model.graph.initializer
     widths = list(dict.fromkeys(size for tensor in weights for size in tensor.dims if size))
@@ -125,13 +135,16 @@ def _narrowed(profile: ShapeProfile, session: ModelSession) -> ShapeProfile:
         profile = replace(
             profile, dims=profile.dims | {n: _around(size) for n, size in moved.items()}
         )
+    limits: list[str] = []
     for _ in range(_MOST_NARROWINGS):
-        probes = plan.corners(profile)
-        if (anchor := next((sizes for sizes in probes if not trials.at(sizes)), None)) is None:
+        if (anchor := next((s for s in plan.corners(profile) if not trials.at(s)), None)) is None:
             break
-        probes += plan.beyond_corners(profile, anchor, session.task.model.probes)
-        if not (found := findings.gather(profile, probes, trials)):
-            return profile
+        if not (found := [f for f in search(profile, trials).findings if f.failure.certain]):
+            return profile, limits
+        if origin := session.graph.origins.get(found[0].failure.tag or ""):
+            condition = found[0].condition
+            at = f"where {condition.words}" if condition else f"at {label(found[0].cause)}"
+            limits.append(f"Node {origin} fails {at}, so these sizes leave that out.")
         # Where no range can state what works, the dimension keeps one size that does.
         dims = {name: _only(anchor[name]) for name in found[0].cause}
         for name, limit in found[0].limits.items():
@@ -139,7 +152,7 @@ def _narrowed(profile: ShapeProfile, session: ModelSession) -> ShapeProfile:
                 _only(anchor[name]) if limit.examples else limit.narrowed(profile.dims[name])
             )
         profile = replace(profile, dims=profile.dims | dims)
-    return replace(profile, dims={name: _only(size) for name, size in working.items()})
+    return replace(profile, dims={name: _only(size) for name, size in working.items()}), limits
 
 
 def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:

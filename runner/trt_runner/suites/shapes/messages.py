@@ -32,7 +32,10 @@ from trt_runner.suites.step import Step
 if TYPE_CHECKING:
     from trt_runner.suites.shapes.worker.findings import Finding
     from trt_runner.suites.shapes.worker.limits import Limit
+    from trt_runner.suites.shapes.worker.search import Search
 
+SWEPT, ALL_SHAPES = "swept_shapes", "profile_shapes"
+_MOST_FAILING_SIZES = 1024
 _EMPTY_ADVICE = (
     "The profile starts at 0, as a cache is empty for the first token, so make the model handle "
     "that. The usual cause is a Reshape with -1, which an empty tensor leaves undetermined: give "
@@ -93,8 +96,8 @@ def folded_batch(step: Step, outputs: Sequence[str]) -> Result:
     )
 
 
-def allowed_on_base(result: Result) -> Result:
-    message = f"{result.message} Base's profile allows this shape."
+def runs_on_base(result: Result) -> Result:
+    message = f"{result.message} Base runs at this shape."
     return result.but(status="failed", message=message)
 
 
@@ -146,16 +149,35 @@ _SPLIT = "one sample at a time, since the graph proves that the whole batch give
 
 
 def runs_throughout(
-    step: Step, on: Kind | None, profile: ShapeProfile, tried: int, split: int
+    step: Step, on: Kind | None, profile: ShapeProfile, done: Search, graph: Graph, split: int
 ) -> Result:
     """``on`` is the backend, or None for the CPU alone."""
     where, evidence = _place(on)
-    message = f"Runs on {where} at {count(tried, 'shape')} over {extent_of(profile)}."
+    runs, extent, swept = count(len(done.probes), "shape"), extent_of(profile), done.swept
+    metrics = {}
+    if not profile.dims:
+        message = f"Runs on {where} at {extent}."
+    elif swept and not done.undecided:
+        metrics = {SWEPT: float(swept.covered), ALL_SHAPES: float(swept.total)}
+        covered = f"all {count(swept.total, 'shape')} over {extent}"
+        if swept.covered < swept.total:
+            covered = (
+                f"{swept.covered:,} of the {swept.total:,} shapes over {extent}, each dimension "
+                "with a sample of the others"
+            )
+        message = f"Every node's shapes fit at {covered}. Runs on {where} at {runs} of these."
+    else:
+        message = f"Runs on {where} at {runs}, sampled from {extent}."
+        if done.undecided:
+            message += (
+                f" Only a run can tell the shapes at node {graph.origins[done.undecided]} and "
+                "after it, so a failure there at a rare shape can be missed."
+            )
     if split:
         message += f" At {split} of them it ran {_SPLIT}."
     if profile.guessed:
         message += f" trtbot guessed {listing(profile.guessed)}."
-    return step.result("passed", evidence, message, profile.name, summary=extent_of(profile))
+    return step.result("passed", evidence, message, profile.name, summary=extent, metrics=metrics)
 
 
 def runs_at(
@@ -166,7 +188,7 @@ def runs_at(
     return step.result(
         "passed",
         evidence,
-        f"Runs on {where} at {label(sizes)}, with outputs as declared.{how}",
+        f"Runs on {where} at {label(sizes)}.{how}",
         profile.name,
         label(sizes),
         summary="runs",
@@ -180,11 +202,13 @@ def _place(on: Kind | None) -> tuple[str, Evidence]:
 
 
 def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tried: int) -> Result:
-    failure, limits = finding.failure, list(finding.limits.values())
+    failure, limits, condition = finding.failure, list(finding.limits.values()), finding.condition
     origins = [graph.origins[failure.tag]] if failure.tag else []
     cause = finding.cause | finding.tied_with
     if cause:
         at = brief = "at " + listing([f"{name}={size}" for name, size in cause.items()])
+    elif condition and profile.dims:
+        at, brief = f"at every shape, such as {label(finding.sizes)},", "at every shape"
     elif tried > 1:
         at, brief = (
             f"at all {tried} shapes tried, such as {label(finding.sizes)},",
@@ -193,6 +217,15 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
     else:
         at = brief = "to run"
     rules = [rule for limit in limits for rule in _rules(limit, profile.dims[limit.name])]
+    extent = sum(limit.lost(profile.dims[limit.name]) for limit in limits)
+    if condition and condition.dims:
+        noun = "size" if len(condition.dims) == 1 else "combination"
+        share = f"{condition.failing:,} of {count(condition.total, noun)}"
+        words = f"fails where {condition.words}"
+        rules, extent = (
+            [(f"It {words}: {share}.", rules[0][1] if rules else words)],
+            condition.failing,
+        )
     blamed = list(finding.limits or cause)
     guessed = [name for name in blamed or profile.dims if name not in profile.sources]
     sentences = [
@@ -202,38 +235,50 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
         _EMPTY_ADVICE if _rules_out_empty(limits, profile) else _advice(finding, guessed),
     ]
     summary = rules[0][1] if rules else f"fails {brief}"
-    lost = sum(limit.lost(profile.dims[limit.name]) for limit in limits)
     # By position, since an exporter may rename a dimension.
     places = [list(profile.dims).index(name) for name in blamed]
+    sizes = condition.sizes if condition and condition.failing <= _MOST_FAILING_SIZES else []
     return step.result(
-        "warned" if guessed else "failed",
+        "warned" if guessed or not failure.certain else "failed",
         failure.evidence,
         " ".join(sentences),
         profile.name,
         label(finding.sizes),
         summary=summary + (f" at {origins[0].node.name}" if origins else ""),
-        failure=failure.cause.but(places=places, extent=lost if cause else EVERYWHERE),
+        failure=failure.cause.but(
+            places=places, extent=extent if cause else EVERYWHERE, sizes=sizes
+        ),
         nodes=[origin.node for origin in origins],
         shape=finding.sizes,
         candidate_fixes=_narrowing_fixes(limits, profile, step),
     )
 
 
+_ADVICE = {
+    "declaration": "Fix the model, or the shape that its export declares.",
+    "rank": "Name the axes to drop, as in `squeeze(0)`.",
+    "window": "Pad the input yourself, and pool without `ceil_mode`.",
+}
+
+
 def _advice(finding: Finding, guessed: list[str]) -> str:
+    if advice := _ADVICE.get(finding.failure.cause.kind):
+        return f"{advice} {give_real_sizes(guessed)}" if guessed else advice
     if guessed:
         return give_real_sizes(guessed)
-    if finding.failure.cause.kind == "declaration":
-        return "Fix the model, or the shape that its export declares."
-    if finding.limits:
-        return "Make the model handle the whole range."
-    if finding.tied_with:
-        example = f"{next(iter(finding.cause))}: {next(iter(finding.tied_with))}"
+    tied = [*list(finding.cause)[:1], *finding.tied_with]
+    if finding.condition and finding.condition.works_if_equal:
+        tied = finding.condition.dims
+    if len(tied) > 1:
         return (
             "These dimensions depend on each other. Make the model take them apart, or if they "
-            f"always go together, give one as a formula under `dims`, such as `{example}`."
+            f"always go together, give one as a formula under `dims`, such as "
+            f"`{tied[0]}: {tied[1]}`."
         )
+    if finding.limits or len(finding.cause) == 1:
+        return "Make the model handle the whole range."
     if finding.cause:
-        return "Each works alone. Make the model handle them together."
+        return "Make the model handle these sizes together."
     return "Fix the export, or correct `dims` and `inputs`."
 
 

@@ -3,15 +3,11 @@
 import difflib
 from collections.abc import Iterator
 
-from trt_ci.results import (
-    Result,
-)
+from trt_ci.render.digest import is_probe
+from trt_ci.results import Result
 from trt_runner.backends.task import Task
-from trt_runner.models.correspondence import batch_dimension
-from trt_runner.models.profiles import (
-    shape_profiles,
-    unused_keys,
-)
+from trt_runner.models.correspondence import batch_dimension, pairings, sizes_on_base
+from trt_runner.models.profiles import ShapeProfile, Sizes, shape_profiles, unused_keys
 from trt_runner.suites.shapes import messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -53,21 +49,40 @@ class Shapes(Suite):
         return results
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        """A shape that base's profile allows is no guess, although the export renamed its axis."""
+        """A failure at a guessed size is a regression if base runs there."""
         if not (head.task and base.task):
             return head.results
-        if any(r.suite == "shapes" and r.shape and r.status != "passed" for r in base.results):
-            return head.results
-        now, before = (shape_profiles(task.facts, task.model) for task in (head.task, base.task))
+        ours, task = shape_profiles(head.task.facts, head.task.model)[0], base.task
 
         def judged(result: Result) -> Result:
             if not (result.suite == "shapes" and result.status == "warned" and result.shape):
                 return result
-            shapes = {spec.name: now[0].shape_of(spec, result.shape) for spec in now[0].inputs}
-            allowed = any(profile.admits(shapes) for profile in before)
-            return messages.allowed_on_base(result) if allowed else result
+            guessed = set(ours.guessed) & set(result.shape)
+            runs = guessed and _runs_at(task, base.results, ours, result.shape)
+            return messages.runs_on_base(result) if runs else result
 
         return [judged(result) for result in head.results]
+
+
+def _runs_at(base: Task, results: list[Result], head: ShapeProfile, sizes: Sizes) -> bool:
+    """Whether base's results show that it runs at the shapes that head has at these sizes."""
+    names = pairings(head.inputs, base.facts.inputs)[0]
+    shapes = {names[s.name]: head.shape_of(s, sizes) for s in head.inputs if s.name in names}
+    own = [result for result in results if result.suite == "shapes"]
+    for profile in shape_profiles(base.facts, base.model):
+        if not profile.admits(shapes, guesses=True):
+            continue
+        there = sizes_on_base(head, profile, names, sizes)
+        if any(is_probe(result) and result.shape == there for result in own):
+            return True
+        failures = [result.failure for result in own if result.failure and result.shape]
+        values = list(there.values())
+        # Only a sweep lists the sizes that fail.
+        if not all(f.sizes and values[f.places[0]] not in f.sizes for f in failures):
+            continue
+        if failures or profile.admits(shapes) or any(messages.SWEPT in r.metrics for r in own):
+            return True
+    return False
 
 
 def _folded_batch(task: Task, step: Step) -> Iterator[Result]:

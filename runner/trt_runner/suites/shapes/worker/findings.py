@@ -1,9 +1,10 @@
-"""Gathers failing probes by their cause, so that each failure is reported once."""
+"""Gathers the failing probes that no sweep explains by their cause, and bisects each to a limit."""
 
 from dataclasses import dataclass, field
 from functools import partial
 
 from trt_runner.models.profiles import ShapeProfile, Sizes
+from trt_runner.suites.shapes.worker.conditions import Condition
 from trt_runner.suites.shapes.worker.limits import Limit, Verdict, culprits, find_limit
 from trt_runner.suites.shapes.worker.trial import ProbeFailure, Trials
 
@@ -19,6 +20,8 @@ class Finding:
 
     tied_with: Sizes = field(default_factory=dict)
     """Set where the cause's size works at other sizes of these dimensions."""
+    condition: Condition | None = None
+    """All the shapes that have it, where a sweep found it."""
 
     def explains(self, failure: ProbeFailure, sizes: Sizes) -> bool:
         # A baked size fails outright at some sizes, and at others only gives a wrong shape.
@@ -42,17 +45,13 @@ def gather(profile: ShapeProfile, probes: list[Sizes], trials: Trials) -> list[F
             continue
         found = _explore(profile, failure, sizes, working, trials)
         twins = [
-            f for f in findings if f.limits and found.limits and _same_place(f.failure, failure)
+            f for f in findings if f.limits and found.limits and f.failure.place == failure.place
         ]
         if twins:
             twins[0].limits |= found.limits
         else:
             findings.append(found)
     return findings
-
-
-def _same_place(first: ProbeFailure, second: ProbeFailure) -> bool:
-    return (first.cause, first.tag) == (second.cause, second.tag)
 
 
 def _explore(
@@ -74,7 +73,7 @@ def _explore(
     # Where several dimensions each fail alone, as an odd height and an odd width do, all are found.
     for name in sizes if len(cause) == 1 else ():
         here = trials.at(anchor | {name: sizes[name]})
-        if not (here and (name in cause or _same_place(here, failure))):
+        if not (here and (name in cause or here.place == failure.place)):
             continue
         limit = find_limit(
             name, profile.dims[name], anchor[name], sizes[name], partial(works_along, name)

@@ -1,22 +1,16 @@
 """Runs a model across its profiles."""
 
-import math
 from collections.abc import Iterator
 
-from trt_ci.results import (
-    Result,
-)
+from trt_ci.results import Result
 from trt_runner.execution.parts import Parts
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.profiles import (
-    ShapeProfile,
-    Sizes,
-)
+from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.shapes import messages
-from trt_runner.suites.shapes.worker import findings, plan
+from trt_runner.suites.shapes.worker.search import search
 from trt_runner.suites.shapes.worker.trial import Trials
 from trt_runner.suites.step import Step
 
@@ -67,9 +61,10 @@ def _probe_after(parts: Parts, profile: ShapeProfile, index: int, step: Step) ->
     """A placeholder with which no shape works may well be wrong itself, so that never fails."""
     session = parts.after
     trials = Trials(session, index, session.reference, None, ignored={"nan"})
-    probes, found = _search(profile, trials)
+    done = search(profile, trials)
+    probes, found = done.probes, done.findings
     if not found:
-        runs = messages.runs_throughout(step, None, profile, len(probes), len(trials.split))
+        runs = messages.runs_throughout(step, None, profile, done, session.graph, len(trials.split))
         yield unknown_nodes.after(step, runs, parts, certain=True)
     for one in found:
         failure = one.failure
@@ -87,37 +82,16 @@ def _probe_after(parts: Parts, profile: ShapeProfile, index: int, step: Step) ->
         yield unknown_nodes.after(step, fails, parts, certain=certain and works)
 
 
-def _search(profile: ShapeProfile, trials: Trials) -> tuple[list[Sizes], list[findings.Finding]]:
-    """The shapes that were tried, and what is wrong at them."""
-    task = trials.session.task
-    # Wrong numbers at the usual shape have nothing to do with shapes.
-    if (usual := trials.at(profile.corner("opt"))) and usual.cause.kind in ("nan", "mismatch"):
-        trials.ignored.add(usual.cause.kind)
-    probes = plan.corners(profile)
-    anchor = next((sizes for sizes in probes if not trials.at(sizes)), profile.corner("opt"))
-    probes += plan.beyond_corners(profile, anchor, task.model.probes)
-    _up_and_down(probes, trials)
-    return probes, findings.gather(profile, probes, trials)
-
-
 def _probe(profile: ShapeProfile, trials: Trials, step: Step) -> Iterator[Result]:
     session, task = trials.session, trials.session.task
-    probes, found = _search(profile, trials)
+    done = search(profile, trials)
+    probes, found = done.probes, done.findings
     yield from (messages.fails(step, profile, one, session.graph, len(probes)) for one in found)
     on = task.kind if trials.engine else None
     if not found:
-        yield messages.runs_throughout(step, on, profile, len(probes), len(trials.split))
+        yield messages.runs_throughout(step, on, profile, done, session.graph, len(trials.split))
     for sizes in probes if profile.dims else []:
         if not trials.at(sizes):
             key = tuple(sizes.values())
             runs = messages.runs_at(step, on, profile, sizes, split=key in trials.split)
             yield runs.but(metrics=trials.metrics.get(key, {}))
-
-
-def _up_and_down(probes: list[Sizes], trials: Trials) -> None:
-    """Small shapes come first: they use one core, and at the start the builder has the other."""
-    rising = sorted(probes, key=lambda sizes: math.prod(sizes.values()))
-    worked = [sizes for sizes in rising if not trials.at(sizes)]
-    # An engine can keep a buffer or a shape from its last run, which only a smaller one shows.
-    for sizes in worked[-2::-1] if trials.engine else ():
-        trials.at(sizes, again=True)

@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trt_ci.results import (
-    Failure,
-)
+from trt_ci.results import Failure
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
@@ -14,9 +12,8 @@ from trt_runner.execution.comparison.error_size import metrics_of
 from trt_runner.execution.comparison.search import non_finite
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
-from trt_runner.models.profiles import (
-    Sizes,
-)
+from trt_runner.models.graph import Shape
+from trt_runner.models.profiles import Sizes
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,13 @@ class ProbeFailure:
     detail: str
     evidence: Evidence
     tag: str | None = None
+    certain: bool = True
+    """False where it rests on a guess of what the model's author means."""
+
+    @property
+    def place(self) -> tuple[str, str, str | None]:
+        """Equal for the same failure at the same node."""
+        return self.cause.kind, self.cause.subject, self.tag
 
 
 @dataclass
@@ -41,21 +45,36 @@ class Trials:
     split: set[tuple[int, ...]] = field(default_factory=set)
     """The shapes that ran only one sample at a time."""
 
+    _shapes: dict[tuple[int, ...], dict[str, Shape]] = field(default_factory=dict)
+
+    def batch(self, sizes: Sizes) -> Batch:
+        return self.session.inputs.generated(sizes, self.profile_index)
+
     def at(self, sizes: Sizes, *, again: bool = False) -> ProbeFailure | None:
-        key, inputs = tuple(sizes.values()), self.session.inputs
+        key = tuple(sizes.values())
         if again or key not in self.outcomes:
-            batches = inputs.both_ways(inputs.generated(sizes, self.profile_index))
-            self.outcomes[key] = next(filter(None, map(self._try, batches)), None)
+            batches = self.session.inputs.both_ways(self.batch(sizes))
+            self.outcomes[key] = next(filter(None, map(self.run, batches)), None)
         failure = self.outcomes[key]
         return None if failure and failure.cause.kind in self.ignored else failure
 
-    def _try(self, batch: Batch) -> ProbeFailure | None:
+    def output_shapes(self, sizes: Sizes) -> dict[str, Shape]:
+        """Returns the shapes that the reference gave, or none if it did not run."""
+        self.at(sizes)
+        return self._shapes.get(tuple(sizes.values()), {})
+
+    def run(self, batch: Batch) -> ProbeFailure | None:
         session, expected = self.session, None
         evidence: Evidence = "cpu"
         try:
             if self.reference:
                 expected = self.reference.run(batch)
-                if failure := self._declaration(expected, batch.sizes, evidence):
+                self._shapes[tuple(batch.sizes.values())] = {
+                    name: value.shape
+                    for name, value in expected.items()
+                    if isinstance(value, np.ndarray)
+                }
+                if failure := self._declaration(expected, evidence):
                     return failure
                 wanted = "nan" not in self.ignored or self.engine
                 if bad := wanted and non_finite(session.reference, session.graph, batch, expected):
@@ -66,7 +85,7 @@ class Trials:
                 return None
             evidence = session.task.kind.ran
             if expected is None:
-                return self._declaration(self.engine.run(batch), batch.sizes, evidence)
+                return self._declaration(self.engine.run(batch), evidence)
             comparison = session.comparison(self.engine, session.builder.shared.precision)
             found = comparison.differences(batch, expected)
         except RunError as error:
@@ -83,20 +102,14 @@ class Trials:
         operator = self.session.graph.origins[tag].node.operator if tag else ""
         return ProbeFailure(Failure(kind=kind, subject=operator), detail, evidence, tag)
 
-    def _declaration(
-        self, outputs: Tensors, sizes: Sizes, evidence: Evidence
-    ) -> ProbeFailure | None:
-        profile = self.session.profiles[self.profile_index]
+    def _declaration(self, outputs: Tensors, evidence: Evidence) -> ProbeFailure | None:
+        """Only the type and rank count. Exporters declare traced sizes and reuse axes' names."""
         for spec in self.session.task.facts.outputs:
             value = outputs[spec.name]
             if not isinstance(value, np.ndarray):
                 continue
-            wanted = [profile.size_of(dim, sizes) for dim in spec.dims or []]
-            fits = len(wanted) == value.ndim and all(
-                w in (None, n) for w, n in zip(wanted, value.shape, strict=True)
-            )
             typed = value.dtype.kind == "O" or value.dtype.name == spec.dtype
-            if not (typed and (fits or spec.dims is None)):
+            if not (typed and (spec.dims is None or len(spec.dims) == value.ndim)):
                 detail = (
                     f"the output {spec.name} is {value.dtype}{list(value.shape)}, but the model "
                     f"declares {spec.describe()}"

@@ -1,0 +1,64 @@
+"""Finds the shapes of a profile at which a model fails: by a sweep, and else by sampling."""
+
+from dataclasses import dataclass
+
+from trt_runner.models.profiles import ShapeProfile, Sizes
+from trt_runner.models.sweep import Plan, plan_of
+from trt_runner.suites.shapes.worker import findings, plan
+from trt_runner.suites.shapes.worker.findings import Finding
+from trt_runner.suites.shapes.worker.sweeping import Sweeper
+from trt_runner.suites.shapes.worker.trial import Trials
+
+
+@dataclass(frozen=True)
+class Search:
+    probes: list[Sizes]
+    """The shapes that were run."""
+    findings: list[Finding]
+    swept: Plan | None
+    """None for a program, which has no sweep."""
+    undecided: str | None
+    """The tag of the first node whose shapes were only sampled."""
+
+
+def search(profile: ShapeProfile, trials: Trials) -> Search:
+    task = trials.session.task
+    # Wrong numbers at the usual shape have nothing to do with shapes.
+    if (usual := trials.at(profile.corner("opt"))) and usual.cause.kind in ("nan", "mismatch"):
+        trials.ignored.add(usual.cause.kind)
+    corners = plan.corners(profile)
+    anchor = next((sizes for sizes in corners if not trials.at(sizes)), profile.corner("opt"))
+    likeliest = corners + plan.beyond_corners(profile, anchor, task.model.probes)
+    swept = None if task.is_program else plan_of(profile.dims)
+    found: list[Finding] = []
+    undecided: list[str] = []
+    explained: list[Sizes] = []
+    sampled = corners + plan.beyond_corners(profile, anchor, task.model.probes, fill=True)
+    for grid in swept.grids if swept else ():
+        sweeper = Sweeper(profile, grid, trials)
+        known = {old.failure.place for old in found}
+        found += [new for new in sweeper.findings(likeliest) if new.failure.place not in known]
+        inside = [sizes for sizes in sampled if grid.holds(sizes)]
+        explained += [sizes for sizes in inside if grid.at(sweeper.failing, sizes)]
+        undecided += sweeper.undecided
+        for sizes in (s for s in corners if s in inside and s not in explained):
+            producers = map(trials.session.graph.flow.producer, sweeper.mispredicted(sizes))
+            undecided += filter(None, producers)
+    # With every shape known to fit, runs are for the values: a NaN, or an engine's wrong answer.
+    probes = likeliest if trials.engine else plan.cheapest(likeliest, len(corners))
+    probes = [s for s in (sampled if undecided or not swept else probes) if s not in explained]
+    _up_and_down(probes, trials)
+    # Between a large profile's grids, a probe can meet a failure that is already known.
+    known = {old.failure.place for old in found}
+    rest = [sizes for sizes in probes if not (f := trials.at(sizes)) or f.place not in known]
+    found += findings.gather(profile, rest, trials)
+    return Search(probes, found, swept, next(iter(undecided), None))
+
+
+def _up_and_down(probes: list[Sizes], trials: Trials) -> None:
+    """Small shapes come first: they use one core, and at the start the builder has the other."""
+    rising = sorted(probes, key=plan.volume)
+    worked = [sizes for sizes in rising if not trials.at(sizes)]
+    # An engine can keep a buffer or a shape from its last run, which only a smaller one shows.
+    for sizes in worked[-2::-1] if trials.engine else ():
+        trials.at(sizes, again=True)
