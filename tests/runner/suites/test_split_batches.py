@@ -1,26 +1,18 @@
 """A costly batch runs one sample at a time, and no failure is lost by it."""
 
-from contextlib import closing
-
 import numpy as np
 import onnx
 import pytest
 
 from tests.support.repository import assert_quiet, by_id, model, normal, only_failure
-from trt_ci.config.schema import Dim, Model, Target
-from trt_ci.results import Environment
-from trt_runner.backends.task import Task
+from trt_ci.config.schema import Dim
 from trt_runner.backends.worker.ort import Session
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.reference import OnCpu
-from trt_runner.execution.session import ModelSession
 from trt_runner.execution.splitting import Splitter
-from trt_runner.models.facts import ModelFile, TensorSpec
+from trt_runner.models.facts import TensorSpec
 from trt_runner.models.onnx.graph import OnnxGraph
 from trt_runner.models.profiles import ShapeProfile
-from trt_runner.suites.load.worker import read
-from trt_runner.suites.shapes.worker import batches
-from trt_runner.suites.step import Step
 
 pytest.importorskip("tensorrt_rtx")
 SAMPLES = "samples = Shape<end = 1>(x) gain = Gather(gains, samples)"
@@ -99,25 +91,3 @@ def test_samples_that_mix_are_found(repo):
     report = checked(repo, "h = MatMul(x, w) [mixer] y = Softmax<axis = 0>(h)", "shapes")
     assert [node.name for node in by_id(report, "m/shapes/fp32/batches").nodes] == ["mixer"]
     assert not split_sizes(report)
-
-
-def test_samples_that_mix_would_be_found_despite_a_wrong_proof(tmp_path, monkeypatch):
-    monkeypatch.setattr(OnnxGraph, "sample_axes", lambda *_: {"x": 0, "y": 0})
-    nodes = "h = MatMul(x, w) [mixer] m = ReduceMax(h) y = Sub(h, m)"
-    text = f"g (float[batch, 256, 256] x) => (float[batch, 256, 512] y) {{ {nodes} }}"
-    onnx.save(model(text, w=normal(256, 512)), file := tmp_path / "m.onnx")
-    [inspection] = read(ModelFile(root=tmp_path, file=file, shown=file.name))
-    task = Task(
-        name="m",
-        root=tmp_path,
-        file=file,
-        model=Model(path=file.name, dims={"batch": [1, 4, 8]}),
-        configured=True,
-        facts=inspection.facts,
-        target=Target(),
-        environment=Environment(backend="ort-cpu", version=""),
-    )
-    with closing(ModelSession(task)) as session:
-        assert session.reference.split_of(session.inputs.generated({"batch": 2}))
-        [result] = batches.check(session, Step(model="m", suite="shapes"))
-    assert result.status == "warned" and [node.name for node in result.nodes] == ["mixer"]

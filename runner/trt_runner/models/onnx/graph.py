@@ -22,11 +22,14 @@ from trt_runner.models.onnx.discontinuities import choice_of, following
 from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.emulated_quantization import emulated
 from trt_runner.models.onnx.expose import exposing
+from trt_runner.models.onnx.narrowing import Narrowing
+from trt_runner.models.onnx.quantizers import Quantizers
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
 from trt_runner.models.onnx.structure import seed_nodes, structure_of
 from trt_runner.models.onnx.sweep.propagation import sweep
 from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
+from trt_runner.models.onnx.value_ranges import value_ranges
 from trt_runner.models.onnx.weights import read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
 from trt_runner.models.sweep import Dims, Sweep
@@ -165,6 +168,19 @@ class OnnxGraph(Graph):
 
     def quantized(self, keep_fp32: set[str], peaks: Mapping[str, float]) -> Network:
         return OnnxNetwork(quantize.quantized(self.working, keep_fp32, peaks), self.working)
+
+    def network(self, typed: Typed) -> Network:
+        """Returns a form of this model that ``quantizers`` or ``narrowing`` made, ready to run."""
+        return OnnxNetwork(typed, self.working)
+
+    def quantizers(self) -> Quantizers:
+        return Quantizers(self.working, {})
+
+    def narrowing(
+        self, inputs: Mapping[str, tuple[float, float]], longest: int, has_int64: bool
+    ) -> Narrowing:
+        """Takes the inputs' ranges, and the length of their longest axis."""
+        return Narrowing(self.working, value_ranges(self.working, inputs, longest), has_int64)
 
     def write(self, network: Network, file: Path) -> None:
         """Writes a network for use without trtbot, with its large tensors in ``FILE.data``."""

@@ -324,26 +324,3 @@ def _narrowing_fixes(limits: list[Limit], profile: ShapeProfile, step: Step) -> 
         values=as_config(step.model, profile, dims),
     )
     return [change]
-
-
-def samples_are_independent(step: Step, *, quantized: bool) -> Result:
-    but = ", but for the scales of dynamic quantization" if quantized else ""
-    message = f"One sample's outputs do not depend on the other samples in its batch{but}."
-    return step.result("passed", "cpu", message, summary="samples are independent")
-
-
-def samples_mix(
-    step: Step, outputs: Sequence[str], error: float, axis: str, origin: Origin | None
-) -> Result:
-    where = f" The samples first meet at node {origin}." if origin else ""
-    return step.result(
-        "warned",
-        "cpu",
-        f"One sample's {listing(outputs, 3)} changed by up to {error:.3g} when only the other "
-        f"samples along {axis} were replaced, so a server that batches requests gives varying "
-        f"answers. Look for a wrong axis, or a layer exported in training mode.{where}",
-        summary="samples mix" + (f" at {origin.node.name}" if origin else ""),
-        failure=Failure(kind="samples-mix", extent=len(outputs)),
-        nodes=[origin.node] if origin else [],
-        metrics={"max_change": error},
-    )

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from trt_ci.render.digest import is_probe
 from trt_ci.results import Result
 from trt_runner.backends.task import Task
-from trt_runner.models.correspondence import batch_dimension, pairings, sizes_on_base
+from trt_runner.models.correspondence import pairings, sizes_on_base
 from trt_runner.models.profiles import ShapeProfile, Sizes, shape_profiles, unused_keys
-from trt_runner.suites.shapes import messages
+from trt_runner.suites.shapes import messages, properties
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
@@ -29,8 +29,7 @@ class Shapes(Suite):
             yield step.but(name="bound", function=f"{_WORKER}.bound:check", group="engine")
         group = "engine" if task.executes else "reference"
         yield step.but(function=f"{_WORKER}.probes:check", group=group)
-        if batch_dimension(shape_profiles(task.facts, task.model)[0]):
-            yield step.but(name="batches", function=f"{_WORKER}.batches:check")
+        yield from properties.model_steps(task, step)
         if not task.executes:
             yield step.needs_gpu("the engine at each shape", "engine")
 
@@ -50,8 +49,9 @@ class Shapes(Suite):
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         """A failure at a guessed size is a regression if base runs there."""
+        results = properties.compare(head, base)
         if not (head.task and base.task):
-            return head.results
+            return results
         ours, task = shape_profiles(head.task.facts, head.task.model)[0], base.task
 
         def judged(result: Result) -> Result:
@@ -61,7 +61,7 @@ class Shapes(Suite):
             runs = guessed and _runs_at(task, base.results, ours, result.shape)
             return messages.runs_on_base(result) if runs else result
 
-        return [judged(result) for result in head.results]
+        return [judged(result) for result in results]
 
 
 def _runs_at(base: Task, results: list[Result], head: ShapeProfile, sizes: Sizes) -> bool:
