@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Requests:
 
     def load_model(self, _: list[Any], file: str, function: str, arguments: Any = None) -> Reply:
         make = function_at(self._root, file, function)
-        self._make = lambda: Model(make(), arguments)
+        self._make: Callable[[], Model] = lambda: Model(make(), arguments)
         model = self._model = self._as_loaded = self._make()
         return {"was_training": model.was_training, "types": model.weight_types}, []
 

@@ -63,7 +63,7 @@ class OnCpu:
         if not resume:
             specs = program.graph_signature.input_specs
             buffers = [s.target for s in specs if s.kind.name in ("BUFFER", "CONSTANT_TENSOR")]
-            held = {name: self._stored.get(name) for name in (*buffers, *written)}
+            held = {name: self._stored[name] for name in self._stored.keys() & {*buffers, *written}}
             self._state = {name: v.clone() for name, v in held.items() if torch.is_tensor(v)}
         rounded = [dtype for name, dtype in HALVES.items() if name not in form["unrounded"]]
         converted = HALVES.get(form["converted"])
