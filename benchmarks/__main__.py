@@ -10,6 +10,8 @@ from benchmarks.row import Row
 NAMES = (
     "minilm",
     "public_models",
+    "sweep",
+    "last_release",
     "conformance",
     "round_trip",
     "webhooks",

@@ -33,6 +33,12 @@ def _model() -> Path:
     return path
 
 
+def write(folder: Path) -> None:
+    """Writes the model and its config."""
+    shutil.copy(_model(), folder / "model.onnx")
+    (folder / "trtbot.yml").write_text(_CONFIG)
+
+
 def _by_hand() -> list[Command]:
     def shapes(size: str) -> list[str]:
         return [f"{name}:{size}" for name in ("input_ids", "attention_mask", "token_type_ids")]
@@ -50,9 +56,7 @@ def measure() -> list[Row]:
     check = [SCRIPTS / "trtbot", "check"]
     bare = [sys.executable, Path(__file__).with_name("bare_build.py"), "model.onnx"]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shutil.copy(_model(), folder / "model.onnx")
-        (folder / "trtbot.yml").write_text(_CONFIG)
+        write(folder := Path(name))
         rounds = []
         for _ in range(ROUNDS):
             shutil.rmtree(folder / "cache", ignore_errors=True)

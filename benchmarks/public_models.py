@@ -72,7 +72,8 @@ def _use(folder: Path, version: str) -> None:
         (folder / file.name).hardlink_to(file)
 
 
-def _repository(folder: Path, name: str) -> None:
+def write(folder: Path, name: str) -> None:
+    """Writes a repository with the model and its config, and keeps two other versions aside."""
     model = {"path": "m.onnx", "dims": {"batch": BATCHES[name]}, "precisions": ["fp32", "fp16"]}
     lines = (f"    {key}: {json.dumps(value)}\n" for key, value in model.items())
     (folder / "trtbot.yml").write_text("models:\n  m:\n" + "".join(lines))
@@ -116,7 +117,7 @@ def _round(folder: Path, name: str, *, watch_memory: bool) -> Iterator[Cost]:
 def measure() -> Iterator[Row]:
     for name in BATCHES:
         with tempfile.TemporaryDirectory() as folder:
-            _repository(Path(folder), name)
+            write(Path(folder), name)
             least, usual, _, most = (
                 each.megabytes for each in _round(Path(folder), name, watch_memory=True)
             )
