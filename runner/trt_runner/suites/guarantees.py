@@ -2,6 +2,7 @@
 
 A model step measures a guarantee on each side, and so is cached like any other. It gives a pass, or
 a quiet result from ``lacking``. Where ``is_lost`` holds, ``regression`` makes a failure of that.
+The planner then runs the step again with ``Step.to_explain``, to find the node.
 """
 
 from collections.abc import Callable, Mapping

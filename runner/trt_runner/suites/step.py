@@ -39,6 +39,11 @@ class Step(Record):
     """Its outcome varies from run to run. It is never cached, and a failure must repeat."""
     repeated: bool = False
     """Set by the scheduler: this is the second run of a measured step that failed."""
+    to_explain: list[str] = []
+    """Set by the planner for a second run: the ids of the guarantees that head has lost.
+
+    Healthy models lack many, so only then is it worth the time to find their nodes.
+    """
 
     @property
     def id(self) -> str:
@@ -56,6 +61,10 @@ class Step(Record):
             message=message,
             **shared | more,
         )
+
+    def explains(self, *detail: str) -> bool:
+        """Whether this run is to find the node for the result with this detail."""
+        return "/".join([self.id, *detail]) in self.to_explain
 
     def owns(self, result: Result) -> bool:
         """Whether ``result`` is one that this step could make."""

@@ -106,7 +106,7 @@ def breaks(
         kind=f"hard-input-{hard.kind}",
         misses=misses,
         blocks=required,
-        warns=required,
+        warns=required and max(misses.values()) >= guarantees.CLEAR,
         summary=f"fails with {_described(hard)}",
         nodes=[origin.node] if origin else [],
         **_label(step),

@@ -1,7 +1,8 @@
 """Runs the reference, an estimate or an engine on the hard inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from trt_ci.results import Result
 from trt_ci.vocabulary import Evidence
 from trt_ci.wording import listing
 from trt_runner.backends.worker.backend import RunError, Tensors
+from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.error_size import relative_error
 from trt_runner.execution.comparison.search import first_bad_tensor, first_divergence, non_finite
 from trt_runner.execution.inputs.hard import HardInput, hard_inputs
@@ -37,7 +39,7 @@ def reference(session: ModelSession, step: Step) -> Iterator[Result]:
 def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
     with suppress(NotRunError):
         if cases := _of(session):
-            candidate = session.variants.estimate(step.precision or "fp32")
+            candidate = session.variants.on_cpu(step.precision or "fp32")
             for hard in cases:
                 if _cannot_fail(session, hard):
                     yield messages.cannot_fail(step, hard).but(estimate=True)
@@ -71,13 +73,20 @@ def _on_reference(session: ModelSession, step: Step, hard: HardInput) -> Result:
         answers = hard.answers(session.reference.run(hard.batch), specs)
     except RunError as error:
         return _fails_to_run(session, step, hard, "cpu", title, error)
-    if not (bad := non_finite(session.reference, graph, hard.batch, answers)):
+    bad = [name for name, values in answers.items() if _non_finite(values)]
+    if bad and not _explains(step, hard):
+        finding, origin = f"{listing(bad, 3)} holds NaN or infinity", None
+    elif found := non_finite(session.reference, graph, hard.batch, answers):
+        bad, origin = bad or found.outputs, graph.origins.get(found.tag or "")
+        finding = f"{listing(bad, 3)} holds {found.kind}"
+    else:
         return messages.takes(step, hard, "cpu", title)
-    finding, origin = (
-        f"{listing(bad.outputs, 3)} holds {bad.kind}",
-        graph.origins.get(bad.tag or ""),
-    )
-    return messages.breaks(step, hard, "cpu", finding, dict.fromkeys(bad.outputs, CLEAR), origin)
+    return messages.breaks(step, hard, "cpu", finding, dict.fromkeys(bad, CLEAR), origin)
+
+
+def _explains(step: Step, hard: HardInput) -> bool:
+    """Returns whether anybody will read the result, so that its node is worth finding."""
+    return step.explains(*hard.detail) or hard.is_required()
 
 
 def _fails_to_run(
@@ -97,32 +106,49 @@ def _fails_to_run(
 def _on_candidate(
     session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, evidence: Evidence
 ) -> Iterator[Result]:
-    """Yields nothing for a fault that another result has: the reference's, or one on any input."""
+    """Yields nothing for a fault that the reference has too."""
     try:
         expected = session.reference.run(hard.batch)
     except RunError:
         return
-    ordinary = HardInput(hard.kind, hard.names, session.inputs.small)
     try:
         misses, problem = _misses(session, step, hard, candidate, expected)
     except RunError as error:
         with suppress(RunError):
-            candidate.run(ordinary.batch)
+            candidate.run(session.inputs.small)
             yield _fails_to_run(session, step, hard, evidence, candidate.title, error)
         return
     if not misses:
         if not any(map(_non_finite, hard.answers(expected, session.task.facts.outputs).values())):
             yield messages.takes(step, hard, evidence, candidate.title)
         return
-    with suppress(RunError):
-        usual, _ = _misses(
-            session, step, ordinary, candidate, session.reference.run(ordinary.batch)
-        )
-        if not usual.keys() >= misses.keys():
+    origin = None
+    if _explains(step, hard):
+        if _is_clear(session, step, hard, candidate, misses.keys()):
             tensor = _first_lost(session, step, hard, candidate, list(misses))
             origin = session.graph.origins.get(session.graph.flow.producer(tensor or "") or "")
-            finding = f"{candidate.title} {problem}"
-            yield messages.breaks(step, hard, evidence, finding, misses, origin)
+        else:
+            misses = dict.fromkeys(misses, 1.0)
+    yield messages.breaks(step, hard, evidence, f"{candidate.title} {problem}", misses, origin)
+
+
+def _is_clear(
+    session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, outputs: Set[str]
+) -> bool:
+    """Returns whether the hard input is to blame: ordinary inputs are another result's matter."""
+
+    def wrong_on(batch: Batch) -> Set[str]:
+        other = HardInput(hard.kind, hard.names, batch)
+        return _misses(session, step, other, candidate, session.reference.run(batch))[0].keys()
+
+    with suppress(RunError):
+        if hard.kind == "pixels" and not hard.known:
+            # A model for normalized images may sit near FP16's limit here, and cross it by chance.
+            dimmer = {name: hard.batch.feed[name] / 2 for name in hard.names}
+            if not wrong_on(replace(hard.batch, feed=hard.batch.feed | dimmer)):
+                return False
+        return not wrong_on(session.inputs.small) >= outputs
+    return False
 
 
 def _misses(

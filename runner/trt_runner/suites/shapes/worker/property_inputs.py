@@ -45,7 +45,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
                 step, name, "cpu" if verdict is True else "static", first
             )
         else:
-            end = origins.get(_dead_end(session, name, verdict) or "")
+            end = (
+                origins.get(_dead_end(session, name, verdict) or "")
+                if step.explains(name)
+                else None
+            )
             yield properties.input_is_unused(step, name, outputs, "cpu", end)
 
 

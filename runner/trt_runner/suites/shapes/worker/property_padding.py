@@ -35,8 +35,6 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 def _check(session: ModelSession, step: Step, padding: Padding) -> Iterator[Result]:
     marker, graph = padding.marker.name, session.graph
-    # Each later variation has the leaks of those before, and locating one costs a session.
-    known: set[str] = set()
     for variation, pair in _variations(session, padding):
         try:
             runs = [session.reference.run(one.batch) for one in pair]
@@ -51,10 +49,8 @@ def _check(session: ModelSession, step: Step, padding: Padding) -> Iterator[Resu
             continue  # The accuracy suite reports that, as a hard input.
         misses, error = misses_of(session, answers)
         if misses:
-            new = [name for name in misses if name not in known]
-            known.update(misses)
-            # With absolute positions, which most models have, the side matters.
-            origin = _source(session, pair, new[0]) if new and variation != "side" else None
+            explains = step.explains(marker, variation)
+            origin = _source(session, pair, next(iter(misses))) if explains else None
             blocks = variation in ("values", "amount") or padding.is_causal
             result = properties.padding_leaks(
                 step, marker, variation, misses, error, origin, blocks=blocks
