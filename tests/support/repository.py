@@ -2,13 +2,17 @@
 
 import json
 import subprocess
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+from click.testing import CliRunner
 from onnx import numpy_helper
 
 from tests.support.programs import TRTBOT
+from trt_ci.cli import main
 from trt_runner.check.local import LocalCheck
 
 BATCH = {"batch": [1, 4, 8]}
@@ -36,6 +40,13 @@ def healthy(seed=0):
         "Tanh(h)}"
     )
     return model(text, w=normal(16, 32, seed=seed))
+
+
+def invoke(*arguments, cwd="."):
+    """Runs ``trtbot`` in pytest's process, with the shared workers and pytest's own signals."""
+    with chdir(cwd), mock.patch("trt_runner.commands.check.exit_on_signals"):
+        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 class Repository:
@@ -76,6 +87,10 @@ class Repository:
         scratch.mkdir()
         local = LocalCheck(self.root, base, scratch, self.steps.append, **options)
         return local.run_and_fix() if fix else local.run()
+
+    def invoke(self, *arguments):
+        """As ``command``, for a test that needs no process of its own."""
+        return invoke("check", *arguments, cwd=self.root)
 
     def command(self, *arguments, **options):
         return subprocess.run(

@@ -2,7 +2,7 @@
 
 Starting a worker costs several times as much as checking a tiny model. A check still starts its
 own where a worker would differ: in a sandbox, with plugins or with other variables. So does a
-test that is marked ``own_workers``, and so does the command.
+test that is marked ``own_workers`` or ``pytorch``, and so does the command as a process.
 """
 
 import os
@@ -90,7 +90,8 @@ class SharedWorkers:
 
 
 def _inherited_variables():
-    ignored = ("PYTEST_CURRENT_TEST", "TRTBOT_")
+    # Only the parent reads the last two. It tells a worker which Python is the repository's.
+    ignored = ("PYTEST_", "TRTBOT_", "VIRTUAL_ENV", "CONDA_PREFIX")
     return {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
 
 
@@ -106,5 +107,6 @@ def shared_workers(own_cache_and_git_identity, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_workers_where_marked(request, monkeypatch):
-    if request.node.get_closest_marker("own_workers"):
+    # A worker keeps its children in PyTorch's Python, each of which holds a gigabyte.
+    if any(map(request.node.get_closest_marker, ("own_workers", "pytorch"))):
         monkeypatch.setattr(pool, "Worker", Worker)

@@ -24,7 +24,7 @@ from trt_runner.agent.settings import Settings
 logger = logging.getLogger(__name__)
 
 _HOLD_SECONDS = 1
-_SANDBOX_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 5
 
 
 def _stopping() -> bool:
@@ -57,12 +57,13 @@ def _open_folders(settings: Settings, stack: contextlib.ExitStack) -> RunnerFold
 
 def _await_sandbox(runner: Runner) -> None:
     """Returns once the sandbox starts or the runner is told to stop."""
-    due = time.monotonic() + _SANDBOX_RETRY_SECONDS
+    began = tried = time.monotonic()
     while not (runner.fit or _stopping()):
         time.sleep(0.1)
-        if time.monotonic() >= due:
+        # Each pause is as long as all before it, so a passing fault costs little.
+        if time.monotonic() - tried >= min(tried - began, _LONGEST_RETRY_SECONDS):
             runner.try_sandbox()
-            due = time.monotonic() + _SANDBOX_RETRY_SECONDS
+            tried = time.monotonic()
 
 
 def serve(settings: Settings) -> None:

@@ -207,11 +207,10 @@ def test_an_easier_target_that_is_listed_first_is_not_the_one_that_is_checked(re
     assert repo.check(suites=["load"]).target == "cheap"
 
 
-@pytest.mark.slow
 def test_a_check_of_one_file_compares_only_its_entry(repo):
     first = {"path": "m.onnx", "export": "false", "drift": "forbid"}
     models(repo.write("m.onnx", rows()), m=first, n={"path": "n.onnx"}).commit()
     arguments = ("m.onnx", "--base", "main", "--suite", "load", "--backend", "ort-cpu")
-    assert models(repo, m=first).command(*arguments).returncode == 0
-    done = models(repo, m=first | {"drift": None}).command(*arguments)
+    assert models(repo, m=first).invoke(*arguments).returncode == 0
+    done = models(repo, m=first | {"drift": None}).invoke(*arguments)
     assert done.returncode == 1 and "`models.m.drift` asks less: forbid on base" in done.stdout

@@ -65,7 +65,6 @@ def test_fix_applies_what_was_verified(repo, content, before, after):
     assert (repo.root / "trtbot.yml").read_text() == CONFIG + after
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_suggestion_says_what_it_gives_up_and_a_fix_keeps_the_encoding(repo, encoding):
     text = (CONFIG + BATCH + "      seq: [1, 16, 64]\n").replace("\n", "\r\n")
@@ -79,7 +78,7 @@ def test_a_suggestion_says_what_it_gives_up_and_a_fix_keeps_the_encoding(repo, e
     assert suggestion.cost.startswith("The proper fix is")
     assert only_failure(report).location == Location(path="trtbot.yml", line=2)
 
-    assert repo.command("--fix").returncode == 0
+    assert repo.invoke("--fix").returncode == 0
     assert (repo.root / "trtbot.yml").read_bytes() == text.replace("64", "32").encode(encoding)
 
 

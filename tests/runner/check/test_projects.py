@@ -84,17 +84,15 @@ def test_a_project_is_paired_with_what_it_was(repo, tmp_path, before, after, pai
     assert {new: former_project(base, head, new).folder for new in pairs} == pairs
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new"), [("ads", "promo"), (".", "ads"), ("ads", ".")])
 def test_a_move_hides_no_change_of_interface(repo, old, new):
     holding(holding(repo, project(old, healthy())), project(new, RENAMED_INPUT))
-    ended = repo.command(new, "--base", "HEAD^", "--suite", "contract")
+    ended = repo.invoke(new, "--base", "HEAD^", "--suite", "contract")
     assert (ended.returncode, "m/contract" in ended.stdout) == (1, True), ended.stderr
 
 
-@pytest.mark.slow
 def test_a_folder_whose_config_was_deleted_is_still_the_project(repo):
     holding(repo, project("ads", healthy()) | project("search", healthy()))
     holding(repo, {"ads/m.onnx": RENAMED_INPUT} | project("search", healthy()))
-    ended = repo.command("ads", "--base", "HEAD^", "--suite", "contract")
+    ended = repo.invoke("ads", "--base", "HEAD^", "--suite", "contract")
     assert (ended.returncode, "m/contract" in ended.stdout) == (1, True), ended.stderr

@@ -92,7 +92,7 @@ def test_a_base_that_fails_once_by_chance_is_still_compared(repo, tmp_path):
 
 
 def test_a_base_that_hangs_could_not_be_done_unless_a_rule_says_so(repo, monkeypatch):
-    monkeypatch.setenv("TRTBOT_TIME_LIMIT", "10")
+    monkeypatch.setattr("trt_runner.workspace.shell.time_limit", lambda: 1)
     exporting(repo, "sleep 60").commit()
     rules = [{"match": "m/load/base", "action": "xfail", "reason": "It hangs"}]
     report = exporting(repo, "cp renamed m.onnx", {"rules": rules}).check(

@@ -15,6 +15,7 @@ from tests.support.repository import (
     by_id,
     having,
     healthy,
+    invoke,
     model,
     only_failure,
 )
@@ -29,10 +30,9 @@ without_gpu = pytest.mark.skipif(find_gpu() is not None, reason="this machine ha
 @pytest.mark.slow
 def test_each_format_has_only_the_report_on_standard_output(repo):
     repo.holding(healthy(), dims=BATCH).commit().write("m.onnx", BROKEN)
-    runs = {
-        form: repo.command("--base", "main", "--format", form)
-        for form in ("json", "text", "markdown", "junit", "html")
-    }
+    runs = {"json": repo.command("--base", "main", "--format", "json")}
+    for form in ("text", "markdown", "junit", "html"):
+        runs[form] = repo.invoke("--base", "main", "--format", form)
 
     assert {run.returncode for run in runs.values()} == {1}
     assert all("Foo" in run.stdout and "trtbot: " not in run.stdout for run in runs.values())
@@ -52,7 +52,6 @@ def test_base_means_the_merge_base(repo):
     assert only_failure(repo.check("main")).change == "unchanged"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
@@ -65,45 +64,39 @@ def test_base_means_the_merge_base(repo):
     ],
 )
 def test_what_cannot_be_done_gets_a_message_and_its_status(repo, arguments, status, said):
-    run = repo.holding(healthy(), dims=BATCH).commit().command(*arguments)
+    run = repo.holding(healthy(), dims=BATCH).commit().invoke(*arguments)
     assert (run.returncode, run.stdout) == (status, "")
     assert said in run.stderr
     assert "Traceback" not in run.stderr
 
 
-@pytest.mark.slow
 def test_a_broken_config_exits_with_2_and_names_the_line(repo):
-    run = repo.write("trtbot.yaml", "models:\n  m:\n    path: [\n").command()
+    run = repo.write("trtbot.yaml", "models:\n  m:\n    path: [\n").invoke()
     assert run.returncode == 2
     assert "trtbot.yaml:4" in run.stderr
 
 
-@pytest.mark.slow
 @without_gpu
 def test_a_gpu_target_never_passes_without_a_gpu(repo):
     targets = {"l4": {"gpu": True}, "quick": {"backend": "ort-cpu"}}
     repo.holding(healthy(), {"targets": targets}, dims=BATCH)
     assert repo.check().target == "quick"
-    run = repo.command("--target", "l4")
+    run = repo.invoke("--target", "l4")
     assert run.returncode == 3
     assert "this machine has no GPU" in run.stderr
 
 
-@pytest.mark.slow
 def test_one_file_outside_any_repository(tmp_path):
     (tmp_path / "modèle 1.onnx").write_bytes(healthy().SerializeToString())
-    run = subprocess.run(
-        [TRTBOT, "check", tmp_path / "modèle 1.onnx", "--format=json"], capture_output=True
-    )
+    run = invoke("check", tmp_path / "modèle 1.onnx", "--format=json")
     assert run.returncode == 0
     assert {result["model"] for result in json.loads(run.stdout)["results"]} == {"modèle 1"}
 
 
-@pytest.mark.slow
 def test_a_folder_with_its_own_config_is_checked_alone(repo):
     repo.write("other.onnx", BROKEN).write("part/m.onnx", healthy())
     repo.write("part/trtbot.yml", "models: {m: {path: m.onnx, dims: {batch: 2}}}").commit()
-    run = repo.write("part/m.onnx", BROKEN).command("part", "--base", "main", "--format=json")
+    run = repo.write("part/m.onnx", BROKEN).invoke("part", "--base", "main", "--format=json")
     results = json.loads(run.stdout)["results"]
     assert {result["model"] for result in results} == {"m"}
     assert [r["base"]["status"] for r in results if r["change"] == "regressed"] == ["passed"]
@@ -171,7 +164,7 @@ def test_rules_show_their_reason_and_a_skipped_step_does_not_run(repo):
 @pytest.mark.slow
 def test_a_terminal_gets_a_live_display(repo):
     ours, theirs = pty.openpty()
-    repo.holding(healthy(), dims=BATCH)
+    repo.holding(healthy(), {"suites": ["contract"]}, dims=BATCH)
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(
         [TRTBOT, "check"], cwd=repo.root, stdout=subprocess.DEVNULL, stderr=theirs, env=environment

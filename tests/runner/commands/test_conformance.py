@@ -1,7 +1,5 @@
 import csv
 import json
-import os
-import subprocess
 from xml.etree import ElementTree
 
 import ml_dtypes
@@ -9,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.gpu import without_gpu
-from tests.support.programs import TRTBOT
+from tests.support.repository import invoke
 from trt_runner.backends.error_texts import brief_cause
 from trt_runner.execution.comparison.agreement import onnx_test_difference
 
@@ -29,13 +27,12 @@ if "trt_runner.isolation.workers.worker" in sys.orig_argv:
 """
 
 
-def conformance(backend, match, *arguments, **env):
-    command = [TRTBOT, "conformance", "--backend", backend, "--match", match, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+def conformance(backend, match, *arguments):
+    return invoke("conformance", "--backend", backend, "--match", match, *arguments)
 
 
-def report_of(backend, match, *arguments, **env):
-    done = conformance(backend, match, "--format", "json", *arguments, **env)
+def report_of(backend, match, *arguments):
+    done = conformance(backend, match, "--format", "json", *arguments)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     return {r["id"].removeprefix("conformance/"): r for r in report["results"]}, report
@@ -117,9 +114,11 @@ def test_junit():
 
 
 @pytest.mark.slow
-def test_a_crash_or_a_hang_costs_one_case(tmp_path):
+def test_a_crash_or_a_hang_costs_one_case(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
-    results, _ = report_of("ort-cpu", "test_sin*", PYTHONPATH=str(tmp_path), TRTBOT_TIME_LIMIT="5")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("TRTBOT_TIME_LIMIT", "5")
+    results, _ = report_of("ort-cpu", "test_sin*")
 
     assert "Segmentation fault" in results["test_sinh_example"]["message"]
     assert "hung" in results["test_sin_example"]["message"]

@@ -1,12 +1,9 @@
 """``trtbot check --merge``."""
 
-import pytest
-
 from tests.support import ranker
 from tests.support.repository import BATCH, assert_quiet, healthy
 
 
-@pytest.mark.slow
 def test_a_fix_lands_on_the_working_trees_lines(repo):
     for name, content in ranker.files().items():
         repo.write(f"ads/{name}", content)
@@ -14,7 +11,7 @@ def test_a_fix_lands_on_the_working_trees_lines(repo):
     repo.write("ads/trtbot.yml", padded).commit().git("branch", "topic")
     repo.write("ads/trtbot.yml", f"# Main's\n{padded}").commit().git("checkout", "-q", "topic")
     repo.write("ads/trtbot.yml", "# One\n# Two\n" + ranker.config(longest=600))
-    ended = repo.command("ads", "--base", "main", "--merge", "--suite", "shapes", "--fix")
+    ended = repo.invoke("ads", "--base", "main", "--merge", "--suite", "shapes", "--fix")
     assert ended.returncode == 0, ended.stdout + ended.stderr
     fixed = "# One\n# Two\n" + ranker.config(longest=ranker.LONGEST)
     assert (repo.root / "ads/trtbot.yml").read_text() == fixed
@@ -29,14 +26,13 @@ def test_with_a_conflict_it_checks_the_working_tree_and_says_so(repo):
     assert "conflicts with its base" in report.notes[0].message
 
 
-@pytest.mark.slow
 def test_it_needs_a_base_that_still_has_the_project(repo):
-    ended = repo.command("--merge")
+    ended = repo.invoke("--merge")
     assert (ended.returncode, "--merge needs --base" in ended.stderr) == (2, True)
     repo.write("ads/trtbot.yml", "suites: [shapes]\n").commit().git("branch", "topic")
     repo.git("mv", "ads", "promo")
     repo.commit().git("checkout", "-q", "topic")
-    ended = repo.command("ads", "--base", "main", "--merge")
+    ended = repo.invoke("ads", "--base", "main", "--merge")
     assert (ended.returncode, "main has moved or removed ads" in ended.stderr) == (2, True)
 
 

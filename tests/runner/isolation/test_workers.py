@@ -7,7 +7,7 @@ import pytest
 from tests.support.programs import require
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, model
 
-pytestmark = [pytest.mark.slow, pytest.mark.own_workers]
+pytestmark = pytest.mark.slow
 
 PLUGIN = """
 #include <cstdlib>
@@ -56,7 +56,11 @@ def test_a_plugin_that_does_not_load_is_an_error(repo):
 
 
 def test_a_hang_is_stopped_once_and_the_other_checks_go_on(repo, monkeypatch):
-    monkeypatch.setenv("TRTBOT_TIME_LIMIT", "12")
+    # For this one step alone, so that a slow machine stops no other.
+    monkeypatch.setattr(
+        "trt_runner.check.planning._time_limit",
+        lambda step, task: 2 if step.id == "endless/shapes/fp32" else 600,
+    )
     report = (
         repo.write("endless.onnx", model(ENDLESS, yes=True))
         .write("fine.onnx", healthy())
@@ -65,6 +69,6 @@ def test_a_hang_is_stopped_once_and_the_other_checks_go_on(repo, monkeypatch):
     )
     [hang] = having(report, "error")
     assert (hang.model, hang.suite) == ("endless", "shapes")
-    assert "time limit of 12 s while running the reference" in hang.message
+    assert "time limit of 2 s while running the reference" in hang.message
     assert by_id(report, "endless/accuracy/fp32/outputs").status == "not_run"
     assert by_id(report, "fine/shapes/fp32").status == "passed"

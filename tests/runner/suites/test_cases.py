@@ -9,6 +9,8 @@ from tests.support import shipped_cases
 from tests.support.cases import CASES
 from tests.support.repository import having
 
+TOO_LARGE = "tensor_over_2g_elements"
+
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.build.__name__)
 def test_a_failure_is_named_and_a_harmless_change_passes(repo, case):
@@ -34,15 +36,22 @@ def _in_twelve_gigabytes():
     resource.setrlimit(resource.RLIMIT_AS, (12 * 10**9,) * 2)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", shipped_cases.CASES, ids=lambda case: case.build.__name__)
+def _as_parameter(case):
+    name = case.build.__name__
+    return pytest.param(case, id=name, marks=[pytest.mark.slow] if name == TOO_LARGE else [])
+
+
+@pytest.mark.parametrize("case", list(map(_as_parameter, shipped_cases.CASES)))
 def test_what_a_team_ships_is_judged(repo, case):
     top = {"targets": {"device": {"tensorrt": case.tensorrt}}} if case.tensorrt else None
     repo.holding(case.build(False), top, dims=case.dims).commit()
 
-    done = repo.write("m.onnx", case.build(True)).command(
-        "--base", "main", "--format", "json", preexec_fn=_in_twelve_gigabytes
-    )
+    repo.write("m.onnx", case.build(True))
+    arguments = "--base", "main", "--format", "json"
+    if case.build.__name__ == TOO_LARGE:
+        done = repo.command(*arguments, preexec_fn=_in_twelve_gigabytes)
+    else:
+        done = repo.invoke(*arguments)
 
     results = json.loads(done.stdout)["results"]
     enough = ("failed", "warned") if case.warning else ("failed",)

@@ -65,7 +65,7 @@ def test_a_test_that_starts_to_fail_blocks_and_one_that_failed_before_does_not(r
     assert render(report, "text").endswith("trtbot: 1 regression in tests\n")
 
     repo.write("run.sh", script(test_old=FAIL, test_int8=PASS, test_new=PASS))
-    done = repo.command("--base", "main")
+    done = repo.invoke("--base", "main")
     assert done.returncode == 0 and "head: tests/own, once more" not in done.stderr
     assert "no backend was started" in done.stdout
     assert "no regression, but 1 failure as on base (CPU only)" in done.stdout
@@ -230,9 +230,9 @@ def test_a_known_failure_does_not_cover_its_namesake(change):
 
 @pytest.mark.slow
 def test_the_time_limit_is_an_error(change, monkeypatch):
-    monkeypatch.setenv("TRTBOT_TIME_LIMIT", "2")
+    monkeypatch.setenv("TRTBOT_TIME_LIMIT", "1")
     [error] = having(change(GREEN, "sleep 60"), "error")
-    assert "time limit of 2 s" in error.message
+    assert "time limit of 1 s" in error.message
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -20,11 +21,11 @@ from trt_runner.workspace.cache import digest_of
 from trt_runner.workspace.git.listing import walk
 from trt_runner.workspace.inputs import Inputs, states
 from trt_runner.workspace.python.requirements import read_requirements
+from trt_runner.workspace.python.scripts import layers
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
 _SCRIPTS = Path(__file__).with_name("scripts")
-_LAYERS = str(_SCRIPTS / "layers.py")
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs", "CMakeLists.txt")
 
 Install = Callable[[str, Sequence[Path]], None]
@@ -86,7 +87,8 @@ class PythonEnvironment:
         """Gives this side a thin environment of its own, over the shared or the active one."""
         own = self.home / "env"
         if (wanted := self._wanted) is None:
-            run(self.overlay(self._at_hand, own), [])
+            if not self._overlay_in_process(own):
+                run(self.overlay(self._at_hand, own), [])
             return
         self.shared = next(artifacts.find(self.key), None)
         if self.shared is None:
@@ -94,7 +96,7 @@ class PythonEnvironment:
             steps = [
                 [str(self._at_hand), "-I", "-m", "venv", str(self.shared)],
                 [*_pip(self.shared), *wanted.arguments],
-                [f"{self.shared}/bin/python", "-I", _LAYERS, "forget"],
+                [f"{self.shared}/bin/python", "-I", layers.__file__, "forget"],
             ]
             run(" && ".join(map(shlex.join, steps)), [self.shared])
             artifacts.finish(self.shared)
@@ -104,8 +106,16 @@ class PythonEnvironment:
 
     def overlay(self, python: Path, place: Path) -> str:
         """Returns the command that makes a thin environment over a Python, to take its writes."""
-        arguments = ["-I", "-B", _LAYERS, "overlay", str(place), str(self.home / "hook")]
+        arguments = ["-I", "-B", layers.__file__, "overlay", str(place), str(self.home / "hook")]
         return shlex.join([str(python), *arguments])
+
+    def _overlay_in_process(self, place: Path) -> bool:
+        """Makes the overlay over trtbot's own Python, which spares a start of it. False if not."""
+        if self._at_hand.parents[1] == Path(sys.prefix) and not self._isolation.sandbox:
+            with suppress(OSError):  # The command then fails too, and its output has the cause.
+                layers.overlay(place, str(self.home / "hook"))
+                return True
+        return False
 
     def interpreter(self, original: Path | None, *, is_base: bool) -> Interpreter:
         """Writes the import hook, and returns how to start this side's Python.
