@@ -81,10 +81,36 @@ class Planner:
         found, results = self.scheduler.complete(plans, self.context.environment), []
         for (name, model), more in zip(head.items(), found, strict=True):
             model = replace(model, results=model.results + more)
-            for suite in self.suites if name in base else ():
-                model = replace(model, results=suite.compare_models(model, base[name]))
+            if name in base:
+                compared = self._compared(model, base[name])
+                explained = self._explained(model, compared)
+                model = self._compared(explained, base[name]) if explained else compared
             results += sorted(model.results, key=lambda result: SUITES.index(result.suite))
         return results
+
+    def _compared(self, head: Checked, base: Checked) -> Checked:
+        for suite in self.suites:
+            head = replace(head, results=suite.compare_models(head, base))
+        return head
+
+    def _explained(self, model: Checked, compared: Checked) -> Checked | None:
+        """Returns the model with the node found for each guarantee that it has lost, if any."""
+        quiet = {r.id for r in model.results if r.status == "skipped" and r.failure}
+        lost = [r for r in compared.results if r.id in quiet and r.status != "skipped"]
+        if not (lost and (task := model.task)):
+            return None
+        steps = [
+            step.but(to_explain=ids)
+            for suite in self.suites
+            for step in suite.model_steps(task)
+            if isinstance(step, Step) and step.name
+            if (ids := [result.id for result in lost if step.owns(result)])
+        ]
+        plan = self._for_model(self.context.head, model, unchanged=False, only=steps)
+        [found] = self.scheduler.complete([plan], self.context.environment)
+        # The loss stands, whether or not it can be explained.
+        again = {r.id: r for r in found if r.id in quiet and r.failure}
+        return replace(model, results=[again.get(r.id, r) for r in model.results])
 
     def _unchecked(self, side: Side, models: dict[str, Loaded]) -> dict[str, Checked]:
         def one(name: str, loaded: Loaded) -> Checked:
@@ -113,7 +139,9 @@ class Planner:
 
         return {name: one(name, loaded) for name, loaded in models.items()}
 
-    def _for_model(self, side: Side, model: Checked, *, unchanged: bool) -> Plan:
+    def _for_model(
+        self, side: Side, model: Checked, *, unchanged: bool, only: Sequence[Step] | None = None
+    ) -> Plan:
         if (task := model.task) is None:
             return []
         context = self.context
@@ -134,7 +162,8 @@ class Planner:
             return replace(work, together=(model.key, step.group), weight=task.facts.size)
 
         steps = (item for suite in self.suites for item in suite.model_steps(task))
-        plan = [planned(item) if isinstance(item, Step) else item for item in steps]
+        chosen = steps if only is None else only
+        plan = [planned(item) if isinstance(item, Step) else item for item in chosen]
         return _less_skipped(plan, side, task.environment)
 
     def _beside(self, side: Side, model: Checked, siblings: dict[str, Checked]) -> Plan:
