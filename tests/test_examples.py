@@ -60,7 +60,7 @@ def test_the_pytorch_repository_is_checked_with_each_sides_own_code_and_weights(
     repo.write("src/encoder/model.py", code.replace("LONGEST = 64", "LONGEST = 32"))
     failure = only_failure(repo.check("main", suites=["shapes"]))
     assert (failure.change, failure.location.path) == ("regressed", "src/encoder/model.py")
-    assert "The largest seq that works is 32" in failure.message
+    assert "It fails where seq is above 32" in failure.message
 
 
 def test_a_pull_request_splits_one_engine_into_two(repo, monkeypatch, torch_env):
