@@ -25,7 +25,6 @@ from onnx import (
     TensorProto,
     TypeProto,
     helper,
-    inliner,
     numpy_helper,
 )
 
@@ -33,6 +32,7 @@ from trt_ci.results import Location, Node
 from trt_runner.models.dataflow import Dataflow
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
 from trt_runner.models.onnx.flow import dataflow_of
+from trt_runner.models.onnx.functions import inlined
 from trt_runner.models.onnx.weights import WeightsFile, externalize_weights, values_of
 
 _TAG = re.compile(r"trtbot_node_\d+_")
@@ -216,8 +216,7 @@ def _tagged(model: ModelProto) -> tuple[ModelProto, dict[str, Origin]]:
     for function in model.functions:
         note(function.node, f"the function {function.name}")
     if model.functions:
-        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
-            model = inliner.inline_local_functions(model)
+        model = inlined(model)
     origins = {}
     for index, node in enumerate(walk.all_nodes(model.graph.node)):
         node.name = f"trtbot_node_{index}_"
