@@ -1,18 +1,15 @@
 """A target that names the standard TensorRT that it deploys to."""
 
-import numpy as np
+import onnx
 import pytest
 
-from tests.support.repository import BATCH, by_id, having, model, normal, only_failure
+from tests.support.repository import BATCH, by_id, having, healthy, model, normal, only_failure
 from trt_ci.config.file import read_config
 from trt_ci.config.schema import Target
 from trt_ci.errors import ConfigError
 from trt_ci.results import Environment
 from trt_ci.rules import skips_all
-from trt_runner.backends.releases import Release
-from trt_runner.models.onnx.working_graph import WorkingGraph
 from trt_runner.suites.coverage.suite import other_version
-from trt_runner.suites.coverage.worker.features import features_of
 
 NORM = "g (float[batch, 4] x) => (float[batch, 4] y) {[norm] y = RMSNormalization(x, gain)}"
 NMS = """g (float[batch, 9, 4] b, float[batch, 1, 9] s, float[2, 2] m) => (float y) {
@@ -106,36 +103,50 @@ def test_without_the_key_a_gap_of_rtx_fails_and_suggests_it(repo):
     assert "`tensorrt: " in failure.message
 
 
-@pytest.mark.parametrize(
-    ("node", "version", "support"),
-    [
-        ("Pow(x, two)", "10.7", "missing"),
-        ("Pow(x, two)", "10.8", "supported"),
-        ("Pow(axis, two)", "10.11", "missing"),
-        ("Pow(x, x)", "10.0", None),
-        ("CumSum(x, axis)", "10.7", "missing"),
-        ("CumSum(x, folded)", "10.7", "unknown"),
-        ("CumSum(x, two)", "10.0", None),
-        ("Slice(x, two, two, axis)", "10.2", "missing"),
-        ("Slice(x, axis, axis)", "10.0", None),
-        ('Einsum<equation="...ij->...ji">(x)', "10.10", "missing"),
-        ('Einsum<equation="bii->bi">(x)', "10.10", "missing"),
-        ('Einsum<equation="bij,bjk->bik">(x, lone)', "10.10", "missing"),
-        ('Einsum<equation="bij,bjk->bik">(x, x)', "10.0", None),
-        ("GroupNormalization<num_groups=1>(x, x, x)", "10.8", "missing"),
-        ("Cast<to=23>(x)", "10.7", "missing"),
-        ("GridSample(volume, volume)", "10.1", "missing"),
-        ("GridSample(volume, volume)", "10.2", "unknown"),
-        ("DeformConv(x, x, x)", "10.0", "missing"),
-        ("Gelu(x)", "10.0", None),
-    ],
-)
-def test_forms_of_an_operator_are_told_apart(tmp_path, node, version, support):
-    text = f"""g (float[2, 3, 3] x, float[1, 3, 3] lone, int64 axis, float[1, 1, 1, 1, 3] volume)
-        => (float[2, 3, 3] out) {{folded = Neg(two) y = {node} out = Relu(x)}}"""
-    working = WorkingGraph(model(text, 23, two=np.int64(2)), tmp_path, None)
-    found = [f.support(Release.of(version)) for f in features_of(working.producers["y"], working)]
-    assert found == ([support] if support else [])
+def test_a_silently_wrong_engine_fails_with_its_cause_and_source(repo):
+    text = """g (float[batch, 2, 4, 4] x, float[batch, 4, 4, 2] grid) => (float[batch, 2, 4, 4] y) {
+        [warp] y = GridSample<mode="linear">(x, grid)}"""
+    failure = only_failure(check_on(repo, "11.1", model(text, 20)))
+    assert failure.id == "m/coverage/fp32/GridSample-mode"
+    expected = ("node warp", "nearest pixel", "opset 19", "onnxOpImporters.cpp at 8.5")
+    assert all(words in failure.message for words in expected)
+    assert by_id(check_on(repo, "11.5", model(text, 20)), failure.id).status == "warned"
+    assert check_on(repo, None, model(text, 20)).exit_status == 0
+
+
+def test_a_fault_that_rtx_shares_fails_without_the_key(repo):
+    text = "g (float[batch, 4, 4] x) => (float[batch, 4, 4] y) {y = Trilu(x)}"
+    failure = only_failure(check_on(repo, None, model(text)))
+    assert failure.summary.startswith("TensorRT-RTX 1.7 silently miscomputes Trilu")
+
+
+def test_a_limit_of_an_operator_that_rtx_lacks_is_the_only_word_on_its_node(repo):
+    text = "g (uint8[batch, 8] x) => (int64[2, found] y) {y = NonZero(x)}"
+    report = check_on(repo, "10.3", model(text))
+    assert only_failure(report).id == "m/coverage/fp32/NonZero-uint8"
+    assert not having(report, "passed")
+
+
+def test_the_parser_settles_a_shape_that_onnx_cannot_infer(repo):
+    text = """g (float[batch, 1, 4] x, float[2, 1, 4] fixed) => (float[a, b] y) {
+        s = Shape(%s) same = Abs(s) r = Reshape(%s, same) y = Squeeze(r)}"""
+    assert check_on(repo, "10.3", model(text % ("fixed", "fixed"))).exit_status == 0
+    report = check_on(repo, "10.3", model(text % ("x", "x")))
+    assert by_id(report, "m/coverage/fp32/Squeeze-dynamic-shape").status == "failed"
+
+
+def test_a_precision_that_the_version_lacks_fails(repo):
+    top = {"targets": {"device": {"tensorrt": "8.6"}}}
+    repo.holding(healthy(), top, dims=BATCH, precisions=["fp16", "bf16"])
+    failure = only_failure(repo.check(suites=["coverage"]))
+    assert "8.6 does not support BF16, used by the model's `precisions`" in failure.message
+
+
+def test_a_plugin_of_another_version_fails(repo):
+    net = detector()
+    net.graph.node[-1].attribute.append(onnx.helper.make_attribute("plugin_version", "7"))
+    report = check_on(repo, "10.3", net)
+    assert only_failure(report).id == "m/coverage/fp32/EfficientNMS_TRT-version"
 
 
 def test_rules_see_the_targets_version():

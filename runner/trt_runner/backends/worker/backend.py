@@ -127,3 +127,7 @@ class Backend(ABC):
     def parse(self, model: Path) -> Sequence[Rejection]:
         """The rejections that can be had without the cost of a build."""
         return self.build(model, []).rejections
+
+    def tensor_shapes(self, model: Path) -> dict[str, Sequence[int]]:
+        """Returns each tensor's shape as parsed, up to the first rejected node. -1 is dynamic."""
+        return {}

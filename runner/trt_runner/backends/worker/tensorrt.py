@@ -110,6 +110,12 @@ class TensorRT(Backend):
     def parse(self, model: Path) -> Sequence[Rejection]:
         return self._parse(model)[2]
 
+    def tensor_shapes(self, model: Path) -> dict[str, Sequence[int]]:
+        network, _parser, _ = self._parse(model)
+        layers = map(network.get_layer, range(network.num_layers))
+        tensors = [layer.get_output(i) for layer in layers for i in range(layer.num_outputs)]
+        return dict(_bindings([], tensors).outputs)
+
     def build(self, model: Path, profiles: Sequence[OptimizationProfile]) -> Build:
         return self._build(model, profiles, ())
 

@@ -5,67 +5,89 @@ from collections.abc import Sequence
 from trt_ci.results import Environment, Failure, Result
 from trt_ci.wording import count
 from trt_runner.backends.kinds import KINDS
-from trt_runner.backends.releases import Feature, Release
+from trt_runner.backends.releases import Release
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
 from trt_runner.suites.coverage.messages import place_of, which_nodes
+from trt_runner.suites.coverage.versions.rule import Rule, Verdict
 from trt_runner.suites.step import Step
 
+_CITED = "According to NVIDIA's documentation and source"
 
-def missing(
-    step: Step, task: Task, release: Release, feature: Feature, origins: Sequence[Origin]
+
+def finding(
+    step: Step,
+    task: Task,
+    release: Release,
+    rule: Rule,
+    verdict: Verdict | None,
+    origins: Sequence[Origin],
 ) -> Result:
-    if feature.removed:
-        history = f"TensorRT {feature.removed} removed it."
-    elif feature.first:
-        history = f"The first version that supports it is {feature.first}."
-    else:
-        history = "No version is known to support it."
+    """Words what a version rule says of some nodes, or with none, of a listed precision."""
+    library = f"{'TensorRT' if task.target.tensorrt else task.kind.title} {release}"
+    users = which_nodes(task, origins) if origins else "the model's `precisions`"
+    subject, place = f"{rule.title}, used by {users}", place_of(origins) if origins else ""
+    first = rule.first_without(release) if rule.rtx != "same" else None
+    match verdict:
+        case "rejected":
+            summary = f"{library} lacks {rule.title}{place}"
+            message = f"{_CITED}, {library} does not support {subject}. {_history(rule, first)}"
+        case "wrong":
+            summary = f"{library} silently miscomputes {rule.title}{place}"
+            message = (
+                f"{_CITED}, {library} gives no error but a wrong result for {subject}: it "
+                f"{rule.does}.{f' TensorRT {first} is right.' if first else ''}"
+            )
+        case "warning":
+            summary = f"{library} has a limit on {rule.title}{place}"
+            message = f"{_CITED}, {library} has a limit on {subject}: it {rule.does}."
+        case "unsure":
+            summary = f"{rule.title} is not confirmed for {library}"
+            message = (
+                f"NVIDIA's documentation and source, as far as trtbot knows them, do not settle "
+                f"whether {library} supports {subject}. {_last_known(rule, release)}To be sure, "
+                f"add a GPU target that has {library}."
+            )
+        case None:
+            return _documented(step, task, release, rule, origins)
     return step.result(
-        "failed",
+        "failed" if verdict in ("rejected", "wrong") else "warned",
         "static",
-        f"According to NVIDIA's documentation, TensorRT {release} does not support "
-        f"{feature.title}, used by {which_nodes(task, origins)}. {history} {feature.fix}",
-        feature.name,
-        summary=f"TensorRT {release} lacks {feature.title}{place_of(origins)}",
-        failure=Failure(kind=feature.name),
+        f"{message} {rule.instead} Source: {rule.source}.",
+        rule.id,
+        summary=summary,
+        failure=Failure(kind=rule.id),
         nodes=[origin.node for origin in origins],
     )
 
 
-def undocumented(
-    step: Step, task: Task, release: Release, feature: Feature, origins: Sequence[Origin]
-) -> Result:
-    first = f" It is documented from {feature.first}." if feature.first else ""
-    return step.result(
-        "warned",
-        "static",
-        f"NVIDIA's documentation, as far as trtbot knows it, does not settle whether TensorRT "
-        f"{release} supports {feature.title}, used by {which_nodes(task, origins)}.{first} "
-        f"{feature.doubt} To be sure, add a GPU target that has TensorRT {release}.",
-        feature.name,
-        summary=f"{feature.title} is not confirmed for TensorRT {release}",
-        failure=Failure(kind=feature.name),
-        nodes=[origin.node for origin in origins],
-    )
+def _history(rule: Rule, first: Release | None) -> str:
+    if first:
+        return f"The first version that supports it is {first}."
+    return f"TensorRT {rule.removed} removed it." if rule.removed else "No version is known to."
 
 
-def documented(
-    step: Step, task: Task, release: Release, feature: Feature, origins: Sequence[Origin]
+def _last_known(rule: Rule, release: Release) -> str:
+    last = max((known for known in rule.releases if known <= release), default=None)
+    return f"TensorRT {last} {rule.does or 'does not'}. " if last else ""
+
+
+def _documented(
+    step: Step, task: Task, release: Release, rule: Rule, origins: Sequence[Origin]
 ) -> Result:
     message = (
-        f"According to NVIDIA's documentation, TensorRT {release} supports {feature.title}, used "
-        f"by {which_nodes(task, origins)}. {task.kind.title} {task.environment.version} cannot "
-        "build it here, so its attributes and operands were not checked."
+        f"{_CITED}, TensorRT {release} supports {rule.title}, used by "
+        f"{which_nodes(task, origins)}. {task.kind.title} {task.environment.version} cannot build "
+        "it here, so it was checked only against that version's known limits."
     )
-    if feature.deprecated and feature.deprecated <= release:
-        message += f" It is deprecated from {feature.deprecated}."
+    if rule.deprecated and rule.deprecated <= release:
+        message += f" It is deprecated from {rule.deprecated}."
     return step.result(
         "passed",
         "static",
         message,
-        feature.name,
-        summary=f"{feature.title} is documented for TensorRT {release}",
+        rule.id,
+        summary=f"{rule.title} is documented for TensorRT {release}",
         nodes=[origin.node for origin in origins],
     )
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from trt_ci.results import Result
-from trt_runner.backends.releases import mismatch_of
 from trt_runner.backends.worker.backend import Build
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.facts import DATA_DEPENDENT
 from trt_runner.suites.coverage import messages
+from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
 from trt_runner.suites.step import Step
 
 
@@ -19,7 +19,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
         yield from unsupported(session, step, build.rejections)
     else:
-        by_release = _by_release(session, step)
+        by_release = list(DeployedVerdict(session).results(step))
         if not any(result.status == "failed" for result in by_release):
             precision = session.builder.shared.precision
             yield (
@@ -40,15 +40,6 @@ def check_fallback(session: ModelSession, step: Step) -> Iterator[Result]:
     if (placement := session.builder.shared.build.placement) is None:
         raise NotRunError("the model does not build")
     yield messages.fallback(step, placement, allowed=session.task.target.allow_fallback)
-
-
-def _by_release(session: ModelSession, step: Step) -> list[Result]:
-    """What the target's TensorRT lacks, in a model that builds here."""
-    if (mismatch := mismatch_of(session.task)) is None:
-        return []
-    from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
-
-    return list(DeployedVerdict(session, mismatch, {}).results(step))
 
 
 def _build_at_any_shape(session: ModelSession) -> Build:

@@ -13,9 +13,9 @@ from trt_runner.backends.error_texts import (
     known_cause,
     worded_reason,
 )
-from trt_runner.backends.releases import NVIDIA_OPERATORS
 from trt_runner.models.onnx.walk import attribute
 from trt_runner.models.onnx.working_graph import is_standard
+from trt_runner.suites.coverage.versions.plugins import PLUGINS, plugin_rule
 
 _PLUGIN = "Rewrite it with supported operators, move it out of the model, or load a plugin for it."
 _RTX_LACKS = {
@@ -141,8 +141,8 @@ def cause_of(node: NodeProto, text: str, *, rtx: bool, gpu: bool) -> Cause:
         )
     if (known := known_cause(text)) and known.name:
         return known
-    if rtx and kind in NVIDIA_OPERATORS and (stock := NVIDIA_OPERATORS[kind]).plugin:
-        until = f" before {stock.removed}" if stock.removed else ""
+    if rtx and kind in PLUGINS:
+        until = f" before {removed}" if (removed := plugin_rule(kind).removed) else ""
         return Cause(
             kind,
             f"{kind} needs a plugin",

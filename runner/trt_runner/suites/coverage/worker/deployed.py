@@ -1,48 +1,116 @@
-"""Judges nodes by the documentation of the TensorRT that the target deploys to."""
+"""Corrects the running library's verdict by the rules for the TensorRT that is deployed."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import mmap
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
 from trt_ci.results import Result
-from trt_runner.backends.error_texts import Cause
-from trt_runner.backends.releases import Feature, Mismatch
+from trt_runner.backends.releases import KNOWN, Release, deployed_release
 from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import activity
 from trt_runner.suites.coverage import release_messages
-from trt_runner.suites.coverage.worker.features import features_of
+from trt_runner.suites.coverage.versions.plugins import PLUGINS
+from trt_runner.suites.coverage.versions.rule import Rule, Verdict
+from trt_runner.suites.coverage.versions.table import RULES, rules_for
+from trt_runner.suites.coverage.worker.matching import matching
+from trt_runner.suites.coverage.worker.parser_view import ParserView
 from trt_runner.suites.step import Step
+
+_NEWEST_RTX = Release(1, 7)
 
 
 class DeployedVerdict:
-    def __init__(
-        self, session: ModelSession, mismatch: Mismatch, rejected: Mapping[str, Cause]
-    ) -> None:
-        """``rejected`` has the nodes that the running library rejects, by tag."""
-        self._session, self._mismatch = session, mismatch
-        self._nodes: dict[Feature, list[str]] = defaultdict(list)
+    def __init__(self, session: ModelSession, rejected: Collection[str] = ()) -> None:
+        """``rejected`` has the tags of the nodes that the running library rejects."""
+        self._session, self._rejected = session, rejected
+        task = self._task = session.task
+        self._is_rtx = task.environment.backend == "tensorrt-rtx"
+        self._findings: dict[Rule, tuple[Verdict | None, list[str]]] = {}
         self.overruled: set[str] = set()
-        """The rejected nodes for which the documentation speaks instead."""
-        working = session.onnx.working
-        for tag, node in working.nodes.items():
-            for feature in features_of(node, working):
-                self._judge(tag, feature, rejected.get(tag))
+        """The rejected nodes for which the rules speak instead."""
+        # ONNX Runtime falls back from what TensorRT rejects, and its engines are always executed.
+        if task.environment.backend.startswith("tensorrt"):
+            self._running = Release.of(task.environment.version)
+            self._deployed = deployed_release(task.target) or self._running
+            self._judge()
 
     def results(self, step: Step) -> Iterator[Result]:
-        task, origins = self._session.task, self._session.graph.origins
-        release = self._mismatch.deployed
-        for feature, tags in self._nodes.items():
-            word = {
-                "supported": release_messages.documented,
-                "missing": release_messages.missing,
-                "unknown": release_messages.undocumented,
-            }[feature.support(release)]
-            yield word(step, task, release, feature, [origins[tag] for tag in tags])
+        failing = {
+            tag for verdict, tags in self._findings.values() if _fails(verdict) for tag in tags
+        }
+        for rule, (verdict, tags) in self._findings.items():
+            shown = tags if _fails(verdict) else [tag for tag in tags if tag not in failing]
+            if shown or not tags:
+                origins = [self._session.graph.origins[tag] for tag in shown]
+                yield release_messages.finding(
+                    step, self._task, self._deployed, rule, verdict, origins
+                )
 
-    def _judge(self, tag: str, feature: Feature, cause: Cause | None) -> None:
-        support = feature.support(self._mismatch.deployed)
-        if cause is None:
-            own_plugin = feature.plugin and self._session.task.target.plugins
-            if support != "supported" and not own_plugin:
-                self._nodes[feature].append(tag)
-        elif self._mismatch.lacks_here(feature) or support == "missing":
-            self.overruled.add(tag)
-            self._nodes[feature].append(tag)
+    def _judge(self) -> None:
+        for rule in rules_for(self._task.facts.operators):
+            verdict = self._verdict(rule)
+            expected = bool(self._rejected) and self._lacks_here(rule)
+            if not (verdict or expected):
+                continue
+            tags = [node.name for node in matching(rule, self._view)]
+            rejected = [tag for tag in tags if tag in self._rejected]
+            if self._deployed == self._running:
+                tags = [tag for tag in tags if tag not in self._rejected]
+            elif expected or _fails(verdict):
+                self.overruled.update(rejected)
+            if found := tags if verdict else rejected:
+                self._findings[rule] = verdict, found
+        for rule in filter(None, map(RULES.get, self._task.precisions)):
+            if verdict := self._verdict(rule):
+                self._findings.setdefault(rule, (verdict, []))
+
+    def _verdict(self, rule: Rule) -> Verdict | None:
+        """Returns None where there is nothing to add to what the running library says."""
+        if rule.strongly_typed and self._task.target.weakly_typed:
+            return None
+        if self._deployed == self._running:
+            if self._is_rtx:
+                return rule.effect if rule.rtx == "same" and self._running <= _NEWEST_RTX else None
+            verdict = rule.verdict(self._deployed)
+            return verdict if verdict in ("wrong", "warning") and not rule.strongly_typed else None
+        verdict = rule.verdict(self._deployed)
+        is_plugin = bool(rule.operators) and rule.operators[0] in PLUGINS
+        if (is_plugin or not rule.when) and any(map(self._may_be_own_plugin, rule.operators)):
+            return None if is_plugin else verdict and "unsure"
+        if is_plugin and not rule.when and self._deployed not in KNOWN:
+            return "unsure"
+        return verdict
+
+    def _lacks_here(self, rule: Rule) -> bool:
+        """Whether the running library is expected to reject what the deployed one may take."""
+        if self._deployed == self._running:
+            return False
+        if self._is_rtx:
+            return rule.rtx == "lacks"
+        return rule.effect == "rejected" and rule.verdict(self._running) is not None
+
+    def _may_be_own_plugin(self, operator: str) -> bool:
+        """The parser looks an operator that it lacks up among the plugins."""
+        libraries = (self._task.root / path for path in self._task.target.plugins)
+        return any(_names(library, operator) for library in libraries)
+
+    @cached_property
+    def _view(self) -> ParserView:
+        corners = [profile.corner("max") for profile in self._session.profiles]
+        largest = {name: max(c.get(name, 1) for c in corners) for each in corners for name in each}
+        return ParserView(self._session.onnx.working, self._parsed_shapes, largest)
+
+    def _parsed_shapes(self) -> dict[str, Sequence[int]]:
+        working = self._session.onnx.working
+        with activity("parsing the model for its tensors' shapes"):
+            return self._session.builder.backend.tensor_shapes(working.save(working.model))
+
+
+def _fails(verdict: Verdict | None) -> bool:
+    return verdict in ("rejected", "wrong")
+
+
+def _names(library: Path, operator: str) -> bool:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(f"{operator}\0".encode()) >= 0

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from trt_ci.results import Result
 from trt_runner.backends.error_texts import MAX_RANK, RANK, known_cause
-from trt_runner.backends.releases import mismatch_of
 from trt_runner.backends.worker.backend import Rejection
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
@@ -31,10 +30,8 @@ def unsupported(
     yield from interface
     search = Search(session, FragmentMaker(session))
     search.run(from_original=not interface and rejections is session.builder.original.rejections)
-    mismatch = mismatch_of(task)
-    deployed = DeployedVerdict(session, mismatch, search.unsupported) if mismatch else None
-    by_release = list(deployed.results(step)) if deployed else []
-    overruled = deployed.overruled if deployed else set()
+    deployed = DeployedVerdict(session, search.unsupported)
+    by_release, overruled = list(deployed.results(step)), deployed.overruled
     remaining = [t for t in search.working.nodes if t in search.unsupported and t not in overruled]
     # The search runs in FP32. What it finds only there is no cause, if another one is left.
     spared = _rejected_only_in_fp32(search, remaining)

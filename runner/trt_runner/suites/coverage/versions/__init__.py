@@ -1,0 +1,1 @@
+"""What each release of standard TensorRT rejects or misreads, as data."""
