@@ -1,26 +1,34 @@
 """The step: checks the configuration that serves a model, and the ensembles that use it."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import PurePosixPath
-from typing import Any
 
 from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.suites.contract.triton import messages
 from trt_runner.suites.contract.triton.messages import Problem
-from trt_runner.suites.contract.triton.worker import ensembles, form, pbtxt, ranges, tensors
+from trt_runner.suites.contract.triton.worker import files, form, pbtxt
+from trt_runner.suites.contract.triton.worker.ensembles import ENSEMBLES
 from trt_runner.suites.contract.triton.worker.fixes import candidate_edits
+from trt_runner.suites.contract.triton.worker.model import ORT, PLAN, TritonModel
 from trt_runner.suites.contract.triton.worker.pbtxt import ConfigFile
-from trt_runner.suites.contract.triton.worker.served import DIRECTIONS, Served, backend_of
+from trt_runner.suites.contract.triton.worker.rules import Table, broken
+from trt_runner.suites.contract.triton.worker.settings import SETTINGS
+from trt_runner.suites.contract.triton.worker.tensors import TENSORS
+from trt_runner.suites.contract.triton.worker.warmup import WARMUP
 from trt_runner.suites.step import Step
-from trt_runner.workspace.triton_layout import Layout, layout_of
+from trt_runner.workspace.triton_layout import layout_of
 
-_BACKENDS = ("tensorrt", "onnxruntime")
+_NOTHING_TO_LOAD = (*form.VERSIONS, *files.MODEL_FILE)
+_CORE = (*form.BEFORE_AUTO_COMPLETE, *_NOTHING_TO_LOAD)
+# For one field, the first rule that is broken speaks. The backends' know the value to write.
+OF_A_MODEL = (*_CORE, *SETTINGS, *TENSORS, *form.AFTER_AUTO_COMPLETE, *WARMUP, *files.FILES)
+OF_AN_ENSEMBLE = (*_CORE, *form.AFTER_AUTO_COMPLETE, *ENSEMBLES, *files.FILES)
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
+    """Yields each reason why Triton would not load the model, or else one pass."""
     task = session.task
     if not (layout := layout_of(task)):
         return
@@ -28,72 +36,42 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     if file.config is None:
         yield from messages.results(step, file.problems)
         return
-    if not task.model.triton and not _serves(file.config, layout):
-        yield messages.serves_another(step, file.path)
+    repository: dict[str, TritonModel | None] = {}
+    model = TritonModel(file, layout.versions, repository, task, session.profiles, layout)
+    if not task.model.triton and not model.serves_entry:
+        found = _problems(model, _NOTHING_TO_LOAD)
+        yield from (
+            messages.results(step, found) if found else [messages.serves_another(step, file.path)]
+        )
         return
     neighbors = [pbtxt.read(task.root, path) for path in layout.neighbors]
-    backend = backend_of(file.config, layout.entry)
-    if found := _problems(session, layout, neighbors, file):
+    for each in neighbors:
+        versions = layout.neighbors[each.path]
+        repository[each.folder] = each.config and TritonModel(each, versions, repository)
+    repository[file.folder] = model
+    ensembles = [each for each in neighbors if _uses(each, file, repository)]
+    found = [*file.problems, *_problems(model, OF_AN_ENSEMBLE if model.is_ensemble else OF_A_MODEL)]
+    for each in ensembles:
+        ensemble = repository[each.folder]
+        found += [*each.problems, *(_problems(ensemble, OF_AN_ENSEMBLE) if ensemble else ())]
+    if found:
         yield from messages.results(step, found, partial(candidate_edits, file))
-    elif backend in _BACKENDS:
-        served = Served(file, task.facts, as_plan=backend == "tensorrt")
-        unknown = served.as_plan and served.batches
-        unknown = unknown and not ranges.batch_range(served, session.profiles)
-        folders = [ensemble.folder for ensemble in _ensembles(file, neighbors)]
-        yield messages.agrees(step, file.path, folders, batch_unknown=unknown)
+    elif model.backend in (PLAN, ORT):
+        unknown = model.backend == PLAN and model.written.max_batch_size and not model.batch_ranges
+        folders = [each.folder for each in ensembles]
+        yield messages.agrees(step, file.path, folders, batch_unknown=bool(unknown))
     else:
-        yield messages.other_backend(step, file.path, backend)
+        yield messages.other_backend(step, file.path, model.backend or model.written.platform)
 
 
-def _problems(
-    session: ModelSession, layout: Layout, neighbors: list[ConfigFile], file: ConfigFile
-) -> list[Problem]:
-    found = [*file.problems, *form.problems(file), *_name(file, layout)]
-    members = {each.folder: ensembles.member(each) for each in (*neighbors, file)}
-    if (backend := backend_of(file.config, layout.entry)) in _BACKENDS:
-        served = Served(file, session.task.facts, as_plan=backend == "tensorrt")
-        found += tensors.problems(served, session.task)
-        if served.as_plan:
-            found += ranges.problems(served, session.profiles)
-        listed = members[file.folder].names
-        names = {d: listed[d] or list(served.specs(d)) for d in DIRECTIONS}
-        members[file.folder] = ensembles.Member(file, names)
-    for ensemble in _ensembles(file, neighbors):
-        found += ensemble.problems
-        found += ensembles.problems(ensemble, members) if ensemble.config else ()
-    return found
+def _problems(model: TritonModel, tables: Sequence[Table]) -> list[Problem]:
+    return [problem for _, problem in broken(model, tables)]
 
 
-def _ensembles(file: ConfigFile, neighbors: list[ConfigFile]) -> list[ConfigFile]:
-    members = {each.folder for each in (file, *neighbors)}
-    return [each for each in (file, *neighbors) if _uses(each, file, members)]
-
-
-def _serves(config: Any, layout: Layout) -> bool:
-    """Whether a file that lies in a version's folder is one that Triton loads, or its source."""
-    if not (entry := layout.entry):
-        return False
-    files = [config.default_model_filename or "model", *config.cc_model_filenames.values()]
-    version, policy = int(entry.parent.name), config.version_policy
-    if policy.HasField("specific"):
-        loaded = version in policy.specific.versions
-    else:
-        later = sum(int(other) > version for other in layout.versions)
-        loaded = policy.HasField("all") or later < (policy.latest.num_versions or 1)
-    return bool(loaded and entry.stem in (PurePosixPath(name).stem for name in files))
-
-
-def _name(file: ConfigFile, layout: Layout) -> Iterator[Problem]:
-    """A folder with no versions is not the one that is deployed, and ``$NAME`` is filled in."""
-    name = file.config.name
-    filled_in = "$" in name or "{" in name
-    if name and file.folder and layout.versions and name != file.folder and not filled_in:
-        yield messages.other_name(file.at("name"), name, file.folder)
-
-
-def _uses(ensemble: ConfigFile, model: ConfigFile, members: set[str]) -> bool:
+def _uses(ensemble: ConfigFile, model: ConfigFile, members: Iterable[str]) -> bool:
+    """Whether one of its steps runs the model, or an unknown one of nearly that name."""
     if ensemble.config is None:
         return "ensemble_scheduling" in ensemble.text and f'"{model.folder}"' in ensemble.text
-    names = [step.model_name for step in ensemble.config.ensemble_scheduling.step]
-    misspelled = difflib.get_close_matches(model.folder, [n for n in names if n not in members])
-    return bool(names and (ensemble is model or model.folder in names or misspelled))
+    names = {step.model_name for step in ensemble.config.ensemble_scheduling.step}
+    misspelled = difflib.get_close_matches(model.folder, names.difference(members))
+    return bool(model.folder in names or misspelled)

@@ -1,130 +1,206 @@
-"""The wiring of an ensemble: its steps' maps, and the tensors that flow between them."""
+"""The rules for an ensemble: its steps' models and maps, and the tensors that flow between them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from trt_ci.results import Location
-from trt_runner.suites.contract.triton import messages
-from trt_runner.suites.contract.triton.messages import Problem
-from trt_runner.suites.contract.triton.worker.pbtxt import ConfigFile, type_name
-from trt_runner.suites.contract.triton.worker.served import DIRECTIONS, Direction, Entry, entries
+from trt_runner.suites.contract.triton.worker.model import (
+    DIRECTIONS,
+    Binding,
+    Part,
+    TritonModel,
+    alike,
+)
+from trt_runner.suites.contract.triton.worker.rules import Rule, Table
 
-
-@dataclass(frozen=True)
-class Member:
-    """A model that a step may name."""
-
-    file: ConfigFile
-    names: Mapping[Direction, Sequence[str]]
-    """Its tensors' names. Empty where Triton takes them from a model that is not at hand."""
+_STEPS = "ensemble_scheduling.step"
 
 
-@dataclass(frozen=True)
-class _Use:
-    """One end of an ensemble's tensor."""
-
-    entry: Entry
-    dims: list[int]
-    at: Location
-
-    @property
-    def full_dims(self) -> list[int]:
-        return [-1] * (self.entry.file.config.max_batch_size > 0) + self.dims
-
-    @property
-    def title(self) -> str:
-        return f"{self.entry.title} of {self.entry.file.folder}"
+def _steps(ensemble: TritonModel) -> Iterator[Part]:
+    """Yields the steps whose model's config is at hand, as ``member``."""
+    for step in ensemble.whole.parts(_STEPS):
+        if member := ensemble.repository.get(step.model_name):
+            yield step.having(member=member, version=step.model_version)
 
 
-def member(file: ConfigFile) -> Member:
-    listed = {d: [e.name for e in entries(file, d)] if file.config else [] for d in DIRECTIONS}
-    return Member(file, listed)
-
-
-def problems(ensemble: ConfigFile, members: Mapping[str, Member]) -> Iterator[Problem]:
-    name, most = ensemble.folder, ensemble.config.max_batch_size
-    uses = defaultdict(list)
-    for entry in entries(ensemble):
-        uses[entry.name].append(_Use(entry, entry.shape, entry.at("name")))
-    for index, step in enumerate(ensemble.config.ensemble_scheduling.step):
-        if not (model := members.get(step.model_name)):
-            yield messages.unknown_member(_at(ensemble, index, "model_name"), name, step.model_name)
-            continue
-        if model.file.config is None:
-            continue
-        if 0 < (own := model.file.config.max_batch_size) < most:
-            at = ensemble.at("max_batch_size")
-            yield messages.member_batches_less(at, name, most, step.model_name, own)
+def _mappings(ensemble: TritonModel) -> Iterator[Part]:
+    """Yields each entry of the steps' maps, with its model's ``known`` tensors."""
+    for step in _steps(ensemble):
         for direction in DIRECTIONS:
-            mapped = dict(getattr(step, f"{direction}_map"))
-            yield from _mapping(ensemble, index, direction, mapped, model)
-            for entry in (e for e in entries(model.file, direction) if e.name in mapped):
-                at = _at(ensemble, index, f"{direction}_map", entry.name)
-                uses[mapped[entry.name]].append(_Use(entry, list(entry.fields.dims), at))
-    for tensor, (first, *others) in uses.items():
-        for other in others:
-            yield from _agreement(name, tensor, first, other)
-    yield from _flow(ensemble)
+            known = {each.name: each for each in step.member.listed if each.direction == direction}
+            for entry in step.parts(f"{direction}_map"):
+                yield entry.having(direction=direction, known=known, member=step.model_name)
 
 
-def _at(ensemble: ConfigFile, step: int, *keys: str) -> Location:
-    return ensemble.at("ensemble_scheduling", 0, "step", step, *keys)
+def _inputs_of_steps(ensemble: TritonModel) -> Iterator[Part]:
+    """A misspelled key leaves an input without a map, and is one mistake."""
+    for step in _steps(ensemble):
+        inputs = {each.name: each for each in step.member.config.input}
+        if step.input_map and set(step.input_map) <= set(inputs):
+            yield from (step.having(input=each) for each in inputs.values())
 
 
-def _mapping(
-    ensemble: ConfigFile, step: int, direction: Direction, mapped: Mapping[str, str], model: Member
-) -> Iterator[Problem]:
-    name, folder, known = ensemble.folder, model.file.folder, model.names[direction]
-    unknown = sorted(key for key in mapped if known and key not in known)
-    for key in unknown:
-        at = _at(ensemble, step, f"{direction}_map", key)
-        yield messages.maps_no_such_tensor(at, name, folder, direction, key, known)
-    if direction == "input" and not unknown:
-        optional = [entry.name for entry in entries(model.file, "input") if entry.fields.optional]
-        for key in (key for key in known if key not in mapped and key not in optional):
-            yield messages.input_not_mapped(_at(ensemble, step, "model_name"), name, folder, key)
+def _ends(ensemble: TritonModel) -> Iterator[Part]:
+    """Yields each further use of one of the ensemble's tensors, with the ``first``."""
+
+    def end(tensor: Binding, dims: list[int]) -> Part:
+        title = f"{tensor.subject} of {tensor.model.file.folder}"
+        return tensor.having(title=title, given=dims, whole=[-1] * tensor.model.batches + dims)
+
+    first = {each.name: end(each, each.shape) for each in ensemble.listed}
+    for entry in _mappings(ensemble):
+        if tensor := entry.known.get(entry.key):
+            own = end(tensor, list(tensor.dims))
+            yield entry.having(own=own, first=first.setdefault(entry.value, own))
 
 
-def _agreement(name: str, tensor: str, first: _Use, other: _Use) -> Iterator[Problem]:
-    types = first.entry.fields.data_type, other.entry.fields.data_type
-    if all(types) and types[0] != types[1]:
-        ends = (first.title, type_name(types[0])), (other.title, type_name(types[1]))
-        yield messages.ends_differ(other.at, name, tensor, "type", *ends)
-    # One end may batch while the other spells out the batch axis.
-    alike = _alike(first.dims, other.dims) or _alike(first.full_dims, other.full_dims)
-    if first.dims and other.dims and not alike:
-        ends = (first.title, str(first.full_dims)), (other.title, str(other.full_dims))
-        yield messages.ends_differ(other.at, name, tensor, "shape", *ends)
+def _shapes(end: Part) -> list[list[int]]:
+    """Returns the whole shapes that it may have. Auto-complete may yet turn batching on."""
+    undecided = end.model.completes and not end.model.task
+    return [end.whole, [-1, *end.given]] if undecided else [end.whole]
 
 
-def _alike(one: Sequence[int], other: Sequence[int]) -> bool:
-    pairs = zip(one, other, strict=False)
-    return len(one) == len(other) and all(a == b or -1 in (a, b) for a, b in pairs)
+def _shapes_differ(use: Part) -> bool:
+    """One end may batch while the other spells out the batch axis."""
+    one, other = use.first, use.own
+    if not (one.given and other.given) or alike(one.given, other.given):
+        return False
+    return not any(alike(a, b) for a in _shapes(one) for b in _shapes(other))
 
 
-def _flow(ensemble: ConfigFile) -> Iterator[Problem]:
-    name, steps = ensemble.folder, list(ensemble.config.ensemble_scheduling.step)
-    given = {entry.name: entry.at("name") for entry in entries(ensemble, "input")}
-    written = dict(given)
-    read = {entry.name: entry.at("name") for entry in entries(ensemble, "output")}
-    for index, step in enumerate(steps):
-        for key, tensor in sorted(step.output_map.items()):
-            at = _at(ensemble, index, "output_map", key)
-            if tensor in written and tensor not in given:
-                yield messages.written_twice(at, name, tensor)
-            written[tensor] = at
-        for key, tensor in sorted(step.input_map.items()):
-            read.setdefault(tensor, _at(ensemble, index, "input_map", key))
-    unread = [tensor for tensor in written if tensor not in read]
-    # A misspelled name leaves both of its ends open, and is one mistake.
-    if unwritten := [tensor for tensor in read if tensor not in written]:
-        yield from (messages.never_written(read[t], name, t, unread) for t in unwritten)
+def _contains(model: TritonModel, name: str) -> bool:
+    """Whether the model is, or runs at any depth, the one of that name."""
+    seen, pending = set[str](), [model.file.folder]
+    while pending:
+        seen.add(current := pending.pop())
+        if member := model.repository.get(current):
+            pending += {step.model_name for step in member.config.ensemble_scheduling.step} - seen
+    return name in seen
+
+
+def _flow(ensemble: TritonModel) -> Iterator[Part]:
+    """Yields each place that gives or takes a tensor, with the tensors that lack an end."""
+    whole = ensemble.whole
+    steps = list(whole.parts(_STEPS))
+    if not (steps and all(step.input_map and step.output_map for step in steps)):
         return
-    yield from (messages.never_read(written[tensor], name, tensor) for tensor in unread)
-    ready, waiting = set(given), dict(enumerate(steps))
-    while runnable := [i for i, step in waiting.items() if ready >= set(step.input_map.values())]:
-        ready.update(tensor for i in runnable for tensor in waiting.pop(i).output_map.values())
-    if waiting:
-        models = [step.model_name for step in waiting.values()]
-        yield messages.cycle(_at(ensemble, min(waiting), "model_name"), name, models)
+    given, wanted = ([p.having(tensor=p.name) for p in whole.parts(d)] for d in DIRECTIONS)
+    read, written = (
+        [p.having(tensor=p.value) for p in whole.parts(f"{_STEPS}.{d}_map")] for d in DIRECTIONS
+    )
+    unwritten = {p.tensor for p in (*wanted, *read)} - {p.tensor for p in (*given, *written)}
+    # An input that is also an output must still be read by a step.
+    unread = {p.tensor for p in given} | ({p.tensor for p in written} - {p.tensor for p in wanted})
+    unread -= {p.tensor for p in read}
+    first = {p.tensor: p for p in reversed(written)}
+    for places, gives in ((given, True), (written, True), (wanted, False), (read, False)):
+        for place in places:
+            again = places is written and first[place.tensor] is not place
+            yield place.having(gives=gives, again=again, unwritten=unwritten, unread=sorted(unread))
+
+
+def _order(ensemble: TritonModel) -> Iterator[Part]:
+    """Yields the steps as they can run, then the outputs, then the first step that is ``stuck``.
+
+    ``streams`` are the decoupled steps from whose responses a step's inputs come.
+    """
+    whole = ensemble.whole
+    waiting = list(whole.parts(_STEPS))
+    stream = dict.fromkeys((each.name for each in whole.input), -1)
+    while step := next((s for s in waiting if set(s.input_map.values()) <= set(stream)), None):
+        waiting = [other for other in waiting if other is not step]
+        streams = {stream[tensor] for tensor in step.input_map.values()}
+        yield step.having(title=f"step {step.model_name}", streams=streams, stuck=[])
+        member = ensemble.repository.get(step.model_name)
+        decoupled = member and member.config.model_transaction_policy.decoupled
+        own = int(step.keys[-1]) if decoupled else max(streams, default=-1)
+        stream |= dict.fromkeys(step.output_map.values(), own)
+    streams = {stream[each.name] for each in whole.output if each.name in stream}
+    yield whole.having(title="response", streams=streams, stuck=[])
+    written = {tensor for step in waiting for tensor in step.output_map.values()}
+    if waiting and all(set(step.input_map.values()) <= {*stream, *written} for step in waiting):
+        yield waiting[0].having(streams=(), stuck=[step.model_name for step in waiting])
+
+
+ENSEMBLES = (
+    Table("core model_config_utils.cc ValidateEnsembleSchedulingConfig", "", [
+        Rule("instance", "instance_group", lambda e: e.instance_group,
+             "An ensemble has no instances of its own", "Move `instance_group` to its models"),
+        Rule("optimization", "optimization", lambda e: e.HasField("optimization"),
+             "An ensemble takes no `optimization`", "Move it to its models"),
+        Rule("warmup", "model_warmup", lambda e: e.model_warmup,
+             "An ensemble takes no `model_warmup`", "Move it to its models"),
+        Rule("steps", "ensemble_scheduling", lambda e: not e.ensemble_scheduling.step,
+             "The ensemble has no step", "Add one"),
+    ]),
+    Table("core model_config_utils.cc BuildEnsembleGraph", _STEPS, [
+        Rule("step", "model_name",
+             lambda s: [f for f in ("model_name", "input_map", "output_map") if not getattr(s, f)],
+             "A step has no `{found[0]}`", "Add it"),
+    ]),
+    Table("core model_repository_manager.cc ConnectDependencyGraph", _STEPS, [
+        Rule("model", "model_name", lambda s: s.model_name not in s.model.repository,
+             "{model_name} has no config.pbtxt in this model repository",
+             "That step was not checked", unless="it finds a model of that name"),
+    ]),
+    Table("core model_repository_manager.cc CircularDependencyCheck", _steps, [
+        Rule("circular", "model_name", lambda s: _contains(s.member, s.model.file.folder),
+             "The step {model_name} runs the ensemble itself", "Break the cycle"),
+    ]),
+    Table("core model_repository_manager.cc CheckNode", _steps, [
+        Rule("version", "model_version",
+             lambda s: s.version != -1 and (s.version < 0 or not s.member.loads(s.version)),
+             "A step needs version {version} of {model_name}, which is not loaded",
+             "Write `model_version: -1` for the latest, or change its `version_policy`"),
+        # A step that gives no version asks for 0.
+        Rule("version", "model_version",
+             lambda s: s.version != -1 and str(s.version) not in s.member.versions
+             and (s.member.versions or not s.version),
+             "A step needs version {version} of {model_name}, which is not here",
+             "Write `model_version: -1` for the latest", unless="the deployment adds it"),
+    ]),
+    Table("core ensemble_utils.cc ValidateEnsembleConfig", lambda ensemble: (
+        ensemble.whole.having(member=s.model_name, own=s.member.config.max_batch_size)
+        for s in _steps(ensemble)), [
+        Rule("batch", "max_batch_size", lambda e: 0 < e.own < e.max_batch_size,
+             "The ensemble takes batches of {max_batch_size}, but {member} only of {own}",
+             "Write `max_batch_size: {own}`", subject="{member}"),
+    ]),
+    Table("core ensemble_utils.cc ValidateTensorMapping", _mappings, [
+        Rule("map", "key", lambda m: m.known and m.key not in m.known,
+             "The ensemble maps the {direction} {key}, which {member} does not have",
+             "Take the `key` from {known:and}"),
+    ]),
+    Table("core ensemble_utils.cc ValidateTensorMapping", _inputs_of_steps, [
+        Rule("map", "model_name", lambda s: not (s.input.optional or s.input.name in s.input_map),
+             "The ensemble gives nothing to the input {input.name} of {model_name}",
+             "Add an `input_map` with `key: {input.name:quoted}`",
+             subject="{model_name} {input.name}"),
+    ]),
+    Table("core ensemble_utils.cc ValidateTensorConsistency", _ends, [
+        Rule("type", "key",
+             lambda u: u.own.data_type and u.first.data_type not in (0, u.own.data_type),
+             "{value} is {first.data_type:type} as the {first.title}, but {own.data_type:type} as "
+             "the {own.title}", "Give both the same type", subject="{value}"),
+        Rule("shape", "value", _shapes_differ,
+             "{value} is {first.whole} as the {first.title}, but {own.whole} as the {own.title}",
+             "Give both the same shape", subject="{value}"),
+    ]),
+    Table("core model_config_utils.cc ValidateEnsembleSchedulingConfig", _flow, [
+        Rule("twice", "", lambda p: p.again,
+             "Two outputs write {tensor}", "Give one another `value`", subject="{tensor}"),
+        # A misspelled name leaves both of its ends open, and is one mistake.
+        Rule("unwritten", "", lambda p: p.tensor in p.unwritten and p.unread,
+             "No input or step gives {tensor}", "Nothing reads {unread:and}: check the names",
+             subject="{tensor}"),
+        Rule("unwritten", "", lambda p: p.tensor in p.unwritten,
+             "No input or step gives {tensor}", "Add one that does", subject="{tensor}"),
+        Rule("unread", "", lambda p: p.gives and p.tensor in p.unread and not p.unwritten,
+             "No step or output takes {tensor}", "Use it or remove it", subject="{tensor}"),
+    ]),
+    Table("core ensemble_utils.cc ValidateEnsembleConfig", _order, [
+        Rule("cycle", "model_name", lambda s: s.stuck,
+             "The steps of {stuck:and} wait on a cycle", "Break the cycle", subject=""),
+        Rule("decoupled", "", lambda s: len(s.streams) > 1,
+             "The {title} joins a decoupled model's responses with other tensors",
+             "Pass them all through that model"),
+    ]),
+)  # fmt: skip

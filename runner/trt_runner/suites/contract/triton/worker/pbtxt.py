@@ -16,11 +16,15 @@ from trt_ci.results import Key, Location
 from trt_runner.isolation.paths import locate
 from trt_runner.suites.contract.triton import messages
 from trt_runner.suites.contract.triton.messages import Problem
+from trt_runner.workspace.triton_layout import MOST_CONFIG_BYTES
 
-_MOST_BYTES = 1024 * 1024
+Keys = tuple[Key, ...]
+
 _STRING_OR_COMMENT = r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _TOKEN = re.compile(rf"{_STRING_OR_COMMENT}|[\w.+-]+|\S")
 _PLACEHOLDER = re.compile(r"\$\{?\w|\{\{|\{%")
+# Python's parser takes some of these, and Triton's takes none: other spaces, +1 and 1_000.
+_FOREIGN = re.compile(rf"{_STRING_OR_COMMENT}|([^\t-\r -~]|(?<![\w.])(?:\+\d+|\d+_\d+))")
 _UNKNOWN_FIELD = re.compile(r'Message type "([\w.]+)" has no field named "(\w+)"')
 
 
@@ -37,14 +41,21 @@ class ConfigFile:
         return PurePosixPath(self.path).parent.name
 
     @functools.cached_property
-    def _lines(self) -> dict[tuple[Key, ...], int]:
+    def _places(self) -> tuple[dict[Keys, int], dict[Keys, Keys]]:
         return _field_lines(self.text)
 
     def at(self, *keys: Key) -> Location:
-        """The line of a field such as ``"input", 0, "dims"``, or of the nearest around it."""
-        while keys and keys not in self._lines:
-            keys = keys[:-1]
-        return Location(path=self.path, line=self._lines.get(keys, 1))
+        """Returns the line of a field such as ``"input", 0, "dims"``, or of the nearest around it.
+
+        An entry of a map goes by its key, as a string.
+        """
+        lines, entries = self._places
+        place: Keys = ()
+        for key in keys:
+            if (inner := entries.get((*place, key), (*place, key))) not in lines:
+                break
+            place = inner
+        return Location(path=self.path, line=lines.get(place, 1))
 
 
 @functools.cache
@@ -67,23 +78,31 @@ def type_name(data_type: int) -> str:
 
 def read(root: Path, path: str) -> ConfigFile:
     with locate(root, path).open("rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
+        content = file.read(MOST_CONFIG_BYTES + 1)
+    if len(content) > MOST_CONFIG_BYTES:
         return ConfigFile(path, "", None, [messages.too_large(Location(path=path, line=1))])
     return parse(path, content.decode(errors="replace"))
 
 
 def parse(path: str, text: str) -> ConfigFile:
+    if foreign := next((match for match in _FOREIGN.finditer(text) if match[1]), None):
+        at = Location(path=path, line=text.count("\n", 0, foreign.start()) + 1)
+        problem = messages.template(at) if _is_template(text) else None
+        return ConfigFile(path, text, None, [problem or messages.foreign_text(at, foreign[1])])
     try:
         return ConfigFile(path, text, text_format.Parse(text, schema().ModelConfig()), [])
     except text_format.ParseError as error:
         return _despite(error, path, text)
 
 
+def _is_template(text: str) -> bool:
+    return bool(_PLACEHOLDER.search(re.sub(_STRING_OR_COMMENT, "", text)))
+
+
 def _despite(error: text_format.ParseError, path: str, text: str) -> ConfigFile:
     """What can still be read. A template, or a field of a later Triton, is no mistake."""
     at = Location(path=path, line=error.GetLine() or 1)
-    if _PLACEHOLDER.search(re.sub(_STRING_OR_COMMENT, "", text)):
+    if _is_template(text):
         return ConfigFile(path, text, None, [messages.template(at)])
     if not (unknown := _UNKNOWN_FIELD.search(str(error))):
         reason = re.sub(r"^\d+:\d+ : (?:'.*?': )?", "", str(error), flags=re.DOTALL)
@@ -99,11 +118,15 @@ def _despite(error: text_format.ParseError, path: str, text: str) -> ConfigFile:
     return ConfigFile(path, text, config, [messages.unknown_field(at, field)])
 
 
-def _field_lines(text: str) -> dict[tuple[Key, ...], int]:
-    """Of a text that parses. Protobuf's parser for Python keeps no positions."""
-    lines: dict[tuple[Key, ...], int] = {}
-    seen: Counter[tuple[Key, ...]] = Counter()
-    inside: tuple[Key, ...] = ()
+def _field_lines(text: str) -> tuple[dict[Keys, int], dict[Keys, Keys]]:
+    """Returns the line of each field, and the position of each map entry by its key.
+
+    Protobuf's parser for Python keeps no positions.
+    """
+    lines: dict[Keys, int] = {}
+    entries: dict[Keys, Keys] = {}
+    seen: Counter[Keys] = Counter()
+    inside: Keys = ()
     field = ""
     tokens = [
         (token, number)
@@ -122,7 +145,6 @@ def _field_lines(text: str) -> dict[tuple[Key, ...], int]:
             lines[inside] = number
         elif token in ("}", ">") and inside:
             inside, field = inside[:-2], str(inside[-2])
-        elif field == "key" and token[0] in "\"'":
-            # An entry of a map is also known by its key.
-            lines.setdefault((*inside[:-1], token[1:-1]), number)
-    return lines
+        elif field == "key" and token not in ":,;":
+            entries[(*inside[:-1], token.strip("\"'"))] = inside
+    return lines, entries
