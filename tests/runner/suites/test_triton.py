@@ -367,6 +367,8 @@ CASES = [
     Case(PLAN + N.replace("FP32 @", "INT32 dims: 1 reshape {} @"), "is_shape_tensor: true", "",
          "failed shape-tensor input n", COUNT),
     Case(PLAN + 'input { name: "n" dims: @ }', "3", "2", "failed shape input n", SIZE),
+    Case(PLAN + 'input { name: "n" @ }', "", "dims: 1 reshape {}", "failed shape input n",
+         given("n", "int64", is_shape=True)),
     Case(PLAN + 'input { name: "n" dims: 2 @ }', "", "is_shape_tensor: true",
          "failed shape-tensor input n", SIZE | {"tensorrt": "10.2"}),
     Case(BARE + SPLIT.replace("@", '"n"') + N.replace("input", "output").replace("@", "dims: -1"),

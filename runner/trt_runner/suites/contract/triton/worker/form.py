@@ -74,10 +74,8 @@ def _runs(dims: Sequence[int]) -> list[int]:
 
 
 def _is_final(tensor: Binding) -> bool:
-    """Whether no backend may still fill in what this entry lacks."""
-    model = tensor.model
-    written = getattr(model.written, tensor.direction)
-    return model.is_ensemble or bool(model.backend == ORT and written and tensor.spec)
+    """Whether all that Triton would fill in of this entry is filled in."""
+    return tensor.model.is_ensemble or bool(tensor.spec and tensor.spec.dims is not None)
 
 
 def _batch_tensors(model: TritonModel) -> Iterator[Part]:
@@ -223,8 +221,8 @@ VERSIONS = (
              "`version_policy` selects no version", "Give `versions` or `num_versions`"),
         Rule("version", "",
              lambda p: p.model.versions and not any(map(p.model.loads, map(int, p.model.versions))),
-             "`version_policy` selects no version that is here", "It has {model.versions:and}",
-             unless="the deployment adds one"),
+             "`version_policy` selects no version that is here",
+             "Select one of {model.versions:and}", unless="the deployment adds one"),
     ]),
 )  # fmt: skip
 

@@ -300,8 +300,9 @@ class TritonModel:
 
     def _complete(self, entry: Any, spec: TensorSpec) -> None:
         entry.data_type = entry.data_type or self.bound_type(spec)
-        if not entry.dims and spec.dims is not None:
-            shape = self.bound_shape(spec, is_shape=spec.is_shape and self.backend == PLAN)
+        is_shape = spec.is_shape and self.backend == PLAN
+        if not (entry.dims or spec.dims is None or (is_shape and not spec.dims)):
+            shape = self.bound_shape(spec, is_shape=is_shape)
             entry.dims.extend(shape or [1])
             if not shape and (self.backend == PLAN or self.batches):
                 entry.reshape.SetInParent()

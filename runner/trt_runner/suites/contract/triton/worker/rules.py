@@ -127,12 +127,18 @@ class _Wording(string.Formatter):
         return _FORMATS[format_spec](value)
 
 
+def _batching(model: TritonModel) -> str:
+    if model.batches and not model.written.max_batch_size:
+        return "Auto-complete turns batching on, which adds an axis in front"
+    return "Triton adds the batch in front" if model.batches else "Batching is off"
+
+
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "": str,
     "and": lambda items: listing(list(items)),
     "type": lambda number: type_name(number) if number else "of no type",
     "spec": TensorSpec.describe,
-    "batch": lambda on: "Triton adds the batch in front" if on else "Batching is off",
+    "batching": _batching,
     "quoted": lambda text: json.dumps(text, ensure_ascii=False) if text else "",
     # `dims` may not be empty.
     "dims": lambda shape: f"dims: {shape}" if shape else "dims: [1] reshape: { shape: [] }",

@@ -23,7 +23,7 @@ from trt_runner.suites.contract.triton.worker.rules import Rule, Table
 _MARKS_SHAPE_TENSORS = Release(10, 3)
 """The TensorRT of Triton 24.08, the first whose auto-complete sets ``is_shape_tensor``."""
 _OTHER_SHAPE = "The {subject} has the shape {shape} here, but is {spec:spec} in the model"
-_WRITE_SHAPE = "{model.batches:batch}, so write `{wanted_shape:dims}`, or give that as `reshape`"
+_WRITE_SHAPE = "{model:batching}, so write `{wanted_shape:dims}`"
 
 
 def _names(model: TritonModel, direction: Direction) -> tuple[list[Binding], list[str]]:
@@ -214,7 +214,8 @@ TENSORS = (
     ], (PLAN,)),
     Table("tensorrt_backend tensorrt_utils.cc CompareDimsSupported",
           _shaped("listed", "state", "batch"), [
-        Rule("shape", "{shape_field}", lambda t: not (t.spec.dims or t.is_shape),
+        Rule("shape", "{shape_field}",
+             lambda t: not (t.spec.dims or (t.is_shape and t.model.batches)),
              "The {subject} is a scalar, which the TensorRT backend cannot bind",
              "Export it with an axis"),
         Rule("ragged", "allow_ragged_batch",
