@@ -132,6 +132,15 @@ def test_a_triton_repository_is_seen_with_its_ensembles_and_versions(site):
     assert [r.status for r in report.results if r.detail == ["triton"]] == ["skipped"]
 
 
+def test_the_files_that_a_triton_config_names_are_fetched(site):
+    text = 'output { name: "y" data_type: TYPE_FP32 dims: 32 label_filename: "labels.txt" }'
+    files = {"net/config.pbtxt": text, "net/1/model.onnx": MODEL, "net/labels.txt": "cat"}
+    site.commit(config(path="net/1/model.onnx") | files | {"net/notes.txt": "unread"})
+    report = site.check({"net/labels.txt": "dog"}, ["contract"])
+    assert [r.status for r in report.results if "triton" in r.detail] == ["passed"]
+    assert site.written == {"trtbot.yml", *files}
+
+
 def test_a_cached_export_needs_only_what_its_key_covers(site):
     script = """import pathlib, subprocess
 assert pathlib.Path("unlisted.txt").read_text() == "fine"
