@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from trt_runner.execution.batch import Batch, has_nan
 from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.inputs.generate import STYLES, Generator
 from trt_runner.execution.inputs.padding import Padding, paddings
+from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
@@ -141,7 +142,7 @@ class Inputs:
         """Inputs for comparing, with the reference's outputs. Real ones where there are any."""
         real, ran = self.real, False
         chosen = self.from_archive(real, MAX_SAMPLE_BATCHES) if real else self.corners()
-        for batch in chosen:
+        for batch in chain(chosen, self._later_calls()):
             try:
                 outputs = self._reference.run(batch)
             except RunError:
@@ -150,6 +151,13 @@ class Inputs:
             yield batch, outputs
         if not ran:
             raise NotRunError("the model fails on the CPU at each shape that was tried")
+
+    def _later_calls(self) -> Iterator[Batch]:
+        """Yields, for a program that writes its buffers, calls that follow others."""
+        if self._task.facts.written:
+            sizes = smallest_filled(self._profiles[0])
+            draws = (self.generated(sizes, 0, seed) for seed in count())
+            yield from later_calls(self.from_archive(self.real) if self.real else draws)
 
     def for_calibration(self) -> list[Batch]:
         usable = [batch for batch, _ in self.trials()]
