@@ -29,6 +29,10 @@ class Usage:
         """Returns the size or the dimension whose positions a length is compared with."""
         return None
 
+    def padding_token(self) -> int | None:
+        """Returns the index that the graph looks for in it, as models do to find their padding."""
+        return None
+
     def scales_pixels(self) -> bool:
         """Returns whether the graph scales it as if it held values from 0 to 255."""
         return False

@@ -105,7 +105,7 @@ def test_a_nan_at_one_size_only_is_a_failure_of_shapes(repo):
     }"""
     failure = only_failure(repo.holding(model(text, axis=[0], one=1.0), dims=BATCH).check())
     assert failure.message.startswith(
-        "Fails at batch=1 in node unbiased (Div). The smallest batch that works is 2."
+        "Fails at batch=1 in node unbiased (Div). It fails where batch is below 2: 1 of 8 sizes."
     )
 
 

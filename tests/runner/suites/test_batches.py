@@ -1,8 +1,10 @@
 """Whether one sample's output depends on the others in its batch."""
 
+import numpy as np
 import pytest
 
-from tests.support.repository import by_id, model, normal
+from tests.support.padded_models import KEYS, MEAN, attention, changed, encoder
+from tests.support.repository import by_id, model, normal, only_failure
 
 SHAPES = {"suites": ["shapes"], "backend": "ort-cpu"}
 QUANTIZED = "q, s, z = DynamicQuantizeLinear(x) d = DequantizeLinear(q, s, z)"
@@ -77,3 +79,37 @@ def test_short_rows_of_integers_show_mixing_whatever_seed_their_name_gives(repo,
     repo.holding(model(text, table=normal(100, 8)), dims={"batch": [1, 2, 4]}, probes=3)
     result = by_id(repo.check(**SHAPES), "m/shapes/fp32/batches")
     assert [node.name for node in result.nodes] == ["mixer"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "[fault] y = CumSum(x, first)",
+        "[fault] y = CumSum<reverse = 1>(x, first)",
+        "[fault] f = Slice(x, zero, one, zero) h = Tanh(f) all = Shape(x) y = Expand(h, all)",
+        """n = Shape<end = 1>(x) end = Squeeze(n) rows = Range(first, end, step)
+            traced = Min(rows, step) [fault] g = Gather(x, traced) y = Tanh(g)""",
+        """n = Shape<end = 1>(x) on = Slice(only_first, zero, n, zero) h = Tanh(x)
+            [fault] y = Mul(h, on)""",
+    ],
+    ids=["earlier samples", "later samples", "the first's", "traced for two", "only the first"],
+)
+def test_head_fails_where_a_sample_no_longer_gets_its_own_answer(repo, nodes):
+    weights = {"first": 0, "step": 1, "zero": [0], "one": [1], "only_first": np.eye(4, 1)}
+    text = "g (float[batch, 8] x) => (float[batch, 8] y) {{ {} }}"
+    base, head = (model(text.format(each), **weights) for each in ("y = Tanh(x)", nodes))
+    failure = only_failure(changed(repo, base, head, "shapes", {"batch": [1, 2, 4]}))
+    assert failure.detail == ["batches"] and [node.name for node in failure.nodes] == ["fault"]
+
+
+def test_head_fails_where_all_samples_get_the_mask_of_the_first(repo):
+    first = "first = Slice(mask, zero, one, zero) " + KEYS.replace("(mask", "(first")
+    base, head = (encoder(f"{attention(each)} {MEAN}", zero=[0]) for each in (KEYS, first))
+    assert only_failure(changed(repo, base, head, "shapes")).detail == ["batches"]
+
+
+def test_mixing_that_base_has_too_is_no_regression(repo):
+    text = "g (float[batch, 8] x) => (float[batch, 8] y) { h = Mul(x, w) y = Softmax<axis = 0>(h) }"
+    report = changed(repo, model(text, w=1.0), model(text, w=3.0), "shapes", {"batch": [1, 2, 4]})
+    result = by_id(report, "m/shapes/fp32/batches")
+    assert (result.status, result.change) == ("warned", "unchanged")

@@ -51,12 +51,12 @@ class HardInput:
 
 def hard_inputs(inputs: Inputs, specs: list[TensorSpec]) -> Iterator[HardInput]:
     """Yields those that apply to a model, at its smallest shapes. None leaves a stated range."""
-    for padding in inputs.paddings:
+    for padding in (each for each in inputs.paddings if not each.is_guess):
         names, stated = [padding.marker.name], inputs.generator.stated_range(padding.marker.name)
-        if padding.is_mask:
-            left = padding.padded("left")
+        if not padding.is_length:
+            left = padding.prompt()
             yield HardInput("left-padding", names, left.batch, padding=padding, padded=left)
-        if not (stated and stated[0] > 0):
+        if not (padding.is_length and stated and stated[0] > 0):
             yield HardInput("masked-row", names, padding.all_masked(), padding=padding)
     data = [spec for spec in specs if _is_data(inputs, spec)]
     yield from _zeros(inputs, data)

@@ -1,7 +1,7 @@
 """One sample, padded in several ways, and the part of an output that belongs to its real places."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from trt_runner.execution.runnable import Runnable
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.domains import counted_axis
 from trt_runner.models.facts import TensorSpec
-from trt_runner.models.profiles import ShapeProfile
+from trt_runner.models.profiles import ShapeProfile, Sizes
 
 Axis = int | str
 Side = Literal["left", "right"]
@@ -37,7 +37,7 @@ class Padded:
 
 @dataclass(frozen=True)
 class Padding:
-    """A mask or a length, with the inputs whose padded places it tells."""
+    """A mask, a length or a padding token, with the inputs whose padded places it tells."""
 
     marker: TensorSpec
     axis: Axis
@@ -51,10 +51,18 @@ class Padding:
     """The mask is 1 at the padded places, as in PyTorch's own attention."""
     reads_mask: bool = False
     """Runs have shown which value of the mask hides a place."""
+    token: int | None = None
+    """The marker holds tokens, and this one at the padded places."""
+    is_guess: bool = False
+    """Nothing in the graph says that the model knows of padding."""
 
     @property
     def is_mask(self) -> bool:
         return self.generator.domains[self.marker.name].is_mask
+
+    @property
+    def is_length(self) -> bool:
+        return not self.is_mask and self.token is None
 
     @property
     def has_cache(self) -> bool:
@@ -62,9 +70,8 @@ class Padding:
 
     @property
     def is_possible(self) -> bool:
-        """Whether the sample has room for padding, in some other input than the marker."""
-        others = (name for name in self.profile.axes if name != self.marker.name)
-        return self._size(self.parts[0]) > 1 and any(map(self._padded_axes, others))
+        """Whether the sample has room for padding."""
+        return self._size(self.parts[0]) > 1 and any(map(self._padded_axes, self.profile.axes))
 
     @property
     def usual_side(self) -> Side:
@@ -94,41 +101,64 @@ class Padding:
         start = np.arange(self._size(first) + more) < self.count
         real = {first: start[::-1] if side == "left" else start}
         real |= {part: np.ones(self._size(part), bool) for part in rest}
+        return self._placed(real, sizes, side, noise=noise)
+
+    def prompt(self, *, noise: bool = False) -> Padded:
+        """Returns the sample padded on the left, as in a decoder's first call, with no past."""
+        *cache, new = self.parts
+        size = self._size(new)
+        if size < 2:
+            return self.padded("left", noise=noise)
+        real = {part: np.zeros(self._size(part), bool) for part in cache}
+        real[new] = np.arange(size) >= size // 2
+        return self._placed(real, self.sample.sizes, "left", noise=noise)
+
+    def _placed(
+        self, real: dict[Axis, NDArray[np.bool_]], sizes: Sizes, side: Side, *, noise: bool
+    ) -> Padded:
         real[self.axis] = np.concatenate([real[part] for part in self.parts])
         filler, feed = self.generator.feed(self.profile, sizes, seed=1), dict(self.sample.feed)
         for name, values in self.sample.feed.items():
-            if name != self.marker.name and (axes := self._padded_axes(name)):
+            if axes := self._padded_axes(name):
                 feed[name] = filler[name] if noise else _nearest_to_zero(filler[name])
                 to = [np.arange(size) for size in feed[name].shape]
                 for index, axis in axes.items():
                     to[index] = np.flatnonzero(real[axis])
                 feed[name][np.ix_(*to)] = values[tuple(slice(len(each)) for each in to)]
-        feed[self.marker.name] = self._marking(filler[self.marker.name], real[self.axis])
-        rows = len(feed[self.marker.name]) if len(self.marker.dims or []) > self.is_mask else 1
-        return Padded(Batch(feed, sizes), real, side, rows)
+        like = (filler if self.token is None else feed)[self.marker.name]
+        feed[self.marker.name] = self._marking(like, real[self.axis])
+        return Padded(Batch(feed, sizes), real, side, len(like) if self._has_rows else 1)
+
+    @property
+    def _has_rows(self) -> bool:
+        return len(self.marker.dims or []) > (not self.is_length)
 
     def all_masked(self) -> Batch:
         """Returns the sample with no real place in its first row."""
-        marks = self.marking_all()
-        marks[(0,) if marks.ndim > self.is_mask else ...] = self.one_hides
+        marks = self._unmasked(self.sample)
+        marks[(0,) if self._has_rows else ...] = self.token or self.one_hides
         return replace(self.sample, feed=self.sample.feed | {self.marker.name: marks})
 
-    def marking_all(self) -> NDArray[Any]:
-        """Returns the marker's values for the sample with no padding."""
-        everything = np.ones(self._size(self.axis), bool)
-        return self._marking(self.sample.feed[self.marker.name], everything)
+    def _unmasked(self, batch: Batch) -> NDArray[Any]:
+        """Returns the marker's values for a batch of the sample's shape, with no padding."""
+        return self._marking(batch.feed[self.marker.name], np.ones(self._size(self.axis), bool))
 
     def _marking(self, like: NDArray[Any], real: NDArray[np.bool_]) -> NDArray[Any]:
-        if self.is_mask:
-            along = _last_long_axis(self.profile.axes[self.marker.name])
-            line = (real ^ self.one_hides).reshape(-1, *[1] * (like.ndim - 1 - along))
-            return np.broadcast_to(line, like.shape).astype(like.dtype)
-        # Some models take the axis's size from the longest sample.
-        lengths = np.full_like(like, len(real))
-        lengths.flat[0] = real.sum()
-        return lengths
+        if self.is_length:
+            # Some models take the axis's size from the longest sample.
+            lengths = np.full_like(like, len(real))
+            lengths.flat[0] = real.sum()
+            return lengths
+        along = _last_long_axis(self.profile.axes[self.marker.name])
+        line = np.broadcast_to(real.reshape(-1, *[1] * (like.ndim - 1 - along)), like.shape)
+        if self.token is None:
+            return (line ^ self.one_hides).astype(like.dtype)
+        others = np.where(like == self.token, abs(self.token - 1), like)
+        return np.where(line, others, self.token).astype(like.dtype)
 
     def _padded_axes(self, name: str) -> dict[int, Axis]:
+        if name == self.marker.name and self.token is None:
+            return {}
         axes = dict(enumerate(self.profile.axes[name]))
         found = {index: axis for index, axis in axes.items() if axis in (self.axis, *self.parts)}
         if isinstance(self.axis, str):
@@ -142,10 +172,17 @@ class Padding:
         """Whether no place sees a later one, as in a decoder, whose callers pad on the left."""
         if self.has_cache:
             return True
-        unmasked = {self.marker.name: self.marking_all()}
-        pair = [self.padded("right", noise=noise) for noise in (False, True)]
-        runs = [replace(one.batch, feed=one.batch.feed | unmasked) for one in pair]
-        plain, other = map(self.reference.run, runs)
+        pair, name = (
+            [self.padded("right", noise=noise) for noise in (False, True)],
+            self.marker.name,
+        )
+        feeds = [one.batch.feed | {name: self._unmasked(one.batch)} for one in pair]
+        if self.token is not None:
+            feeds[1][name] = self._unmasked(self.sample)
+        try:
+            plain, other = (self.reference.run(replace(self.sample, feed=feed)) for feed in feeds)
+        except RunError:
+            return False
         moved = [name for name in plain if _differ(plain[name], other[name])]
         return bool(moved) and not any(
             _differ(*real_parts([plain[name], other[name]], pair)) for name in moved
@@ -179,7 +216,23 @@ def paddings(
             found.append(replace(padding, one_hides=one_hides, reads_mask=inverted != usual))
         elif not padding.is_mask and low <= padding.count < high:
             found.append(padding)
-    return found
+    return found or list(_by_tokens(generator, profile, sample, reference))
+
+
+def _by_tokens(
+    generator: Generator, profile: ShapeProfile, sample: Batch, reference: Runnable
+) -> Iterator[Padding]:
+    """Yields the padding of the first sequence of tokens, for a model that takes no mask."""
+    for spec in profile.inputs:
+        domain, axes = generator.domains[spec.name], profile.axes[spec.name]
+        if domain.smallest_table and len(axes) == 2 and axes[1] != batch_dimension(profile):
+            token = domain.usage.padding_token()
+            low, high = generator.stated_range(spec.name) or domain.index_range(sample.sizes)
+            padding = Padding(spec, axes[1], axes[1:], generator, profile, sample, reference)
+            padding = replace(padding, token=token or 0, is_guess=token is None)
+            if low <= (token or 0) <= high and padding.is_possible:
+                yield padding
+            return
 
 
 def real_parts(

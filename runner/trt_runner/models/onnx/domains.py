@@ -142,6 +142,17 @@ class _Usage(Usage):
         longest = max(size for size in (*usual, 1) if size != _SOME_SIZE)
         return next((name for name in others if shape(name) not in (usual, ())), longest)
 
+    def padding_token(self) -> int | None:
+        for node, position, scale, offset in _uses(self.spec.name, self.working):
+            if (scale, offset) != (1, 0):
+                continue
+            if node.op_type == "Cast" and attribute(node, "to") == TensorProto.BOOL:
+                return 0
+            compares = node.op_type == "Equal" or (node.op_type, position) == ("Greater", 0)
+            if compares and (token := _scalar(node.input[1 - position], self.working)) is not None:
+                return int(token)
+        return None
+
     def scales_pixels(self) -> bool:
         for node, position in self._readers(alone=True):
             if node.op_type not in ("Add", "Div", "Mul", "Sub"):

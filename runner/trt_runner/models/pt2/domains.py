@@ -28,8 +28,9 @@ def domain_of(spec: TensorSpec, program: Program, interface: Interface) -> Domai
         for operation, tensor, scale, offset in (uses if spec.dtype != "bool" else ())
         if (size := _indexed(operation, tensor, program)) and (dim := interface.dim(size))
     )
+    usage = _Usage(spec.name, program, interface)
     if tables:
-        return Domain(tables)
+        return Domain(tables, usage=usage)
     readers = [use[0] for use in uses]
     switches = any(
         DTYPES.get(each.arguments.get("dtype", 0)) == "bool"
@@ -41,7 +42,6 @@ def domain_of(spec: TensorSpec, program: Program, interface: Interface) -> Domai
         each.kind in COMPARES or (each.kind == "mul" and len({*each.reads} - {*program.stored}) > 1)
         for each in readers
     )
-    usage = _Usage(spec.name, program, interface)
     counts = may_count(spec) and usage.positions() is not None
     domain = unindexed_domain(spec, switches=switches, gates=gates, counts=counts)
     return replace(domain, usage=usage)
@@ -75,6 +75,11 @@ class _Usage(Usage):
         # Behind a strided layer, the size is a formula of the input's axis.
         formula = str(self.interface.dim(size))
         return next((axis for axis in self.interface.ranges if axis in formula), formula)
+
+    def padding_token(self) -> int | None:
+        readers = (use[0] for use in _uses(self.name, self.program))
+        others = (e.arguments.get("other") for e in readers if e.kind in ("eq", "gt", "ne"))
+        return next((other for other in others if type(other) is int), None)
 
     def scales_pixels(self) -> bool:
         for each in self._readers():

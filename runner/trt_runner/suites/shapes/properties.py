@@ -40,7 +40,7 @@ def model_steps(task: Task, step: Step) -> Iterator[Step]:
     """Yields the steps that measure the properties which this model could have."""
     asked = {
         "inputs": bool(task.facts.inputs),
-        "padding": len(task.facts.inputs) > 1,
+        "padding": len(task.facts.inputs) > 1 or any(spec.table for spec in task.facts.inputs),
         "batches": batch_dimension(shape_profiles(task.facts, task.model)[0]) is not None,
     }
     for name, module in _STEPS.items():
@@ -70,7 +70,8 @@ def _judged(new: Result, old: Result, head: Checked, base: Checked) -> Result:
         return _mask_inverted(new)
     if not (new.failure and guarantees.is_lost(new, old, head, base)):
         return new
-    before = f"On base it is {old.summary}." if new.detail[0] == "inputs" else "Base's does not."
+    is_input = new.detail[0] == "inputs"
+    before = f"On base it is {old.summary}." if is_input else "On base this does not happen."
     return guarantees.regression(new, f"{before} {_ADVICE[new.failure.kind]}".strip())
 
 
@@ -129,8 +130,9 @@ def padding_leaks(
     return guarantees.lacking(
         step,
         "cpu",
-        f"Despite {marker}, a sample's {listing(list(misses), 3)} changes by up to {error:.3g} "
-        f"with {_VARIATIONS[variation]}.{_at(origin, 'Its real places first change at')}",
+        f"Where {marker} marks padding, a sample's answer in {listing(list(misses), 3)} changes by "
+        f"up to {error:.3g} with {_VARIATIONS[variation]}."
+        + _at(origin, "Its real places first change at"),
         marker,
         variation,
         kind="padding",
@@ -195,8 +197,8 @@ def place_matters(
     return guarantees.lacking(
         step,
         "cpu",
-        f"Not each sample of a batch gets its own answer: a sample's {listing(list(misses), 3)} "
-        f"changes by up to {error:.3g} with its place along {axis}."
+        f"Not each sample of a batch gets its own answer: that in {listing(list(misses), 3)} "
+        f"changes by up to {error:.3g} with the sample's place along {axis}."
         + _at(origin, "That starts at"),
         kind="samples-differ",
         misses=misses,

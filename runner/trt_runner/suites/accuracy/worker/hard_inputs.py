@@ -75,10 +75,10 @@ def _on_reference(session: ModelSession, step: Step, hard: HardInput) -> Result:
         return _fails_to_run(session, step, hard, "cpu", title, error)
     bad = [name for name, values in answers.items() if _non_finite(values)]
     if bad and not _explains(step, hard):
-        finding, origin = f"{listing(bad, 3)} holds NaN or infinity", None
+        finding, origin = f"{title} gives NaN or infinity in {listing(bad, 3)}", None
     elif found := non_finite(session.reference, graph, hard.batch, answers):
         bad, origin = bad or found.outputs, graph.origins.get(found.tag or "")
-        finding = f"{listing(bad, 3)} holds {found.kind}"
+        finding = f"{title} gives {found.kind} in {listing(bad, 3)}"
     else:
         return messages.takes(step, hard, "cpu", title)
     return messages.breaks(step, hard, "cpu", finding, dict.fromkeys(bad, CLEAR), origin)

@@ -63,6 +63,9 @@ def _check(session: ModelSession, step: Step, index: int, axis: str) -> Iterator
     profile, inputs = session.profiles[index], session.inputs
     dim, opt = profile.dims[axis], profile.corner("opt")
     usual = inputs.generated(opt | {axis: dim.opt if dim.opt > 1 else dim.max}, index)
+    if session.reference.split_of(usual):
+        yield properties.samples_are_independent(step, "static")
+        return
     one = inputs.generated(opt, index) if index else inputs.small
     is_small = sum(values.size for values in one.feed.values()) <= _SMALL * one.sizes[axis]
     wanted = max(dim.min, _SMALL_SAMPLES if is_small else _SAMPLES)
@@ -174,7 +177,7 @@ def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
                 yield properties.samples_mix(step, *mixed, samples.axis, origin)
                 return
     if misses and not quantized:
-        origin = _source(samples, plain, moved, next(iter(misses)))
+        origin = _source(samples, plain, moved, next(iter(misses))) if step.explains() else None
         yield properties.place_matters(step, misses, error, samples.axis, origin)
     else:
         yield properties.samples_are_independent(step, "cpu", quantized=bool(misses))

@@ -1,5 +1,6 @@
 """Does each input change the outputs?"""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,11 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from trt_ci.results import Result
+from trt_ci.vocabulary import Evidence
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.search import inner_tensors
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.dataflow import FlowNode
 from trt_runner.models.facts import TensorSpec
 from trt_runner.suites.shapes import properties
 from trt_runner.suites.step import Step
@@ -21,6 +24,8 @@ _MOST_ALIKE = 4
 """More inputs of one form are the layers of a cache, for which the graph's word is enough."""
 _SEEDS = (1, 2, 3)
 _LOUDER = 100
+_ERASING = re.compile(r"\b(and|mul|or)\b", re.IGNORECASE)
+"""With a constant operand, these lose any value of the other."""
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -40,17 +45,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         if not (spec.is_shape or alike[spec.describe()] > _MOST_ALIKE or session.parts):
             with suppress(NotRunError):
                 verdict = _has_effect(session, spec)
-        if isinstance(verdict, bool) or _may_hide_an_effect(session, carried):
-            yield properties.input_is_used(
-                step, name, "cpu" if verdict is True else "static", first
-            )
+        if not isinstance(verdict, bool) and (end := _dead_end(session, name, verdict)):
+            yield properties.input_is_unused(step, name, outputs, "cpu", origins[end])
         else:
-            end = (
-                origins.get(_dead_end(session, name, verdict) or "")
-                if step.explains(name)
-                else None
-            )
-            yield properties.input_is_unused(step, name, outputs, "cpu", end)
+            evidence: Evidence = "cpu" if verdict is True else "static"
+            yield properties.input_is_used(step, name, evidence, first)
 
 
 def _has_effect(session: ModelSession, spec: TensorSpec) -> bool | tuple[Batch, Batch]:
@@ -65,7 +64,8 @@ def _has_effect(session: ModelSession, spec: TensorSpec) -> bool | tuple[Batch, 
                 before, after = map(session.reference.run, (plain, other))
                 if not all(np.array_equal(before[name], after[name]) for name in before):
                     return True
-                verdict = verdict or (plain, other)
+                if isinstance(verdict, bool) or verdict[0] is plain:
+                    verdict = plain, other
     return verdict
 
 
@@ -82,29 +82,35 @@ def _pairs(session: ModelSession, spec: TensorSpec) -> Iterator[tuple[Batch, Bat
                 variants = [inputs.generated(sizes, seed=seed).feed[name] for seed in _SEEDS]
             if not (domain.is_mask or domain.tables or inputs.generator.stated_range(name)):
                 # A guessed range may lie wholly beyond a Clip's bound.
-                variants += [own * _LOUDER, own // 2]
+                variants += [own // 2, own * _LOUDER]
             for values in variants:
                 yield plain, replace(plain, feed=plain.feed | {name: np.asarray(values, own.dtype)})
 
 
-def _may_hide_an_effect(session: ModelSession, carried: set[str]) -> bool:
-    """Returns whether it meets a threshold, a choice or a branch, which a few runs may miss."""
-    graph = session.graph
-    choices = graph.choices_before([spec.name for spec in session.task.facts.outputs])
-    deciding = {name for choice in choices for name in choice.operands}
-    for node in graph.flow.nodes.values():
-        # Integers and booleans that are computed from it have few values.
-        if node.inner or (node.moved is None and not graph.flow.floats(node.outputs)):
-            deciding.update(() if node.reads_only_shape else node.reads)
-    return bool(carried & deciding)
-
-
 def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> str | None:
-    """Returns the tag of the node that reads the last tensor which the input changes."""
-    flow, last = session.graph.flow, name
-    carried, outputs = flow.carrying([name]), [spec.name for spec in session.task.facts.outputs]
+    """Returns the tag of the last node that reads a value which the input changes.
+
+    Returns None if the change ends at a threshold, a choice or a branch, which a few runs may miss.
+    """
+    graph, outputs = session.graph, [spec.name for spec in session.task.facts.outputs]
+    flow, carried = graph.flow, graph.flow.carrying([name])
     names = [each for each in flow.numbers_before(outputs) if each in carried]
-    with suppress(RunError, NotRunError):
-        for tensor, values in inner_tensors([(session.reference, one) for one in pair], names):
-            last = last if np.array_equal(values[0], values[1]) else tensor
-    return next(iter(flow.consumers(last)), None)
+    try:
+        tensors = inner_tensors([(session.reference, one) for one in pair], names)
+        changed = {name, *(tensor for tensor, (a, b) in tensors if not np.array_equal(a, b))}
+    except (RunError, NotRunError):
+        return None
+    ends = [
+        node
+        for node in flow.nodes.values()
+        if changed.intersection(node.reads) and not node.reads_only_shape
+        if not changed.intersection(node.outputs) and set(names).intersection(node.outputs)
+    ]
+    choices = {choice.tag for choice in graph.choices_before(outputs)}
+
+    def decides(node: FlowNode) -> bool:
+        # Integers and booleans have few values.
+        exact = flow.floats(node.outputs) or _ERASING.search(node.operator)
+        return bool(node.tag in choices or node.inner or not exact)
+
+    return None if not ends or any(map(decides, ends)) else ends[-1].tag

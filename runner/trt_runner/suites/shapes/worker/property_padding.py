@@ -55,6 +55,8 @@ def _check(session: ModelSession, step: Step, padding: Padding) -> Iterator[Resu
             result = properties.padding_leaks(
                 step, marker, variation, misses, error, origin, blocks=blocks
             )
+        elif padding.is_guess:
+            continue  # A model that has no notion of padding promises nothing.
         else:
             result = properties.padding_is_ignored(step, marker, variation)
         if variation == "values" and padding.reads_mask:
@@ -70,15 +72,15 @@ def _variations(session: ModelSession, padding: Padding) -> list[tuple[Variation
     usual = padding.padded(side)
     # Sums in another order round otherwise, and quantization makes whole steps of that.
     exact = not {facts.precision, *facts.mixed}.intersection(QUANTIZED)
-    found: list[tuple[Variation, list[Padded]]] = [
-        ("values", [usual, padding.padded(side, noise=True)])
-    ]
+    found: list[tuple[Variation, list[Padded]]] = []
+    if padding.token is None:
+        found.append(("values", [usual, padding.padded(side, noise=True)]))
     if exact and padding.room:
         found.append(("amount", [usual, padding.padded(side, more=padding.room)]))
-    if padding.is_mask and side == "right":
-        left = padding.padded("left")
-        found.append(("left", [left, padding.padded("left", noise=True)]))
-        found += [("side", [usual, left])] if exact else []
+    if padding.is_mask:
+        found.append(("left", [padding.prompt(), padding.prompt(noise=True)]))
+    if exact and side == "right" and not padding.is_length:
+        found.append(("side", [usual, padding.padded("left")]))
     return found
 
 

@@ -1,0 +1,188 @@
+"""Head must keep what base had: each input is used, and padding changes no answer."""
+
+import pytest
+
+from tests.support.padded_models import (
+    CACHE,
+    CAUSAL,
+    KEYS,
+    MEAN,
+    SEQ,
+    attention,
+    by_token,
+    cached_decoder,
+    changed,
+    clips,
+    encoder,
+)
+from tests.support.repository import assert_quiet, by_id, having, model, normal, only_failure
+
+ROWS = "batch, seq, 8"
+FRAMES = {"batch": [1, 2, 4], "frames": [8, 32, 64]}
+POOLED = f"{attention(KEYS)} {MEAN}"
+UNMASKED = attention("z = Identity(s)")
+
+
+def named(result):
+    return [node.name for node in result.nodes]
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "dims", "variation", "node"),
+    [
+        (encoder(POOLED), encoder(f"{UNMASKED} {MEAN}"), SEQ, "mask/values", "attend"),
+        (
+            *(encoder(n, "2, 8", shape="2, 8") for n in (POOLED, f"{UNMASKED} {MEAN}")),
+            {},
+            "mask/values",
+            "attend",
+        ),
+        (
+            encoder(POOLED),
+            encoder(
+                f"{attention(KEYS)} k = Mul(h, keep) [pool] y = ReduceMean<keepdims=0>(k, one)"
+            ),
+            SEQ,
+            "mask/amount",
+            "pool",
+        ),
+        (
+            *(
+                encoder(f"{attention(masking)} y = Mul(h, keep)", ROWS)
+                for masking in (CAUSAL, CAUSAL.replace("Cast<to = 1>(each)", "Exp(s)"))
+            ),
+            SEQ,
+            "mask/left",
+            "attend",
+        ),
+        (
+            clips(),
+            clips("a = Add(kept, mel) [pool] y = ReduceSum<keepdims = 0>(a, last)"),
+            FRAMES,
+            "valid/values",
+            "pool",
+        ),
+        (
+            cached_decoder(),
+            cached_decoder("row = Unsqueeze(mask, one) f = Cast<to = 1>(row) z = Add(s, f)"),
+            CACHE,
+            "mask/values",
+            "attend",
+        ),
+        (
+            by_token(1, MEAN),
+            by_token(1, "[pool] y = ReduceMean<keepdims = 0>(h, one)", "Identity(column)"),
+            SEQ,
+            "ids/amount",
+            "pool",
+        ),
+    ],
+    ids=["attention", "static", "mean over all", "decoder", "lengths", "cache", "padding token"],
+)
+def test_padding_that_starts_to_count_fails_at_its_node(repo, base, head, dims, variation, node):
+    failure = only_failure(changed(repo, base, head, "shapes", dims))
+    assert failure.id == f"m/shapes/fp32/padding/{variation}" and named(failure) == [node]
+    assert failure.blocks and failure.acceptable
+
+
+def hiding(value, masking="z = Where(seen, s, low)"):
+    test = f"row = Unsqueeze(mask, one) seen = Equal(row, shown) {masking}"
+    return encoder(f"{attention(test)} y = Identity(h)", ROWS, shown=1 - value)
+
+
+def test_an_inverted_mask_fails(repo):
+    failure = only_failure(changed(repo, hiding(0), hiding(1), "shapes"))
+    assert failure.summary == "mask is inverted"
+
+
+def test_a_mask_with_one_for_padding_is_held_to_that(repo):
+    head = hiding(1, "f = Cast<to = 1>(seen) z = Mul(s, f)")
+    assert named(only_failure(changed(repo, hiding(1), head, "shapes"))) == ["attend"]
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "dims"),
+    [
+        (
+            encoder(f"{attention(KEYS)} y = Mul(h, keep)", ROWS),
+            encoder(f"{attention(KEYS)} y = Add(h, e)", ROWS, seed=1),
+            SEQ,
+        ),
+        (*(encoder(f"{UNMASKED} {MEAN}", seed=seed) for seed in (0, 1)), SEQ),
+        (cached_decoder(), cached_decoder(seed=1), CACHE),
+        (by_token(0, MEAN), by_token(3, MEAN), SEQ),
+        (
+            encoder(POOLED),
+            encoder(
+                POOLED.replace("k = Mul(h,", "q, c, o = DynamicQuantizeLinear(h) ").replace(
+                    " keep) total", "d = DequantizeLinear(q, c, o) k = Mul(d, keep) total"
+                )
+            ),
+            SEQ,
+        ),
+    ],
+    ids=[
+        "rows at padded places",
+        "base leaks too",
+        "cache",
+        "another padding token",
+        "dynamic quantization",
+    ],
+)
+def test_a_change_that_loses_nothing_is_quiet(repo, base, head, dims):
+    assert_quiet(changed(repo, base, head, "shapes", dims))
+
+
+def test_a_model_that_leaks_and_ignores_an_input_is_quiet_without_a_base(repo):
+    leaking = encoder("y = ReduceMean<keepdims = 0>(e, one)")
+    report = repo.holding(leaking, dims=SEQ).check(suites=["shapes"], backend="ort-cpu")
+    assert_quiet(report)
+    assert "mask has no effect" in by_id(report, "m/shapes/fp32/inputs/mask").message
+
+
+def test_no_time_is_spent_on_the_node_of_a_leak_that_base_has_too(repo):
+    base, head = (encoder(f"{UNMASKED} {MEAN}", seed=seed) for seed in (0, 1))
+    result = by_id(changed(repo, base, head, "shapes"), "m/shapes/fp32/padding/mask/values")
+    assert result.status == "skipped" and result.failure and not result.nodes
+
+
+def test_each_output_is_held_to_its_own_past(repo):
+    def two(masking):
+        made = encoder(f"{attention(masking)} {MEAN} all = ReduceMean<keepdims = 0>(e, one)")
+        made.graph.output.append(made.graph.output[0])
+        made.graph.output[1].name = "all"
+        return made
+
+    failure = only_failure(changed(repo, two(KEYS), two("z = Identity(s)"), "shapes"))
+    assert failure.detail == ["padding", "mask", "values"]
+
+
+def timed(nodes, name="t"):
+    text = f"""g (float[batch, 8] x, float[batch, 1] {name}) => (float[batch, 8] y) {{
+        {nodes} y = Add(x, s) }}"""
+    return model(text, traced=[[0.5]], zeros=normal(1, 8, std=0), least=2.0, none=0)
+
+
+@pytest.mark.parametrize(
+    ("head", "nodes"),
+    [
+        (timed("s = Sin(traced)"), []),
+        (timed("s = Sin(traced)", "step"), []),
+        (timed("[size] n = Shape(t) s = Expand(traced, n)"), ["size"]),
+        (timed("i = Cast<to=7>(t) [fold] z = Mul(i, none) s = Cast<to=1>(z)"), ["fold"]),
+        (timed("a = Sin(t) [project] s = MatMul(a, zeros)"), ["project"]),
+    ],
+    ids=["constant", "renamed", "only its shape", "times zero", "zero weights"],
+)
+def test_an_input_that_loses_its_effect_fails(repo, head, nodes):
+    report = changed(repo, timed("[wave] s = Sin(t)"), head, "shapes", {"batch": [1, 2, 4]})
+    failure = only_failure(report)
+    assert named(failure) == nodes and "On base it is read by node wave (Sin)" in failure.message
+
+
+@pytest.mark.parametrize(
+    "nodes", ["s = Max(t, least)", "big = Mul(least, least) on = Equal(t, big) s = Cast<to=1>(on)"]
+)
+def test_an_effect_that_guessed_values_do_not_reach_is_not_lost(repo, nodes):
+    report = changed(repo, timed("s = Sin(t)"), timed(nodes), "shapes", {"batch": [1, 2, 4]})
+    assert not having(report, "failed") and by_id(report, "m/shapes/fp32/inputs/t").evidence
