@@ -102,7 +102,11 @@ class OnCpu(Runnable):
 
 def reference_of(graph: Graph, facts: ModelFacts, splitter: Splitter | None) -> OnCpu:
     """Returns the model as exported, with its FP16 and BF16 nodes computed in FP32."""
-    network = graph.original
+    return OnCpu("the reference", unrounded(graph.original, facts), graph, splitter)
+
+
+def unrounded(network: Network, facts: ModelFacts) -> Network:
+    """Returns a form of a model with the file's FP16 and BF16 nodes computed in FP32."""
     for half in facts.halves(facts.precision):
         network = network.in_fp32(half, rounding=False)
-    return OnCpu("the reference", network, graph, splitter)
+    return network

@@ -11,13 +11,14 @@ from trt_ci.vocabulary import Precision
 from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import Build, Engine
 from trt_runner.execution.builder import Builder
-from trt_runner.execution.reference import OnCpu
+from trt_runner.execution.reference import OnCpu, unrounded
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.graph import Network
 
 if TYPE_CHECKING:
     from trt_runner.execution.session import ModelSession
+    from trt_runner.models.onnx.retype import Typed
 
 
 class OnBackend(Runnable):
@@ -123,6 +124,13 @@ class PrecisionVariants:
         if precision not in self._on_cpu:
             self._on_cpu = {precision: self.estimate(precision)}
         return self._on_cpu[precision]
+
+    def like_reference(self, title: str, form: Typed, *, split: bool = True) -> OnCpu:
+        """Returns another form of the file, run as the reference is."""
+        network = unrounded(self._session.onnx.network(form), self._task.facts)
+        return OnCpu(
+            title, network, self._graph, self._session.reference.splitter if split else None
+        )
 
     def engine_of(self, precision: Precision, network: Network) -> OnBackend:
         return OnBackend(

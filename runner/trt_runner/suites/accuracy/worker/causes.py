@@ -1,5 +1,8 @@
 """Explains a mismatch. A cause is named only if the mismatch lessens without it."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from trt_ci.results import Result
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.batch import Batch
@@ -58,16 +61,8 @@ def explained(
 
 def _one_sample(session: ModelSession, comparison: Comparison, miss: Run) -> Run | None:
     """Returns the first sample that misses alone as its batch did. It is cheaper to explain."""
-    whole, names = miss.batch, {each.name for each in miss.wrong}
-    profile = session.profiles[whole.profile_index]
-    if (axis := _batch_axis(profile)) is None or whole.sizes[axis] < 2:
-        return None
-    for row in range(min(whole.sizes[axis], _MOST_SAMPLES)):
-        feed = {
-            name: values[row : row + 1] if profile.axes[name][:1] == [axis] else values
-            for name, values in whole.feed.items()
-        }
-        batch = Batch(feed, whole.sizes | {axis: 1}, whole.profile_index)
+    names = {each.name for each in miss.wrong}
+    for batch in islice(single_samples(session, miss.batch), _MOST_SAMPLES):
         try:
             expected = session.reference.run(batch)
             run = Run(batch, comparison.differences(batch, expected), expected)
@@ -76,6 +71,19 @@ def _one_sample(session: ModelSession, comparison: Comparison, miss: Run) -> Run
         if names.intersection(each.name for each in run.wrong):
             return run
     return None
+
+
+def single_samples(session: ModelSession, whole: Batch) -> Iterator[Batch]:
+    """Yields each sample of a batch of several as a batch of its own, if the profile has those."""
+    profile = session.profiles[whole.profile_index]
+    if (axis := _batch_axis(profile)) is None or whole.sizes[axis] < 2:
+        return
+    for row in range(whole.sizes[axis]):
+        feed = {
+            name: values[row : row + 1] if profile.axes[name][:1] == [axis] else values
+            for name, values in whole.feed.items()
+        }
+        yield Batch(feed, whole.sizes | {axis: 1}, whole.profile_index)
 
 
 def _batch_axis(profile: ShapeProfile) -> str | None:

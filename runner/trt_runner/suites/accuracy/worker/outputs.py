@@ -17,6 +17,7 @@ from trt_runner.execution.comparison.search import NonFinite, non_finite
 from trt_runner.execution.session import ModelSession
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.accuracy import messages
+from trt_runner.suites.accuracy.worker import number_types
 from trt_runner.suites.step import Step
 
 _RERUNS = 4
@@ -43,6 +44,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     guesses = session.inputs.generator.guesses(session.profiles[batch.profile_index], batch.sizes)
     yield messages.with_guesses(found[0], guesses)
     yield from found[1:]
+    yield from number_types.check(session, step)
 
 
 def _shares(session: ModelSession, typical: Tensors, bad: NonFinite) -> dict[str, float]:
