@@ -40,6 +40,7 @@ class Quantizer:
     """What it quantizes: a float tensor, or the name of stored integers."""
     source: str
     """The tensor from which those values were moved, such as one of the model's inputs."""
+    result: str
     scale: str
     reach: float | None
     """The largest value that it can give, if it has one constant scale and no stored integers."""
@@ -68,7 +69,11 @@ class Quantizers:
                 made = self._quantizer_of(sources[0])
                 tensor, reach = (made.input[0], self._reach(made)) if made else (sources[0], None)
                 layer, source = self._layer(node, tensor), next(self._sources(tensor))
-                found.append(Quantizer(node.name, layer, tensor, source, node.input[1], reach))
+                found.append(
+                    Quantizer(
+                        node.name, layer, tensor, source, node.output[0], node.input[1], reach
+                    )
+                )
         return found
 
     @cached_property
@@ -115,9 +120,7 @@ class Quantizers:
                 emit, result = Emitter(f"{node.name}float", walk.opset(model)), node.output[0]
                 values = self._unrounded(node.input[0], emit)
                 if switched:
-                    node.output[0] = f"{node.name}rounded"
-                    nodes.append(node)
-                    values = emit("Where", quantizer.switch, emit.as_float(node.output[0]), values)
+                    values = _either(quantizer.switch, node, values, emit)
                 emit("Cast", values, output=result, to=typed.types.get(result) or _T.FLOAT)
                 nodes += emit.nodes
             walk.set_nodes(graph, nodes)
@@ -221,6 +224,19 @@ class Quantizers:
         tensor = _T(data_type=_T.FLOAT, dims=values.shape, data_location=_T.EXTERNAL)
         tensor.external_data.add(key="location", value=file)
         return tensor
+
+
+def _either(switch: str, dequantizes: NodeProto, values: str, emit: Emitter) -> str:
+    """Emits an If that gives the DQ node's result or the float values, and runs only that one."""
+    tag = dequantizes.name
+    rounded, exact = Emitter(f"{tag}on", emit.opset), Emitter(f"{tag}off", emit.opset)
+    dequantizes.output[0] = f"{tag}rounded"
+    rounded.nodes.append(dequantizes)
+    branches = {}
+    for key, own, name in (("then", rounded, f"{tag}rounded"), ("else", exact, values)):
+        output = helper.make_tensor_value_info(own.as_float(name), _T.FLOAT, None)
+        branches[f"{key}_branch"] = helper.make_graph(own.nodes, f"{tag}{key}", [], [output])
+    return emit("If", switch, **branches)
 
 
 def _rounding_to(

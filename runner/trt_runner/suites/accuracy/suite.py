@@ -7,7 +7,7 @@ from trt_ci.results import (
     Result,
 )
 from trt_runner.backends.task import Task
-from trt_runner.suites.accuracy import datasets, hard_inputs
+from trt_runner.suites.accuracy import datasets, hard_inputs, quantized_files
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -38,12 +38,21 @@ class Accuracy(Suite):
                 yield hard_inputs.on_engine(on_engine)
             else:
                 yield step.needs_gpu("engine accuracy", "engine")
+        yield from quantized_files.model_steps(task)
         yield from datasets.model_steps(task)
+
+    def sibling_steps(self, task: Task, sibling: Task) -> Iterator[Step]:
+        return quantized_files.steps_beside(task, sibling)
+
+    def merge(self, results: list[Result]) -> list[Result]:
+        return quantized_files.merged(results)
 
     def pair_steps(
         self, head: Task, base: Task | None, context: CheckContext
     ) -> Iterator[Step | Result]:
-        return datasets.pair_steps(head, base)
+        yield from quantized_files.steps_beside(head, base)
+        yield from datasets.pair_steps(head, base)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        return datasets.compare(replace(head, results=hard_inputs.compare(head, base)), base)
+        results = datasets.compare(replace(head, results=hard_inputs.compare(head, base)), base)
+        return quantized_files.judged_by_score(quantized_files.merged(results))

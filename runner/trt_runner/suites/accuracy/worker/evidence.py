@@ -1,5 +1,6 @@
 """Runs a candidate on the trial inputs, and weighs how much its misses prove."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -72,11 +73,17 @@ class Evidence:
         return [Run(batch, found, expected if any(each.problem for each in found) else {})]
 
 
-def gather(session: ModelSession, comparison: Comparison) -> Evidence:
+def compared_on(comparison: Comparison, trials: Iterable[tuple[Batch, Tensors]]) -> Evidence:
+    """Returns the candidate's runs on these inputs, with no verdict yet."""
     evidence = Evidence(comparison)
-    for batch, expected in session.inputs.trials():
+    for batch, expected in trials:
         evidence.runs += evidence.run(batch, expected)
     _judge_few_values_by_all(evidence)
+    return evidence
+
+
+def gather(session: ModelSession, comparison: Comparison) -> Evidence:
+    evidence = compared_on(comparison, session.inputs.trials())
     by_chance = not (session.inputs.real or _is_conclusive(evidence))
     if evidence.misses and by_chance:
         _redraw(session, evidence)

@@ -1,0 +1,125 @@
+"""A quantized model beside its float form: how far apart they are, and through which layers."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trt_runner.backends.worker.backend import RunError, Tensors
+from trt_runner.execution.batch import Batch
+from trt_runner.execution.comparison.agreement import Comparison, measure
+from trt_runner.execution.comparison.error_size import by_output, error_in_spread, relative_error
+from trt_runner.execution.comparison.tolerance import Tolerance
+from trt_runner.execution.reference import OnCpu
+from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.graph import shown_as
+
+if TYPE_CHECKING:
+    from trt_runner.models.onnx.quantizers import Quantizer, Quantizers
+
+
+@dataclass(frozen=True)
+class LayerHarm:
+    tag: str
+    quantizers: list[Quantizer]
+    error: float
+    """Of the worst output, with only this layer quantized."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    peak: float
+    """The largest magnitude of the tensor."""
+    error: float
+    """What quantizing changes, as a share of its norm."""
+
+
+class FloatForm:
+    def __init__(self, session: ModelSession, quantizers: Quantizers) -> None:
+        self.session, self.quantizers = session, quantizers
+        self.model = session.variants.like_reference("the float form", quantizers.float_form())
+        tolerance = Tolerance("int8", producers=session.producers)
+        self.comparison = Comparison(
+            session.reference, self.model, tolerance, session.graph, set(session.random_nodes)
+        )
+        """Of the file as it is with its float form."""
+
+    @cached_property
+    def switched(self) -> OnCpu:
+        """Takes each quantizer's ``switch`` as an input, so that one session serves all runs."""
+        form = self.quantizers.float_form(switched=True)
+        return self.session.variants.like_reference("the partly quantized form", form, split=False)
+
+
+class Ranking:
+    """Measures what any set of quantizers costs on some inputs, with all else in float.
+
+    An error is the worst output's ``error_in_spread``. Each takes one run a batch.
+    """
+
+    def __init__(self, form: FloatForm, batches: Sequence[Batch], outputs: Collection[str]) -> None:
+        self._form, self._outputs = form, outputs
+        self._runs = [(batch, form.model.run(batch)) for batch in batches]
+        self._errors: dict[frozenset[Quantizer], float] = {}
+        self._layers: dict[str, list[Quantizer]] = {}
+        for quantizer in form.quantizers.all:
+            self._layers.setdefault(quantizer.layer, []).append(quantizer)
+
+    def worst_first(self, least: float = 0) -> Iterator[LayerHarm]:
+        """Yields the layers whose own error is at ``least`` so large.
+
+        It halves the worst group of layers until one is left, so a layer that stands out takes
+        about twice the logarithm of their number in runs. All take twice their number.
+        """
+        groups = [self._measured(list(self._layers))] if self._layers else []
+        while groups and -groups[0][0] >= least:
+            error, tags = heapq.heappop(groups)
+            if len(tags) == 1:
+                yield LayerHarm(tags[0], self._layers[tags[0]], -error)
+                continue
+            for half in (tags[: len(tags) // 2], tags[len(tags) // 2 :]):
+                heapq.heappush(groups, self._measured(half))
+
+    def error_without(self, layers: Collection[str]) -> float:
+        """Returns the error with these layers left in float."""
+        return self.error([each for each in self._form.quantizers.all if each.layer not in layers])
+
+    def error(self, quantized: Collection[Quantizer]) -> float:
+        """Returns the error with only these quantizers."""
+        if (on := frozenset(quantized)) not in self._errors:
+            tolerance, found = self._form.comparison.tolerance, []
+            try:
+                for batch, expected in self._runs if on else ():
+                    actual = self._run(batch, on)
+                    found += [measure(n, actual[n], expected[n], tolerance) for n in self._outputs]
+                self._errors[on] = max(map(error_in_spread, by_output(found).values()), default=0)
+            except RunError:
+                self._errors[on] = np.inf
+        return self._errors[on]
+
+    def fit(self, quantizer: Quantizer) -> Fit | None:
+        """Returns what a quantizer does to its own tensor. None inside a subgraph."""
+        batch, shown = self._runs[0][0], [quantizer.result]
+        try:
+            rounded, exact = (
+                self._run(batch, on, shown)[shown_as(quantizer.result)] for on in ([quantizer], [])
+            )
+        except (RunError, NotRunError):
+            return None
+        found = measure("", rounded, exact, self._form.comparison.tolerance)
+        return Fit(found.reference_peak, relative_error([found]))
+
+    def _run(self, batch: Batch, on: Collection[Quantizer], shown: Sequence[str] = ()) -> Tensors:
+        switches = {each.switch: np.array(each in on) for each in self._form.quantizers.all}
+        return self._form.switched.run(
+            replace(batch, feed=batch.feed | switches), shown, again=True
+        )
+
+    def _measured(self, tags: list[str]) -> tuple[float, list[str]]:
+        return -self.error([each for tag in tags for each in self._layers[tag]]), tags

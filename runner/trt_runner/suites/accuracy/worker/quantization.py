@@ -1,0 +1,217 @@
+"""Judges a quantized file against its float form, and names the layers that do the harm."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from trt_ci.results import Result
+from trt_ci.vocabulary import Status
+from trt_runner.backends.worker.backend import RunError, Tensors
+from trt_runner.execution.batch import Batch, has_nan
+from trt_runner.execution.comparison.agreement import Difference, measure
+from trt_runner.execution.comparison.error_size import (
+    by_output,
+    error_in_spread,
+    lowest_cosine,
+    metrics_of,
+    relative_error,
+)
+from trt_runner.execution.comparison.tolerance import FEW_VALUES, Tolerance
+from trt_runner.execution.float_form import FloatForm, Ranking
+from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
+from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.suites import unknown_nodes
+from trt_runner.suites.accuracy import quantization_messages as messages
+from trt_runner.suites.accuracy.quantized_files import other_forms
+from trt_runner.suites.accuracy.worker.causes import single_samples
+from trt_runner.suites.accuracy.worker.evidence import Evidence, Run, compared_on
+from trt_runner.suites.step import Step
+
+_NOTICEABLE, _GROSS, _UNRELATED = 0.2, 0.45, 0.8
+"""Errors of an output. As a share of its norm, the second is that of a cosine of 0.9."""
+_STANDS_OUT = 2
+"""A layer stands out if the error is so many times smaller without it."""
+_MISFIT = 0.1
+"""A scale that suits its tensor changes it by less."""
+_MANY_VALUES, _AS_TELLING = 1000, 0.8
+_MOST_LAYERS = 3
+_SAME_MODEL = 0.02
+_IMAGE_RANK, _PIXELS = 4, [(0.0, 1.0), (0.0, 255.0)]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The file beside its float form, on one set of inputs."""
+
+    inputs: str
+    evidence: Evidence
+    errors: dict[str, float]
+    """Of the outputs that quantization changes noticeably."""
+
+    @property
+    def error(self) -> float:
+        return max(self.errors.values(), default=0)
+
+
+def check(session: ModelSession, step: Step) -> Iterator[Result]:
+    if parts := session.parts:
+        yield from (unknown_nodes.before(r, parts) for r in check(parts.require_before(), step))
+    elif (quantizers := session.onnx.quantizers()).all:
+        yield _judged(FloatForm(session, quantizers), step, None)
+    else:
+        yield messages.nothing_to_take_out(step, other_forms(session.task))
+
+
+def check_with_original(session: ModelSession, other: ModelSession, step: Step) -> Iterator[Result]:
+    """Yields nothing unless the file stores weights that were rounded from the other model's."""
+    with suppress(NotRunError, RunError):
+        if not (quantizers := session.onnx.quantizers()).stored or session.parts:
+            return
+        if with_floats := quantizers.with_floats_of(other.onnx.working):
+            form = FloatForm(session, with_floats)
+            if _answers_alike(form, other):
+                same_side = other.task.root == session.task.root
+                yield _judged(form, step, other.task.model.path if same_side else "base's file")
+
+
+def _answers_alike(form: FloatForm, original: ModelSession) -> bool:
+    """A quantizer may rescale channels or fold a norm, and the original's weights then misfit."""
+    batch = next(_batches(form.session))
+    ours, theirs = form.model.run(batch), original.reference.run(batch)
+    names = theirs.keys() - form.session.random_nodes.keys()
+    found = [measure(name, ours[name], theirs[name], Tolerance("fp16")) for name in names]
+    return all(not each.problem or 0 < error_in_spread([each]) < _SAME_MODEL for each in found)
+
+
+def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
+    session = form.session
+    trial = _trial(form, session.inputs.real or "generated inputs", {})
+    # The file was calibrated on inputs whose range may not be the one that was guessed.
+    for ranges in _likely_ranges(form):
+        if trial.errors:
+            with suppress(NotRunError):
+                other = _trial(form, messages.generated_within(ranges), ranges)
+                trial = min(trial, other, key=lambda each: each.error)
+    found = [each for each in trial.evidence.differences if each.size]
+    says = messages.Compared(
+        step,
+        session.graph,
+        trial.inputs,
+        metrics_of(found) | {"cosine": min(map(lowest_cosine, by_output(found).values()))},
+        original,
+        len(form.quantizers.stored),
+        other_forms(session.task),
+    )
+    if not trial.errors:
+        return says.close(max(map(error_in_spread, by_output(found).values())))
+    ranking = _ranking(form, trial)
+    overall = ranking.error_without([])
+    layers = list(islice(ranking.worst_first(min(overall / 3, _NOTICEABLE)), _MOST_LAYERS))
+    layers = layers or list(islice(ranking.worst_first(), 1))
+    worst = max(layers[0].quantizers, key=lambda each: ranking.error([each]))
+    blame = messages.Blame(
+        layers, ranking.error_without([layers[0].tag]), worst, ranking.fit(worst)
+    )
+    is_gross = trial.error >= _UNRELATED or any(
+        (error_in_spread if runs[0].is_integer else relative_error)(runs) >= _GROSS
+        for name, runs in by_output(found).items()
+        if name in trial.errors
+    )
+    has_bad_scale = not blame.fit or blame.fit.error >= _MISFIT
+    status: Status = "passed"
+    if is_gross or (has_bad_scale and _STANDS_OUT * blame.rest <= overall):
+        status = "failed" if session.inputs.real else "warned"
+    elif session.inputs.real and trial.error >= _GROSS:
+        status = "warned"
+    return says.far(status, trial.errors, blame, generated=not session.inputs.real)
+
+
+def _ranking(form: FloatForm, trial: _Trial) -> Ranking:
+    """Returns one on the cheapest inputs that show the harm, since it takes many runs."""
+
+    def changed(run: Run) -> list[Difference]:
+        return [each for each in run.found if each.name in trial.errors]
+
+    runs = sorted(
+        trial.evidence.runs, key=lambda run: -max(error_in_spread([d]) for d in changed(run))
+    )
+    size = max(1, min(each.size for each in changed(runs[0])))
+    for sample in islice(single_samples(form.session, runs[0].batch), size > _MANY_VALUES):
+        with suppress(RunError):
+            ranking = Ranking(form, [sample], trial.errors)
+            if ranking.error_without([]) >= _AS_TELLING * trial.error:
+                return ranking
+    return Ranking(form, [run.batch for run in runs[: math.ceil(FEW_VALUES / size)]], trial.errors)
+
+
+def _batches(session: ModelSession) -> Iterator[Batch]:
+    inputs = session.inputs
+    if inputs.real:
+        yield from inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES)
+        return
+    sizes = session.profiles[0].corner("opt")
+    yield from (inputs.generated(sizes, seed=seed) for seed in range(MAX_SAMPLE_BATCHES))
+
+
+def _trial(form: FloatForm, inputs: str, ranges: dict[str, tuple[float, float]]) -> _Trial:
+    """Takes all the real batches, or generated ones until each output has shown enough values."""
+    session = form.session
+
+    def trials() -> Iterator[tuple[Batch, Tensors]]:
+        for count, usual in enumerate(_batches(session), 1):
+            batch = _within(usual, ranges)
+            try:
+                expected = form.model.run(batch)
+            except RunError:
+                continue
+            if has_nan(expected):
+                continue
+            yield batch, expected
+            fewest = min(getattr(values, "size", FEW_VALUES) for values in expected.values())
+            if not session.inputs.real and count * fewest >= FEW_VALUES:
+                return
+
+    evidence = compared_on(form.comparison, trials())
+    # Where data decides a shape, as after NonMaxSuppression, any rounding may change it.
+    if not (outputs := by_output(each for each in evidence.differences if each.size)):
+        raise NotRunError("no output of the file could be compared with its float form's")
+    errors = {name: error_in_spread(runs) for name, runs in outputs.items() if _is_changed(runs)}
+    return _Trial(inputs, evidence, errors)
+
+
+def _is_changed(runs: list[Difference]) -> bool:
+    """An output that hardly varies has a small spread, so the tolerance must be missed too."""
+    missed = any(each.problem for each in runs)
+    large = not runs[0].is_integer and relative_error(runs) >= _NOTICEABLE
+    return large or (missed and error_in_spread(runs) >= _NOTICEABLE)
+
+
+def _likely_ranges(form: FloatForm) -> Iterator[dict[str, tuple[float, float]]]:
+    """Yields other ranges for the guessed float inputs: their quantizers', or those of pixels."""
+    session, profile = form.session, form.session.profiles[0]
+    guesses = session.inputs.generator.guesses(profile, profile.corner("opt"))
+    guessed = {guess.name for guess in guesses if (guess.low, guess.high) == (-1, 1)}
+    if session.inputs.real:
+        return
+    reaches = {each.source: each.reach for each in form.quantizers.all if each.source in guessed}
+    if known := {name: reach for name, reach in reaches.items() if reach}:
+        yield {name: (-reach, reach) for name, reach in known.items()}
+        yield {name: (0, reach) for name, reach in known.items()}
+    elif images := [s.name for s in profile.inputs if s.name in guessed and _is_image(s.dims)]:
+        yield from (dict.fromkeys(images, ends) for ends in _PIXELS)
+
+
+def _is_image(dims: list[int | str | None] | None) -> bool:
+    return dims is not None and len(dims) == _IMAGE_RANK and bool({1, 3} & {dims[1], dims[-1]})
+
+
+def _within(batch: Batch, ranges: dict[str, tuple[float, float]]) -> Batch:
+    """Returns the batch with these inputs stretched from -1 to 1 over their new ranges."""
+    moved = {
+        name: low + (batch.feed[name] + 1) * ((high - low) / 2)
+        for name, (low, high) in ranges.items()
+    }
+    return replace(batch, feed=batch.feed | moved)
