@@ -167,6 +167,25 @@ def test_random_outputs_are_compared_only_where_both_sides_draw_alike(drift, hea
     assert drift(base, model(ROWS % head), drift="forbid").status == status
 
 
+@pytest.mark.parametrize(
+    "draws",
+    [
+        ("a = RandomNormalLike(x)", "b = RandomNormalLike(x)"),
+        ("a = RandomNormalLike(x)", "b = RandomUniformLike(x)"),
+        ("p = Sigmoid(x) a = Bernoulli(p)", "b = RandomNormalLike(x)"),
+    ],
+)
+def test_draws_in_another_order_are_no_drift(drift, draws):
+    base, head = (model(ROWS % f"{' '.join(way)} y = Sub(a, b)") for way in (draws, draws[::-1]))
+    assert drift(base, head, drift="forbid").status == "passed"
+
+
+def test_noise_of_another_kind_fails_nothing_without_a_gate(drift):
+    nodes = "n = Random%sLike(x) y = Add(x, n)"
+    base, head = (model(ROWS % (nodes % kind)) for kind in ("Normal", "Uniform"))
+    assert drift(base, head).status == "not_run"
+
+
 def test_random_nodes_in_fp16_are_seeded_too(drift):
     nodes = "n = RandomNormalLike(x) s = Add(%s) h = Cast<to=10>(s) t = Tanh(h) y = Cast<to=1>(t)"
     result = drift(model(ROWS % (nodes % "x, n")), model(ROWS % (nodes % "n, x")))
@@ -255,7 +274,11 @@ def test_a_probability_behind_a_squeeze_has_its_threshold_at_a_half(drift):
 def test_a_crash_in_another_suite_does_not_stop_drift(repo):
     nodes = """n = Shape<end = 1>(x) d = Gather(divisors, n) q = Div(lowest, d) f = Cast<to = 1>(q)
         nothing = Mul(f, zero) [dense] h = MatMul(x, w) y = Add(h, nothing)"""
-    fixed = {"divisors": np.where(np.arange(9) == 5, -1, 1), "lowest": [-(2**63)], "zero": 0.0}
+    fixed = {
+        "divisors": np.where(np.isin(range(9), (1, 4, 8)), 1, -1),
+        "lowest": [-(2**63)],
+        "zero": 0.0,
+    }
     base, head = (model(ROWS % nodes, w=normal(8, 8, seed=seed), **fixed) for seed in (0, 1))
     repo.holding(base, dims={"batch": [1, 4, 8]}).commit().write("m.onnx", head)
     report = repo.check("main", suites=["shapes", "drift"])

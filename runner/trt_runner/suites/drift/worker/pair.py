@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trt_ci.results import Node
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.agreement import Comparison, Difference, measure
@@ -179,17 +180,22 @@ class Pair:
 
 def _seed_alike(head: ModelSession, base: ModelSession) -> bool:
     """If both sides have the same random operators, gives each pair of them one seed."""
-    tags, operators = [], []
-    for side in (head, base):
-        random = {tag for own in side.random_nodes.values() for tag in own}
-        tags.append([tag for tag in side.graph.origins if tag in random])
-        operators.append([side.graph.origins[tag].node.operator for tag in tags[-1]])
-    # ONNX Runtime expands Bernoulli into other nodes, which may not keep the seed.
-    if not operators[0] or operators[0] != operators[1] or "Bernoulli" in operators[0]:
+    sides = [_random_nodes(side) for side in (head, base)]
+    operators = [sorted(node.operator for node in nodes.values()) for nodes in sides]
+    if not operators[0] or operators[0] != operators[1]:
         return False
-    for side, own in zip((head, base), tags, strict=True):
-        side.seed(own)
+    # An export may put independent nodes in another order.
+    names = [sorted(node.name for node in nodes.values()) for nodes in sides]
+    for side, nodes in zip((head, base), sides, strict=True):
+        keys = {t: (n.operator, n.name if names[0] == names[1] else "") for t, n in nodes.items()}
+        side.seed(sorted(nodes, key=keys.__getitem__))
     return True
+
+
+def _random_nodes(side: ModelSession) -> dict[str, Node]:
+    """Returns, by tag, the nodes that make an output random: output by output, and in order."""
+    tags = (tag for own in side.random_nodes.values() for tag in own)
+    return {tag: side.graph.origins[tag].node for tag in tags}
 
 
 def _class_outputs(head: ModelSession) -> dict[str, TensorSpec]:
