@@ -65,7 +65,8 @@ def _whole_cache(detail: tuple[str, ...], members: Sequence[Break], cache: set[s
     ]
     others = [name for _, name in tensors if name not in cache]
     also = f", together with {listing(others, len(others))}" if others else ""
-    message = f"A KV cache was {how}{also}. It has {', and '.join(parts)}."
+    has = "has" if how == "added" else "had"
+    message = f"A KV cache was {how}{also}. It {has} {', and '.join(parts)}."
     return Break(detail, f"KV cache {how}", message)
 
 

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 
-from onnx import helper
-
 from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import shared_sizes, sizes_on_base
-from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.static_shapes import static_graph
-from trt_runner.models.onnx.working_graph import infer_types
+from trt_runner.models.onnx.sweep.propagation import Propagation
 from trt_runner.models.profiles import Sizes, values_of
 from trt_runner.suites.contract import messages
 from trt_runner.suites.contract.interface import counterparts
@@ -48,26 +44,16 @@ def _shapes(session: ModelSession, sizes: Sizes) -> Shapes:
     profile, working = session.profiles[0], session.onnx.working
     given = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
     values = {spec.name: values_of(spec, sizes) for spec in profile.inputs if spec.is_shape}
-    tensors = static_graph(working, given, values).tensors
-    names = [spec.name for spec in session.task.facts.outputs]
-    shapes: Shapes = {name: list(tensors[name].shape) for name in names if name in tensors}
-    nodes = working.flow.nodes.values()
-    counted = {name for n in nodes if n.operator in _DATA_DEPENDENT for name in n.outputs}
-    varying = [n for n in names if n not in shapes and counted & working.flow.upstream([n])]
-    return shapes | _with_one_open_axis(session, given, varying) if varying else shapes
-
-
-def _with_one_open_axis(
-    session: ModelSession, inputs: dict[str, tuple[int, ...]], names: list[str]
-) -> Shapes:
-    """Returns the shapes of those outputs for which ONNX infers all sizes but one."""
-    model = walk.copy_of(session.onnx.working.model)
-    for value in model.graph.input:
-        if element_type := value.type.tensor_type.elem_type:
-            value.type.CopyFrom(helper.make_tensor_type_proto(element_type, inputs[value.name]))
-    for value in model.graph.output:
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    types = infer_types(model)
-    shapes = {n: [d.dim_value or None for d in types[n].tensor_type.shape.dim] for n in names}
-    return {name: shape for name, shape in shapes.items() if shape.count(None) == 1}
+    tensors, flow = Propagation(working, given, values, {}).tensors, working.flow
+    counted = {n for o in flow.nodes.values() if o.operator in _DATA_DEPENDENT for n in o.outputs}
+    shapes = {
+        spec.name: [size if isinstance(size, int) else None for size in tensors[spec.name].shape]
+        for spec in session.task.facts.outputs
+        if spec.name in tensors
+    }
+    # Any other size that is not known may be one that changed.
+    return {
+        name: shape
+        for name, shape in shapes.items()
+        if None not in shape or (shape.count(None) == 1 and counted & flow.upstream([name]))
+    }
