@@ -157,6 +157,7 @@ def test_a_few_positions_miscounted_in_fp16_are_no_tie(repo, ending):
     )
     failure = only_failure(checked(repo, content, dims=LONG, precisions="fp16"))
     assert failure.id == "m/accuracy/fp16/estimate"
+    assert "in FP32 (keep_fp32) it matches" in failure.message
     assert_quiet(checked(repo, content, dims=LONG | {"seq": [8, 64, 1000]}, precisions="fp16"))
 
 

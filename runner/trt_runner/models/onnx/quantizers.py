@@ -232,7 +232,7 @@ def _either(switch: str, dequantizes: NodeProto, values: str, emit: Emitter) -> 
     rounded, exact = Emitter(f"{tag}on", emit.opset), Emitter(f"{tag}off", emit.opset)
     dequantizes.output[0] = f"{tag}rounded"
     rounded.nodes.append(dequantizes)
-    branches = {}
+    branches: dict[str, Any] = {}
     for key, own, name in (("then", rounded, f"{tag}rounded"), ("else", exact, values)):
         output = helper.make_tensor_value_info(own.as_float(name), _T.FLOAT, None)
         branches[f"{key}_branch"] = helper.make_graph(own.nodes, f"{tag}{key}", [], [output])

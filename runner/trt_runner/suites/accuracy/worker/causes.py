@@ -36,6 +36,9 @@ def explained(
     smallest = misses[0]
     names = [each.name for each in smallest.wrong]
     tensor = first_divergence(evidence.comparison, smallest.batch, names, harmless=beyond)
+    if not tensor and experiments.possible and (choices := graph.choices_before(names)):
+        # A count is wrong by less than a float's tolerance. The runs below test this guess.
+        tensor = next(iter(graph.flow.floats([choices[0].output, *choices[0].operands])), None)
     if not (tensor and (tag := graph.flow.producer(tensor))):
         return says.without_a_cause(mismatch)
     if not experiments.possible:
