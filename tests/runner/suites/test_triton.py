@@ -278,6 +278,7 @@ CASES = [
     Case(PLAN + METRIC, BUCKETS, FAMILY + BUCKETS, "failed metrics"),
     Case(PLAN + METRIC, FAMILY, FAMILY + BUCKETS, "failed metrics"),
     Case(PLAN + 'runtime: "@libtriton_tensorrt.so"', "../", "", "failed runtime"),
+    Case(PLAN + 'runtime: "@"', "tensorrt", "libtriton_tensorrt.so", "warned runtime"),
     Case(ONNX + "instance_group { kind: @ gpus: 0 }", "KIND_CPU", "KIND_GPU", "failed gpus"),
     Case(ONNX + "instance_group { gpus: @ }", "-1", "1", "failed gpus"),
     Case("@ instance_group { profile: '0' }", ORT, TRT, "failed profile"),

@@ -22,6 +22,7 @@ _MEANT_BACKENDS = {
     **dict.fromkeys(("tensorrt", "tensorrtplan", "trt"), PLAN),
     **dict.fromkeys(("onnxruntime", "onnxruntimeonnx", "onnx"), ORT),
 }
+_RUNTIME = re.compile(r"|model\.py|libtriton_\w+\.so|triton_\w+\.dll")
 _ID_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
 
 
@@ -192,6 +193,9 @@ BEFORE_AUTO_COMPLETE = (
              "Triton has no backend {backend}", 'Write `backend: "{found}"`', write='"{found}"'),
         Rule("runtime", "runtime", lambda c: c.runtime.startswith("../"),
              "`runtime` leads out of the backend's folder", "Give only the library's file name"),
+        Rule("runtime", "runtime", lambda c: not _RUNTIME.fullmatch(c.runtime),
+             "The runtime {runtime} is none of Triton's", "Remove `runtime` to use the backend's",
+             unless="the deployment adds that library"),
     ]),
     Table(f"{_UTILS} ValidateInstanceGroup", "instance_group", [
         Rule("gpus", "gpus", lambda g: g.gpus and g.kind in (g.KIND_CPU, g.KIND_MODEL),
