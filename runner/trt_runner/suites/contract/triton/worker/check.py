@@ -18,7 +18,7 @@ from trt_runner.suites.contract.triton.worker.settings import SETTINGS
 from trt_runner.suites.contract.triton.worker.tensors import TENSORS
 from trt_runner.suites.contract.triton.worker.warmup import WARMUP
 from trt_runner.suites.step import Step
-from trt_runner.workspace.triton_layout import layout_of
+from trt_runner.workspace.triton_layout import is_file, layout_of
 
 _NOTHING_TO_LOAD = (*form.VERSIONS, *files.MODEL_FILE)
 _CORE = (*form.BEFORE_AUTO_COMPLETE, *_NOTHING_TO_LOAD)
@@ -44,7 +44,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
             messages.results(step, found) if found else [messages.serves_another(step, file.path)]
         )
         return
-    neighbors = [pbtxt.read(task.root, path) for path in layout.neighbors]
+    neighbors = [
+        # A model with no config is served as with an empty one.
+        pbtxt.read(task.root, path) if is_file(task.root, path) else pbtxt.parse(path, "")
+        for path in layout.neighbors
+    ]
     for each in neighbors:
         versions = layout.neighbors[each.path]
         repository[each.folder] = each.config and TritonModel(each, versions, repository)

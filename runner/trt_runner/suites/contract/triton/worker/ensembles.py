@@ -138,7 +138,7 @@ ENSEMBLES = (
     ]),
     Table("core model_repository_manager.cc ConnectDependencyGraph", _STEPS, [
         Rule("model", "model_name", lambda s: s.model_name not in s.model.repository,
-             "{model_name} has no config.pbtxt in this model repository",
+             "This model repository has no {model_name}",
              "That step was not checked", unless="it finds a model of that name"),
     ]),
     Table("core model_repository_manager.cc CircularDependencyCheck", _steps, [
