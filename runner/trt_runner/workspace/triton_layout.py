@@ -26,7 +26,7 @@ class Layout:
 
     config: str
     neighbors: dict[str, list[str]]
-    """The configs of the other models in its model repository, each with its versions."""
+    """The configs of the other models in its model repository, present or not, with versions."""
     entry: PurePosixPath | None
     """The model's file or folder, if it lies in one of the config's version folders."""
     versions: list[str]
@@ -58,11 +58,12 @@ def layout_of(task: Task) -> Layout | None:
         return None
     folder = config.parent
     beside = [n for n in _folders(task.root, folder.parent) if folder.name and n != folder.name]
-    neighbors = [folder.parent / name / _CONFIG for name in beside]
+    paths = (folder.parent / name / _CONFIG for name in beside)
+    neighbors = {str(path): _versions(task.root, path) for path in paths}
     entry = entry if config == around else None
     return Layout(
         str(config),
-        {str(n): _versions(task.root, n) for n in neighbors if is_file(task.root, str(n))},
+        {path: found for path, found in neighbors.items() if found or is_file(task.root, path)},
         entry,
         _versions(task.root, config),
         sorted(set(_named_files(task.root, config, entry)) - {str(entry)}),
@@ -101,7 +102,7 @@ def need_layout(tree: Tree, model: Model) -> None:
             tree.contents.need_outline(str(each))
         beside = [folder.parent / name / _CONFIG for name in _folders(tree.root, folder.parent)]
         tree.contents.need(str(config), *map(str, beside))
-        for neighbor in (path for path in beside if is_file(tree.root, str(path))):
+        for neighbor in beside:
             tree.contents.need_outline(str(neighbor.parent))
 
 
