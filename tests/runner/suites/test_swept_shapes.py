@@ -205,3 +205,12 @@ def test_with_no_config_only_a_guessed_size_that_base_runs_is_a_regression(repo)
     assert "batch is above 1" in regression.message and "Base runs" in regression.message
     [known] = having(report, "warned")
     assert "seq is above 96" in known.message
+
+
+def test_a_suspect_that_is_harmless_takes_no_blame_for_another_failure(repo):
+    text = """g (float[seq] x) => (float[seq, 4] y, float[n, 2] z) {
+        s = Shape(x) n = Squeeze(s) r = Range(first, n, step) near = Less(r, far)
+        at = Where(near, r, far) y = Gather(table, at) [pairs] z = Reshape(x, halves) }"""
+    net = model(text, table=normal(32, 4), first=0, step=1, far=31, halves=[-1, 2])
+    message = only_failure(shapes(repo, net, dims={"seq": [16, 33, 99]})).message
+    assert "pairs (Reshape). It fails where seq is odd: 42 of 84 sizes" in message

@@ -44,6 +44,8 @@ class Sweeper:
     """The tags of the nodes whose shapes the rules could not tell, or told wrongly."""
 
     def __post_init__(self) -> None:
+        self._found: list[_Confirmed] = []
+        self._refuted: set[tuple[str, Size]] = set()
         self._graph, sizes = self.trials.session.onnx, self.grid.vectors
         self._shapes: dict[str, Dims] = {
             name: tuple(self.profile.size_of(axis, sizes) or 0 for axis in axes)  # type: ignore[arg-type]
@@ -70,30 +72,40 @@ class Sweeper:
 
     def findings(self, probes: list[Sizes]) -> list[Finding]:
         """Returns the failures, each shown at the first of ``probes`` that has it, if one does."""
-        found: list[_Confirmed] = []
-        refuted: set[tuple[str, Size]] = set()
-        for suspect in (*self.sweep.suspects, *self._frozen_batches()):
-            new = suspect.where & negated(self.failing)
-            if not new or (suspect.kind, new) in refuted or not self._applies(suspect):
-                continue
-            if len(refuted) >= _MOST_REFUTED:
-                self.undecided.append(suspect.tag)
-                break
-            held = (
-                sizes for sizes in probes if self.grid.holds(sizes) and self.grid.at(new, sizes)
+        suspects = [*filter(self._applies, self.sweep.suspects), *self._frozen_batches()]
+        # A run stops at its first failure, which may be another suspect's. And any failure may
+        # follow from a change of rank, so that is tried only where no other explains it.
+        later = [s for s in suspects if s.kind == "rank" or not self._settle(s, probes)]
+        self.undecided += [s.tag for s in later if not self._settle(s, probes)]
+        return list(map(self._finding, self._found))
+
+    def _settle(self, suspect: Suspect, probes: list[Sizes]) -> bool:
+        """Confirms or refutes it. Returns False if the runs could do neither."""
+        new = suspect.where & negated(self.failing)
+        if not new or (suspect.kind, new) in self._refuted:
+            return True
+        if len(self._refuted) >= _MOST_REFUTED:
+            return False
+        held = (s for s in probes if self.grid.holds(s) and self.grid.at(new, s))
+        sizes = next(held, least := self.grid.first(new))
+        if suspect.kind != "index":
+            failure = self._confirm(suspect, sizes)
+        elif failure := self._at_highest_indices(least):
+            # An index need not reach its bounds, so the rule holds only if its edge does.
+            usual = self.trials.at(sizes)
+            sizes, failure = (
+                (sizes, usual) if usual and usual.tag == failure.tag else (least, failure)
             )
-            least = self.grid.first(new)
-            sizes = next(held, least)
-            if not (failure := self._confirm(suspect, sizes)) and suspect.kind == "index":
-                sizes, failure = least, self._at_highest_indices(least)
-            if failure:
-                self.failing = self.failing | suspect.where
-                self._add(found, _Confirmed(failure, suspect.where, sizes))
-            else:
-                refuted.add((suspect.kind, new))
-                # The other kinds claim only that something may go wrong.
-                self.undecided += [suspect.tag] if suspect.kind == "misfit" else []
-        return list(map(self._finding, found))
+        if not failure:
+            self._refuted.add((suspect.kind, new))
+            # The other kinds claim only that something may go wrong.
+            return suspect.kind != "misfit"
+        spreads = suspect.kind in ("nan", "empty") and failure.cause.kind == "nan"
+        if not (failure.tag == suspect.tag or spreads or suspect.kind == "rank"):
+            return False
+        self.failing = self.failing | suspect.where
+        self._add(_Confirmed(failure, suspect.where, sizes))
+        return True
 
     def _applies(self, suspect: Suspect) -> bool:
         on_tensorrt = "tensorrt" in self.trials.session.task.environment.backend
@@ -111,17 +123,17 @@ class Sweeper:
                     differs = negated(equal(size, self.grid.vectors[str(dim)]))
                     yield Suspect(tag, "frozen", differs, spec.name)
 
-    def _add(self, found: list[_Confirmed], new: _Confirmed) -> None:
+    def _add(self, new: _Confirmed) -> None:
         """One fault shows at several nodes, as an odd height does at each level of a U-Net."""
         dims = set(self.grid.varying(new.where))
-        for old in found:
+        for old in self._found:
             alike = new.failure.cause == old.failure.cause
             follows = new.failure.cause.kind == "declaration"
             shares = dims & set(self.grid.varying(old.where))
             if (shares and (alike or follows)) or (alike and new.failure.tag == old.failure.tag):
                 old.where = old.where | new.where
                 return
-        found.append(new)
+        self._found.append(new)
 
     def _finding(self, found: _Confirmed) -> Finding:
         condition = condition_of(self.grid, self.profile.dims, found.where)
@@ -140,7 +152,7 @@ class Sweeper:
             if failure:
                 return replace(failure, detail=f"{why}, and then {failure.detail}")
             return self._failure(suspect, why) if self.mispredicted(sizes) else None
-        if failure or suspect.kind in ("misfit", "index", "nan"):
+        if failure or suspect.kind in ("misfit", "nan"):
             return failure
         shape = self._real_shape(suspect.tensor, sizes)
         if not shape or shape != self._predicted(suspect.tensor, sizes):
