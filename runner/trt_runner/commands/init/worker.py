@@ -24,7 +24,7 @@ from trt_runner.models.profiles import (
     shape_profiles,
 )
 from trt_runner.suites.contract.triton.worker import pbtxt
-from trt_runner.suites.contract.triton.worker.served import Served
+from trt_runner.suites.contract.triton.worker.model import TritonModel
 from trt_runner.suites.shapes.worker import plan
 from trt_runner.suites.shapes.worker.search import search
 from trt_runner.suites.shapes.worker.trial import Trials
@@ -201,17 +201,17 @@ def _served_dims(task: Task, profile: ShapeProfile) -> dict[str, Dim]:
     layout = layout_of(task)
     if not layout or (file := pbtxt.read(task.root, layout.config)).config is None:
         return {}
-    served, most = Served(file, task.facts, as_plan=True), file.config.max_batch_size
+    served, most = TritonModel(file, task=task, layout=layout), file.config.max_batch_size
     dims: dict[str, Dim] = {}
     preferred = max(file.config.dynamic_batching.preferred_batch_size, default=most)
-    for entry, spec in served.pairs:
-        if entry.direction != "input" or not served.has_plain_shape(entry) or spec.is_shape:
+    for entry in served.listed:
+        if entry.direction != "input" or not entry.plain:
             continue
         wanted = [Dim(min=n, opt=n, max=n) if n > 0 else None for n in entry.shape]
         if served.batches:
             usual = min(max(preferred, 1), most)
             wanted.insert(0, Dim(min=1, opt=usual, max=most) if most > 0 else None)
-        if len(axes := profile.axes[spec.name]) == len(wanted):
+        if len(axes := profile.axes.get(entry.name, [])) == len(wanted):
             pairs = zip(axes, wanted, strict=True)
             dims |= {a: dim for a, dim in pairs if dim and isinstance(a, str) and a in profile.dims}
     return dims

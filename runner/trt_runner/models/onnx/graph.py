@@ -23,6 +23,7 @@ from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.emulated_quantization import emulated
 from trt_runner.models.onnx.expose import exposing
 from trt_runner.models.onnx.narrowing import Narrowing
+from trt_runner.models.onnx.noise import with_fixed_noise
 from trt_runner.models.onnx.quantizers import Quantizers
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
@@ -172,6 +173,9 @@ class OnnxGraph(Graph):
     def network(self, typed: Typed) -> Network:
         """Returns a form of this model that ``quantizers`` or ``narrowing`` made, ready to run."""
         return OnnxNetwork(typed, self.working)
+
+    def with_fixed_noise(self) -> WorkingGraph | None:
+        return with_fixed_noise(self.working)
 
     def quantizers(self) -> Quantizers:
         return Quantizers(self.working, {})
