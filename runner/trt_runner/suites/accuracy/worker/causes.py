@@ -50,9 +50,10 @@ def explained(
             [producer for name in tensors if (producer := graph.flow.producer(name))]
         )
         [after] = experiments.keeping(tags, [smallest])
-        if not after or (not helpful and is_better(after, smallest.wrong)):
+        cured = not (after or any(experiments.keeping(tags, misses)))
+        if cured or (not helpful and is_better(after, smallest.wrong)):
             helpful = tensors, tags
-        if not after:
+        if cured:
             break
     if not helpful:
         return says.without_a_cause(mismatch)
