@@ -11,8 +11,7 @@ from trt_ci.protocol.messages import MAX_LOG_CHARACTERS, Assignment, Upload
 from trt_runner.agent import trust
 from trt_runner.agent.client import BotClient, RejectedError
 from trt_runner.agent.folders import RunnerFolders
-from trt_runner.agent.job import JobSpec, Verdict
-from trt_runner.agent.job_process import JobProcess
+from trt_runner.agent.job import JobProcess, JobSpec, Verdict
 from trt_runner.agent.settings import GIB, Settings
 from trt_runner.isolation.sandbox import sandbox_problem
 from trt_runner.isolation.sandbox.masking import mask

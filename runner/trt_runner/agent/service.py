@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import random
 import re
 import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 from celery.exceptions import Reject
@@ -17,7 +19,6 @@ from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.broker import TASK_NAME, create_app, most_held, queues_for
 from trt_runner.agent.client import BotClient, UnauthorizedError
 from trt_runner.agent.folders import RunnerFolders, holding
-from trt_runner.agent.presence import Presence
 from trt_runner.agent.runner import Runner
 from trt_runner.agent.settings import Settings
 
@@ -25,6 +26,42 @@ logger = logging.getLogger(__name__)
 
 _HOLD_SECONDS = 1
 _LONGEST_RETRY_SECONDS = 5
+_FIRST_CHECK_IN_SECONDS = 5.0
+"""Until the bot has named an interval."""
+
+
+class _Presence:
+    """Tells the bot that this runner is there, with or without a job, and when it stops."""
+
+    def __init__(
+        self, client: BotClient, on_unauthorized: Callable[[UnauthorizedError], None]
+    ) -> None:
+        self._client = client
+        self._on_unauthorized = on_unauthorized
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._repeat, name="presence", daemon=True)
+
+    def start(self) -> None:
+        """Starts to report in, unless it has already."""
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+            with contextlib.suppress(UnauthorizedError):
+                self._client.check_in(stopping=True)
+
+    def _repeat(self) -> None:
+        interval = _FIRST_CHECK_IN_SECONDS
+        while not self._closing.is_set():
+            try:
+                interval = self._client.check_in() or interval
+            except UnauthorizedError as error:
+                self._on_unauthorized(error)
+                return
+            self._closing.wait(interval * random.uniform(0.7, 1))
 
 
 def _stopping() -> bool:
@@ -112,7 +149,7 @@ def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as stack:
         runner = Runner(settings, _open_folders(settings, stack), client)
         stack.callback(runner.close)
-        presence = Presence(client, give_up)
+        presence = _Presence(client, give_up)
         stack.callback(presence.close)
         if not runner.fit:
             # The bot learns why, and the broker's messages stay for other runners.

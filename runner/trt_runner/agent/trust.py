@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from trt_ci.protocol.messages import Assignment
 from trt_ci.results import Note, Report
+from trt_runner.isolation.sandbox.terms import harmless_pip_settings
 
 _HARMLESS_VARIABLE = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|TMPDIR|LD_LIBRARY_PATH|PYTHON\w+|VIRTUAL_ENV"
@@ -40,13 +41,8 @@ def distrust(job: Assignment, trusted: Iterable[str]) -> str | None:
 
 def private_variables(environ: Mapping[str, str]) -> list[str]:
     """Returns the variables that may hold a credential, which is all but the well-known ones."""
-
-    def harmless(name: str, value: str) -> bool:
-        if name.startswith("PIP_"):
-            return not re.search("://|@", value)
-        return bool(_HARMLESS_VARIABLE.fullmatch(name))
-
-    return [name for name, value in environ.items() if not harmless(name, value)]
+    unknown = (name for name in environ if not _HARMLESS_VARIABLE.fullmatch(name))
+    return [name for name in unknown if name not in harmless_pip_settings(environ)]
 
 
 def inherited_secrets(environ: Mapping[str, str], *, sandbox: bool) -> list[str]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from trt_ci.results import Record
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.process import Worker, WorkerError
 from trt_runner.suites.step import CodeUses, SideFolder
 from trt_runner.workspace import inputs
@@ -34,7 +33,7 @@ class CodeReads:
         """Returns the key for the results that this worker has just given."""
         try:
             folder = SideFolder(path=self.tree.top)
-            [seen] = worker.call(_FUNCTION, folder, CodeUses, time_limit=time_limit())
+            [seen] = worker.call(_FUNCTION, folder, CodeUses)
         except WorkerError:
             return None
         read = _LastRead(

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
 from trt_ci.formats import is_program
-from trt_ci.results import Environment, ModelSummary, Note
-from trt_ci.wording import listing
+from trt_ci.results import Environment
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.kinds import KINDS, candidates, installed_libraries
 from trt_runner.backends.torch_versions import BACKEND as TORCH_TENSORRT
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.isolation.workers.process import WorkerEnv, WorkerError
 from trt_runner.models.pt2.recipe import Host
@@ -48,24 +46,13 @@ def of_onnx_models(
 def of_programs(side: Side, pool: Pool) -> Environment:
     """Returns the Torch-TensorRT that this side's Python has. Raises ``WorkerError``."""
     host = Host(executable=side.python.executable, env=side.python.env, root=side.root)
-    with pool.worker(side.worker_env(pool.isolation, "engine")) as worker:
-        [found] = worker.call(_IDENTIFY_TORCH, host, Environment, time_limit=time_limit())
-    return found
+    return pool.ask(side.worker_env(pool.isolation, "engine"), _IDENTIFY_TORCH, host, Environment)
 
 
 def without_backend(target: Target) -> Environment:
     """Returns the machine, for a check that starts no backend."""
     gpu = find_gpu() if target.backend == "auto" or KINDS[target.backend].on_gpu else None
     return Environment(backend=target.backend, version="", gpu=gpu.name if gpu else None)
-
-
-def second_backend(models: list[ModelSummary]) -> list[Note]:
-    """Returns a note that names the other backend, since a report names only one."""
-    if not (others := {model.name: model.environment for model in models if model.environment}):
-        return []
-    version = next(iter(others.values())).version
-    message = f"Torch-TensorRT {version} is the backend of {listing(list(others))}."
-    return [Note(kind="info", message=message)] if version else []
 
 
 def identify(
@@ -79,9 +66,9 @@ def identify(
     problems: list[str] = []
     for name in candidates(target.backend):
         try:
-            with pool.worker(env) as worker:
-                named = target.model_copy(update={"backend": name})
-                [found] = worker.call(_IDENTIFY, named, Environment, time_limit=time_limit())
+            found = pool.ask(
+                env, _IDENTIFY, target.model_copy(update={"backend": name}), Environment
+            )
         except WorkerError as error:
             problems.append(str(error))
         else:

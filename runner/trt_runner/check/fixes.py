@@ -16,7 +16,7 @@ from trt_ci.render.digest import grouped, is_probe, passes
 from trt_ci.results import ConfigChange, Result, Suggestion
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.task import Task
-from trt_runner.check.assessment import Assessment
+from trt_runner.check.judging import Assessment
 from trt_runner.isolation.paths import locate
 from trt_runner.models.correspondence import pairings
 from trt_runner.models.profiles import shape_profiles

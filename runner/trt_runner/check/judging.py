@@ -1,29 +1,56 @@
 """Turns the suites' results into a verdict: applies the rules, and compares head with base."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from trt_ci.acceptance import accept_all
 from trt_ci.config.schema import Config, Rule
 from trt_ci.demands.orders import lowered
+from trt_ci.errors import ConfigError
 from trt_ci.judge import judge
-from trt_ci.results import Report, Result
+from trt_ci.results import CONFIG_RESULT_ID, Location, Result
 from trt_ci.rules import apply_rules, stale_rules
 from trt_ci.vocabulary import SUITES
-from trt_runner.check.assessment import Assessment
 from trt_runner.check.bar import under_new_rule
+from trt_runner.check.production import Production
 from trt_runner.check.sides import Sides
 from trt_runner.suites.registry import suite_named
 from trt_runner.suites.suite import Checked
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One tree's judged results, with what they came from as far as the check got."""
+
+    results: list[Result]
+    sides: Sides | None = None
+    head: dict[str, Checked] = field(default_factory=dict)
+    base: dict[str, Checked] = field(default_factory=dict)
+    production: Production | None = None
+    error: ConfigError | None = None
+    """What is wrong with the config, if that ended the check."""
+
+
+def config_error(error: ConfigError) -> Result:
+    """Returns the one result of a tree whose config is invalid."""
+    return Result(
+        id=CONFIG_RESULT_ID,
+        model="",
+        suite="load",
+        status="error",
+        evidence="static",
+        message=str(error),
+        summary="invalid config",
+        location=Location(path=error.path, line=error.line),
+    )
 
 
 def judged(
     found: Assessment, of_head: list[Result], of_repository: list[Result], *, partial_run: bool
 ) -> list[Result]:
     """Returns head's results judged against those of base's models and of its repository."""
-    sides, context, production = found.sides, found.context, found.production
-    assert sides and context and production
-    environment, in_force = context.environment, context.head.config.rules
+    sides, production = found.sides, found.production
+    assert sides and production
+    environment, in_force = production.context.environment, production.context.head.config.rules
 
     def ruled(
         rules: Sequence[Rule], results: list[Result], models: Mapping[str, Checked]
@@ -77,19 +104,3 @@ def with_demands(found: Assessment, run: Callable[[Sides], Assessment]) -> Asses
         ]
     lower = sides.bar.results(head, found.head, found.base, by_trial)
     return replace(found, results=found.results + lower)
-
-
-def requiring_execution(report: Report, *, partial_run: bool) -> Report:
-    """Adds an error to a report that would pass although nothing was executed on the GPU."""
-    executed = (result for result in report.results if result.evidence == "executed")
-    passes = accept_all(report, "anyone").outcome == "passed"
-    if not passes or any(result.model or partial_run for result in executed):
-        return report
-    message = (
-        f"The target {report.target} has `gpu: true`, and nothing was executed on the GPU. "
-        "Run the shapes or accuracy suite on it."
-    )
-    idle = Result(
-        id="gpu", model="", suite="accuracy", status="error", evidence=None, message=message
-    )
-    return report.but(results=[*report.results, idle])

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from trt_runner.backends.task import KeptOutputs, Task
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import cores
 from trt_runner.isolation.workers.process import Worker, WorkerError
 from trt_runner.suites.suite import Checked
@@ -22,7 +21,7 @@ _merging = threading.Lock()
 def keep_outputs(model: Checked, task: Task, cache: Cache, worker: Worker) -> None:
     """Takes those that the worker has at hand. Without them, base only has to run."""
     with suppress(WorkerError):
-        for outputs in worker.call(_FUNCTION, task, KeptOutputs, time_limit=time_limit()):
+        for outputs in worker.call(_FUNCTION, task, KeptOutputs):
             if outputs.by_feed and model.intact():
                 # Each of the model's workers has some, and so may an earlier check of other suites.
                 with _merging:

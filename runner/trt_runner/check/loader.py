@@ -10,7 +10,6 @@ from trt_ci.results import Environment, Failure, Record, Result
 from trt_runner.backends.kinds import installed_libraries
 from trt_runner.check import environments
 from trt_runner.check.request import CheckRequest
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.isolation.workers.process import WorkerError
@@ -21,6 +20,8 @@ from trt_runner.workspace.cache import Cache, content_digest, digest_of, file_di
 from trt_runner.workspace.model_files import data_files, external_data
 from trt_runner.workspace.side import Side
 from trt_runner.workspace.watch import Watch
+
+_READ = "trt_runner.suites.load.worker:read"
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,14 @@ class _ExternalFiles(Record):
 
 
 def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache) -> Loaded:
+    """Returns the model's facts and keys, or the result that says why it has none."""
     model = side.models[name]
     if not environments.takes(side.target, model.path):
         other = messages.other_backend(name, model.path, side.target.backend)
         return Loaded(key_of(model), failure=other)
     if problem := side.problems.get(name):
-        return Loaded(
-            key_of(model), failure=messages.not_produced(name, problem, side.missing_parts)
-        )
+        unmade = messages.not_produced(name, problem, side.missing_parts)
+        return Loaded(key_of(model), failure=unmade)
     try:
         # A file named on the command line may be a link to anywhere, as in a model hub's cache.
         file = side.root / model.path if request.only_file else locate(side.root, model.path)
@@ -83,7 +84,9 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         try:
             if not (external or side.tree.contents.complete):
                 side.tree.contents.need(*external_data(side.root, model.path))
-            inspection = _inspect(side, file, model.path, pool)
+            env = side.worker_env(pool.isolation, "reference")
+            asked = ModelFile(root=side.root, file=file, shown=model.path)
+            inspection = pool.ask(env, _READ, asked, Inspection)
         except WorkerError as error:
             return Loaded(file_key, failure=messages.unreadable(name, model.path, str(error)))
         if not external or external.names != inspection.external_files:
@@ -114,12 +117,8 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         # Another pointer stands for another model, which nobody has checked.
         subject = whole_key if inspection.kind == "LFS-pointer" else ""
         failure = Failure(kind=inspection.kind, subject=subject)
-        return Loaded(
-            key,
-            failure=messages.does_not_load(
-                name, failure, " ".join([inspection.problem, *side.missing_parts])
-            ),
-        )
+        cause = " ".join([inspection.problem, *side.missing_parts])
+        return Loaded(key, failure=messages.does_not_load(name, failure, cause))
     content = digest_of(own, beside(inspection.external_files))
     settings = model.model_dump(
         mode="json", exclude={"export", "depends_on"}, exclude_defaults=True
@@ -143,14 +142,3 @@ def _custom_code(name: str, side: Side) -> str:
     if (export := side.exports.get(name)) is None:
         return digest_of([(file, content_digest(side.root, file)) for file in side.tree.files])
     return digest_of(side.code_digest(), export.key, inputs.digest(export.inputs))
-
-
-def _inspect(side: Side, file: Path, shown: str, pool: Pool) -> Inspection:
-    with pool.worker(side.worker_env(pool.isolation, "reference")) as worker:
-        [inspection] = worker.call(
-            "trt_runner.suites.load.worker:read",
-            ModelFile(root=side.root, file=file, shown=shown),
-            Inspection,
-            time_limit=time_limit(),
-        )
-    return inspection

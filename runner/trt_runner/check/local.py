@@ -1,29 +1,37 @@
 """A check of the files on this machine, as the command line asks for it."""
 
+import json
+import os
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 
 from trt_ci.acceptance import accept_all
 from trt_ci.config.file import CONFIG_PATHS
-from trt_ci.errors import UsageError
+from trt_ci.diffs import apply_suggestions
+from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.messages import Selection
 from trt_ci.results import Note, Report, Suggestion
 from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.projects import former_project, has_config, require_all_checked
 from trt_runner.check.request import CheckRequest
-from trt_runner.check.rewriting import rewrite
 from trt_runner.check.run import run_check
+from trt_runner.isolation.paths import locate
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache import default_cache_dir, prune_large_entries
 from trt_runner.workspace.git.history import config_at
-from trt_runner.workspace.git.local import checkout_base, checkout_commit, working_tree
-from trt_runner.workspace.git.locating import root_of, tip_and_merge_base
+from trt_runner.workspace.git.local import (
+    checkout_base,
+    checkout_commit,
+    merge_working_tree,
+    root_of,
+    tip_and_merge_base,
+    working_tree,
+)
 from trt_runner.workspace.git.merging import with_conflict
 from trt_runner.workspace.git.program import Git
-from trt_runner.workspace.git.unpacking import Unpacking
-from trt_runner.workspace.git.working_merge import merge_working_tree
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
@@ -44,11 +52,10 @@ class LocalCheck:
     no_cache: bool = False
     accept: bool = False
     save: Path | None = None
-    unpacking: Unpacking | None = None
     log: list[str] = field(default_factory=list)
-    _runs: int = 0
 
     def run(self) -> Report:
+        """Returns the report of one check, and prunes the cache."""
         try:
             report = self._check()
         finally:
@@ -63,13 +70,13 @@ class LocalCheck:
         for _round in range(MAX_FIX_ROUNDS):
             stamps = {name: stamp(project.root / name) for name in (*project.files, *CONFIG_PATHS)}
             report = self.run()
-            if not (fixes := sorted((s for s in report.suggestions if s.verified), key=_path)):
+            if not (fixes := [each for each in report.suggestions if each.verified]):
                 break
             # A file that was edited meanwhile gets its fixes from the next round.
-            for relative, group in groupby(fixes, key=_path):
-                ours = list(group)
+            for relative in sorted({fix.path for fix in fixes}):
+                ours = [fix for fix in fixes if fix.path == relative]
                 if rewrite(project.root, relative, ours, stamps.get(relative)):
-                    applied += map(_fixed, ours)
+                    applied += map(_note, ours)
         else:
             report = self.run()
         return report.but(notes=applied + report.notes)
@@ -90,19 +97,18 @@ class LocalCheck:
         folder = self._folder(working.root)
         if not self.base:
             return self._check_trees(working.part(folder), None)
-        self._runs += 1
-        scratch, git = self.scratch / f"run-{self._runs}", Git(working.root)
+        scratch, git = Path(tempfile.mkdtemp(prefix="run-", dir=self.scratch)), Git(working.root)
         tip, merge_base = tip_and_merge_base(git, self.base)
         to_merge = self.merge and tip != merge_base
         if to_merge and (merged := merge_working_tree(working, tip, scratch)):
             lost = has_config(working, folder) and not has_config(merged.tree, folder)
             if folder and (lost or not (merged.tree.root / folder).is_dir()):
                 raise UsageError(f"{self.base} has moved or removed {folder}. Merge it first.")
-            base = checkout_commit(git, tip, scratch / "base", self.unpacking)
+            base = checkout_commit(git, tip, scratch / "base")
             head = merged.tree.part(folder).but(made_from=working.part(folder))
             report = self._check_trees(head, self._former(base, merged.tree, folder))
             return merged.for_working_tree(report, folder)
-        base = checkout_base(working.root, tip, scratch / "base", folder, self.unpacking)
+        base = checkout_base(working.root, tip, scratch / "base", folder)
         report = self._check_trees(working.part(folder), self._former(base, working, folder))
         return with_conflict(report, tip) if to_merge else report
 
@@ -137,10 +143,36 @@ class LocalCheck:
         return run_check(request, self.progress, self.log.append)
 
 
-def _path(fix: Suggestion) -> str:
-    return fix.path
-
-
-def _fixed(fix: Suggestion) -> Note:
+def _note(fix: Suggestion) -> Note:
     message = f"Fixed {fix.path}:{fix.start_line}: {fix.title}. {fix.cost}"
     return Note(kind="info", message=message.strip())
+
+
+def rewrite(root: Path, relative: str, fixes: list[Suggestion], checked: object) -> bool:
+    """Applies the fixes wholly or not at all. False if the file has lost the stamp ``checked``."""
+    path = locate(root, relative).resolve()
+    try:
+        content = path.read_bytes() if stamp(path) == checked else None
+        if content is None or stamp(path) != checked:
+            return False
+        handle, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+        draft = Path(name)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(_fixed(content, relative, fixes))
+                file.flush()
+                os.fsync(file.fileno())
+            shutil.copymode(path, draft)
+            if untouched := stamp(path) == checked:
+                draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TrtbotError(f"Cannot write {relative}: {error.strerror}. It is as it was.") from None
+    return untouched
+
+
+def _fixed(content: bytes, relative: str, fixes: list[Suggestion]) -> bytes:
+    # A formatter's suggestions count a byte order mark as part of the first line.
+    encoding = json.detect_encoding(content) if relative in CONFIG_PATHS else "utf-8"
+    return apply_suggestions(content.decode(encoding), fixes).encode(encoding)

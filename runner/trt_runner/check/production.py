@@ -8,14 +8,12 @@ from trt_ci.config.schema import Model
 from trt_ci.results import Note, Result
 from trt_ci.vocabulary import SuiteName
 from trt_runner.check.loader import Loaded
-from trt_runner.isolation.limits import time_limit
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.load import messages
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 from trt_runner.workspace import inputs
 from trt_runner.workspace.cache import content_digest, digest_of, file_digest, key_of
-from trt_runner.workspace.git.locating import is_repository
-from trt_runner.workspace.git.program import Git
+from trt_runner.workspace.git.program import Git, is_repository
 from trt_runner.workspace.side import Side
 from trt_runner.workspace.tree import Tree
 
@@ -156,20 +154,16 @@ class Production:
                 yield messages.tracked_differs(name, model, what, edited=bool(edited and matched))
 
     def _mismatch(self, side: Side, name: str, loaded: Loaded) -> str:
+        """Returns how the committed model differs from the exported one, or "" if it does not."""
         if not ((committed := side.exports[name].tracked) and loaded.file):
             return ""
         pool, cache = self.context.pool, self.context.cache
         key = key_of("tracked", loaded.content, content_digest(committed.parent, "."))
         if (found := cache.get(key, Mismatch)) is None:
-            env = side.worker_env(pool.isolation, "reference")
-            with pool.worker(replace(env, readable=(side.root, committed.parent))) as worker:
-                files = TwoFiles(committed=committed, exported=loaded.file)
-                [found] = worker.call(
-                    "trt_runner.suites.load.worker:compare",
-                    files,
-                    Mismatch,
-                    time_limit=time_limit(),
-                )
+            own = side.worker_env(pool.isolation, "reference")
+            env = replace(own, readable=(side.root, committed.parent))
+            files = TwoFiles(committed=committed, exported=loaded.file)
+            found = pool.ask(env, "trt_runner.suites.load.worker:compare", files, Mismatch)
             if side.trusted:
                 cache.put(key, found)
         return found.what

@@ -11,20 +11,18 @@ from typing import Any, TypeVar
 
 from trt_ci.errors import ConfigError, TrtbotError
 from trt_ci.results import Environment, Note, Report, Suggestion
-from trt_ci.wording import listing
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check import environments, judging, pairing
-from trt_runner.check.assessment import Assessment, config_error, model_summaries
 from trt_runner.check.fixes import verified_fixes, without_overlaps
+from trt_runner.check.judging import Assessment, config_error
 from trt_runner.check.loader import Loaded, load
 from trt_runner.check.needed_files import need_files
 from trt_runner.check.planning import Planner, perform
 from trt_runner.check.production import Production
+from trt_runner.check.reporting import report_of
 from trt_runner.check.request import CheckRequest
-from trt_runner.check.saving import save_models
 from trt_runner.check.scheduler import Scheduler
 from trt_runner.check.sides import Sides, open_sides
-from trt_runner.check.sources import with_location
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool, open_pool, side_by_side
 from trt_runner.suites.context import CheckContext
@@ -48,7 +46,8 @@ def run_check(request: CheckRequest, progress: Sink, log: Sink) -> Report:
         check = _Check(request, pool, made, progress, log)
         found = check.assess(request.head)
         fixes = verified_fixes(request.head, found, partial(check.assess, like=found), progress)
-        return check.report(found, fixes)
+        formatting, remarks = check.formatting or ([], [])
+        return report_of(found, request, without_overlaps(fixes + formatting), remarks)
 
 
 class _Check:
@@ -63,6 +62,7 @@ class _Check:
         reuse = request.reuse_exports and not request.selection.fresh
         self._preparer = Preparer(request.head.working_tree, pool, artifacts, progress, log, reuse)
         self._known: dict[Hashable, Any] = {}
+        self.formatting: tuple[list[Suggestion], list[Note]] | None = None
 
     def assess(self, tree: Tree, like: Assessment | None = None) -> Assessment:
         """Returns the judged results for this tree as head.
@@ -85,7 +85,7 @@ class _Check:
             )
         need_files(sides)
         # Formatters come first, since commands may write into the trees.
-        self._once("formatting", partial(self._format, sides))
+        self.formatting = self.formatting or self._format(sides)
         if not has_work:
             return Assessment(sides.bar.results(sides.head, {}, {}) if sides.bar else [], sides)
         if not like:
@@ -118,39 +118,10 @@ class _Check:
         production = Production(context, head, base, self._request.head.working_tree)
         of_head, of_base = of_head + production.of_head(), of_base + production.of_base()
         compared = planner.check_pairs(checked, checked_on_base, timed=timed)
-        found = Assessment([], sides, context, checked, checked_on_base, production)
+        found = Assessment([], sides, checked, checked_on_base, production)
         partial_run = bool(self._request.selection.suites) or sides.some_models
         results = judging.judged(found, compared + of_head, of_base, partial_run=partial_run)
         return replace(found, results=results)
-
-    def report(self, found: Assessment, fixes: list[Suggestion]) -> Report:
-        """Returns the report of head's assessment, once the models are saved if that is asked."""
-        request, sides, context = self._request, found.sides, found.context
-        formatting, remarks = self._known.get("formatting", ([], []))
-        results = [with_location(r, sides.head) if sides else r for r in found.results]
-        report = Report(
-            environment=Environment(backend=request.backend or "auto", version=""),
-            results=[result.but(candidate_fixes=[], line_fixes=[]) for result in results],
-            suggestions=without_overlaps(fixes + formatting),
-            notes=[*(sides.notes if sides else []), *remarks],
-            target=sides.target_name if sides else request.target_name,
-            head=request.head.commit,
-            base=request.base.commit if request.base else None,
-        )
-        if not (context and found.production):
-            return report
-        models = model_summaries(found)
-        notes = report.notes + found.production.notes() + environments.second_backend(models)
-        report = report.but(environment=context.environment, models=models, notes=notes)
-        if request.save:
-            tasks = [model.task for model in found.head.values() if model.task]
-            report = save_models(report, tasks, request.save, context)
-        watches = (model.watch for model in found.production.head.values() if model.watch)
-        if changed := [name for watch in watches for name in watch.changed()]:
-            raise TrtbotError(f"{listing(changed)} changed during the check. Run it again.")
-        if context.head.target.gpu and found.has_new_model:
-            return judging.requiring_execution(report, partial_run=bool(request.selection.suites))
-        return report
 
     def _format(self, sides: Sides) -> tuple[list[Suggestion], list[Note]]:
         head, base = sides.head, sides.base

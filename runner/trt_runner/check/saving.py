@@ -1,15 +1,16 @@
-"""``--save``: fills a folder with head's models as they were checked, and their trtexec lines."""
+"""Writes what ``--save`` and ``--reproducers`` ask for, and replaces none of the user's files."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError, UsageError
-from trt_ci.results import ModelSummary, Note, Report
+from trt_ci.results import ModelSummary, Note, Report, Reproducer
 from trt_runner.backends.task import SaveRequest, Task
 from trt_runner.backends.trtexec import saved_name, saved_plugins
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.process import WorkerError
 from trt_runner.suites.context import CheckContext
@@ -49,7 +50,7 @@ def _write(task: Task, staging: Path, context: CheckContext) -> list[Note]:
         for path, name in saved_plugins(task).items():
             shutil.copyfile(locate(task.root, path), staging / name)
         with pool.worker(context.head.worker_env(pool.isolation, "reference")) as worker:
-            return list(worker.call(_SAVE, request, Note, time_limit=time_limit()))
+            return list(worker.call(_SAVE, request, Note))
     except (WorkerError, OutsideRepositoryError) as error:
         raise TrtbotError(f"Cannot save {task.name}: {error}") from None
 
@@ -84,3 +85,36 @@ def _move(staging: Path, folder: Path, context: CheckContext) -> None:
     (staging / _RECORD).write_text("\n".join(sorted({*earlier, *digests})) + "\n")
     for file in (staging / _RECORD, *files):
         file.replace(folder / file.name)
+
+
+def save_reproducers(report: Report, folder: Path) -> Report:
+    """Saves the smallest failing models, and returns the report with the names that they got."""
+    try:
+        results = [
+            result.but(reproducer=_saved(result.reproducer, folder))
+            if result.reproducer
+            else result
+            for result in report.results
+        ]
+    except OSError as error:
+        raise TrtbotError(f"Cannot save reproducers in {folder}: {error.strerror}.") from None
+    return report.but(results=results)
+
+
+def _saved(reproducer: Reproducer, folder: Path) -> Reproducer:
+    """Writes it under its name, which is numbered if another file has it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = wanted = folder / reproducer.file_name
+    numbers = count(2)
+    while os.path.lexists(path) and not _holds(path, reproducer.content):
+        path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+    if not os.path.lexists(path):
+        with path.open("xb") as file:
+            file.write(reproducer.content)
+    command = reproducer.command.replace(wanted.name, path.name)
+    return reproducer.but(file_name=path.name, command=command)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    plain = path.is_file() and not path.is_symlink()
+    return plain and path.stat().st_size == len(content) and path.read_bytes() == content

@@ -1,18 +1,16 @@
 """Runs steps of every scope in workers, side by side, and never the same work twice."""
 
 import threading
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from trt_ci.results import Environment, Record, Result
-from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.isolation.workers.pool import Pool, cores, side_by_side
-from trt_runner.isolation.workers.process import Worker, WorkerDiedError, WorkerError
-from trt_runner.suites.step import Call, Plan, Step, Work
+from trt_runner.isolation.workers.process import Worker, WorkerDiedError, WorkerEnv, WorkerError
+from trt_runner.suites.step import Call, Plan, Work
 from trt_runner.workspace.cache import Cache
 
 MAX_RESULTS_A_STEP = 5000
@@ -24,17 +22,6 @@ _RELEASE = "trt_runner.suites.worker:release"
 
 class _Stored(Record):
     results: list[Result]
-
-
-@dataclass
-class _Turn:
-    work: Work
-    step: Step
-
-    @cached_property
-    def call(self) -> Call:
-        """Made late, since it may take what other work has cached meanwhile."""
-        return self.work.call(self.step)
 
 
 @dataclass
@@ -73,14 +60,11 @@ class Scheduler:
             if not self.knows(work):
                 pending.setdefault(work.key, work)
         self._run(list(pending.values()), has_gpu=environment.gpu is not None)
-        return [
-            [
-                r
-                for item in plan
-                for r in (self._done[item.key] if isinstance(item, Work) else [item])
-            ]
-            for plan in plans
-        ]
+
+        def results(item: Work | Result) -> list[Result]:
+            return self._done[item.key] if isinstance(item, Work) else [item]
+
+        return [[result for item in plan for result in results(item)] for plan in plans]
 
     def _run(self, pending: list[Work], *, has_gpu: bool) -> None:
         progress = _Progress(self._show, Counter(work.label for work in pending))
@@ -102,33 +86,36 @@ class Scheduler:
                 self._run_group([work], progress, has_gpu)
 
     def _run_group(self, group: list[Work], progress: _Progress, has_gpu: bool) -> None:
+        """Does the work in turn, in one worker for as long as that lives and suits it."""
         on_gpu = has_gpu and group[0].step.group == "engine"
+        device = self._share_of_gpu if group[0].small else self._whole_gpu
         fatal: list[str] = []
         last = next((work for work in reversed(group) if work.together), None)
-        with self._device(group[0]) if on_gpu else nullcontext():
-            turns = deque(_Turn(work, work.step) for work in group)
-            while turns:
-                env = turns[0].call.env
-                with self._pool.worker(env) as worker:
-                    while True:
-                        turn = turns.popleft()
-                        work = turn.work
-                        progress.begin(work.label)
-                        results = self._perform(
-                            worker, work, turn.call, [] if work.after else fatal
-                        )
-                        if _must_repeat(turn.step, results):
-                            turns.appendleft(_Turn(work, turn.step.but(repeated=True)))
-                        if work is last and work.finish and worker.alive and not fatal:
-                            work.finish(worker)
-                        if not (turns and turns[0].call.env == env and worker.alive):
-                            break
-                    if on_gpu and worker.alive:
-                        with suppress(WorkerError):
-                            list(worker.call(_RELEASE, Record(), Result, time_limit=time_limit()))
+        worker: Worker | None = None
+        with device if on_gpu else nullcontext(), ExitStack() as held:
+            for work in group:
+                # A measurement that fails must fail once more.
+                for step in (work.step, work.step.but(repeated=True)):
+                    # Made this late, since it may take what other work has cached meanwhile.
+                    call = work.call(step)
+                    if not (worker and worker.alive and worker.env == call.env):
+                        held.close()
+                        worker = held.enter_context(self._worker(call.env, on_gpu))
+                    progress.begin(work.label)
+                    results = self._perform(worker, work, call, [] if work.after else fatal)
+                    if work is last and work.finish and worker.alive and not fatal:
+                        work.finish(worker)
+                    if not (step.measured and any(r.status == "failed" for r in results)):
+                        break
 
-    def _device(self, work: Work) -> AbstractContextManager[object]:
-        return self._share_of_gpu if work.small else self._whole_gpu
+    @contextmanager
+    def _worker(self, env: WorkerEnv, on_gpu: bool) -> Iterator[Worker]:
+        """Yields a worker, which afterwards frees what it holds on the GPU."""
+        with self._pool.worker(env) as worker:
+            yield worker
+            if on_gpu and worker.alive:
+                with suppress(WorkerError):
+                    list(worker.call(_RELEASE, Record(), Result))
 
     def _perform(self, worker: Worker, work: Work, call: Call, fatal: list[str]) -> list[Result]:
         step, results = work.step, list[Result]()
@@ -153,7 +140,3 @@ class Scheduler:
             if key:
                 self._cache.put(key, _Stored(results=results))
         return results
-
-
-def _must_repeat(step: Step, results: list[Result]) -> bool:
-    return step.measured and not step.repeated and any(r.status == "failed" for r in results)

@@ -10,7 +10,6 @@ import click
 
 from trt_ci.vocabulary import BACKENDS, FORMATS, SUITES
 from trt_runner.isolation.signals import exit_on_signals
-from trt_runner.workspace.git.unpacking import unpacking_base
 
 
 @click.command()
@@ -69,19 +68,16 @@ def check(
     if options["merge"] and not base:
         raise click.UsageError("--merge needs --base, the revision to merge into.")
     exit_on_signals()
-    keep = click.get_current_context().with_resource
-    scratch = Path(keep(tempfile.TemporaryDirectory(prefix="trtbot-")))
-    unpacking = keep(unpacking_base(path, base, scratch, merge=options["merge"]))
     # Importing makes many objects and no garbage.
     gc.set_threshold(100_000)
 
     from trt_ci.render.formats import render
     from trt_runner.check.local import LocalCheck
-    from trt_runner.check.reproducers import save_reproducers
+    from trt_runner.check.saving import save_reproducers
     from trt_runner.commands.progress import progress_display
 
-    with progress_display() as progress:
-        local = LocalCheck(path, base, scratch, progress, unpacking=unpacking, **options)
+    with tempfile.TemporaryDirectory(prefix="trtbot-") as scratch, progress_display() as progress:
+        local = LocalCheck(path, base, Path(scratch), progress, **options)
         report = local.run_and_fix() if fix else local.run()
     if reproducers:
         report = save_reproducers(report, reproducers)

@@ -1,7 +1,10 @@
 """Keeps paths and links from leaving a repository."""
 
+import contextlib
 import os
+import shutil
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -30,3 +33,20 @@ def locate(root: Path, relative: str) -> Path:
     except (OSError, RuntimeError, ValueError):
         pass
     raise OutsideRepositoryError(f"{relative} leads outside the repository")
+
+
+def remove(top: Path, names: Sequence[str]) -> None:
+    """Removes files, links and folders of a tree, and follows no link out of it."""
+    for name in names:
+        with contextlib.suppress(OutsideRepositoryError, FileNotFoundError, NotADirectoryError):
+            place = entry_at(top, name)
+            if place.is_dir() and not place.is_symlink():
+                shutil.rmtree(place)
+            else:
+                place.unlink()
+
+
+def entry_at(top: Path, name: str) -> Path:
+    """As ``locate``, but a link at the very end is not followed."""
+    folder, _, own = name.rpartition("/")
+    return locate(top, folder) / own

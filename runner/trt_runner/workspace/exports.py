@@ -1,32 +1,92 @@
-"""Runs a side's export commands, or takes their output from the cache."""
+"""Runs a side's export commands, and caches all that each wrote under what it was seen to read."""
 
 import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from trt_ci.errors import TrtbotError
 from trt_ci.formats import is_program
 from trt_ci.results import Record
-from trt_runner.isolation.limits import time_limit
-from trt_runner.isolation.paths import OutsideRepositoryError, locate
+from trt_runner.isolation.paths import OutsideRepositoryError, entry_at, locate, remove
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.models.facts import Relocation
-from trt_runner.workspace import export_cache, inputs
+from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
-from trt_runner.workspace.cache import content_digest, digest_of
-from trt_runner.workspace.export_cache import Manifest
+from trt_runner.workspace.cache import content_digest, digest_of, file_digest
 from trt_runner.workspace.git.lfs import pointer_at
 from trt_runner.workspace.git.listing import matches, mentions
+from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.model_files import external_data
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
+from trt_runner.workspace.tree import Tree
 
 _RELOCATE = "trt_runner.models.onnx.relocation:relocate"
 _KEPT_OUTPUT = 64_000
+_MANIFEST = "manifest.json"
+
+
+class Manifest(Record):
+    """One run of an export. Names start at the repository's root."""
+
+    inputs: Inputs
+    written: dict[str, str]
+    """The state that it left each path in. A file's digest is also the name of its copy."""
+    output: str
+    portable: bool = True
+    """False if it also left what serves only its own copy: packages, or that copy's path."""
+
+
+def matching(artifacts: Artifacts, key: str, tree: Tree) -> Iterator[tuple[Manifest, Path]]:
+    """Yields the stored runs whose inputs the tree has, each with its folder."""
+    for folder in artifacts.find(key):
+        try:
+            manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+        except (OSError, ValueError):
+            continue
+        copies = _copies(manifest).values()
+        if inputs.unchanged(tree, manifest.inputs) and all(
+            file_digest(folder / digest) == digest for digest in copies
+        ):
+            yield manifest, folder
+
+
+def restore(manifest: Manifest, folder: Path, tree: Tree) -> None:
+    """Does to the tree what the run did."""
+    # A sparse tree would otherwise write a tracked file later, over the export's.
+    tree.contents.need(*(n for n, state in manifest.written.items() if state != inputs.FOLDER))
+    for name, state in manifest.written.items():
+        kind, _, value = state.partition(" ")
+        remove(tree.top, [name])
+        if kind == inputs.MISSING:
+            continue
+        place = entry_at(tree.top, name)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if kind == inputs.FOLDER:
+            place.mkdir()
+        elif kind == "link":
+            place.symlink_to(value)
+        else:
+            shutil.copy(folder / value, place)
+
+
+def store(artifacts: Artifacts, key: str, manifest: Manifest, tree: Tree) -> None:
+    """Keeps a run that has just ended. One that cannot be kept costs speed, never a result."""
+    with contextlib.suppress(OSError, ValueError, OutsideRepositoryError):
+        folder = artifacts.new(key, shared=True)
+        for name, digest in _copies(manifest).items():
+            shutil.copy(locate(tree.top, name), folder / digest)
+        (folder / _MANIFEST).write_text(manifest.model_dump_json())
+        artifacts.finish(folder)
+
+
+def _copies(manifest: Manifest) -> dict[str, str]:
+    states = {name: state.partition(" ") for name, state in manifest.written.items()}
+    return {name: value for name, (kind, _, value) in states.items() if kind in ("file", "program")}
 
 
 @dataclass
@@ -78,11 +138,11 @@ class Exporter:
 
     def _restore(self, artifacts: Artifacts, key: str, *, last: bool) -> Manifest | None:
         tree, ignored = self.side.tree, self.shell.ignored
-        for manifest, folder in export_cache.matching(artifacts, key, tree):
+        for manifest, folder in matching(artifacts, key, tree):
             absent = inputs.missing(manifest.inputs).difference(manifest.written)
             if (last or manifest.portable) and not (ignored and ignored.optional(absent)):
                 try:
-                    export_cache.restore(manifest, folder, tree)
+                    restore(manifest, folder, tree)
                 except (OSError, OutsideRepositoryError) as error:
                     raise TrtbotError(f"Cannot restore a cached export: {error}") from error
                 return manifest
@@ -118,7 +178,7 @@ class Exporter:
             manifest = manifest.model_copy(update={"portable": not (bound or installed)})
         whole = models == paths and run.inputs_are_known
         if artifacts and whole and side.trusted and not shell.copied:
-            export_cache.store(artifacts, key, manifest, side.tree)
+            store(artifacts, key, manifest, side.tree)
         return manifest
 
     def _names_this_copy(self, name: str, state: str) -> bool:
@@ -163,5 +223,5 @@ class Exporter:
         if mentions(file, folders):
             with self.shell.pool.worker(WorkerEnv(role="export", writable=(root,))) as worker:
                 call = Relocation(file=file, folders=folders)
-                list(worker.call(_RELOCATE, call, Record, time_limit=time_limit()))
+                list(worker.call(_RELOCATE, call, Record))
                 worker.close()

@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from trt_runner.isolation.limits import time_limit
-from trt_runner.isolation.sandbox import Finished, Isolation, run_shell
+from trt_runner.isolation.paths import remove
+from trt_runner.isolation.sandbox import Finished, run_shell
+from trt_runner.isolation.sandbox.terms import harmless_pip_settings
 from trt_runner.isolation.tracing import Trace, Use
 from trt_runner.isolation.workers.pool import Pool
-from trt_runner.workspace.export_cache import remove
 from trt_runner.workspace.ignored_files import IgnoredFiles
 from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.observation import Observation, observe
@@ -52,7 +53,8 @@ class SideShell:
         """Runs a command. If it ``fetches``, it gets the network and secrets that are allowed."""
         isolation, variables = self.pool.isolation, dict(self.env)
         if fetches:
-            variables = _index_settings(isolation) | variables | isolation.secrets
+            # A sandbox hides the operator's settings.
+            variables = harmless_pip_settings(os.environ) | variables | isolation.secrets
             isolation = isolation.but(network=isolation.network or isolation.prepare_network)
         finished = run_shell(
             command,
@@ -148,10 +150,3 @@ class _Originals:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _index_settings(isolation: Isolation) -> dict[str, str]:
-    """Returns the operator's pip settings that a sandbox hides, but none that may hold a token."""
-    given = os.environ.items() if isolation.sandbox else ()
-    harmless = ((name, value) for name, value in given if "://" not in value and "@" not in value)
-    return {name: value for name, value in harmless if name.startswith("PIP_")}

@@ -56,8 +56,7 @@ class Export:
 class Side:
     name: str
     tree: Tree
-    root: Path
-    """Where the models are: the tree itself, or the copy in which the exports ran."""
+    """Once it is prepared, that may be a copy in which the exports ran."""
     file: ConfigFile | None
     config: Config
     models: dict[str, Model]
@@ -86,7 +85,12 @@ class Side:
     trusted: bool = True
     """Whether its results may enter the cache."""
 
+    @property
+    def root(self) -> Path:
+        return self.tree.root
+
     def code_digest(self) -> str:
+        """Returns a digest of its tracked Python files."""
         code = (name for name in self.tree.files if name.endswith(".py"))
         return digest_of([(name, content_digest(self.root, name)) for name in code])
 
@@ -127,4 +131,4 @@ def open_side(name: str, tree: Tree, file: ConfigFile | None, only_file: str | N
             models = {Path(only_file).stem: Model.model_construct(path=only_file)}
     else:
         models = config.models or models_found(tree.files)
-    return Side(name, tree, tree.root, file, config, models)
+    return Side(name, tree, file, config, models)

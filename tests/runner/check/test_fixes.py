@@ -6,7 +6,7 @@ from tests.support.repository import assert_quiet, having, healthy, model, norma
 from trt_ci.acceptance import accept_all
 from trt_ci.render.terminal import render_text
 from trt_ci.results import Location, Node
-from trt_runner.check.sources import source_of
+from trt_runner.check.reporting import source_of
 
 CONFIG = "models:\n  m:  # ours\n    path: m.onnx\n"
 BATCH = "    dims:\n      batch: [1, 4, 8]\n"

@@ -1,6 +1,6 @@
 from tests.bot.story import FAILS, UNSUPPORTED
 from trt_ci.results import Reproducer
-from trt_runner.check.reproducers import save_reproducers
+from trt_runner.check.saving import save_reproducers
 
 
 def test_no_file_is_replaced_and_no_link_followed(tmp_path):

@@ -8,7 +8,7 @@ from tests.support.gpu import without_gpu
 from tests.support.programs import SCRIPTS, TRTBOT
 from trt_runner.backends.gpu import Gpu
 from trt_runner.commands.doctor import machine
-from trt_runner.commands.doctor.runner_settings import runner_findings
+from trt_runner.commands.doctor.machine import runner_findings
 
 # The real ONNX Runtime, with each output a little off.
 DRIFT = """

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import require_sandbox
-from trt_runner.isolation.sandbox import Command, Isolation, run_shell, sandbox_problem, start
+from trt_runner.isolation.sandbox import Child, Command, Isolation, run_shell, sandbox_problem
 
 OPEN, SANDBOX = Isolation(), Isolation(sandbox=True)
 TOKEN = "planted-3f9a1c"
@@ -86,7 +86,7 @@ def test_our_settings_are_withheld_even_with_no_sandbox(tree, monkeypatch):
 def test_a_loopback_server_is_reached_only_where_allowed(tree, isolation, offline, reaches):
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"import socket; socket.create_connection({server.getsockname()!r}, 10)"
-        child = start(Command([sys.executable, "-c", code], tree, offline=offline), isolation)
+        child = Child(Command([sys.executable, "-c", code], tree, offline=offline), isolation)
         assert (child.wait(60) == 0) == reaches
         assert ("ConnectionRefusedError" in child.take_output()) != reaches
 
@@ -146,7 +146,7 @@ def test_a_tree_reached_through_a_link_works(tmp_path, tree):
 def test_the_choice_of_gpu_reaches_only_a_command_that_wants_one(tree, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     for gpu in (True, False):
-        child = start(Command(["env"], tree, gpu=gpu), SANDBOX)
+        child = Child(Command(["env"], tree, gpu=gpu), SANDBOX)
         assert child.wait(60) == 0
         assert ("CUDA_VISIBLE_DEVICES=3" in child.take_output()) == gpu
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import DAEMON, eventually, is_held, require_sandbox
 from trt_ci.errors import TrtbotError
-from trt_runner.isolation.sandbox import Command, Isolation, run_shell, start
+from trt_runner.isolation.sandbox import Child, Command, Isolation, run_shell
 
 MIB = 2**20
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits need Linux's /proc")
@@ -45,17 +45,17 @@ def test_a_crash_differs_from_an_exit(tmp_path, isolation, script, status, probl
 
 
 def test_a_missing_program_or_folder_is_named(tmp_path, isolation):
-    child = start(Command(["no-such-program"], tmp_path), isolation)
+    child = Child(Command(["no-such-program"], tmp_path), isolation)
     assert child.wait(60) == 127
     assert "cannot run no-such-program" in child.take_output()
     with pytest.raises(TrtbotError, match=r"cannot start true.*gone"):
-        start(Command(["true"], tmp_path / "gone"), isolation)
+        Child(Command(["true"], tmp_path / "gone"), isolation)
 
 
 def test_a_passed_pipe_belongs_to_the_child_alone(tmp_path, isolation):
     ours, theirs = os.pipe()
     code = f"import os, time; os.write({theirs}, b'hi'); os.close({theirs}); time.sleep(60)"
-    child = start(Command([sys.executable, "-Sc", code], tmp_path), isolation, [theirs])
+    child = Child(Command([sys.executable, "-Sc", code], tmp_path), isolation, [theirs])
     os.close(theirs)
     with os.fdopen(ours, "rb") as pipe:
         assert pipe.read() == b"hi"
@@ -69,7 +69,7 @@ def test_a_child_survives_the_thread_that_started_it(tmp_path, isolation):
     script = "touch ready; until test -e go; do sleep 0.02; done"
 
     def start_and_see_it_run():
-        child = start(Command(["sh", "-c", script], tmp_path, writable=[tmp_path]), isolation)
+        child = Child(Command(["sh", "-c", script], tmp_path, writable=[tmp_path]), isolation)
         eventually((tmp_path / "ready").exists)
         return child
 

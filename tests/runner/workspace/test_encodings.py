@@ -4,7 +4,7 @@ import pytest
 
 from trt_ci.config.file import read_config
 from trt_ci.diffs import suggestions_between
-from trt_runner.check.rewriting import rewrite
+from trt_runner.check.local import rewrite
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import onnx
 import pytest
@@ -17,7 +16,6 @@ from trt_runner.workspace.git.history import add_history
 from trt_runner.workspace.git.local import checkout_base, working_tree
 from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.git.submodules import Submodule, fetched
-from trt_runner.workspace.git.unpacking import unpacking_base
 
 ODD_NAMES = ["-rf", "a b/é.onnx", 'quo"te', "tab\tand\nnewline", "back\\slash", ":(glob)*"]
 
@@ -238,46 +236,3 @@ def test_a_submodule_is_fetched_whatever_names_its_objects(tmp_path, algorithm):
     own = fetched(Submodule("vendor", wanted, vendor.as_uri()), tmp_path / "base", {}, {})
 
     assert own.commit(wanted) == wanted
-
-
-LARGE = {"a.onnx": "a" * 3_000_000, "copy/a.onnx": "a" * 3_000_000, "run": "r" * 4_000_000}
-
-
-def test_files_that_were_unpacked_early_give_the_same_base(root, tmp_path):
-    write(root, LARGE)
-    (root / "run").chmod(0o755)
-    commit(root, {"small": "s"})
-    write(root, {"a.onnx": "changed"})
-    with unpacking_base(root / "copy", "main", tmp_path) as unpacking:
-        [(file, _)] = unpacking.started.values()
-        inode = file.stat().st_ino
-        early = checkout_base(root, "main", tmp_path / "early", unpacking=unpacking)
-    usual = checkout_base(root, "main", tmp_path / "usual")
-
-    assert (early.root / "a.onnx").stat().st_ino == inode
-    assert (early.files, contents(early.root)) == (usual.files, contents(usual.root))
-    for name in early.files:
-        assert (early.root / name).stat().st_mode == (usual.root / name).stat().st_mode
-
-
-def test_a_file_whose_early_unpacking_failed_is_asked_for_again(root, tmp_path):
-    commit(root, {"a.onnx": "a" * 50_000_000})
-    with unpacking_base(root, "main", tmp_path) as unpacking:
-        [(_, process)] = unpacking.started.values()
-        process.kill()
-        base = checkout_base(root, "main", tmp_path / "base", unpacking=unpacking)
-    assert (base.root / "a.onnx").stat().st_size == 50_000_000
-
-
-@pytest.mark.parametrize("rev", [None, "misspelled", "--help"])
-def test_nothing_is_unpacked_without_a_base(root, tmp_path, rev):
-    commit(root, LARGE)
-    for path in (root, tmp_path):
-        with unpacking_base(path, rev, tmp_path) as unpacking:
-            assert not unpacking.started
-
-
-def test_unpacking_can_start_before_pydantic_is_imported():
-    code = "import sys, trt_runner.commands.check; print('pydantic' in sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout == "False\n"

@@ -6,10 +6,9 @@ from tests.bot.story import FAILS, UNSUPPORTED, suggestion
 from tests.support.programs import require
 from trt_ci.errors import UsageError
 from trt_ci.results import Location, Node
-from trt_runner.workspace.git.local import working_tree
+from trt_runner.workspace.git.local import merge_working_tree, working_tree
 from trt_runner.workspace.git.merging import merge, onto_head
 from trt_runner.workspace.git.program import Git
-from trt_runner.workspace.git.working_merge import merge_working_tree
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 

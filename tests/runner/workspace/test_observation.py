@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from trt_runner.isolation.sandbox import Isolation, run_shell
-from trt_runner.workspace import export_cache, inputs
+from trt_runner.workspace import exports, inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.observation import observe
 from trt_runner.workspace.tree import Tree
@@ -106,11 +106,11 @@ def test_all_that_a_run_did_is_restored(tmp_path):
     run = observed(script, first)
     written = {name: inputs.path_state(first.root / name) for name in run.written}
     artifacts, key = Artifacts(tmp_path / "cache", tmp_path), "a" * 64
-    manifest = export_cache.Manifest(inputs=run.inputs, written=written, output="")
-    export_cache.store(artifacts, key, manifest, first)
+    manifest = exports.Manifest(inputs=run.inputs, written=written, output="")
+    exports.store(artifacts, key, manifest, first)
 
-    [(manifest, folder)] = export_cache.matching(artifacts, key, second)
-    export_cache.restore(manifest, folder, second)
+    [(manifest, folder)] = exports.matching(artifacts, key, second)
+    exports.restore(manifest, folder, second)
 
     def picture(tree):
         return {str(p.relative_to(tree.root)): inputs.path_state(p) for p in tree.root.rglob("*")}

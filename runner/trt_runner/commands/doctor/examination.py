@@ -11,9 +11,7 @@ from trt_runner.backends.gpu import driver_version, find_gpu
 from trt_runner.backends.kinds import KINDS
 from trt_runner.backends.torch_versions import BACKEND
 from trt_runner.commands.doctor import machine
-from trt_runner.commands.doctor.machine import Finding
-from trt_runner.commands.doctor.runner_settings import runner_findings
-from trt_runner.isolation.limits import time_limit
+from trt_runner.commands.doctor.machine import Finding, runner_findings
 from trt_runner.isolation.sandbox import Isolation, sandbox_problem
 from trt_runner.isolation.sandbox.bubblewrap import environment_parts
 from trt_runner.isolation.sandbox.shell import active_environment
@@ -60,37 +58,31 @@ def examine(*, thorough: bool = False) -> Iterator[Finding]:
                 gpu_works |= KINDS[name].on_gpu and outcome.error is not None
                 yield judged(name, outcome)
                 if thorough and outcome.environment and KINDS[name].on_gpu and name != BACKEND:
+                    pool.end_idle()
                     yield from _exercised(name, pool)
+            pool.end_idle()
     if gpu and not gpu_works:
         fix = "Fix a backend above. The sandbox must be able to see /dev/nvidia*."
         yield Finding("GPU", "broken", f"no backend executed on the {gpu.name}", fix)
 
 
 def _tried(name: str, pool: Pool) -> Outcome:
-    function, env = f"{_WORKER}.trial:run", WorkerEnv(gpu=True, role=name)
+    function, env = f"{_WORKER}:try_model", WorkerEnv(gpu=True, role=name)
     trial: Record = Trial(backend=name)
     if name == BACKEND:
         # It lies in the repository's Python, which without a config is the active one.
         active = active_environment(pool.isolation)
         python = active / "bin/python" if active else Path(sys.executable)
-        function, trial = (
-            f"{_WORKER}.program_trial:run",
-            Host(executable=python, env={}, root=Path()),
-        )
+        function, trial = f"{_WORKER}:try_program", Host(executable=python, env={}, root=Path())
         env = replace(env, readable=tuple(environment_parts(active)) if active else ())
-    with pool.worker(env) as worker:
-        try:
-            [outcome] = worker.call(function, trial, Outcome, time_limit=time_limit())
-        finally:
-            worker.kill()
-    return outcome
+    return pool.ask(env, function, trial, Outcome)
 
 
 def _exercised(name: str, pool: Pool) -> Iterator[Finding]:
-    function, trial = f"{_WORKER}.exercises:run", Trial(backend=name)
+    function, trial = f"{_WORKER}:exercise_all", Trial(backend=name)
     with pool.worker(WorkerEnv(gpu=True, role=name)) as worker:
         try:
-            for each in worker.call(function, trial, Exercised, time_limit=time_limit()):
+            for each in worker.call(function, trial, Exercised):
                 if each.problem:
                     yield Finding(name, "broken", f"{each.name}: {each.problem}")
                 else:
@@ -100,8 +92,6 @@ def _exercised(name: str, pool: Pool) -> Iterator[Finding]:
                     yield Finding(name, "ok", f"{each.name}: {how}")
         except WorkerError as error:
             yield Finding(name, "broken", str(error))
-        finally:
-            worker.kill()
 
 
 def judged(name: str, outcome: Outcome) -> Finding:

@@ -10,9 +10,9 @@ from pathlib import Path
 import trt_ci
 import trt_runner
 from trt_ci.errors import TrtbotError
-from trt_runner.isolation.sandbox.environment import SANDBOX_HOME
 from trt_runner.isolation.sandbox.terms import Command, Isolation
 
+HOME = "/tmp/.home"
 # Files here take memory, so they count against its limit.
 RAM_DISKS = ["/tmp", "/dev"]
 
@@ -98,7 +98,7 @@ def arguments(command: Command, isolation: Isolation) -> list[str]:
     line += ["--cap-drop", "ALL"]
     if command.online(isolation):
         line.append("--share-net")
-    line += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--dir", SANDBOX_HOME]
+    line += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--dir", HOME]
     if command.gpu:
         for device in (path for pattern in _GPU_DEVICES for path in Path("/dev").glob(pattern)):
             line += ["--dev-bind", str(device), str(device)]

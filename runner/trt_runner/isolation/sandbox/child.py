@@ -4,6 +4,7 @@ import contextlib
 import marshal
 import os
 import selectors
+import site
 import socket
 import subprocess
 import sys
@@ -12,18 +13,28 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError
-from trt_runner.isolation.sandbox import bubblewrap, environment
+from trt_runner.isolation.sandbox import bubblewrap
 from trt_runner.isolation.sandbox.terms import Command, Isolation
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_BYTES = 256 * 1024
 _SUPERVISOR_PATIENCE_SECONDS = 10
+_OUR_SETTINGS = ("TRTBOT_", "CELERY_")
+_ALWAYS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "TZ")
+_GPU = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH")
+_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 
 
 class Child:
-    """A running command and all that it starts. Any thread may use it."""
+    """Starts a command, which with all that it starts dies with this process, even by ``kill -9``.
 
-    def __init__(self, command: Command, isolation: Isolation, pass_fds: Sequence[int]) -> None:
+    Any thread may use it.
+    """
+
+    def __init__(
+        self, command: Command, isolation: Isolation, pass_fds: Sequence[int] = ()
+    ) -> None:
         self.exceeded: str | None = None
         """The limit that got it killed, if one did, as in "the memory limit of 64 MiB"."""
         self._output_limit = isolation.output_bytes
@@ -42,7 +53,7 @@ class Child:
             "argv": [os.fsencode(argument) for argument in command.argv],
             "env": {
                 os.fsencode(name): os.fsencode(value)
-                for name, value in environment.for_command(command, isolation).items()
+                for name, value in _variables(command, isolation).items()
             },
             "fds": list(pass_fds),
             "sandboxed": isolation.sandbox,
@@ -57,7 +68,8 @@ class Child:
                 return subprocess.Popen(
                     line,
                     cwd=command.cwd,
-                    env=environment.for_supervisor(),
+                    # Some builds of Python find their own library only through this variable.
+                    env=_inherit("LD_LIBRARY_PATH") | {"LC_ALL": "C.UTF-8"},
                     stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
@@ -74,7 +86,7 @@ class Child:
             self._control.sendall(marshal.dumps(spec))
 
     def poll(self) -> int | None:
-        """The exit status, or for a crash the signal's number negated. None while it runs."""
+        """Returns the exit status, or a crash's signal negated, or None while it runs."""
         return self._status
 
     def wait(self, timeout: float | None = None) -> int | None:
@@ -89,7 +101,7 @@ class Child:
             self._ended.wait(_SUPERVISOR_PATIENCE_SECONDS)
 
     def take_output(self) -> str:
-        """Standard output and error since the last call. Of a great deal, only the end."""
+        """Returns what it has printed since the last call. Of a great deal, only the end."""
         self._drain()
         with self._lock:
             taken, self._output = self._output, bytearray()
@@ -154,6 +166,20 @@ class Child:
             return b""
 
 
-def start(command: Command, isolation: Isolation, pass_fds: Sequence[int] = ()) -> Child:
-    """The child dies with this process, even when that ends by ``kill -9``."""
-    return Child(command, isolation, pass_fds)
+def _inherit(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _variables(command: Command, isolation: Isolation) -> dict[str, str]:
+    """Returns the environment variables that a command gets."""
+    if not isolation.sandbox:
+        env = {k: v for k, v in os.environ.items() if not k.startswith(_OUR_SETTINGS)}
+        return env | dict(command.env)
+    env = {"HOME": bubblewrap.HOME, "LANG": "C.UTF-8", "PATH": os.defpath} | _inherit(*_ALWAYS)
+    if site.ENABLE_USER_SITE:
+        env["PYTHONUSERBASE"] = site.getuserbase()
+    if command.gpu:
+        env |= _inherit(*_GPU)
+    if command.online(isolation):
+        env |= _inherit(*_PROXY, *_TRUST)
+    return env | dict(command.env)

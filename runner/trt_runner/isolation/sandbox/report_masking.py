@@ -1,4 +1,4 @@
-"""Takes secrets out of a report. Apart from ``masking``, which must not import pydantic."""
+"""Takes secrets out of a report."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, get_args, get_origin

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation.sandbox.bubblewrap import environment_parts
-from trt_runner.isolation.sandbox.child import Child, start
+from trt_runner.isolation.sandbox.child import Child
 from trt_runner.isolation.sandbox.masking import presentable
 from trt_runner.isolation.sandbox.terms import Command, Isolation
 from trt_runner.isolation.tracing import Trace
@@ -115,7 +115,7 @@ def run_shell(
         readable = [*readable, *environment_parts(active)]
     shell = ["/bin/sh", "-c", script]
     argv, fds = (trace.command(shell), trace.pass_fds) if trace else (shell, [])
-    child = start(Command(argv, cwd, env, readable, [cwd, *writable], gpu), isolation, fds)
+    child = Child(Command(argv, cwd, env, readable, [cwd, *writable], gpu), isolation, fds)
     try:
         on_start(child)
         status = child.wait(time_limit)

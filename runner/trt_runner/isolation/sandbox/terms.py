@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -65,3 +66,9 @@ class Command:
 
     def online(self, isolation: Isolation) -> bool:
         return isolation.network and not self.offline
+
+
+def harmless_pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns pip's variables, less each that holds an address, which may have a token in it."""
+    plain = ((name, value) for name, value in environ.items() if not re.search("://|@", value))
+    return {name: value for name, value in plain if name.startswith("PIP_")}

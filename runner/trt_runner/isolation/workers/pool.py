@@ -10,12 +10,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import BaseModel
+
 from trt_runner.isolation.sandbox import Child, Isolation
 from trt_runner.isolation.workers.process import Worker, WorkerEnv, WorkerError
 
 MAX_WORKERS = 6
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
+_Record = TypeVar("_Record", bound=BaseModel)
 
 
 def cores() -> int:
@@ -27,7 +30,7 @@ def cores() -> int:
 def side_by_side(
     function: Callable[[_Item], _Answer], items: Iterable[_Item], at_once: int | None = None
 ) -> list[_Answer]:
-    """The answers in the order of the items, from threads that each wait for a process."""
+    """Returns the answers in the order of the items, from threads that each wait for a process."""
     threads = ThreadPoolExecutor(at_once or max(2, min(cores(), MAX_WORKERS)))
     try:
         return list(threads.map(function, items))
@@ -48,7 +51,7 @@ class Pool:
 
     @contextmanager
     def worker(self, worker_env: WorkerEnv) -> Iterator[Worker]:
-        """The worker used last in this environment, or a new one. A dead one is not reused."""
+        """Yields the live worker that was used last in this environment, or else a new one."""
         with self._lock:
             if self._closed:
                 raise WorkerError("The check was stopped.")
@@ -63,6 +66,14 @@ class Pool:
         finally:
             with self._lock:
                 idle.append(worker)
+
+    def ask(
+        self, env: WorkerEnv, function: str, argument: BaseModel, answer: type[_Record]
+    ) -> _Record:
+        """Returns the one record that a worker's function yields. Raises as ``Worker.call``."""
+        with self.worker(env) as worker:
+            [record] = worker.call(function, argument, answer)
+        return record
 
     def adopt(self, command: Child) -> None:
         """Makes a shell command end with the pool, whichever thread waits for it."""
@@ -93,7 +104,7 @@ class Pool:
 def open_pool(
     isolation: Isolation, log: Callable[[str], None] = lambda noise: None
 ) -> Iterator[Pool]:
-    """A pool with a scratch folder. Its workers and the folder end with the block."""
+    """Yields a pool with a scratch folder. Its workers and the folder end with the block."""
     with (
         tempfile.TemporaryDirectory(prefix="trtbot-", ignore_cleanup_errors=True) as folder,
         closing(Pool(isolation, Path(folder), log)) as pool,

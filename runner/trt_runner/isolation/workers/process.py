@@ -1,7 +1,5 @@
 """The parent's handle on one worker process."""
 
-from __future__ import annotations
-
 import json
 import select
 import signal
@@ -12,14 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from trt_ci.errors import TrtbotError
-from trt_runner.isolation import sandbox
+from trt_runner.isolation import limits, sandbox
 from trt_runner.isolation.workers.channel import NotRunError
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _TUNING = {
@@ -28,7 +25,7 @@ _TUNING = {
     # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
     "NUMPY_MADVISE_HUGEPAGE": "0",
 }
-_Answer = TypeVar("_Answer", bound="BaseModel")
+_Answer = TypeVar("_Answer", bound=BaseModel)
 
 
 class WorkerError(TrtbotError):
@@ -66,13 +63,7 @@ class Worker:
         self._socket, theirs = socket.socketpair()
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         command = sandbox.Command(
-            argv=[
-                sys.executable,
-                "-P",
-                "-m",
-                "trt_runner.isolation.workers.worker",
-                str(theirs.fileno()),
-            ],
+            argv=[sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
             cwd=folder,
             env={**_TUNING, "TMPDIR": str(folder), **dict(worker_env.env)},
             readable=worker_env.readable,
@@ -81,7 +72,7 @@ class Worker:
             offline=True,
         )
         with theirs:
-            self._child = sandbox.start(command, isolation, pass_fds=[theirs.fileno()])
+            self._child = sandbox.Child(command, isolation, pass_fds=[theirs.fileno()])
 
     @property
     def alive(self) -> bool:
@@ -93,13 +84,14 @@ class Worker:
         argument: BaseModel,
         answer: type[_Answer],
         *,
-        time_limit: float,
+        time_limit: float | None = None,
         fatal: Sequence[str] = (),
     ) -> Iterator[_Answer]:
-        """What the generator ``module:name`` yields for ``argument``, as it arrives.
+        """Yields what the generator ``module:name`` yields for ``argument``, as it arrives.
 
         Raises ``NotRunError`` and ``WorkerError``. Read it to the end before the next call.
         """
+        time_limit = time_limit or limits.time_limit()
         deadline, doing = time.monotonic() + time_limit, ""
         call = {"function": function, "argument": argument.model_dump_json(), "fatal": list(fatal)}
         try:

@@ -16,7 +16,6 @@ from trt_ci.errors import TrtbotError
 from trt_runner.workspace.git.history import add_history
 from trt_runner.workspace.git.listing import drop_escaping_links, nameable
 from trt_runner.workspace.git.program import Git, GitError
-from trt_runner.workspace.git.unpacking import Unpacking
 from trt_runner.workspace.tree import Tree
 
 Blobs = dict[str, str]
@@ -66,7 +65,7 @@ def _copy(source: IO[bytes], size: int, path: Path, executable: bool) -> None:
             size -= file.write(chunk)
 
 
-def write_blobs(git: Git, blobs: Blobs, into: Path, unpacking: Unpacking | None = None) -> None:
+def write_blobs(git: Git, blobs: Blobs, into: Path) -> None:
     """Writes the files, but for links that lead out of the tree. LFS files stay pointers."""
     make_folders(into, {posixpath.dirname(name) for name in blobs})
     links = {}
@@ -74,8 +73,6 @@ def write_blobs(git: Git, blobs: Blobs, into: Path, unpacking: Unpacking | None 
         assert process.stdin
         assert process.stdout
         for name, facts in blobs.items():
-            if unpacking and unpacking.move(facts, into / name):
-                continue
             mode, _, oid = facts.split()
             os.write(process.stdin.fileno(), f"{oid}\n".encode())
             header = process.stdout.readline().split()
@@ -93,11 +90,12 @@ def write_blobs(git: Git, blobs: Blobs, into: Path, unpacking: Unpacking | None 
     drop_escaping_links(into, links)
 
 
-def checkout(git: Git, commit: str, into: Path, unpacking: Unpacking | None = None) -> Tree:
+def checkout(git: Git, commit: str, into: Path) -> Tree:
+    """Writes all of a commit's files, and returns their tree."""
     blobs, _ = list_commit(git, commit)
     try:
         into.mkdir(parents=True, exist_ok=True)
-        write_blobs(git, blobs, into, unpacking)
+        write_blobs(git, blobs, into)
     except OSError as error:
         raise TrtbotError(f"cannot write the files of commit {commit[:7]}: {error}") from error
     return Tree(

@@ -12,8 +12,7 @@ from trt_ci.errors import TrtbotError
 from trt_runner.isolation.paths import inside
 from trt_runner.workspace.git.listing import drop_escaping_links, is_environment, nameable, walk
 from trt_runner.workspace.git.local import tracked
-from trt_runner.workspace.git.locating import is_repository
-from trt_runner.workspace.git.program import Git
+from trt_runner.workspace.git.program import Git, is_repository
 from trt_runner.workspace.tree import Tree
 
 

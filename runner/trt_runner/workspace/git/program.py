@@ -5,7 +5,6 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 from trt_ci.errors import TrtbotError
 
@@ -30,7 +29,7 @@ class Git:
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     env: Mapping[str, str] = field(default_factory=dict)
 
-    def start(self, *arguments: str, into: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
@@ -40,7 +39,7 @@ class Git:
         pipe = subprocess.PIPE
         line = ["git", "-C", str(self.folder), *arguments]
         try:
-            return subprocess.Popen(line, env=env, stdin=pipe, stdout=into or pipe, stderr=pipe)
+            return subprocess.Popen(line, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
         except FileNotFoundError:
             raise TrtbotError("git is not installed; install it and try again") from None
 
@@ -82,3 +81,7 @@ class Git:
 
     def commit(self, rev: str) -> str | None:
         return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{rev}^{{commit}}")
+
+
+def is_repository(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git" / "HEAD") or (folder / ".git").is_file()

@@ -1,1 +1,0 @@
-"""Runs in a worker: tries small models on one backend."""
