@@ -79,7 +79,7 @@ class BotClient:
         return None
 
     def claim(self, job_id: str) -> Assignment | None:
-        """None if the job is not ours to do."""
+        """Returns the job's assignment, or None if it is not ours to do."""
         response = self._persist(job_id, "claim", self._identity, CLAIM_PATIENCE_SECONDS)
         if response is None or response.status_code not in (200, 403, 409):
             logger.warning("Could not claim job %s: %s", job_id, _reason(response))

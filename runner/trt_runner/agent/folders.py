@@ -44,7 +44,7 @@ def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def _remove(folder: Path) -> None:
-    """An export may leave folders that their owner cannot enter, or that nest without end.
+    """Removes a folder, even with ones in it that its owner cannot enter, or nested without end.
 
     ``shutil`` recurses, and so fails at a depth that these programs do not mind.
     """
@@ -81,7 +81,7 @@ class RunnerFolders:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def results(self, repository_id: int, *, with_credentials: bool = False) -> Path:
-        """What was made with credentials lies apart, where no job without them finds it."""
+        """Returns a repository's cache. Jobs with credentials have one that no other job finds."""
         return self.root / "results" / f"{repository_id}{'-trusted' if with_credentials else ''}"
 
     def mirror(self, repository_id: int) -> Path:

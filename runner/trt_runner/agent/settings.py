@@ -128,7 +128,7 @@ class Settings(BaseModel):
         return "No job gets this runner's secrets, since TRTBOT_TRUSTED_REPOSITORIES is not set."
 
     def job_environment(self) -> dict[str, str]:
-        """A job's process inherits no ``TRTBOT_*`` variable but those given here."""
+        """Returns the variables for a job's process, which inherits no other ``TRTBOT_*``."""
         env = {"TRTBOT_TIME_LIMIT": str(self.time_limit)} if self.time_limit else {}
         if self.device:
             # This order is the one in which nvidia-smi counts.

@@ -40,7 +40,10 @@ def _key(model: Checked) -> str:
 
 @functools.cache
 def _cpu() -> list[object]:
-    """A cache may move to another machine, whose kernels and threads round differently."""
+    """Returns what identifies this CPU.
+
+    A cache may move to another machine, whose kernels and threads round differently.
+    """
     lines = []
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_bytes().splitlines()

@@ -8,7 +8,7 @@ DEFAULT_TIME_LIMIT = 900.0
 
 
 def time_limit(default: float = DEFAULT_TIME_LIMIT) -> float:
-    """The seconds that one export, formatter or step may take."""
+    """Returns the seconds that one export, formatter or step may take."""
     text = os.environ.get("TRTBOT_TIME_LIMIT") or str(default)
     try:
         if 0 < float(text) < 1e7:

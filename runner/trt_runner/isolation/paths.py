@@ -18,13 +18,13 @@ def inside(root: Path, path: Path) -> bool:
 
 
 def spellings(name: str) -> list[str]:
-    """macOS and editors disagree on whether an accent is a character of its own."""
+    """Returns a name's Unicode forms, since macOS and editors store accents differently."""
     forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
     return list(dict.fromkeys([name, *forms]))
 
 
 def locate(root: Path, relative: str) -> Path:
-    """The path below ``root``, whether or not a file is there."""
+    """Returns the path below ``root``, whether or not a file is there."""
     try:
         path = next((root / s for s in spellings(relative) if (root / s).exists()), root / relative)
         # Unlike ``inside``, this raises for a loop of links.
@@ -47,6 +47,6 @@ def remove(top: Path, names: Sequence[str]) -> None:
 
 
 def entry_at(top: Path, name: str) -> Path:
-    """As ``locate``, but a link at the very end is not followed."""
+    """Returns the path as ``locate`` does, but follows no link at its very end."""
     folder, _, own = name.rpartition("/")
     return locate(top, folder) / own

@@ -24,7 +24,10 @@ Removable = tuple[float, int, Callable[[], object]]
 
 
 class Artifacts:
-    """With no ``cache`` they end with ``scratch``. ``fresh`` finds only those of this check."""
+    """Finds and makes the kept folders of one check.
+
+    With no ``cache`` they end with ``scratch``. ``fresh`` finds only those of this check.
+    """
 
     def __init__(self, cache: Path | None, scratch: Path, *, fresh: bool = False) -> None:
         self._scratch = scratch.resolve() / _FOLDER

@@ -91,7 +91,10 @@ def digest_of(*parts: object) -> str:
 
 
 class Cache:
-    """With no folder it holds nothing. ``fresh`` replaces entries without reading them."""
+    """Stores records by key.
+
+    With no folder it holds nothing. ``fresh`` replaces entries without reading them.
+    """
 
     def __init__(self, root: Path | None, *, fresh: bool = False) -> None:
         self._root = root

@@ -28,7 +28,10 @@ _ONNX = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
 class IgnoredFiles:
-    """Names start at the repository's root. Files are copied, so no write reaches an original."""
+    """Gives one side copies of ignored files.
+
+    Names start at the repository's root. Files are copied, so no write reaches an original.
+    """
 
     def __init__(self, own: Tree, side: Tree, models: Sequence[str]) -> None:
         """``models`` are the config's paths, which no command gets, nor their external data."""

@@ -12,7 +12,9 @@ from trt_ci.results import Record
 
 
 class Contents:
-    """Ask for a tree's files before reading them, since a runner's are written only on request.
+    """Writes a tree's files on request.
+
+    Ask for a tree's files before reading them, since a runner's are written only on request.
 
     This one has them all. A name that the tree lacks is ignored.
     """

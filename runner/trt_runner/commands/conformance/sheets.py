@@ -21,7 +21,7 @@ class _Sheet:
     rows: dict[str, dict[str, str]]
 
     def with_column(self, backend: str, cells: dict[str, str], summary: str) -> list[list[str]]:
-        """The other backends' cells stay. This one's column is replaced whole."""
+        """Returns the rows with this backend's column replaced whole, and the others' kept."""
         header = self.header if backend in self.header else [*self.header, backend]
         names = [*(name for name in self.rows | cells if name != _SUMMARY), _SUMMARY]
         ours, lines = cells | {_SUMMARY: summary}, [header]

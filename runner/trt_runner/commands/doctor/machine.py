@@ -30,7 +30,7 @@ def installed() -> dict[str, str]:
 
 
 def hardware(gpu: Gpu | None, driver: str | None, visible: str | None) -> Iterator[Finding]:
-    """``visible`` is the value of ``CUDA_VISIBLE_DEVICES``."""
+    """Yields the driver's and the GPU's findings. ``visible`` is ``CUDA_VISIBLE_DEVICES``."""
     if gpu:
         cuda = f"CUDA {gpu.cuda_version // 1000}.{gpu.cuda_version % 1000 // 10}"
         yield Finding("driver", "ok", f"{driver or 'installed'}, for up to {cuda}")

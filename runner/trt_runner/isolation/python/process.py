@@ -34,7 +34,7 @@ class EndedError(Exception):
 
 
 class PythonProcess:
-    """A hang ends at the step's time limit, along with the worker."""
+    """Starts the child. A hang ends at the step's time limit, along with the worker."""
 
     def __init__(
         self,
@@ -78,13 +78,13 @@ class PythonProcess:
 
     @property
     def last_line(self) -> str:
-        """Of what it has printed."""
+        """The last line that it has printed."""
         return self._printed().strip().rpartition("\n")[2]
 
     def exchange(
         self, request: str, arrays: Sequence[Any] = (), **fields: Any
     ) -> tuple[dict[str, Any], list[Any]]:
-        """Raises ``EndedError``."""
+        """Sends a request, and returns the answer's fields and arrays. Raises ``EndedError``."""
         try:
             wire.send(self._stream, {"request": request, **fields}, arrays)
             return wire.receive(self._stream)

@@ -41,7 +41,7 @@ def _links_from(executable: Path) -> list[Path]:
 
 
 def environment_parts(prefix: Path) -> list[Path]:
-    """What a sandbox must show for the Python of one of the operator's environments to start."""
+    """Returns what a sandbox must show for an environment's Python to start."""
     python = prefix / "bin/python"
     prefixes = (prefix, python.resolve().parents[1])
     return [*_links_from(python), *(each / part for each in prefixes for part in _PREFIX_PARTS)]
@@ -72,7 +72,7 @@ def _wanted(command: Command, isolation: Isolation) -> dict[Path, str]:
 
 
 def _spellings(paths: list[Path]) -> Iterator[Path]:
-    """Each path that exists, both as given and with its links resolved."""
+    """Yields each path that exists, both as given and with its links resolved."""
     for path in paths:
         if os.path.exists(path):  # noqa: PTH110 - Path.exists raises where access is denied.
             yield Path(os.path.normpath(path.absolute()))
@@ -80,7 +80,7 @@ def _spellings(paths: list[Path]) -> Iterator[Path]:
 
 
 def _mounts(wanted: dict[Path, str]) -> dict[Path, str]:
-    """Outer folders first, without those that a folder around them already settles."""
+    """Returns the mounts, outer folders first, less those that a folder around them settles."""
     mounts: dict[Path, str] = {}
     for path in sorted(wanted, key=lambda path: path.parts):
         around = next((mounts[parent] for parent in path.parents if parent in mounts), _HIDE)
@@ -90,7 +90,7 @@ def _mounts(wanted: dict[Path, str]) -> dict[Path, str]:
 
 
 def arguments(command: Command, isolation: Isolation) -> list[str]:
-    """The start of a command line. The program that follows it becomes process 1."""
+    """Returns the start of a command line. The program that follows it becomes process 1."""
     program = shutil.which("bwrap")
     if program is None:
         raise TrtbotError("bubblewrap is not installed; install the package `bubblewrap`")

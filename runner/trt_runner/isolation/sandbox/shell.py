@@ -70,20 +70,20 @@ class Finished:
         return "\n".join(self.output.strip().splitlines()[-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
 
     def explained(self, what: str) -> str:
-        """Why the command, which ``what`` names, failed."""
+        """Returns why the command, which ``what`` names, failed."""
         tail = self.tail
         return f"{what} {self.problem}." + (f" Fix it; its output ends:\n{tail}" if tail else "")
 
 
 def active_environment(isolation: Isolation) -> Path | None:
-    """The one that the user or operator has activated. The sandbox shows no conda environment."""
+    """Returns the Python environment that is activated. The sandbox shows none of conda."""
     conda = None if isolation.sandbox else os.environ.get("CONDA_PREFIX")
     active = os.environ.get("VIRTUAL_ENV") or conda
     return Path(active) if active and os.path.lexists(f"{active}/bin/python") else None
 
 
 def search_path(isolation: Isolation) -> str:
-    """``python`` is that of the active environment if there is one, and otherwise ours."""
+    """Returns a PATH on which ``python`` is the active environment's, or else ours."""
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     if active := active_environment(isolation):
         folders.insert(0, str(active / "bin"))
@@ -136,7 +136,7 @@ def run_shell(
 
 
 def sandbox_problem() -> str | None:
-    """Why bubblewrap cannot be used here, with the fix. None if it can."""
+    """Returns why bubblewrap cannot be used here, with the fix, or None if it can."""
     if sys.platform != "linux":
         return "the sandbox needs Linux; use a Linux machine for code that you do not trust"
     try:

@@ -43,7 +43,7 @@ def _read_proc(pid: int | str, name: str) -> bytes:
 
 
 def _descendants() -> dict[int, int]:
-    """The number of threads of each process below this one."""
+    """Returns the number of threads of each process below this one."""
     children: dict[int, dict[int, int]] = {}
     for name in os.listdir("/proc") if _LINUX else ():  # noqa: PTH208
         if name.isdigit() and (fields := _read_proc(name, "stat").rpartition(b")")[2].split()):
@@ -93,7 +93,7 @@ def _become(argv: list[bytes], env: dict[bytes, bytes], processes: int | None) -
 
 
 def _reap(child: int) -> tuple[int | None, bool]:
-    """The child's status if it has just ended, and whether anything is left to wait for."""
+    """Returns the child's status if it has just ended, and whether any process is left."""
     status = None
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -105,7 +105,7 @@ def _reap(child: int) -> tuple[int | None, bool]:
 
 
 def _kill_all(child: int) -> None:
-    """Orphans become our children, so nothing is left once we have none."""
+    """Kills until we have no child. Orphans become our children, so nothing is then left."""
     victims = [-child]
     while True:
         for pid in victims:

@@ -48,7 +48,7 @@ class Isolation:
 
 @dataclass(frozen=True)
 class Command:
-    """Paths are the same inside the sandbox as outside.
+    """A program with what it may use. Paths are the same inside the sandbox as outside.
 
     A path that is a link gives access to what it leads to, so name a tree's root, never a path
     that the tree's author chose. ``cwd`` is empty unless it is also readable or writable.

@@ -52,7 +52,7 @@ class Trace:
         return [*tracer, str(self.folder), *argv] if self.pass_fds else list(argv)
 
     def close(self) -> None:
-        """Call it once the command has ended. Raises what ``before_use`` raised."""
+        """Stops listening, once the command has ended. Raises what ``before_use`` raised."""
         if self.pass_fds:
             self.pass_fds = []
             self._ours.shutdown(socket.SHUT_RDWR)

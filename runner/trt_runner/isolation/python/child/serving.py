@@ -11,7 +11,10 @@ from . import wire
 
 
 def serve(descriptor: int, requests: Any) -> None:
-    """``requests`` has one method a request, and ``described`` for the errors that they raise."""
+    """Answers each request on the socket, and ends the process when that closes.
+
+    ``requests`` has one method a request, and ``described`` for the errors that they raise.
+    """
     os.set_inheritable(descriptor, False)
     stream = socket.socket(fileno=descriptor).makefile("rwb")
     while True:

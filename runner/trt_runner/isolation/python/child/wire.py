@@ -17,7 +17,7 @@ _LONGEST_HEADER = 1 << 24
 
 
 def plain(array: Any) -> Any:
-    """In a type that every NumPy has: text for objects, and FP32 for BF16 and the like."""
+    """Returns it in a type that every NumPy has: text for objects, FP32 for BF16 and the like."""
     array = np.asarray(array)
     if array.dtype.kind == "O":
         return array.astype(str)
@@ -35,7 +35,7 @@ def send(stream: io.BufferedIOBase, fields: dict[str, Any], arrays: Sequence[Any
 
 
 def receive(stream: io.BufferedIOBase) -> tuple[dict[str, Any], list[Any]]:
-    """Raises ``EOFError`` once the other side is gone, and ``ValueError`` for nonsense."""
+    """Returns a message. Raises ``EOFError`` at the end, and ``ValueError`` for nonsense."""
     line = stream.readline(_LONGEST_HEADER)
     if not line:
         raise EOFError
