@@ -16,10 +16,11 @@ from trt_runner.workspace.git.local import checkout_base, working_tree
 BASE = {"same": "base/dense", "relu": "base/dense", "gamma": "base/gamma"}
 HEAD = {"same": "head/dense", "relu": "head/relu", "gamma": "head/gamma"} | {
     name: f"head/{name}"
-    for name in ("broken", "overflow", "tokens", "derived", "cached", "flattened")
+    for name in ("broken", "overflow", "tokens", "derived", "cached", "flattened", "growing")
 }
 SETTINGS = {
     "overflow": {"precisions": ["fp16"]},
+    "growing": {"precisions": ["fp16"]},
     "cached": {"precisions": ["fp32", "fp16"], "dims": {"x:0": [0, 2, 4]}},
     "flattened": {"dims": {"x:0": [1, 2, 4]}},
     "tokens": {
@@ -118,6 +119,11 @@ def test_a_converters_exception_names_its_node(report, exported):
 def test_an_fp16_overflow_is_found_at_its_line(report, exported):
     [failure] = troubles(report, "overflow", "failed")
     assert failure.estimate and "beyond FP16" in line_of(failure, exported)
+
+
+def test_a_state_that_outgrows_fp16_is_found_on_a_later_call(report):
+    [failure] = troubles(report, "growing", "failed")
+    assert failure.suite == "accuracy" and "call=8" in failure.message
 
 
 @without_gpu

@@ -77,7 +77,8 @@ def _declarations_may_mislead(base: ModelFacts, head: ModelFacts) -> bool:
 
     An exporter may declare the size that it traced, or reuse the name of an input's axis.
     """
-    if not (base.topology and head.topology):
+    ranked = all(spec.dims is not None for spec in (*base.inputs, *head.inputs))
+    if not (ranked and base.topology and head.topology):
         return False
     if (base.topology, base.outputs) == (head.topology, head.outputs):
         return False
