@@ -640,3 +640,8 @@ def test_no_fix_is_offered_that_could_do_harm(repo, why):
 
     report = repo.commit().check(**STATIC)
     assert (only_failure(report).id, report.suggestions) == ("m/contract/triton/batch", [])
+
+
+def test_a_model_of_an_ensemble_needs_no_config(tmp_path):
+    files = {"tokenizer/1/model.py": b""}
+    assert verdict(tmp_path, {"net": PLAN, "all": ENSEMBLE}, files=files) == "passed"
