@@ -1,6 +1,6 @@
 """Webhook payloads become typed events here. Only the fields that the bot uses are read."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -25,11 +25,15 @@ class _Event(BaseModel):
     # A payload is read by GitHub's paths, and the stored event by the fields' own names.
     model_config = ConfigDict(frozen=True, validate_by_name=True)
 
+    ACTIONS: ClassVar[tuple[str, ...]]
+    """Those that may matter."""
+
     installation_id: Id = at("installation", "id")
     repository_id: Id = at("repository", "id")
     full_name: str = at("repository", "full_name")
     clone_url: str = at("repository", "clone_url")
     private: bool = at("repository", "private")
+    action: str
 
     @property
     def account(self) -> str:
@@ -43,7 +47,7 @@ class _Event(BaseModel):
 
 class PullChanged(_Event):
     kind: Literal["pull_request"] = "pull_request"
-    action: str
+    ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "closed", "edited")
     number: Id
     pull_request: Pull | None = None
     """As the event describes it."""
@@ -67,7 +71,7 @@ class PullChanged(_Event):
 
 class Commented(_Event):
     kind: Literal["issue_comment"] = "issue_comment"
-    action: str
+    ACTIONS = ("created",)
     number: Id = at("issue", "number")
     pull_url: str | None = at("issue", "pull_request", "url", default=None)
     comment_id: Id = at("comment", "id")
@@ -85,7 +89,7 @@ class CheckClicked(_Event):
     """The re-run button of one check run, or a button of ours on it."""
 
     kind: Literal["check_run"] = "check_run"
-    action: str
+    ACTIONS = ("rerequested", "requested_action")
     job_id: str | None = at("check_run", "external_id", default=None)
     button: str | None = at("requested_action", "identifier", default=None)
     login: str = at("sender", "login")
@@ -99,14 +103,14 @@ class SuiteClicked(_Event):
     """The button that re-runs all checks."""
 
     kind: Literal["check_suite"] = "check_suite"
-    action: str
+    ACTIONS = ("rerequested",)
     head_sha: Sha = at("check_suite", "head_sha")
     login: str = at("sender", "login")
 
 
 class MergeGroupChanged(_Event):
     kind: Literal["merge_group"] = "merge_group"
-    action: str
+    ACTIONS = ("checks_requested", "destroyed")
     head_sha: Sha = at("merge_group", "head_sha")
     base_ref: str = at("merge_group", "base_ref")
     head_ref: str = at("merge_group", "head_ref", default="")
@@ -116,6 +120,8 @@ class MergeGroupChanged(_Event):
 
 class Pushed(_Event):
     kind: Literal["push"] = "push"
+    ACTIONS = ("",)
+    action: str = ""
     ref: str
     before: str | None = None
     after: Sha
@@ -129,27 +135,12 @@ class Pushed(_Event):
 
 Event = PullChanged | Commented | CheckClicked | SuiteClicked | MergeGroupChanged | Pushed
 
-_BY_NAME: dict[str, type[Event]] = {
-    "pull_request": PullChanged,
-    "issue_comment": Commented,
-    "check_run": CheckClicked,
-    "check_suite": SuiteClicked,
-    "merge_group": MergeGroupChanged,
-    "push": Pushed,
-}
-_ACTIONS: dict[str, set[str | None]] = {
-    "pull_request": {"opened", "reopened", "synchronize", "ready_for_review", "closed", "edited"},
-    "issue_comment": {"created"},
-    "check_run": {"rerequested", "requested_action"},
-    "check_suite": {"rerequested"},
-    "merge_group": {"checks_requested", "destroyed"},
-    "push": {None},
-}
+_BY_NAME: dict[str, type[Event]] = {e.model_fields["kind"].default: e for e in get_args(Event)}
 _STORED: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
 def may_matter(name: str, action: str | None) -> bool:
-    return action in _ACTIONS.get(name, ())
+    return name in _BY_NAME and (action or "") in _BY_NAME[name].ACTIONS
 
 
 def from_webhook(name: str, payload: bytes) -> Event | None:
@@ -157,7 +148,7 @@ def from_webhook(name: str, payload: bytes) -> Event | None:
     if name not in _BY_NAME:
         return None
     event = _BY_NAME[name].model_validate_json(payload)
-    return event if may_matter(name, getattr(event, "action", None)) and event.matters else None
+    return event if event.action in event.ACTIONS and event.matters else None
 
 
 def from_store(text: str) -> Event:

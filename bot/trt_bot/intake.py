@@ -32,8 +32,7 @@ def _record_repository(bot: Bot, session: Session, event: events.Event) -> None:
     facts = event.model_dump(include={"installation_id", "full_name", "clone_url", "private"})
     known = session.get(Repository, event.repository_id)
     if not known or any(getattr(known, name) != value for name, value in facts.items()):
-        insert = bot.database.insert(Repository).values(id=event.repository_id, **facts)
-        session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=facts))
+        session.execute(bot.database.upsert(Repository, id=event.repository_id, **facts))
 
 
 def _subject_of(bot: Bot, session: Session, event: events.Event) -> int | None:

@@ -28,15 +28,11 @@ def record(bot: Bot, kind: Trouble, detail: str) -> None:
     if now < bot.noticed_at.get(kind, 0) + _QUIET_SECONDS:
         return
     bot.noticed_at[kind] = now
-    news = {"detail": detail, "at": now}
-    insert = bot.database.insert(Notice).values(kind=kind.value, **news)
     try:
-        with bot.database.transaction() as session:
-            session.execute(insert.on_conflict_do_update(index_elements=["kind"], set_=news))
+        bot.database.write(bot.database.upsert(Notice, kind=kind.value, detail=detail, at=now))
     except SQLAlchemyError as error:
         log.warning("Could not store a notice: %s", error)
 
 
 def clear(bot: Bot, kind: Trouble) -> None:
-    with bot.database.transaction() as session:
-        session.execute(delete(Notice).filter_by(kind=kind.value))
+    bot.database.write(delete(Notice).filter_by(kind=kind.value))

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from trt_bot import events, metrics
 from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected, Unavailable
-from trt_bot.handlers import branches, buttons, comments, pulls
+from trt_bot.handlers import commands, commits
 from trt_bot.publish.checks import publish_checks
 from trt_bot.publish.comment import publish_comment
 from trt_bot.publish.review import publish_review
@@ -78,17 +78,17 @@ def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
 def _decide(turn: Turn, event: events.Event) -> runs.Decision:
     match event:
         case events.PullChanged():
-            return pulls.pull_changed(turn, event)
+            return commits.pull_changed(turn, event)
         case events.Commented():
-            return comments.commented(turn, event)
+            return commands.commented(turn, event)
         case events.CheckClicked():
-            return buttons.check_clicked(turn, event)
+            return commands.check_clicked(turn, event)
         case events.SuiteClicked():
-            return buttons.suite_clicked(turn, event)
+            return commands.suite_clicked(turn, event)
         case events.MergeGroupChanged():
-            return branches.merge_group_changed(turn, event)
+            return commits.merge_group_changed(turn, event)
         case events.Pushed():
-            return branches.pushed(turn, event)
+            return commits.pushed(turn, event)
 
 
 def _publish(turn: Turn) -> None:

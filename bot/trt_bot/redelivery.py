@@ -116,5 +116,4 @@ def _ask_again(bot: Bot) -> None:
             continue
         asked = delivery.asked + 1
         later = {"asked": asked, "due_at": now + lease * min(2**asked, _LONGEST_GAP)}
-        with bot.database.transaction() as session:
-            session.execute(update(MissedDelivery).filter_by(guid=delivery.guid).values(later))
+        bot.database.write(update(MissedDelivery).filter_by(guid=delivery.guid).values(later))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import select
+from sqlalchemy import insert, select
 from sqlalchemy.exc import IntegrityError
 
 from trt_bot.store.database import Database
@@ -31,11 +31,9 @@ def create(database: Database, name: str, labels: Sequence[str]) -> str:
     except ValidationError as error:
         raise UsageError(f"{error.errors()[0]['ctx']['error']}.") from None
     token = PREFIX + secrets.token_hex(32)
+    row = {"name": name, "digest": _digest(token), "labels": clean, "created_at": time.time()}
     try:
-        with database.transaction() as session:
-            session.add(
-                RunnerToken(name=name, digest=_digest(token), labels=clean, created_at=time.time())
-            )
+        database.write(insert(RunnerToken).values(row))
     except IntegrityError:
         raise UsageError(f"A token named {name!r} exists. Revoke it, or pick a new name.") from None
     return token

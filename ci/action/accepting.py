@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from github import Github
 
 from action import workflow
-from action.event import Event, Pull
 from action.pull_request import LivePull
+from action.workflow import Event, Pull
 from trt_ci.acceptance import accept, bindable
 from trt_ci.results import Note, Record, Report
 

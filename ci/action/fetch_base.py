@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from action import lfs, workflow
-from action.event import Event, MergeGroup, Pull, read_event
+from action.workflow import Event, MergeGroup, Pull, read_event
 from trt_ci.errors import UsageError
 from trt_runner.workspace.git.merging import merge
 from trt_runner.workspace.git.mirror import authorization

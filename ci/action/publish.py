@@ -9,12 +9,12 @@ from github import Github
 
 from action import accepting, workflow
 from action.accepting import Ledger, Terms
-from action.annotating import annotate
-from action.event import Event, Pull, read_event
 from action.pull_request import API_ERRORS, LivePull, connect, is_denied
+from action.workflow import Event, Pull, read_event
 from trt_ci.acceptance import accept_all
+from trt_ci.render.check_run import Annotation, annotations
 from trt_ci.render.comment import COMMENT_LIMIT, TargetView, render_markdown
-from trt_ci.render.escape import visible
+from trt_ci.render.escape import clip, visible
 from trt_ci.render.formats import render
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
@@ -23,6 +23,9 @@ from trt_ci.results import Report
 # GitHub drops a longer summary whole.
 _SUMMARY_BYTES = 1024 * 1024
 _QUOTED_LINES = 5
+# Ten of each. One warning is kept for a comment that could not be posted.
+_LEVELS = {"failure": ("error", 10), "warning": ("warning", 9)}
+_MESSAGE_CHARACTERS = 4000
 
 
 def main() -> int:
@@ -82,7 +85,7 @@ def _show(report: Report, origin: Origin, folder: Path, log: str) -> None:
     (folder / "report.html").write_text(page, encoding="utf-8")
     (folder / "junit.xml").write_text(render(report, "junit"), encoding="utf-8")
     (folder / "report.json").write_text(render(report, "json"), encoding="utf-8")
-    annotate(report)
+    _annotate(report)
 
 
 def _try_to_comment(github: Github, pull: Pull, view: TargetView, ledger: Ledger | None) -> bool:
@@ -114,3 +117,35 @@ def _comment(live: LivePull, pull: Pull, view: TargetView, ledger: Ledger | None
 
 def _refusal(error: Exception) -> str:
     return f"GitHub did not take the request ({visible(str(error))[:200]})"
+
+
+def _annotate(report: Report) -> None:
+    """Fits the annotations into the few that GitHub shows of one step. It drops the rest."""
+    found = annotations(report)
+    for kind, (level, room) in _LEVELS.items():
+        notes = [note for note in found if note.annotation_level == kind]
+        if len(notes) > room:
+            notes = _one_for_each_line(notes)
+        shown = notes if len(notes) <= room else notes[: room - 1]
+        for note in shown:
+            place = {"file": note.path, "line": str(note.start_line)}
+            workflow.annotate(level, note.message, title=note.title, **place)
+        if rest := ", ".join(note.title for note in notes[len(shown) :]):
+            message = f"GitHub shows no more annotations. The job summary has the rest: {rest}"
+            workflow.annotate(level, clip(message, _MESSAGE_CHARACTERS))
+
+
+def _one_for_each_line(notes: list[Annotation]) -> list[Annotation]:
+    lines: dict[tuple[str, int], list[Annotation]] = {}
+    for note in notes:
+        lines.setdefault((note.path, note.start_line), []).append(note)
+    return [_merged(together) for together in lines.values()]
+
+
+def _merged(notes: list[Annotation]) -> Annotation:
+    first, *others = notes
+    if not others:
+        return first
+    share = _MESSAGE_CHARACTERS // len(notes)
+    message = "\n".join(clip(f"{note.title}: {note.message}", share) for note in notes)
+    return replace(first, title=f"{first.title} and {len(others)} more", message=message)

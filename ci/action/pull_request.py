@@ -10,7 +10,7 @@ import requests
 from github import Auth, Github, GithubException
 from github.IssueComment import IssueComment
 
-from action.event import Pull
+from action.workflow import Pull
 
 API_ERRORS = (GithubException, requests.RequestException)
 _MARKER = re.compile(r"<!-- trtbot action (\w+) -->(?:<!-- (\S+) -->)?\r?\n")

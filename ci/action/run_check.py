@@ -10,10 +10,9 @@ from subprocess import PIPE, Popen
 import pydantic
 
 from action import workflow
-from action.cache_secrets import remove_entries_with
-from action.event import read_event
 from action.lfs import filled_files_unchanged
-from action.step_secrets import secret_values
+from action.step_secrets import remove_entries_with, secret_values
+from action.workflow import read_event
 from trt_ci.render.escape import visible
 from trt_ci.render.formats import render
 from trt_ci.results import Report

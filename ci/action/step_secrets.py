@@ -1,4 +1,4 @@
-"""Finds the values in the step's environment that may be secrets.
+"""Finds the values in the step's environment that may be secrets, and keeps them out of the cache.
 
 GitHub shows a composite action the variables that the workflow set, in the ``env`` context, but not
 which of them came from ``secrets``. So each one counts unless it is known to be harmless.
@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from trt_ci.config.file import CONFIG_PATHS
+from trt_runner.isolation.sandbox.masking import contains_secret, mask
 from trt_runner.workspace.git.program import Git
 
 _FROM_SECRETS = re.compile(r"\$\{\{[^}]*(\bsecrets\b|\bgithub\.token\b)", re.IGNORECASE)
@@ -26,6 +28,9 @@ _URL_WITH_USER = re.compile(r"://[^\s/]+@")
 _SETTING = re.compile(r"true|false|none|\d{1,3}|v?\d+(\.\d+)+", re.IGNORECASE)
 _SHORTEST_UNKNOWN = 8
 """A shorter value, such as ``cpu`` or ``fp16``, counts only if its name or its source says so."""
+_BLOCK_BYTES = 16 * 2**20
+_OVERLAP_BYTES = 2**20
+"""More than a secret has in any encoding: GitHub allows 48 KB."""
 
 
 def secret_values() -> list[str]:
@@ -95,3 +100,49 @@ def _checkout_tokens() -> Iterator[str]:
     """Yields the credentials that actions/checkout left in git's config."""
     headers = Git(Path.cwd()).ask("config", "--get-regexp", r"^http\..*extraheader$") or ""
     yield from re.findall(r"(?im)authorization: \w+ (\S+)$", headers)
+
+
+def remove_entries_with(secrets: list[str], cache: Path, *, public: bool) -> None:
+    """Removes each result, export and environment that holds a secret. It will be made again.
+
+    A fork's pull request can read a ``public`` cache. It keeps no export or environment, which may
+    hold what a secret has fetched.
+    """
+    for entry in list(cache.glob("*/*")) if secrets else ():
+        if entry.is_dir() and not entry.is_symlink():
+            if public or any(_holds(path, secrets) for path in entry.rglob("*")):
+                _remove_folder(entry)
+        elif entry.exists() and (_holds(entry, secrets) or _holds_piece(entry, secrets)):
+            entry.unlink()
+
+
+def _holds(path: Path, secrets: list[str]) -> bool:
+    if contains_secret(bytes(path), secrets):
+        return True
+    if path.is_symlink():
+        return contains_secret(bytes(path.readlink()), secrets)
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        for start in range(0, path.stat().st_size, _BLOCK_BYTES):
+            file.seek(start)
+            if contains_secret(file.read(_BLOCK_BYTES + _OVERLAP_BYTES), secrets):
+                return True
+    return False
+
+
+def _holds_piece(result: Path, secrets: list[str]) -> bool:
+    """A result may quote an error that was cut short."""
+    if result.stat().st_size > _OVERLAP_BYTES:
+        return False
+    text = result.read_text(encoding="utf-8", errors="replace")
+    return mask(text, secrets) != text
+
+
+def _remove_folder(folder: Path) -> None:
+    for marker in folder.parent.glob(f"{folder.name}.*"):
+        marker.unlink()
+    # An export may have made its folders read-only.
+    for path, _, _ in os.walk(folder):
+        Path(path).chmod(0o700)
+    shutil.rmtree(folder)

@@ -8,7 +8,7 @@ from tests.support.compiling import share_compiled_statements
 from tests.support.github import deliver_to
 from trt_bot import intake, reconcile, tokens
 from trt_bot.context import Bot
-from trt_bot.scheduling import dispatch, jobs, obstacles
+from trt_bot.scheduling import dispatch, jobs, waiting
 from trt_bot.settings import Settings
 from trt_bot.web.app import create_app
 from trt_ci.protocol import broker
@@ -141,7 +141,7 @@ class Story:
     def wait(self, seconds):
         self.skip(seconds)
         jobs.expire(self.bot)
-        obstacles.explain_waits(self.bot)
+        waiting.explain_waits(self.bot)
         self.work()
 
     def wait_in_steps(self, seconds):

@@ -132,7 +132,7 @@ def test_an_uninstalled_repository_ends_its_job_and_is_left_alone(begin, rejecti
 
 def test_an_event_that_keeps_crashing_does_not_block_later_ones(story, monkeypatch, caplog):
     pull = story.open_pull(draft=True)
-    monkeypatch.setattr("trt_bot.handlers.comments.commented", lambda *_: 1 / 0)
+    monkeypatch.setattr("trt_bot.handlers.commands.commented", lambda *_: 1 / 0)
     pull.comment("/run-trt")
     pull.mark_ready()
     for _ in range(5):

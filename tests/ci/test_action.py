@@ -11,7 +11,7 @@ import onnx
 import pytest
 from ruamel.yaml import YAML
 
-from action.event import Event
+from action.workflow import Event
 from tests.support import own_tests
 from tests.support.actions import ACTION, CONFIG, DEFINITION, READ, Commit, model
 from tests.support.github import strict_github

@@ -110,7 +110,8 @@ def test_a_detached_head_with_a_model_in_lfs_and_a_labeled_target(start, scratch
     require("git-lfs")
     git(repo, "lfs", "install", "--local")
     git(repo, "lfs", "track", "*.onnx")
-    commit(repo, ranker.files() | {"trtbot.yml": ranker.config() + "targets: {l4: {runs_on: l4}}"})
+    config = ranker.config() + "targets: {l4: {runs_on: l4}}\nsuites: [coverage]\n"
+    commit(repo, ranker.files() | {"trtbot.yml": config})
     git(repo, "checkout", "--detach")
     commit(repo, {ranker.PATH: ranker.model(shortlist=5000)})
     (repo / ranker.PATH).write_bytes(b"not committed")

@@ -23,7 +23,6 @@ from ruamel.yaml import YAML
 
 from action.__main__ import run_step
 from trt_bot.fake_github import payloads
-from trt_bot.fake_github.labels import labels
 from trt_bot.fake_github.records import CheckRun
 from trt_bot.fake_github.repository import Repository
 from trt_ci.cli import main
@@ -124,7 +123,7 @@ class ActionsRunner:
             sha = checked_out = reported_on = subject.sha
             payload = subject.payload
         else:
-            described = payloads.pull_request(subject) | {"labels": labels(subject)}
+            described = payloads.pull_request(subject)
             payload = {"action": "synchronize", "pull_request": described} | (fields or {})
             reported_on = subject.head_sha
             sha = checked_out = merge_commit(subject) if trial_merge else subject.head_sha
@@ -261,12 +260,8 @@ def model(input_name="x"):
 
 
 def merge_commit(pull):
-    git, tip = pull.repository.bare.git, pull.repository.branches[pull.base]
-    tree = git("merge-tree", "--write-tree", tip, pull.head_sha).decode().strip()
-    identity = ["-c", "user.name=GitHub", "-c", "user.email=merge@example.invalid"]
-    parents = ["-p", tip, "-p", pull.head_sha]
-    sha = git(*identity, "commit-tree", *parents, "-m", "Merge", tree).decode().strip()
-    git("update-ref", f"refs/pull/{pull.number}/merge", sha)
+    sha = pull.merge_commit(pull.repository.branches[pull.base])
+    pull.repository.bare.git("update-ref", f"refs/pull/{pull.number}/merge", sha)
     return sha
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,19 +13,22 @@ from trt_ci.errors import UsageError
 HEAD_BRANCH = "trtbot-demo"
 
 
-def _ask(folder: Path, *arguments: str) -> str | None:
-    """Git's answer, or None if it rejects."""
-    done = _git(folder, *arguments)
-    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _git(folder: Path, *arguments: str) -> str:
     # Inside a git hook, these would name the hook's repository in place of the folder's.
     overriding = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
     environment = {name: value for name, value in os.environ.items() if name not in overriding}
-    return subprocess.run(
-        ["git", "-C", folder, *arguments], env=environment, capture_output=True, check=False
-    )
+    done = subprocess.run(["git", "-C", folder, *arguments], env=environment, capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
+        raise UsageError(f"git cannot read {folder}: {cause}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _ask(folder: Path, *arguments: str) -> str | None:
+    """Git's answer, or None if it rejects."""
+    with suppress(UsageError):
+        return _git(folder, *arguments)
+    return None
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,7 @@ class LocalChange:
 
 
 def read_change(folder: Path, revision: str) -> LocalChange:
-    found = _git(folder, "rev-parse", "--git-common-dir")
-    if found.returncode:
-        cause = found.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
-        raise UsageError(f"git cannot read {folder}: {cause}")
-    git_folder = (folder / os.fsdecode(found.stdout).removesuffix("\n")).resolve()
+    git_folder = (folder / _git(folder, "rev-parse", "--git-common-dir")).resolve()
     head = _ask(folder, "rev-parse", "--verify", "HEAD^{commit}")
     if head is None:
         raise UsageError(f"{folder} has no commit yet. The demo checks what is committed.")

@@ -11,8 +11,7 @@ It rejects what GitHub rejects, and also keys that GitHub would silently ignore:
         print(pull.bot_comments, pull.checks)
 """
 
-from trt_bot.fake_github.faults import Fault
-from trt_bot.fake_github.lags import Lag
+from trt_bot.fake_github.faults import Fault, Lag
 from trt_bot.fake_github.pull import PullRequest
 from trt_bot.fake_github.records import CheckRun, Comment, Review, ReviewComment
 from trt_bot.fake_github.repository import Repository

@@ -1,5 +1,6 @@
 """A bare git repository, and the plumbing that the fake GitHub needs of it."""
 
+import functools
 import os
 import re
 import subprocess
@@ -55,6 +56,8 @@ class Change:
 class Bare:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._of_objects = functools.lru_cache(64)(self.git)
+        """As ``git``, for a question about object ids, whose answer never changes."""
         path.mkdir(parents=True)
         self.git("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
         with (path / "config").open("a") as config:
@@ -118,7 +121,10 @@ class Bare:
             return None
 
     def entries(self, tree: str, *, recursive: bool = False) -> list[Entry]:
-        listing = self.git("ls-tree", "-z", "--long", *(["-r", "-t"] if recursive else []), tree)
+        """Lists the tree or commit with this id."""
+        listing = self._of_objects(
+            "ls-tree", "-z", "--long", *(["-r", "-t"] if recursive else []), tree
+        )
         entries = []
         for row in listing.decode(errors="replace").split("\0")[:-1]:
             facts, path = row.split("\t", 1)
@@ -127,10 +133,12 @@ class Bare:
         return entries
 
     def changes(self, base: str, head: str) -> list[Change]:
-        """The three-dot diff that GitHub shows for a pull request."""
+        """The three-dot diff between two commit ids, as GitHub shows it for a pull request."""
         span = f"{base}...{head}"
-        raw = self.git("diff", "-M", "--raw", "--no-abbrev", "-z", span).decode(errors="replace")
-        text = self.git("diff", "-M", span).decode(errors="replace")
+        raw = self._of_objects("diff", "-M", "--raw", "--no-abbrev", "-z", span).decode(
+            errors="replace"
+        )
+        text = self._of_objects("diff", "-M", span).decode(errors="replace")
         patches = iter(re.split(r"^diff --git ", text, flags=re.MULTILINE)[1:])
         fields = iter(raw.split("\0")[:-1])
         changes = []

@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 
 from trt_bot.fake_github.records import Rejected
 from trt_bot.fake_github.rest.bodies import Manifest, parse
-from trt_bot.fake_github.rest.context import site
+from trt_bot.fake_github.rest.routing import site
 
 blueprint = flask.Blueprint("manifest", __name__)
 

@@ -67,9 +67,9 @@ def pull_request(pull: PullRequest) -> Json:
         "state": pull.state,
         "draft": pull.draft,
         "merged": False,
+        "labels": pull.labels,
         "user": user(pull.author),
         "author_association": "CONTRIBUTOR",
-        "created_at": pull.created_at,
         "updated_at": pull.updated_at,
         "url": pull.api_url,
         "issue_url": pull.issue_url,
@@ -103,11 +103,8 @@ def comment(pull: PullRequest, posted: Comment) -> Json:
         # What GitHub shows for private members, whatever they may do.
         "author_association": "CONTRIBUTOR",
         "performed_via_github_app": app(registered) if posted.author == registered.login else None,
-        "created_at": posted.created_at,
-        "updated_at": posted.updated_at,
         "url": f"{pull.repository.api_url}/issues/comments/{posted.id}",
         "issue_url": pull.issue_url,
-        "html_url": f"{pull.html_url}#issuecomment-{posted.id}",
     }
 
 
@@ -142,16 +139,12 @@ def check_run(repo: Repository, run: CheckRun) -> Json:
         "conclusion": run.conclusion,
         "external_id": run.external_id,
         "details_url": run.details_url,
-        "started_at": run.started_at,
-        "completed_at": run.completed_at,
         "url": url,
-        "html_url": f"{repo.html_url}/runs/{run.id}",
         "output": {
             "title": run.title or None,
             "summary": run.summary or None,
             "text": run.text or None,
             "annotations_count": len(run.annotations),
-            "annotations_url": f"{url}/annotations",
         },
         "app": suite["app"],
         "check_suite": suite,
@@ -160,15 +153,7 @@ def check_run(repo: Repository, run: CheckRun) -> Json:
 
 
 def changed_file(change: Change) -> Json:
-    signs = [line[:1] for line in (change.patch or "").split("\n")]
-    described = {
-        "sha": change.sha,
-        "filename": change.path,
-        "status": change.status,
-        "additions": signs.count("+"),
-        "deletions": signs.count("-"),
-        "changes": signs.count("+") + signs.count("-"),
-    }
+    described = {"sha": change.sha, "filename": change.path, "status": change.status}
     if change.patch:
         described["patch"] = change.patch
     if change.status == "renamed":
@@ -183,9 +168,6 @@ def review(pull: PullRequest, posted: Review) -> Json:
         "body": posted.body,
         "state": posted.state,
         "commit_id": posted.commit_id,
-        "submitted_at": posted.submitted_at,
-        "pull_request_url": pull.api_url,
-        "html_url": f"{pull.html_url}#pullrequestreview-{posted.id}",
     }
 
 
@@ -201,12 +183,6 @@ def review_comment(pull: PullRequest, posted: ReviewComment) -> Json:
         "commit_id": pull.head_sha if lines else posted.commit_id,
         "line": lines[-1] if lines else None,
         "start_line": lines[0] if lines and posted.start_line else None,
-        "original_commit_id": posted.commit_id,
-        "original_line": posted.line,
-        "original_start_line": posted.start_line,
-        "created_at": posted.created_at,
         "url": f"{pull.repository.api_url}/pulls/comments/{posted.id}",
-        "pull_request_url": pull.api_url,
-        "html_url": f"{pull.html_url}#discussion_r{posted.id}",
     }
     return described | ({"in_reply_to_id": posted.in_reply_to} if posted.in_reply_to else {})

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from trt_bot.fake_github import payloads, suggestions
+from markdown_it import MarkdownIt
+
+from trt_bot.fake_github import payloads
 from trt_bot.fake_github.bare import Files
-from trt_bot.fake_github.lags import Lag
+from trt_bot.fake_github.faults import Lag
 from trt_bot.fake_github.records import CheckRun, Comment, Json, Review, ReviewComment, timestamp
 
 if TYPE_CHECKING:
@@ -30,7 +33,6 @@ class PullRequest:
         self._github = self.repository.github
         self.id = self._github.next_id()
         self.state = "open"
-        self.created_at = timestamp()
         self.changed_at = time.time()
         self.pace = 1
         """Each change gets a time this many seconds later, at least. With 0 they all share one."""
@@ -39,6 +41,8 @@ class PullRequest:
         self.comments: list[Comment] = []
         self.reviews: list[Review] = []
         self.review_comments: list[ReviewComment] = []
+        self.label_events: list[Json] = []
+        """Each addition and removal of a label, the oldest first."""
         self._merge_group: Json = {}
         self._follow_branches()
 
@@ -67,6 +71,18 @@ class PullRequest:
     def bot_comments(self) -> list[Comment]:
         return [posted for posted in list(self.comments) if posted.author == self._github.app.login]
 
+    @property
+    def labels(self) -> list[Json]:
+        last = {event["label"]["name"]: event for event in self.label_events}
+        return [event["label"] for event in last.values() if event["event"] == "labeled"]
+
+    def set_label(self, name: str, *, on: bool = True, by: str = "maintainer") -> Json:
+        """Adds or removes a label, and returns the fields by which a workflow's event says so."""
+        action, label = "labeled" if on else "unlabeled", {"name": name}
+        event = {"id": self._github.next_id(), "event": action, "label": label}
+        self.label_events.append(event | {"actor": payloads.user(by)})
+        return {"action": action, "label": label}
+
     def read(self, path: str) -> bytes | None:
         return self.repository.bare.read(self.head_sha, path)
 
@@ -76,7 +92,7 @@ class PullRequest:
         if comment.commit_id == self.head_sha:
             return lines
         then = self.repository.bare.read(comment.commit_id, comment.path)
-        return suggestions.follow(lines, then or b"", self.read(comment.path) or b"")
+        return _follow(lines, then or b"", self.read(comment.path) or b"")
 
     def emit(self, action: str, by: str, **fields: object) -> None:
         if self.pace:
@@ -144,7 +160,7 @@ class PullRequest:
             self._follow_branches()
             self.emit("edited", self.author, changes=changes)
 
-    def _merge_commit(self, tip: str) -> str:
+    def merge_commit(self, tip: str) -> str:
         bare = self.repository.bare
         tree = bare.git("merge-tree", "--write-tree", tip, self.head_sha).decode().strip()
         return bare.commit_tree(tree, [tip, self.head_sha], f"Merge pull request #{self.number}")
@@ -155,7 +171,7 @@ class PullRequest:
             # Each entry is built on the one before it, which its event names as the base.
             ahead = [pull._merge_group["head_sha"] for pull in self.repository.merge_queue]
             tip = ahead[-1] if ahead else self.repository.branches[self.base]
-            sha = self._merge_commit(tip)
+            sha = self.merge_commit(tip)
             self.repository.merge_queue.append(self)
             branch = f"gh-readonly-queue/{self.base}/pr-{self.number}-{tip}"
             self.repository.set_branch(branch, sha, by="github-merge-queue[bot]")
@@ -187,7 +203,7 @@ class PullRequest:
     def edit_comment(self, posted: Comment, body: str) -> None:
         with self._github.acting():
             posted.earlier_bodies.append(posted.body)
-            posted.body, posted.updated_at = body, timestamp()
+            posted.body = body
             changes = {"body": {"from": posted.earlier_bodies[-1]}}
             self._emit_comment("edited", posted, changes=changes)
 
@@ -221,5 +237,28 @@ class PullRequest:
         lines = self.current_lines(comment)
         if lines is None or comment.side != "RIGHT":
             raise LookupError("an outdated suggestion, or one on deleted lines, cannot be applied")
-        content = suggestions.apply(comment.body, lines, self.read(comment.path) or b"")
+        content = _with_suggestion(comment.body, lines, self.read(comment.path) or b"")
         return self.push({comment.path: content}, message="Apply suggestion from code review")
+
+
+def _follow(lines: range, then: bytes, now: bytes) -> range | None:
+    """The new numbers of these lines, or None if any of them has changed."""
+    matcher = difflib.SequenceMatcher(None, then.split(b"\n"), now.split(b"\n"), autojunk=False)
+    for old, new, size in matcher.get_matching_blocks():
+        if old < lines[0] and lines[-1] <= old + size:
+            return range(lines.start + new - old, lines.stop + new - old)
+    return None
+
+
+def _with_suggestion(body: str, lines: range, content: bytes) -> bytes:
+    # A real Markdown parser, so that a fence that is too short ends where it would on GitHub.
+    blocks = [t for t in MarkdownIt().parse(body) if t.type == "fence" and t.info == "suggestion"]
+    if len(blocks) != 1:
+        raise LookupError(f"the comment holds {len(blocks)} suggestions, not one")
+    old = [line + b"\n" for line in content.split(b"\n")]
+    old[-1] = old[-1].removesuffix(b"\n")
+    ending = b"\r\n" if b"\r\n" in content else b"\n"
+    replacement = blocks[0].content.encode().replace(b"\n", ending)
+    if not old[lines[-1] - 1].endswith(b"\n"):
+        replacement = replacement.removesuffix(ending)
+    return b"".join([*old[: lines[0] - 1], replacement, *old[lines[-1] :]])

@@ -7,9 +7,8 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def timestamp(seconds: float | None = None) -> str:
-    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Rejected(Exception):
@@ -39,8 +38,6 @@ class Comment:
     body: str
     earlier_bodies: list[str] = field(default_factory=list)
     reactions: list[str] = field(default_factory=list)
-    created_at: str = field(default_factory=timestamp)
-    updated_at: str = field(default_factory=timestamp)
 
 
 @dataclass
@@ -57,8 +54,6 @@ class CheckRun:
     text: str = ""
     annotations: list[Json] = field(default_factory=list)
     actions: list[Json] = field(default_factory=list)
-    started_at: str = field(default_factory=timestamp)
-    completed_at: str | None = None
 
     @property
     def passes(self) -> bool:
@@ -78,7 +73,6 @@ class Review:
     body: str
     commit_id: str
     state: str
-    submitted_at: str = field(default_factory=timestamp)
 
 
 @dataclass
@@ -93,4 +87,3 @@ class ReviewComment:
     start_line: int | None = None
     side: str = "RIGHT"
     in_reply_to: int | None = None
-    created_at: str = field(default_factory=timestamp)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from trt_bot.fake_github import payloads
 from trt_bot.fake_github.bare import Bare, Files
-from trt_bot.fake_github.lags import Lag
+from trt_bot.fake_github.faults import Lag
 from trt_bot.fake_github.pull import PullRequest
 from trt_bot.fake_github.records import CheckRun, Json
 
@@ -72,7 +72,8 @@ class Repository:
                 "installation": {"id": self.installation_id},
                 "sender": payloads.user(sender),
             }
-            self.github.webhooks.emit(event, fields | envelope)
+            with self.github.acting():
+                self.github.webhooks.emit(event, fields | envelope)
 
     def checks(self, sha: str) -> dict[str, CheckRun]:
         """The newest run of each name, which is what GitHub shows and requires."""
@@ -172,25 +173,18 @@ class Repository:
         offered = [a for a in run.actions if button in (a["label"], a["identifier"])]
         if not offered or run.status != "completed":
             raise LookupError(f"{run.name} shows no button {button!r}, only {run.buttons}")
-        with self.github.acting():
-            self.emit(
-                "check_run",
-                by,
-                action="requested_action",
-                check_run=payloads.check_run(self, run),
-                requested_action={"identifier": offered[0]["identifier"]},
-            )
+        pressed = {"identifier": offered[0]["identifier"]}
+        shown = payloads.check_run(self, run)
+        self.emit(
+            "check_run", by, action="requested_action", check_run=shown, requested_action=pressed
+        )
 
     def rerun(self, run: CheckRun, *, by: str = "maintainer") -> None:
-        with self.github.acting():
-            self.emit(
-                "check_run", by, action="rerequested", check_run=payloads.check_run(self, run)
-            )
+        self.emit("check_run", by, action="rerequested", check_run=payloads.check_run(self, run))
 
     def rerun_all(self, sha: str, *, by: str = "maintainer") -> None:
-        with self.github.acting():
-            suite = payloads.check_suite(self, sha)
-            self.emit("check_suite", by, action="rerequested", check_suite=suite)
+        suite = payloads.check_suite(self, sha)
+        self.emit("check_suite", by, action="rerequested", check_suite=suite)
 
     def uninstall(self) -> None:
         """Takes this repository out of the App's installation."""

@@ -13,8 +13,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from trt_bot.fake_github import manifest, rest, transport
 from trt_bot.fake_github.app import App
 from trt_bot.fake_github.bare import Files
-from trt_bot.fake_github.faults import Faults
-from trt_bot.fake_github.lags import Lags
+from trt_bot.fake_github.faults import Faults, Lags
 from trt_bot.fake_github.records import Call, Json, Rejected
 from trt_bot.fake_github.repository import Repository
 from trt_bot.fake_github.webhooks import Webhooks

@@ -11,7 +11,7 @@ from flask.typing import ResponseReturnValue
 from trt_bot.fake_github.bare import git_environment
 from trt_bot.fake_github.records import Json, Rejected
 from trt_bot.fake_github.repository import Repository
-from trt_bot.fake_github.rest.context import reaches, site
+from trt_bot.fake_github.rest.routing import reaches, site
 
 blueprint = flask.Blueprint("transport", __name__, url_prefix="/<owner>/<name>")
 

@@ -1,1 +1,1 @@
-"""One module for each kind of event. A handler reads, and returns what is to be done."""
+"""A handler reads what an event is about, and returns what is to be done."""

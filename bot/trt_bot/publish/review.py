@@ -11,7 +11,6 @@ from typing import Any
 
 from trt_bot.github.client import Lagging, RateLimited, Rejected, Unavailable
 from trt_bot.publish.fallback import rendered_or
-from trt_bot.scheduling import pull_state
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Job, Run, State
 from trt_ci.render.review import render_suggestion
@@ -65,7 +64,7 @@ def _bring_up_to_date(turn: Turn, run: Run, wanted: dict[str, Suggestion]) -> se
     number = turn.subject.number
     patches = _patches(turn) if wanted else {}
     # The list of files follows the head, so it is this run's only if the head has not moved.
-    if pull_state.read(turn).head_sha != run.head_sha:
+    if turn.read_pull().head_sha != run.head_sha:
         return set()
     live, discussed = _clear_outdated(turn, run, wanted)
     placeable = (

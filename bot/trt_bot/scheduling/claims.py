@@ -8,7 +8,7 @@ from sqlalchemy import update
 from trt_bot import metrics
 from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected, Unavailable
-from trt_bot.scheduling import fleet, jobs, order, runs
+from trt_bot.scheduling import dispatch, fleet, jobs, runs
 from trt_bot.store.tables import Job, Kind, LastClaim, Repository, RunnerToken, State
 from trt_ci.protocol.messages import Assignment, Claim
 from trt_ci.protocol.version import PROTOCOL, mismatch
@@ -18,21 +18,13 @@ log = logging.getLogger(__name__)
 _HEARTBEATS_A_LEASE = 6
 
 
-class WrongLabel(Exception):
-    pass
-
-
-class WrongProtocol(Exception):
-    pass
-
-
 def claim(bot: Bot, job_id: str, token: RunnerToken, runner: Claim, protocol: int) -> Assignment:
     runner_id = fleet.heard_from(bot, token, runner, protocol)
     upgrade = mismatch(bot=PROTOCOL, runner=protocol)
     if upgrade or runner.sandbox_problem:
         # It has used up the message, which another runner needs.
         _update_queued(bot, job_id, due_at=bot.now() + bot.settings.retry_seconds)
-        raise WrongProtocol(upgrade) if upgrade else jobs.Stale
+        raise jobs.Refused(426, upgrade) if upgrade else jobs.Stale
     job, repository = _in_turn(bot, job_id, token, runner)
     git_token = _git_token(bot, job, repository)
     with jobs.changing(bot, job_id) as job:
@@ -70,28 +62,22 @@ def _in_turn(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> tuple[
         if not job or job.state != State.QUEUED:
             raise jobs.Stale
         if job.label and job.label not in token.labels:
-            raise WrongLabel(f"The token {token.name} lacks the label {job.label}.")
+            raise jobs.Refused(403, f"The token {token.name} lacks the label {job.label}.")
         repository = job.run.subject.repository
         served = set(runner.labels) & set(token.labels)
-        first = order.first_for(session, job_id, served, now) or job_id
+        first = dispatch.first_for(session, job_id, served, now) or job_id
     if first != job_id:
         # The first job's message may be lost, and this one's is now used up.
         for waiting in (first, job_id):
             _update_queued(bot, waiting, due_at=now)
         raise jobs.Stale
-    turn = {"repository_id": repository.id, "label": job.label or ""}
-    insert = bot.database.insert(LastClaim).values(**turn, at=now)
-    with bot.database.transaction() as session:
-        session.execute(insert.on_conflict_do_update(index_elements=list(turn), set_={"at": now}))
+    turn = bot.database.upsert(
+        LastClaim, repository_id=repository.id, label=job.label or "", at=now
+    )
+    bot.database.write(turn)
     # The next in line need not wait while GitHub mints this one's token.
     _pass_over(bot, job_id, bot.settings.lease_seconds / 2)
     return job, repository
-
-
-def _fail(bot: Bot, job_id: str, problem: str) -> None:
-    with jobs.changing(bot, job_id) as job:
-        if job.state == State.QUEUED:
-            jobs.end(bot, job, State.FAILED, problem)
 
 
 def _git_token(bot: Bot, job: Job, repository: Repository) -> str:
@@ -105,11 +91,16 @@ def _git_token(bot: Bot, job: Job, repository: Repository) -> str:
         # An installation may not list a repository for some seconds after it was added.
         if bot.now() - job.since >= bot.settings.github_lag_seconds:
             log.warning("No access to the repository: %s", rejection, extra={"job": job.id})
-            _fail(bot, job.id, "The App may no longer read this repository.")
+            with jobs.changing(bot, job.id) as fresh:
+                if fresh.state == State.QUEUED:
+                    jobs.end(
+                        bot, fresh, State.FAILED, "The App may no longer read this repository."
+                    )
             raise jobs.Stale from None
         failure = Lagging(str(rejection))
     _pass_over(bot, job.id, max(failure.wait, bot.settings.retry_seconds), str(failure))
-    raise failure
+    log.warning("No git token for a claim: %s", failure, extra={"job": job.id})
+    raise jobs.Refused(503, "GitHub gave no token for the repository. The job stays queued.")
 
 
 def _pass_over(bot: Bot, job_id: str, seconds: float, problem: str | None = None) -> None:
@@ -118,6 +109,5 @@ def _pass_over(bot: Bot, job_id: str, seconds: float, problem: str | None = None
 
 
 def _update_queued(bot: Bot, job_id: str, **values: object) -> None:
-    with bot.database.transaction() as session:
-        session.execute(update(Job).filter_by(id=job_id, state=State.QUEUED).values(**values))
+    bot.database.write(update(Job).filter_by(id=job_id, state=State.QUEUED).values(**values))
     bot.wake.jobs.set()

@@ -1,6 +1,5 @@
 """The runners that the bot has heard from, and which of them could take a job now."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -59,22 +58,6 @@ class Member:
         return not label or label in self.labels
 
 
-def obstacle(members: Iterable[Member], label: str | None) -> str | None:
-    """Returns why the label's runners take no job, if it has some and none of them does.
-
-    A check shows these words, so they name no runner and quote none.
-    """
-    serving = [member for member in members if member.serves(label)]
-    causes = {
-        member.mismatch or "Fix the runner's sandbox, which cannot start."
-        for member in serving
-        if member.presence == Presence.UNFIT
-    }
-    if not causes or any(member.connected for member in serving):
-        return None
-    return " ".join(["The operator has to act.", *sorted(causes)])
-
-
 def heard_from(
     bot: Bot, token: RunnerToken, runner: Claim, protocol: int, *, stopped: bool = False
 ) -> str:
@@ -82,11 +65,10 @@ def heard_from(
     runner_id = f"{token.name}/{runner.runner}" + (f"#{runner.instance}" if runner.instance else "")
     news = {"seen_at": bot.now(), "labels": runner.labels, "stopped": stopped}
     news |= {"protocol": protocol, "sandbox_problem": runner.sandbox_problem or None}
-    insert = bot.database.insert(Runner).values(
-        id=runner_id, token_name=token.name, name=runner.runner, **news
+    row = bot.database.upsert(
+        Runner, id=runner_id, token_name=token.name, name=runner.runner, **news
     )
-    with bot.database.transaction() as session:
-        session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=news))
+    bot.database.write(row)
     return runner_id
 
 

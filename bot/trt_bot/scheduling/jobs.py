@@ -20,12 +20,19 @@ from trt_ci.results import Report
 log = logging.getLogger(__name__)
 
 
-class Stale(Exception):
-    """The job is unknown, taken or over, or the attempt is not the current one."""
+class Refused(Exception):
+    """The bot will not do what a runner asks. ``status`` is that of the answer."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
-class InvalidReport(Exception):
-    """An uploaded report has the right types, but cannot be believed."""
+class Stale(Refused):
+    def __init__(self) -> None:
+        super().__init__(
+            409, "The job is unknown, over, not next in line, or with another attempt."
+        )
 
 
 @contextmanager
@@ -63,8 +70,8 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             job.attempt, job.attempts = None, job.attempts - 1
             runs.move(job, State.QUEUED, bot.now())
             return
-        if upload.report:
-            _check_report(upload.report, job)
+        if upload.report and (flaw := next(_flaws(upload.report, job), None)):
+            raise Refused(422, flaw)
         metrics.RUN_SECONDS.observe(bot.now() - job.since)
         if upload.report:
             session = object_session(job)
@@ -77,28 +84,23 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             end(bot, job, State.FAILED, problem)
 
 
-def _check_report(report: Report, job: Job) -> None:
-    """Raises ``InvalidReport`` unless the report is of this job and stays in its repository."""
+def _flaws(report: Report, job: Job) -> Iterator[str]:
+    """Yields each sign that the report is not of this job, or leaves its repository."""
     if report.head != job.run.head_sha:
-        raise InvalidReport(f"The report is of {report.head}, but the job of {job.run.head_sha}.")
+        yield f"The report is of {report.head}, but the job of {job.run.head_sha}."
     if report.target not in (None, job.name):
-        raise InvalidReport(f"The report is of the target {report.target}, not {job.name}.")
+        yield f"The report is of the target {report.target}, not {job.name}."
     wanted, used = job.target.backend, report.environment.backend
     built = any(result.evidence in ("built", "executed") for result in report.results)
     if built and wanted not in ("auto", used):
-        raise InvalidReport(f"The target asks for the backend {wanted}, but {used} was used.")
+        yield f"The target asks for the backend {wanted}, but {used} was used."
+    located = [result.location.path for result in report.results if result.location]
+    for path in (*(suggestion.path for suggestion in report.suggestions), *located):
+        if "\0" in path or {"", ".."} & set(path.split("/")):
+            yield f"{path!r} is not a path inside the repository."
     for suggestion in report.suggestions:
-        _check_path(suggestion.path)
         if suggestion.start_line > suggestion.end_line:
-            raise InvalidReport(f"A suggestion for {suggestion.path} ends before it starts.")
-    for result in report.results:
-        if result.location:
-            _check_path(result.location.path)
-
-
-def _check_path(path: str) -> None:
-    if "\0" in path or {"", ".."} & set(path.split("/")):
-        raise InvalidReport(f"{path!r} is not a path inside the repository.")
+            yield f"A suggestion for {suggestion.path} ends before it starts."
 
 
 def expire(bot: Bot) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from trt_bot import notices
 from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected
-from trt_bot.github.repository import Holder, RepositoryApi
+from trt_bot.github.repository import Holder, Pull, RepositoryApi
 from trt_bot.store.tables import Subject
 
 log = logging.getLogger(__name__)
@@ -93,6 +93,38 @@ class Turn(Holder):
         doubts = self.subject.doubts or {}
         if (left := {k: v for k, v in doubts.items() if not k.startswith(what)}) != doubts:
             self.subject.doubts = left
+            self.session.commit()
+
+    def doubt_if(self, suspect: bool, cause: str) -> None:
+        """Raises ``Lagging`` while ``suspect`` holds, until it has for too long to be a lag."""
+        if suspect:
+            self.doubt(cause, cause)
+        self.settle(cause)
+
+    def remember_pull(self, pull: Pull) -> bool:
+        """Stores an event's state of the pull request, and returns whether none newer is known."""
+        if (known := self._known_pull()) and known.updated_at > pull.updated_at:
+            return False
+        self._store_pull(pull)
+        return True
+
+    def read_pull(self, *, replaced_head: str | None = None) -> Pull:
+        """Returns the pull request. Raises ``Lagging`` if it is older than one already seen."""
+        pull, known = self.api.pull(self.subject.number), self._known_pull()
+        # Times are whole seconds, so of two states with one time either may be the newer.
+        behind = known and pull.updated_at <= known.updated_at and not pull.same_state(known)
+        stale = behind or pull.head_sha == replaced_head
+        self.doubt_if(stale, "The pull request does not show its newest change yet")
+        self._store_pull(pull)
+        return pull
+
+    def _known_pull(self) -> Pull | None:
+        stored = self.subject.newest_pull
+        return Pull.model_validate(stored) if stored else None
+
+    def _store_pull(self, pull: Pull) -> None:
+        if pull != self._known_pull():
+            self.subject.newest_pull = pull.model_dump(mode="json")
             self.session.commit()
 
     def give_up(self, what: str, rejection: Rejected, **where: object) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Engine, ExceptionContext, create_engine, even
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, InternalError, OperationalError
 from sqlalchemy.orm import Session
+from sqlalchemy.sql import Executable
 
 from trt_bot.store.tables import Table
 from trt_ci.errors import TrtbotError, UsageError
@@ -51,6 +52,17 @@ class Database:
     def insert(self, table: type[Table]) -> sqlite.Insert | postgresql.Insert:
         """An insert that can say what to do on a conflict."""
         return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
+
+    def upsert(self, table: type[Table], **row: object) -> Executable:
+        """Returns the statement that adds the row, or updates the one with its primary key."""
+        key = list(table.__table__.primary_key)
+        news = {name: value for name, value in row.items() if name not in (c.name for c in key)}
+        return self.insert(table).values(row).on_conflict_do_update(index_elements=key, set_=news)
+
+    def write(self, statement: Executable) -> None:
+        """Runs one statement in a transaction of its own."""
+        with self.engine.begin() as connection:
+            connection.execute(statement)
 
     def migrate(self) -> None:
         """Safe when several processes start at once."""

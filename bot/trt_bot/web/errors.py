@@ -1,11 +1,18 @@
-"""Turns every failure into a page for a browser, and into JSON for a program."""
+"""Rejects a bad body, and turns every failure into a page for a browser or JSON for a program."""
 
 import logging
 import re
 
-from flask import Flask, Response, jsonify, request
+from flask import Flask, Response, abort, jsonify, request
+from pydantic import ValidationError
 from sqlalchemy.exc import DataError, DBAPIError
-from werkzeug.exceptions import BadRequest, HTTPException, NotFound, ServiceUnavailable
+from werkzeug.exceptions import (
+    BadRequest,
+    HTTPException,
+    NotFound,
+    RequestEntityTooLarge,
+    ServiceUnavailable,
+)
 
 from trt_bot.store.database import OUTAGES
 from trt_bot.web.pages import page
@@ -67,3 +74,20 @@ def handle_errors(app: Flask, public_url: str) -> None:
 def _from_browser() -> bool:
     accepted = request.accept_mimetypes
     return accepted["text/html"] > accepted["application/json"]
+
+
+def read_body(limit: int) -> bytes:
+    # A chunked body is cut at the maximum in silence, so one byte more has to be asked for.
+    request.max_content_length = limit + 1
+    try:
+        body = request.get_data()
+    except RequestEntityTooLarge:
+        body = None
+    if body is None or len(body) > limit:
+        abort(413, f"The body may have at most {limit:,} bytes.")
+    return body
+
+
+def first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}."

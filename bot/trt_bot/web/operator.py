@@ -12,12 +12,15 @@ from werkzeug.exceptions import Unauthorized
 
 from trt_bot import health, metrics
 from trt_bot.context import Bot
-from trt_bot.scheduling import fleet, order
+from trt_bot.scheduling import dispatch, fleet
+from trt_bot.scheduling.waiting import Queues
 from trt_bot.store.tables import Job, Repository, Run, State, Subject
-from trt_bot.web import branch_history, problems
+from trt_bot.web import problems
 from trt_bot.web.pages import page
+from trt_bot.web.reports import history_points
 from trt_bot.web.run_rows import RunRows
-from trt_bot.web.waiting import Queues
+from trt_ci.render import history
+from trt_ci.render.origin import Origin
 
 _NEXT_JOBS = 10
 _ACTIVE_REPOSITORIES = 10
@@ -60,10 +63,10 @@ def routes(bot: Bot) -> Blueprint:
                 abort(404, "The bot knows no such repository. The operator's page lists them.")
             runs = rows.newest(session, repository_id, _RUNS_A_PAGE + 1, Run.id < before)
             baseline = rows.baseline(session, repository_id)
-            history = {}
+            past = {}
             if baseline and before == _LARGEST_ID:
                 target = request.args.get("target")
-                history = branch_history.template_values(session, baseline.run, target)
+                past = _history(session, baseline.run, target)
             return page(
                 "repository.html",
                 now=bot.now(),
@@ -72,7 +75,7 @@ def routes(bot: Bot) -> Blueprint:
                 runs=runs[:_RUNS_A_PAGE],
                 has_older=len(runs) > _RUNS_A_PAGE,
                 is_first=before == _LARGEST_ID,
-                **history,
+                **past,
             )
 
     return blueprint
@@ -96,12 +99,12 @@ def _unfinished_jobs(session: Session) -> dict[str, Any]:
     def oldest(state: State) -> Any:
         return select(Job).filter_by(state=state).order_by(Job.since)
 
-    upcoming = [session.get(Job, job_id) for job_id in order.first_of_all(session, _NEXT_JOBS)]
+    upcoming = [session.get(Job, job_id) for job_id in dispatch.first_of_all(session, _NEXT_JOBS)]
     upcoming += session.scalars(oldest(State.WAITING).limit(_NEXT_JOBS - len(upcoming)))
     not_begun = select(func.count()).where(Job.state.in_((State.QUEUED, State.WAITING)))
     return {
         "running": session.scalars(oldest(State.RUNNING)).all(),
-        "labels": order.queue_lengths(session),
+        "labels": dispatch.queue_lengths(session),
         "upcoming": list(filter(None, upcoming)),
         "not_begun": session.scalar(not_begun),
     }
@@ -117,4 +120,20 @@ def _repositories(session: Session, rows: RunRows) -> dict[str, Any]:
             for each in active
         ],
         "others": [repository for repository in known.values() if repository.id not in active],
+    }
+
+
+def _history(session: Session, baseline: Run, target: str | None) -> dict[str, Any]:
+    """Returns each model's history on one of the baseline's targets: that, or else the first."""
+    job = next((job for job in baseline.jobs if job.name == target), baseline.jobs[0])
+    past = history_points(session, job)
+    models = sorted({result.model for point in past for result in point.results})
+    tracks = history.arrange(past, models)
+    return {
+        "target": job.name,
+        # The worst now comes first.
+        "history": dict(sorted(tracks.items(), key=lambda item: item[1][0].cells[-1].standing)),
+        "legend": history.legend(tracks),
+        "number": {model: number for number, model in enumerate(models)},
+        "origin": Origin(baseline.subject.repository.web_url),
     }

@@ -8,12 +8,12 @@ from sqlalchemy.orm import Session
 
 from trt_bot import health
 from trt_bot.notices import Trouble
-from trt_bot.scheduling import order
+from trt_bot.scheduling import dispatch
 from trt_bot.scheduling.fleet import Presence
+from trt_bot.scheduling.waiting import SAME_BROKER, Queues
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Delivery, Job, MissedDelivery, Notice, State, Subject
 from trt_bot.web.pages import duration
-from trt_bot.web.waiting import SAME_BROKER, Queues
 from trt_ci.wording import count, listing
 
 _NOTICES = {
@@ -121,7 +121,7 @@ def _unfit_runners(queues: Queues) -> Iterator[Problem]:
 def _runners(session: Session, queues: Queues) -> Iterator[Problem]:
     if absence := queues.absence(None):
         yield Problem(absence, "Start one with trtbot runner. Until then, every job waits.")
-    for label, number, since in order.queue_lengths(session):
+    for label, number, since in dispatch.queue_lengths(session):
         held_up = f"That holds up {count(number, 'job')}."
         if label and (absence := queues.absence(label)):
             yield Problem(
@@ -129,7 +129,7 @@ def _runners(session: Session, queues: Queues) -> Iterator[Problem]:
                 f"{held_up} Start a runner with TRTBOT_LABELS={label}, and a token that was made "
                 f"with --label {label}.",
             )
-        elif queues.is_ignored(label, max(since, order.last_claim(session, label))):
+        elif queues.is_ignored(label, max(since, dispatch.last_claim(session, label))):
             yield Problem("A free runner takes no job", f"{held_up} {SAME_BROKER}", tone="warning")
     for member in queues.members:
         if member.connected and member.denied:

@@ -1,14 +1,20 @@
-"""The report page. Its address holds a random key, and a private repository's expires."""
+"""A job's pages. Their address holds a random key, and a private repository's expires."""
 
-from flask import Blueprint, Response, abort
+from datetime import UTC, datetime
+
+from flask import Blueprint, Response, abort, redirect
 from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session, contains_eager, undefer
+from werkzeug.wrappers import Response as AnyResponse
 
 from trt_bot.context import Bot
-from trt_bot.store.tables import Job, Kind, Run, State
-from trt_bot.web import branch_history
-from trt_bot.web.pages import PRIVATE_HEADERS
+from trt_bot.publish.checks import TITLES
+from trt_bot.scheduling import fleet, waiting
+from trt_bot.store.tables import CONCLUDED, Job, Kind, Run, State, Subject
+from trt_bot.web.pages import PRIVATE_HEADERS, page
+from trt_bot.web.run_rows import tone_of
 from trt_ci.render import escape
+from trt_ci.render.history import MOST_COMMITS, HistoryPoint
 from trt_ci.render.origin import FullRun, Origin
 from trt_ci.render.page import CONTENT_SECURITY_POLICY, render_page
 
@@ -25,12 +31,12 @@ def routes(bot: Bot) -> Blueprint:
     blueprint = Blueprint("reports", __name__)
 
     @blueprint.get("/reports/<key>")
-    def page(key: str) -> Response:
+    def report_page(key: str) -> Response:
         with bot.database.session() as session:
             job = _finished_job(bot, session, key)
             if not (report := job.report):
                 abort(404, _no_report(bot, job))
-            history, origin = branch_history.points(session, job), _origin(bot, session, job)
+            history, origin = history_points(session, job), _origin(bot, session, job)
             html = render_page(
                 report, title=_title(job), log=job.log, history=history, origin=origin
             )
@@ -43,6 +49,28 @@ def routes(bot: Bot) -> Blueprint:
             parts = filter(None, [_title(job), job.problem, job.log])
             return Response("\n\n".join(parts), mimetype="text/plain")
 
+    @blueprint.get("/reports/<key>/status")
+    def status(key: str) -> AnyResponse:
+        """Where a check links to until it has a report, or if it never gets one."""
+        with bot.database.session() as session:
+            job = _job_at(session, key)
+            if not job or bot.page_url(job):
+                return redirect(f"../{key if key.isalnum() else 'unknown'}")
+            if bot.link_expired(job):
+                abort(410, "A private repository's links expire. /run-trt makes a new one.")
+            reason = job.problem
+            if job.state in (State.WAITING, State.QUEUED):
+                reason = waiting.Queues(bot, fleet.members(bot, session)).reason(job)
+            return page(
+                "status.html",
+                refresh=not job.over,
+                job=job,
+                title=TITLES[job.state],
+                tone=tone_of(job),
+                reason=reason,
+                now=bot.now(),
+            )
+
     @blueprint.after_request
     def keep_private(response: Response) -> Response:
         response.headers.update(PRIVATE_HEADERS)
@@ -51,12 +79,12 @@ def routes(bot: Bot) -> Blueprint:
     return blueprint
 
 
-def job_at(session: Session, key: str) -> Job | None:
+def _job_at(session: Session, key: str) -> Job | None:
     return session.scalar(select(Job).filter_by(page_key=key)) if key.isalnum() else None
 
 
 def _finished_job(bot: Bot, session: Session, key: str) -> Job:
-    if not (job := job_at(session, key)):
+    if not (job := _job_at(session, key)):
         abort(
             404,
             "There is no report at this address. Check that the link is whole. Reports are "
@@ -116,3 +144,28 @@ def _full_run(bot: Bot, session: Session, partial: Job) -> FullRun | None:
         if not job.run.partial and (report := job.report) and (url := bot.page_url(job)):
             return FullRun(url, report, job.problem)
     return None
+
+
+def history_points(session: Session, job: Job) -> list[HistoryPoint]:
+    """Returns the default branch's last results on the job's target, the oldest first."""
+    branch = select(Subject.id).filter_by(
+        repository_id=job.run.subject.repository_id, kind=Kind.BASELINE
+    )
+    baselines = (
+        select(Job)
+        .join(Run)
+        .where(Run.subject_id == branch.scalar_subquery())
+        .where(Job.name == job.name, Job.state.in_(CONCLUDED))
+        .options(undefer(Job.packed_report), contains_eager(Job.run))
+        .order_by(Run.id.desc())
+        .limit(MOST_COMMITS)
+    )
+    return [
+        HistoryPoint(
+            past.run.head_sha,
+            datetime.fromtimestamp(past.run.created_at, UTC),
+            report.results if (report := past.report) else [],
+            past.problem,
+        )
+        for past in reversed(session.scalars(baselines).all())
+    ]

@@ -1,17 +1,15 @@
 """The routes that runners call. ``trt_ci.protocol.messages`` describes them."""
 
-import logging
 from typing import TypeVar
 
-from flask import Blueprint, Response, abort, jsonify, make_response, request
+from flask import Blueprint, Response, abort, jsonify, request
 from pydantic import ValidationError
 
 from trt_bot import tokens
 from trt_bot.context import Bot
-from trt_bot.github.client import Unavailable
 from trt_bot.scheduling import claims, fleet, jobs
 from trt_bot.store.tables import RunnerToken
-from trt_bot.web.body import first_error, read_body
+from trt_bot.web.errors import first_error, read_body
 from trt_ci.protocol.messages import (
     MAX_UPLOAD_BYTES,
     CheckIn,
@@ -23,8 +21,6 @@ from trt_ci.protocol.messages import (
 )
 from trt_ci.protocol.version import HEADER, PROTOCOL, protocol_in
 from trt_ci.results import Record
-
-log = logging.getLogger(__name__)
 
 _SMALL_BODY_BYTES = 16 * 1024
 Message = TypeVar("Message", bound=Record)
@@ -46,18 +42,8 @@ def routes(bot: Bot) -> Blueprint:
 
     @blueprint.post("/jobs/<job_id>/claim")
     def claim(job_id: str) -> Response:
-        token = _authenticate(bot)
-        runner = _read(Claim, _SMALL_BODY_BYTES)
-        try:
-            assignment = claims.claim(bot, job_id, token, runner, _protocol())
-        except claims.WrongProtocol as error:
-            return make_response(jsonify(error=str(error)), 426)
-        except claims.WrongLabel as error:
-            abort(403, str(error))
-        except Unavailable as error:
-            log.warning("No git token for a claim: %s", error, extra={"job": job_id})
-            abort(503, "GitHub gave no token for the repository. The job stays queued.")
-        return _answer(assignment)
+        token, runner = _authenticate(bot), _read(Claim, _SMALL_BODY_BYTES)
+        return _answer(claims.claim(bot, job_id, token, runner, _protocol()))
 
     @blueprint.post("/jobs/<job_id>/heartbeat")
     def heartbeat(job_id: str) -> Response:
@@ -68,16 +54,12 @@ def routes(bot: Bot) -> Blueprint:
     @blueprint.post("/jobs/<job_id>/result")
     def result(job_id: str) -> tuple[str, int]:
         _authenticate(bot)
-        try:
-            jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES), _protocol())
-        except jobs.InvalidReport as error:
-            abort(422, str(error))
+        jobs.accept(bot, job_id, _read(Upload, MAX_UPLOAD_BYTES), _protocol())
         return "", 204
 
-    @blueprint.errorhandler(jobs.Stale)
-    def stale(_error: jobs.Stale) -> tuple[Response, int]:
-        reason = "The job is unknown, over, not next in line, or with another attempt."
-        return jsonify(error=reason), 409
+    @blueprint.errorhandler(jobs.Refused)
+    def refuse(error: jobs.Refused) -> tuple[Response, int]:
+        return jsonify(error=str(error)), error.status
 
     return blueprint
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from trt_bot import events, metrics, notices
 from trt_bot.context import Bot
 from trt_bot.notices import Trouble
-from trt_bot.web.body import first_error, read_body
+from trt_bot.web.errors import first_error, read_body
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from flask import request
 from flask.typing import ResponseReturnValue
 
 from trt_bot.fake_github import payloads
-from trt_bot.fake_github.lags import Lag
+from trt_bot.fake_github.faults import Lag
 from trt_bot.fake_github.records import Json, Rejected, timestamp
 from trt_bot.fake_github.rest.bodies import TokenRequest, body
-from trt_bot.fake_github.rest.context import (
+from trt_bot.fake_github.rest.routing import (
     credential,
     installation_token,
     link_next,
     page_size,
+    route,
     site,
 )
-from trt_bot.fake_github.rest.routing import route
 from trt_bot.fake_github.webhooks import Attempt
 
 

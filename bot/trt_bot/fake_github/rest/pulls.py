@@ -1,15 +1,15 @@
-"""Routes for pull requests, their files and their reviews."""
+"""Routes for pull requests: their files, commits, labels, reviews and comments."""
 
 from flask.typing import ResponseReturnValue
 
 from trt_bot.fake_github import payloads
 from trt_bot.fake_github.bare import Change
-from trt_bot.fake_github.lags import Lag, Lagging
-from trt_bot.fake_github.records import Rejected, Review, ReviewComment
+from trt_bot.fake_github.faults import Lag, Lagging
+from trt_bot.fake_github.pull import PullRequest
+from trt_bot.fake_github.records import Comment, Rejected, Review, ReviewComment
 from trt_bot.fake_github.repository import Repository
-from trt_bot.fake_github.rest.bodies import DraftComment, NewReview, body
-from trt_bot.fake_github.rest.context import page, pull_numbered, site
-from trt_bot.fake_github.rest.routing import repository_route
+from trt_bot.fake_github.rest.bodies import DraftComment, NewReview, Reaction, Text, body
+from trt_bot.fake_github.rest.routing import page, pull_numbered, repository_route, site
 
 MAX_FILES = 3000
 _STATES = {
@@ -18,6 +18,7 @@ _STATES = {
     "COMMENT": "COMMENTED",
     "REQUEST_CHANGES": "CHANGES_REQUESTED",
 }
+_EITHER = ("issues", "pull_requests")
 
 
 @repository_route("GET", "/pulls/<int:number>", "pull_requests", "contents")
@@ -79,3 +80,60 @@ def delete_review_comment(repository: Repository, comment_id: int) -> ResponseRe
                 pull.review_comments.remove(comment)
                 return "", 204
     raise Rejected(404)
+
+
+@repository_route("GET", "/issues/<int:number>/events", "issues", "pull_requests")
+def list_issue_events(repository: Repository, number: int) -> ResponseReturnValue:
+    return list(page(pull_numbered(repository, number).label_events))
+
+
+@repository_route("GET", "/pulls/<int:number>/commits", "pull_requests")
+def list_pull_commits(repository: Repository, number: int) -> ResponseReturnValue:
+    pull = pull_numbered(repository, number)
+    listed = repository.bare.git("rev-list", "--reverse", f"{pull.base_sha}..{pull.head_sha}")
+    return [{"sha": sha} for sha in page(listed.decode().split())]
+
+
+def _find_comment(repository: Repository, comment_id: int) -> tuple[PullRequest, Comment]:
+    for pull in repository.pulls:
+        for comment in pull.comments:
+            if comment.id == comment_id:
+                return pull, comment
+    raise Rejected(404)
+
+
+@repository_route("GET", "/issues/<int:number>/comments", *_EITHER)
+def list_comments(repository: Repository, number: int) -> ResponseReturnValue:
+    pull = pull_numbered(repository, number)
+    return [payloads.comment(pull, comment) for comment in page(pull.comments)]
+
+
+@repository_route("POST", "/issues/<int:number>/comments", *_EITHER)
+def create_comment(repository: Repository, number: int) -> ResponseReturnValue:
+    pull = pull_numbered(repository, number)
+    return payloads.comment(pull, pull.comment(body(Text).body, by=site().app.login)), 201
+
+
+@repository_route("PATCH", "/issues/comments/<int:comment_id>", *_EITHER)
+def edit_comment(repository: Repository, comment_id: int) -> ResponseReturnValue:
+    pull, comment = _find_comment(repository, comment_id)
+    pull.edit_comment(comment, body(Text).body)
+    return payloads.comment(pull, comment)
+
+
+@repository_route("DELETE", "/issues/comments/<int:comment_id>", *_EITHER)
+def delete_comment(repository: Repository, comment_id: int) -> ResponseReturnValue:
+    pull, comment = _find_comment(repository, comment_id)
+    pull.delete_comment(comment)
+    return "", 204
+
+
+@repository_route("POST", "/issues/comments/<int:comment_id>/reactions", *_EITHER)
+def react(repository: Repository, comment_id: int) -> ResponseReturnValue:
+    _, comment = _find_comment(repository, comment_id)
+    content = body(Reaction).content
+    new = content not in comment.reactions
+    if new:
+        comment.reactions.append(content)
+    reaction = {"id": site().next_id(), "content": content, "user": payloads.user(site().app.login)}
+    return reaction, 201 if new else 200
