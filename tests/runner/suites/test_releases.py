@@ -1,5 +1,8 @@
 """A target that names the standard TensorRT that it deploys to."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import onnx
 import pytest
 
@@ -147,6 +150,23 @@ def test_a_plugin_of_another_version_fails(repo):
     net.graph.node[-1].attribute.append(onnx.helper.make_attribute("plugin_version", "7"))
     report = check_on(repo, "10.3", net)
     assert only_failure(report).id == "m/coverage/fp32/EfficientNMS_TRT-version"
+
+
+@pytest.mark.parametrize(("named", "status"), [(b"RMSNormalization\0", "warned"), (b"", "failed")])
+def test_a_missing_operator_may_be_in_the_targets_own_plugin(repo, named, status):
+    (repo.root / "own.so").write_bytes(Path(find_spec("_ctypes").origin).read_bytes() + named)
+    top = {"targets": {"device": {"tensorrt": "10.3", "plugins": "own.so"}}}
+    repo.holding(model(NORM, 23, gain=normal(4)), top, dims=BATCH)
+    report = repo.check(suites=["coverage"])
+    assert by_id(report, "m/coverage/fp32/RMSNormalization").status == status
+
+
+@pytest.mark.parametrize("weakly_typed", [False, True])
+def test_a_limit_of_strong_typing_warns_unless_the_target_types_weakly(repo, weakly_typed):
+    text = "g (float16[batch, 4] x) => (float16[batch, 4] y) {y = Pow(x, power)}"
+    top = {"targets": {"device": {"tensorrt": "10.3", "weakly_typed": weakly_typed}}}
+    report = repo.holding(model(text, power=2.0), top, dims=BATCH).check(suites=["coverage"])
+    assert len(having(report, "warned")) == (not weakly_typed)
 
 
 def test_rules_see_the_targets_version():

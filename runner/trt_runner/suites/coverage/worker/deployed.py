@@ -70,17 +70,26 @@ class DeployedVerdict:
         if rule.strongly_typed and self._task.target.weakly_typed:
             return None
         if self._deployed == self._running:
-            if self._is_rtx:
-                return rule.effect if rule.rtx == "same" and self._running <= _NEWEST_RTX else None
-            verdict = rule.verdict(self._deployed)
-            return verdict if verdict in ("wrong", "warning") and not rule.strongly_typed else None
+            return self._unreported(rule)
         verdict = rule.verdict(self._deployed)
-        is_plugin = bool(rule.operators) and rule.operators[0] in PLUGINS
-        if (is_plugin or not rule.when) and any(map(self._may_be_own_plugin, rule.operators)):
-            return None if is_plugin else verdict and "unsure"
+        is_plugin = not PLUGINS.keys().isdisjoint(rule.operators)
         if is_plugin and not rule.when and self._deployed not in KNOWN:
-            return "unsure"
+            verdict = "unsure"
+        is_lookup = is_plugin or not rule.when
+        if verdict and is_lookup and any(map(self._may_be_own_plugin, rule.operators)):
+            # Where such a node builds, it was the target's own library that had the plugin.
+            return None if is_plugin and not self._rejected else "unsure"
         return verdict
+
+    def _unreported(self, rule: Rule) -> Verdict | None:
+        """Returns the effect of a rule that holds for the running library, which gives no error."""
+        if self._is_rtx:
+            holds = rule.rtx == "same" and self._running <= _NEWEST_RTX
+        else:
+            holds = rule.verdict(self._running) == rule.effect
+        return (
+            rule.effect if holds and rule.effect != "rejected" and not rule.strongly_typed else None
+        )
 
     def _lacks_here(self, rule: Rule) -> bool:
         """Whether the running library is expected to reject what the deployed one may take."""
