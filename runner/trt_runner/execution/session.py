@@ -51,7 +51,7 @@ class ModelSession:
             return False
         if task != self.task:
             self.task = task
-            for converted in ("variants", "parts"):
+            for converted in ("variants", "parts", "repeatable"):
                 vars(self).pop(converted, None)
             vars(self.builder).pop("shared", None)
         return True
@@ -128,6 +128,13 @@ class ModelSession:
     def random_nodes(self) -> dict[str, list[str]]:
         """For each output that is random, the tags of the nodes that make it so."""
         return self.graph.flow.random_nodes(spec.name for spec in self.task.facts.outputs)
+
+    @cached_property
+    def repeatable(self) -> ModelSession:
+        """This session or, for a random model, one for the CPU whose noise never changes."""
+        is_random = self.random_nodes and not self.task.is_program
+        fixed = self.onnx.with_fixed_noise() if is_random else None
+        return self.of_part(fixed, self.task.facts.outputs) if fixed else self
 
     def seed(self, tags: Sequence[str]) -> None:
         """Seeds these random nodes, in the graph and in the reference."""

@@ -22,7 +22,7 @@ def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
     if parts := session.parts:
         yield from _estimate_around(parts, step)
         return
-    precision = step.precision or "fp32"
+    session, precision = session.repeatable, step.precision or "fp32"
     comparison = session.comparison(session.variants.on_cpu(precision), precision)
     yield from _compare(session, comparison, messages.Candidate(step, session.task, estimate=True))
 

@@ -44,7 +44,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     guesses = session.inputs.generator.guesses(session.profiles[batch.profile_index], batch.sizes)
     yield messages.with_guesses(found[0], guesses)
     yield from found[1:]
-    yield from number_types.check(session, step)
+    yield from number_types.check(session.repeatable, step)
 
 
 def _shares(session: ModelSession, typical: Tensors, bad: NonFinite) -> dict[str, float]:
@@ -103,6 +103,12 @@ def _constant(
     session: ModelSession, step: Step, batch: Batch, outputs: Tensors
 ) -> Iterator[Result]:
     constant = [name for name in outputs if name not in session.random_nodes]
+    if split := session.reference.split_of(batch):
+        # Each sample ran alone, so two that differ already show that an output varies.
+        first, second = (split.sample(outputs, index) for index in (0, 1))
+        constant = [name for name in constant if _same(first[name], second[name])]
+    if not constant:
+        return
     # Most outputs show at the cheapest shape that they vary.
     with suppress(RunError):
         smallest = session.inputs.generated(session.profiles[0].corner("min"))
