@@ -44,6 +44,20 @@ def test_float64_fails_only_where_fp32_is_not_enough(repo, body, node):
     assert by_id(small, failure.id).status == "passed"
 
 
+@pytest.mark.parametrize("step", ["Identity", "Floor"])
+def test_ids_that_pass_through_float64_are_no_tie(repo, step):
+    body = f"d = Cast<to=11>(user) e = {step}(d) i = Cast<to=7>(e) row = Mod(i, n)"
+    failure = only_failure(checked(repo, lookup(body, n=1000), inputs=up_to(2**40)))
+    assert failure.detail == ["outputs", "float64"]
+    assert_quiet(checked(repo, lookup(body, n=1000), inputs=up_to(2**20)))
+
+
+def test_a_small_difference_of_large_integers_is_lost_in_floats(repo):
+    text = "g (int64[batch, 8] t) => (float[batch, 8] y) {[bad] f = Cast<to=1>(t) y = Sub(f, now)}"
+    times = {"t": {"range": [1_700_000_000, 1_700_001_000]}}
+    assert only_failure(checked(repo, model(text, now=1.7e9), inputs=times)).nodes[0].name == "bad"
+
+
 def test_float64_is_no_fault_on_a_backend_that_has_it(repo):
     assert_quiet(checked(repo, in_float64(SHIFT.format("y"), 5e7), backend="ort-cpu"))
 
@@ -73,6 +87,15 @@ NARROWED = {
         lookup("[bad] f = Cast<to=1>(user) m = Mod<fmod=1>(f, n) row = Cast<to=7>(m)", n=1000.0),
         2**30,
         2**24,
+    ),
+    "timestamp": (
+        model(
+            "g (int64[batch, 8] user) => (float[batch, 8] y) "
+            "{[bad] f = Cast<to=1>(user) y = Mod<fmod=1>(f, day)}",
+            day=86400.0,
+        ),
+        1_700_000_000,
+        2**20,
     ),
     "output": (
         model(
@@ -110,7 +133,7 @@ def test_samples_show_the_range_too(repo):
     np.savez(file := io.BytesIO(), user=np.arange(32).reshape(4, 8) + 2**33)
     repo.write("real.npz", file.getvalue())
     failure = only_failure(checked(repo, NARROWED["cast"][0], samples="real.npz"))
-    assert f"meets {2**33 + 31:,}" in failure.message
+    assert f"reaches {2**33 + 31:,}" in failure.message
 
 
 def test_a_large_integer_whose_last_digits_do_not_matter_is_quiet(repo):

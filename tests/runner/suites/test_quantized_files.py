@@ -111,6 +111,31 @@ def test_fp8_is_judged_too(real):
     assert (failure.precision, failure.nodes[0].name) == ("fp8", "second")
 
 
+PAIR = "q = QuantizeLinear({}, s, zero) {} = DequantizeLinear(q, s, zero)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"[dense] h = MatMul(x, w) {PAIR.format('h', 'y')}",
+        f"{PAIR.format('x', 'd')} [dense] h = MatMul(d, w) y = Softmax(h)",
+        f"""y = If(yes) <else_branch = e () => (float[?, 32] r) {{r = Identity(x)}},
+            then_branch = t () => (float[?, 32] p) {{
+                {PAIR.format("x", "d")} [dense] p = MatMul(d, w)
+            }}>""",
+        """q = trt.TRT_FP8QuantizeLinear(x, s) d = trt.TRT_FP8DequantizeLinear(q, s)
+            [dense] y = MatMul(d, w)""",
+    ],
+    ids=["on a result", "before a softmax", "in a branch", "NVIDIA's"],
+)
+def test_a_pair_is_taken_out_wherever_it_is(real, body):
+    text = f"g (float[batch, 32] x) => (float[batch, 32] y) {{ {body} }}"
+    constants = {"w": normal(32, 32), "zero": np.int8(0), "yes": True}
+    healthy, clipped = (model(text, domains=', "trt": 1', s=s, **constants) for s in (0.03, 2e-4))
+    assert_quiet(checked(real, healthy, samples="real.npz"))
+    assert only_failure(checked(real, clipped, samples="real.npz")).nodes[0].name == "dense"
+
+
 def test_a_known_loss_is_no_regression_until_it_grows(real):
     real.holding(dense(second_s=40), dims=BATCH, samples="real.npz").commit()
     changes = [

@@ -26,6 +26,9 @@ def is_as_good(
     if chosen.shape != own.shape:
         return False
     first, *rest = (value.astype(np.float64) for value in values)
+    if rounds(choice) and np.abs(first).max(initial=0) > 2 / np.finfo(np.float32).eps:
+        # The operand is shown in FP32, whose steps are wider there than those of the integers.
+        return False
     if tolerance.precision != "int8" and _are_counts(first, *rest):
         tolerance = Tolerance(tolerance.precision, ToleranceConfig(rtol=0, atol=0))
     if choice.kind == "select":

@@ -102,7 +102,12 @@ class Narrowing:
         """Returns the model with the suspects, and the arithmetic after them, in wide types."""
         working, typed = self._working, retype.original(self._working)
         after = working.flow.carrying(each.tensor for each in self.suspects) & self._bounds.keys()
-        tags = {tag for tag, node in working.nodes.items() if after.intersection(node.output)}
+        tags = {
+            tag
+            for tag, node in working.nodes.items()
+            if after.intersection(node.output)
+            or (node.op_type in _ARITHMETIC and after.intersection(node.input))
+        }
         kinds = {each.tensor: working.element_type(each.tensor) for each in self.suspects}
         for kind in sorted(_WIDER.keys() & kinds.values()):
             typed = retype.widened(typed, kind, _WIDER[kind], tags)

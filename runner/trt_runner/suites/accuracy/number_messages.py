@@ -93,7 +93,7 @@ def integers_lost(step: Step, task: Task, loss: Loss, errors: dict[str, float]) 
     return step.result(
         "failed",
         "cpu",
-        f"Node {loss.origin} meets {value}{_at(loss.sizes)}, and {limit} {low:,} to {high:,}. So "
+        f"Node {loss.origin} reaches {value}{_at(loss.sizes)}, and {limit} {low:,} to {high:,}. So "
         f"{effect or 'an output has wrong values'}. {advice}. If the inputs are never so large, "
         "give their real `range` under `inputs`.",
         "integers",

@@ -33,8 +33,8 @@ def nothing_to_take_out(step: Step, other_forms: Sequence[str]) -> Result:
             "here. Quantize statically to the QDQ format, which is the one that TensorRT builds"
         )
     return step.not_run(
-        "the loss by quantization, since the file has its weights only as integers. To measure it, "
-        "list the float original under `models` too"
+        "the loss by quantization, since the file has no floats for what it dequantizes. If those "
+        "are weights, list the float original under `models` too"
     )
 
 

@@ -59,8 +59,8 @@ class _Trial:
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
     if parts := session.parts:
         yield from (unknown_nodes.before(r, parts) for r in check(parts.require_before(), step))
-    elif (quantizers := session.onnx.quantizers()).all:
-        yield _judged(FloatForm(session, quantizers), step, None)
+    elif (quantizers := session.repeatable.onnx.quantizers()).all:
+        yield _judged(FloatForm(session.repeatable, quantizers), step, None)
     else:
         yield messages.nothing_to_take_out(step, other_forms(session.task))
 
@@ -68,7 +68,10 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def check_with_original(session: ModelSession, other: ModelSession, step: Step) -> Iterator[Result]:
     """Yields nothing unless the file stores weights that were rounded from the other model's."""
     with suppress(NotRunError, RunError):
-        if not (quantizers := session.onnx.quantizers()).stored or session.parts:
+        if session.parts:
+            return
+        session, other = session.repeatable, other.repeatable
+        if not (quantizers := session.onnx.quantizers()).stored:
             return
         if with_floats := quantizers.with_floats_of(other.onnx.working):
             form = FloatForm(session, with_floats)
@@ -94,7 +97,7 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
         if trial.errors:
             with suppress(NotRunError):
                 other = _trial(form, messages.generated_within(ranges), ranges)
-                trial = min(trial, other, key=lambda each: each.error)
+                trial = other if other.error < _AS_TELLING * trial.error else trial
     found = [each for each in trial.evidence.differences if each.size]
     says = messages.Compared(
         step,
@@ -183,10 +186,12 @@ def _trial(form: FloatForm, inputs: str, ranges: dict[str, tuple[float, float]])
 
 
 def _is_changed(runs: list[Difference]) -> bool:
-    """An output that hardly varies has a small spread, so the tolerance must be missed too."""
-    missed = any(each.problem for each in runs)
-    large = not runs[0].is_integer and relative_error(runs) >= _NOTICEABLE
-    return large or (missed and error_in_spread(runs) >= _NOTICEABLE)
+    """Few values may have a small spread by chance, and many may hide an error behind an offset."""
+    if not runs[0].is_integer:
+        many = sum(each.size for each in runs) >= FEW_VALUES
+        if relative_error(runs) >= _NOTICEABLE or (many and error_in_spread(runs) >= _GROSS):
+            return True
+    return any(each.problem for each in runs) and error_in_spread(runs) >= _NOTICEABLE
 
 
 def _likely_ranges(form: FloatForm) -> Iterator[dict[str, tuple[float, float]]]:
