@@ -17,6 +17,7 @@ from trt_runner.suites.suite import Checked
 CLEAR = 4.0
 """A miss counts as lost from this multiple of what base stayed within, so that noise cannot."""
 
+_NOT_REQUIRED = "not required: "
 _Key = tuple[Any, ...]
 
 
@@ -29,6 +30,7 @@ def lacking(
     misses: Mapping[str, float],
     blocks: bool = True,
     warns: bool = False,
+    summary: str,
     **more: Any,
 ) -> Result:
     """Returns the result for a guarantee that a model does not keep.
@@ -38,14 +40,14 @@ def lacking(
     warning with no base to compare with.
     """
     errors = {name: min(miss, 1e9) for name, miss in misses.items()}
-    failure = Failure(kind=kind, extent=len(errors))
     return step.result(
         "warned" if warns else "skipped",
         evidence,
         message,
         *detail,
-        failure=failure.but(errors=errors),
+        failure=Failure(kind=kind, extent=len(errors), errors=errors),
         acceptable=blocks,
+        summary=summary if warns else _NOT_REQUIRED + summary,
         **more,
     )
 
@@ -84,6 +86,7 @@ def regression(new: Result, remark: str) -> Result:
     return new.but(
         status="failed" if new.acceptable else "warned",
         message=f"{new.message} {remark}",
+        summary=new.summary.removeprefix(_NOT_REQUIRED),
         # Base has no such failure, whatever else it lacks.
         failure=new.failure.but(subject="lost"),
     )

@@ -200,3 +200,26 @@ def test_each_guess_about_inputs_is_reported_and_is_no_warning(repo):
         "ids: indices from 0 to 49, to fit what it indexes; keep: a padding mask, by its type; "
         "lengths: a length from 1 to 6, by its name and type; x: from -1 to 1. "
     ) in by_id(report, "m/accuracy/fp32/outputs").message
+
+
+@pytest.mark.parametrize(
+    ("positions", "frames"),
+    [
+        ("n = Shape<start = 2>(half) end = Squeeze(n) steps = Range(zero, end, one)", "t"),
+        ("steps = Identity(counting)", "48"),
+        ("end = ReduceMax<keepdims = 0>(rows) steps = Range(zero, end, one)", "t"),
+    ],
+    ids=["strided", "folded", "up to the longest"],
+)
+def test_a_length_and_its_axis_are_known_by_their_use(repo, positions, frames):
+    text = f"""g (float[batch, 20, {frames}] mel, int64[batch] n_valid, float[batch, words] other)
+        => (float[batch, 20] y) {{ half = MaxPool<kernel_shape = [2], strides = [2]>(mel)
+        halved = Div(n_valid, two) rows = Unsqueeze(halved, axes) {positions}
+        real = Greater(rows, steps) kept = Where(real, half, nothing)
+        y = ReduceSum<keepdims = 0>(kept, last) }}"""
+    numbers = {"zero": 0, "one": 1, "two": 2, "axes": [1, 2], "last": [2], "nothing": 0.0}
+    made = model(text, counting=np.arange(24), **numbers)
+    dims = BATCH | {"words": [1, 5, 9]} | ({"t": [8, 48, 64]} if frames == "t" else {})
+    report = repo.holding(made, dims=dims).check(suites=["accuracy"], backend="ort-cpu")
+    guessed = by_id(report, "m/accuracy/fp32/outputs").message
+    assert "n_valid: a length from 1 to 48, by its type and use" in guessed

@@ -21,7 +21,6 @@ from trt_runner.models.profiles import ShapeProfile, Sizes
 Axis = int | str
 Side = Literal["left", "right"]
 _SUM = re.compile(r"\s*([\w:]+)\s*\+\s*([\w:]+)\s*")
-_MORE = 4
 _NOISE = 1e-4
 
 
@@ -80,11 +79,10 @@ class Padding:
 
     @property
     def room(self) -> int:
-        """How many places ``padded`` can add within the profile."""
+        """How many places ``padded`` is to add: half as many again, within the profile."""
         if (dim := self.profile.dims.get(str(self.parts[0]))) is None:
             return 0
-        step = dim.multiple_of
-        return min(-(-_MORE // step) * step, dim.max - self.sample.sizes[str(self.parts[0])])
+        return min(self.count + -self.count % dim.multiple_of, dim.max - self._size(self.parts[0]))
 
     @property
     def count(self) -> int:

@@ -40,7 +40,8 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
             last = origins[readers[-1].tag] if readers else None
             yield properties.input_is_unused(step, name, outputs, "static", last)
             continue
-        first = next((origins[n.tag] for n in readers if needed.intersection(n.outputs)), None)
+        using = (n for n in readers if needed.intersection(n.outputs) and not n.reads_only_shape)
+        first = next((origins[node.tag] for node in using), None)
         verdict: bool | tuple[Batch, Batch] = False
         if not (spec.is_shape or alike[spec.describe()] > _MOST_ALIKE or session.parts):
             with suppress(NotRunError):

@@ -85,8 +85,12 @@ def _variations(session: ModelSession, padding: Padding) -> list[tuple[Variation
 
 
 def _source(session: ModelSession, pair: list[Padded], output: str) -> Origin | None:
+    operators = " ".join(session.task.facts.operators).lower()
+    # Behind a strided layer, any axis may be the padded one at another scale.
+    dim = None if "conv" in operators or "pool" in operators else 0
+
     def leaks(values: Arrays) -> bool:
-        plain, other = real_parts(values, pair)
+        plain, other = real_parts(values, pair, [dim] * values[0].ndim)
         return plain.shape == other.shape and differ(plain, other)
 
     return source_of(session, [one.batch for one in pair], output, leaks)
