@@ -27,6 +27,8 @@ class ServedBot:
         self.token = None
         self._http = requests.Session()
         self._http.trust_env = False
+        # Gunicorn closes an idle connection after two seconds, perhaps just as it is used again.
+        self._http.headers["Connection"] = "close"
         self._environment = own_environment(
             app_id=github.app.id,
             private_key=github.app.private_key,
