@@ -1,5 +1,6 @@
 """A pull request that gives a decoder a KV cache, takes it away, or changes it."""
 
+import numpy as np
 import pytest
 
 from tests.support.decoders import decoder
@@ -61,6 +62,29 @@ def test_a_decoder_of_one_token_a_call_is_compared_with_the_whole_sequence(pull,
     assert by_id(pull(decoder(**plain), decoder("concat", seq=1)), "m/drift").status == "passed"
     broken = pull(decoder(**plain), decoder("concat", seq=1, edit=LOST_OFFSET))
     assert by_id(broken, "m/drift").status == "warned"
+
+
+def test_a_base_that_already_returns_its_keys_gains_only_inputs(pull):
+    returned = "".join(f", float[batch, 2, seq, 8] new_{n}{layer}" for layer in "01" for n in "kv")
+    base = decoder(edit=("50] logits)", f"50] logits{returned})"))
+    report = pull(base, decoder("concat"), SHORT, drift="forbid")
+
+    assert failures(report) == ["m/contract/cache/added"]
+    assert by_id(report, "m/drift").status == "passed"
+
+
+@pytest.mark.parametrize(("edit", "status"), [(("", ""), "passed"), (LOST_OFFSET, "warned")])
+def test_a_base_of_one_length_is_compared_at_that_length(pull, edit, status):
+    drift = by_id(pull(decoder(seq=5), decoder("concat", edit=edit)), "m/drift")
+    assert drift.status == status and "fills the cache in 2 calls" in drift.message
+
+
+def test_samples_that_know_of_no_cache_still_serve(repo, pull):
+    ids = np.arange(12).reshape(2, 6)
+    np.savez(repo.root / "real.npz", ids=ids, mask=ids % 6 < 4)
+    sides = decoder(mask=True), decoder("concat", mask=True)
+    drift = by_id(pull(*sides, SHORT, samples="real.npz"), "m/drift")
+    assert drift.status == "passed" and "1 batch of real.npz" in drift.message
 
 
 def test_other_weights_are_drift_even_with_an_empty_cache(pull):
