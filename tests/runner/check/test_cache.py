@@ -67,11 +67,12 @@ def test_each_part_of_the_key_invalidates_it(repo, monkeypatch):
         "samples": lambda: repo.write("real.npz", "new"),
         "dataset": lambda: repo.write("eval.npz", "new"),
         "config": lambda: repo.configure(**settings | {"dims": {"batch": [1, 4, 9]}}),
-        "variables": lambda: repo.configure({"targets": {"t": {"env": {"A": "1"}}}}, **settings),
         "trtbot": lambda: monkeypatch.setattr(cache, "own_version", lambda: "next"),
         "libraries": lambda: monkeypatch.setattr(loader, "installed_libraries", lambda: ["next"]),
-        "backend version": lambda: on(version="99"),
-        "GPU": lambda: on(version="99", gpu="Another GPU"),
+        "backend version": lambda: on(version="99.0"),
+        # Late, since each check with variables starts its own workers.
+        "variables": lambda: repo.configure({"targets": {"t": {"env": {"A": "1"}}}}, **settings),
+        "GPU": lambda: on(version="99.0", gpu="Another GPU"),
     }
     assert builds(repo)
     for part, change in changes.items():
