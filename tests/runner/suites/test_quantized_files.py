@@ -97,6 +97,11 @@ def test_generated_inputs_only_warn(repo):
     assert (report.exit_status, warning.id, warning.nodes[0].name) == (0, ID, "second")
 
 
+def test_a_somewhat_coarse_scale_counts_only_on_real_inputs(real):
+    assert_quiet(checked(real, dense(second_s=28)))
+    assert only_failure(checked(real, dense(second_s=28), samples="real.npz")).id == ID
+
+
 @pytest.mark.parametrize("gain", [1, 255, 0.01])
 def test_a_calibrated_file_is_quiet_whatever_range_its_inputs_have(repo, gain):
     report = checked(repo, dense(gain=gain))

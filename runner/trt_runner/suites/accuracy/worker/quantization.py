@@ -34,8 +34,8 @@ _NOTICEABLE, _GROSS, _UNRELATED = 0.2, 0.45, 0.8
 """Errors of an output. As a share of its norm, the second is that of a cosine of 0.9."""
 _STANDS_OUT = 2
 """A layer stands out if the error is so many times smaller without it."""
-_MISFIT = 0.1
-"""A scale that suits its tensor changes it by less."""
+_MISFIT, _MISFIT_ON_NOISE = 0.1, 0.25
+"""A scale that suits its tensor changes it by less. Noise fills less of a calibrated range."""
 _MANY_VALUES, _AS_TELLING = 1000, 0.8
 _MOST_LAYERS = 3
 _SAME_MODEL = 0.02
@@ -113,7 +113,8 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
     ranking = _ranking(form, trial)
     overall = ranking.error_without([])
     layers = list(islice(ranking.worst_first(min(overall / 3, _NOTICEABLE)), _MOST_LAYERS))
-    layers = layers or list(islice(ranking.worst_first(), 1))
+    # Errors can cancel, so a group may have had less than one of its layers.
+    layers = sorted(layers or islice(ranking.worst_first(), 1), key=lambda layer: -layer.error)
     worst = max(layers[0].quantizers, key=lambda each: ranking.error([each]))
     blame = messages.Blame(
         layers, ranking.error_without([layers[0].tag]), worst, ranking.fit(worst)
@@ -123,7 +124,8 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
         for name, runs in by_output(found).items()
         if name in trial.errors
     )
-    has_bad_scale = not blame.fit or blame.fit.error >= _MISFIT
+    misfit = _MISFIT if session.inputs.real else _MISFIT_ON_NOISE
+    has_bad_scale = not blame.fit or blame.fit.error >= misfit
     status: Status = "passed"
     if is_gross or (has_bad_scale and _STANDS_OUT * blame.rest <= overall):
         status = "failed" if session.inputs.real else "warned"
