@@ -85,9 +85,17 @@ def session_options(*, optimize: bool) -> Any:
     return options
 
 
-def cpu_session(model: Path | bytes, *, optimize: bool = False) -> Session:
-    """Unoptimized by default, since the optimizer moves the blame for a failure to another node."""
+def cpu_session(
+    model: Path | bytes, *, optimize: bool = False, data_folder: Path | None = None
+) -> Session:
+    """Unoptimized by default, since the optimizer moves the blame for a failure to another node.
+
+    ``data_folder`` holds the model's external data, where that is not beside it.
+    """
     options = session_options(optimize=optimize)
+    if data_folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(data_folder))
     # The fused INT8 kernels saturate on CPUs without VNNI, which TensorRT's do not. A GPU's session
     # must not have this entry, which folds the weights' DequantizeLinear away.
     options.add_session_config_entry("session.disable_quant_qdq", "1")

@@ -1,0 +1,1 @@
+"""Runs in a worker. Only ``draft``, ``site``, ``rule`` and ``rules`` import onnxscript."""

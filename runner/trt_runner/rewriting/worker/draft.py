@@ -1,0 +1,274 @@
+"""The model that is being rewritten. It applies the rules that the obstacles call for."""
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx import ModelProto
+
+from trt_ci.results import Node
+from trt_runner.models.onnx import walk
+from trt_runner.models.onnx.functions import inlined
+from trt_runner.models.onnx.weights import read_model
+from trt_runner.rewriting.records import Applied
+from trt_runner.rewriting.worker import older_opset
+from trt_runner.rewriting.worker.obstacles import FIXED_BATCH, REJECTED, Obstacle
+from trt_runner.rewriting.worker.probes import ProbeSweep
+from trt_runner.rewriting.worker.rule import Rule
+from trt_runner.rewriting.worker.rules import RULES
+from trt_runner.rewriting.worker.site import Knowledge, RefusalError, Site, name_of
+
+# It warns of each tensor that a sparse initializer gives, which ``save`` puts back.
+logging.getLogger("onnx_ir").setLevel(logging.ERROR)
+
+
+class Draft:
+    def __init__(self, file: Path) -> None:
+        self._folder = file.parent
+        self._load(read_model(file))
+        self._applied: dict[str, Applied] = {}
+        self.refusals: list[str] = []
+        """Why a rule that matches an obstacle was not applied, in the last round."""
+        self.frees_batch = self._undeclared_batch = False
+
+    def _load(self, proto: ModelProto) -> None:
+        for graph in walk.all_graphs(proto.graph):
+            walk.sort_nodes(graph)
+        self._sparse = list(proto.graph.sparse_initializer)
+        self._model = model = ir.serde.deserialize_model(proto)
+        self._taken = {
+            name
+            for graph in walk.all_graphs(proto.graph)
+            for names in (walk.given_names(graph), *([n.name, *n.output] for n in graph.node))
+            for name in names
+        }
+        self._origins: dict[ir.Node, Node] = {}
+        """For each new node, the author's node that it stands for."""
+        self._domains = {node.domain for node in model.graph.all_nodes()}
+
+    def applied(self) -> list[Applied]:
+        return list(self._applied.values())
+
+    def save(self, file: Path) -> None:
+        if not self._model.functions:
+            used = {node.domain for node in self._model.graph.all_nodes()}
+            for domain in self._domains - used - {""}:
+                self._model.opset_imports.pop(domain, None)
+        proto = ir.serde.serialize_model(self._model)
+        proto.graph.sparse_initializer.extend(self._sparse)
+        file.write_bytes(proto.SerializeToString())
+
+    def remove(self, obstacles: Sequence[Obstacle], sweep: ProbeSweep) -> bool:
+        """Applies the rules for these obstacles. Returns whether anything changed."""
+        self.refusals = []
+        if self._inlines(obstacles):
+            return True
+        known = Knowledge(self._model, sweep, self._folder)
+        blamed: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for obstacle in obstacles:
+            blamed[obstacle.kind].update((node.name, node.operator) for node in obstacle.nodes)
+        changed = False
+        for rule in RULES:
+            if kinds := blamed.keys() & rule.fixes:
+                nodes = {node for kind in kinds for node in blamed[kind]}
+                changed |= self._apply(rule, known, kinds, nodes)
+        return changed or self._lowers_opset(obstacles, known)
+
+    def declare_batch(self, sweep: ProbeSweep) -> bool:
+        """Names the outputs' batch axes, where the file declares 1. Returns whether any changed."""
+        if not self._undeclared_batch:
+            return False
+        self._undeclared_batch = changed = False
+        name = sweep.batch_name
+        for output in self._model.graph.outputs:
+            tensor = sweep.propagation.tensors.get(output.name or "")
+            if output.shape is None or not tensor or len(tensor.shape) != len(output.shape):
+                continue
+            dims = [
+                (name if size is sweep.batch and ":" not in str(name) else None)
+                if isinstance(declared, int) and sweep.largest(size) not in (None, declared)
+                else declared
+                for declared, size in zip(output.shape, tensor.shape, strict=True)
+            ]
+            changed |= any(new is not old for new, old in zip(dims, output.shape, strict=True))
+            output.shape = ir.Shape(dims)
+        return changed
+
+    def _inlines(self, obstacles: Sequence[Obstacle]) -> bool:
+        """Inlines the local functions, if an obstacle lies in one."""
+        functions = self._model.functions
+        inside = {(name_of(n), n.op_type) for f in functions.values() for n in f.all_nodes()}
+        blamed = {(node.name, node.operator) for each in obstacles for node in each.nodes}
+        fixed_batch = any(obstacle.kind == FIXED_BATCH for obstacle in obstacles)
+        if "local-functions" in self._applied or not (inside & blamed or (inside and fixed_batch)):
+            return False
+        calls = [n for n in self._model.graph.all_nodes() if n.op_identifier() in functions]
+        self._note("local-functions", "Inline the local functions", calls)
+        proto = inlined(ir.serde.serialize_model(self._model))
+        proto.graph.sparse_initializer.extend(self._sparse)
+        self._load(proto)
+        return True
+
+    def _lowers_opset(self, obstacles: Sequence[Obstacle], known: Knowledge) -> bool:
+        """The last resort, since it changes nodes that are no obstacle."""
+        wanted = [each for each in obstacles if each.kind in older_opset.NEEDED]
+        opset = min((older_opset.NEEDED[each.kind] for each in wanted), default=known.opset)
+        if opset >= known.opset:
+            return False
+        newer = older_opset.missing_operators(self._model, opset)
+        # The next round comes here again, with those operators written out.
+        rules = [rule for rule in RULES if newer.intersection(rule.fixes)]
+        if [rule for rule in rules if self._apply(rule, known, {FIXED_BATCH}, set())]:
+            return True
+        try:
+            changed = older_opset.lower(self._model, opset, known)
+        except RefusalError as reason:
+            self.refusals.append(f"The model cannot move to opset {opset}: {reason}.")
+            return False
+        for _, inputs in changed:
+            self._prune(inputs)
+        self._note("older-opset", f"Move the model to opset {opset}", [n for n, _ in changed])
+        return True
+
+    def _apply(
+        self, rule: Rule, known: Knowledge, kinds: set[str], blamed: set[tuple[str, str]]
+    ) -> bool:
+        def is_blamed(site: Site) -> bool:
+            return any((name_of(n), n.op_type) in blamed for n in (site.node, *site.matched))
+
+        everywhere = FIXED_BATCH in kinds or (
+            REJECTED in kinds
+            and not rule.only_where_blamed
+            and any(map(is_blamed, self._sites(rule, known)))
+        )
+        changed = False
+        for site in self._sites(rule, known):
+            if not (everywhere or is_blamed(site)):
+                continue
+            try:
+                self._replace(rule, site)
+            except RefusalError as reason:
+                node = self._origin(site.node)
+                self.refusals.append(
+                    f"The rule {rule.id} does not apply at {node.name} ({node.operator}): {reason}."
+                )
+            else:
+                changed = True
+        return changed
+
+    def _sites(self, rule: Rule, known: Knowledge) -> Iterator[Site]:
+        """Yields each match as it is when its turn comes, after those before it were replaced."""
+        for node in [n for n in self._model.graph.all_nodes() if n.op_type in rule.operators]:
+            if node.graph is None or node.domain not in rule.domains:
+                continue
+            site = Site(node, known)
+            if rule.matcher:
+                match = rule.matcher.match(
+                    self._model, node.graph, node, check_nodes_are_removable=False
+                )
+                if not match:
+                    continue
+                site = Site(node, known, match.bindings, list(match.nodes))
+            try:
+                if rule.condition(site):
+                    yield site
+            except RefusalError:
+                continue
+
+    def _replace(self, rule: Rule, site: Site) -> None:
+        node, graph, made = site.node, site.node.graph, rule.replacement(site)
+        assert graph is not None
+        values = [made] if isinstance(made, ir.Value) else list(made)
+        pairs: list[tuple[ir.Value, ir.Value]] = []
+        for index, old in enumerate(node.outputs):
+            if not site.is_read(index):
+                continue
+            if (new := values[index] if index < len(values) else None) is None:
+                raise RefusalError(f"its output {old.name} is read")
+            # A value keeps its name, so it cannot stand in for another one as well.
+            is_free = any(new in each.outputs for each in site.op.nodes)
+            is_free &= all(new is not taken for _, taken in pairs)
+            pairs.append((old, new if is_free else site.op.Identity(new)))
+        origin, new_nodes = self._origin(node), list(site.op.nodes)
+        self._note(rule.id, rule.title, [node], rule.caveat)
+        heir = pairs[0][1].producer() if pairs else None
+        for new_node in new_nodes:
+            stem = f"{name_of(node)}/{new_node.op_type}"
+            new_node.name = node.name if new_node is heir and node.name else self._unique(stem)
+            new_node.doc_string = node.doc_string
+            new_node.metadata_props.update(node.metadata_props)
+            self._origins[new_node] = origin
+            for value in new_node.outputs:
+                value.name = self._unique(f"{stem}_output")
+        for old, new in pairs:
+            site.known.inherit(new, old)
+        read = [value for each in (node, *new_nodes) for value in (*each.inputs, *each.outputs)]
+        read += [value for inner in _inner_nodes(node) for value in inner.inputs]
+        for inner in _inner_nodes(node):
+            _detach(inner)
+        olds, news = [old for old, _ in pairs], [new for _, new in pairs]
+        ir.convenience.replace_nodes_and_values(graph, node, [node], new_nodes, olds, news)
+        self._prune(read)
+        if rule.reshapes:
+            site.known.reshaped += news
+            _forget_shapes(news)
+        if FIXED_BATCH in rule.fixes:
+            self.frees_batch = self._undeclared_batch = True
+
+    def _prune(self, values: Sequence[ir.Value | None]) -> None:
+        """Removes what only the replaced node needed. Other unread nodes are the author's."""
+        waiting = list(values)
+        while waiting:
+            value = waiting.pop()
+            if value is None or value.uses() or value.is_graph_output():
+                continue
+            node, graph = value.producer(), value.graph
+            if node and node.graph is not None:
+                if not any(each.uses() or each.is_graph_output() for each in node.outputs):
+                    waiting += [given for n in (node, *_inner_nodes(node)) for given in n.inputs]
+                    for inner in _inner_nodes(node):
+                        _detach(inner)
+                    node.graph.remove(node, safe=True)
+            elif graph is not None and value.is_initializer() and value.name:
+                if value.is_graph_input():
+                    graph.inputs.remove(value)
+                del graph.initializers[value.name]
+
+    def _origin(self, node: ir.Node) -> Node:
+        return self._origins.get(node) or Node(name=name_of(node), operator=node.op_type)
+
+    def _note(self, id: str, title: str, nodes: Sequence[ir.Node], caveat: str = "") -> None:
+        earlier = self._applied[id].nodes if id in self._applied else []
+        every = {(n.name, n.operator): n for n in (*earlier, *map(self._origin, nodes))}
+        self._applied[id] = Applied(id=id, title=title, nodes=list(every.values()), caveat=caveat)
+
+    def _unique(self, stem: str) -> str:
+        names = (f"{stem}_{number}" if number else stem for number in itertools.count())
+        name = next(name for name in names if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _inner_nodes(node: ir.Node) -> list[ir.Node]:
+    graphs = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+    return [inner for graph in graphs for inner in graph.all_nodes()]
+
+
+def _detach(node: ir.Node) -> None:
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, None)
+
+
+def _forget_shapes(values: Sequence[ir.Value]) -> None:
+    """Drops the declared shapes of these tensors and all later ones, but for the outputs."""
+    waiting, seen = list(values), set(values)
+    while waiting:
+        value = waiting.pop()
+        if not value.is_graph_output():
+            value.shape = None
+        later = {output for node in value.consumers() for output in node.outputs} - seen
+        seen |= later
+        waiting += later

@@ -1,0 +1,176 @@
+"""Runs a model and its rewrite on the CPU, and decides whether they answer alike."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from trt_ci.wording import count, listing
+from trt_runner.backends.worker.backend import Engine, RunError, Tensors
+from trt_runner.backends.worker.ort import cpu_session
+from trt_runner.execution.batch import Batch, has_nan
+from trt_runner.execution.comparison.agreement import Comparison
+from trt_runner.execution.comparison.tolerance import rounding_of
+from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
+from trt_runner.execution.reference import OnCpu, unrounded
+from trt_runner.execution.session import ModelSession
+from trt_runner.execution.splitting import Split
+from trt_runner.isolation.workers.channel import NotRunError, activity
+from trt_runner.models.profiles import ShapeProfile, Sizes, label
+from trt_runner.rewriting.worker.probes import is_inside, probes
+
+_MOST_FLOPS = 2e10
+"""A costlier shape is left out, once the cheaper ones have varied every dimension."""
+
+
+@dataclass
+class Verdict:
+    problem: str = ""
+    shapes: list[str] = field(default_factory=list)
+    by_sample: bool = False
+    real_batches: int = 0
+    max_error: float = 0.0
+    model_fails: bool = False
+
+    def describe(self) -> str:
+        real = f", and on {self.real_batches} of its real inputs" if self.real_batches else ""
+        by_sample = " Larger batches were compared sample by sample." if self.by_sample else ""
+        return (
+            f"On ONNX Runtime's CPU it answers as the original does, with a max absolute error of "
+            f"{self.max_error:.2g}, at {count(len(self.shapes), 'shape')} "
+            f"({'; '.join(self.shapes)}){real}.{by_sample}"
+        )
+
+
+class _AsWritten(OnCpu):
+    """The file itself, so that no weight is copied. A derived model shows inner tensors."""
+
+    def __init__(self, title: str, session: ModelSession, data_folder: Path) -> None:
+        super().__init__(
+            title, unrounded(session.graph.original, session.task.facts), session.graph
+        )
+        self._file, self._data_folder = session.task.file, data_folder
+        self.loads = True
+
+    def _open(self, shown: Sequence[str], peaks: Sequence[str] = ()) -> Engine:
+        if not (shown or peaks):
+            with suppress(RunError), activity(f"loading {self.title}"):
+                return cpu_session(self._file, data_folder=self._data_folder)
+            self.loads = False
+        return super()._open(shown, peaks)
+
+
+def compare(before: ModelSession, after: ModelSession, freed_batch: str | None) -> Verdict:
+    """Compares the outputs. ``freed_batch`` names a dimension that only ``after`` can vary."""
+    folder = before.task.file.parent
+    original = before.reference = _AsWritten("the original", before, folder)
+    rewrite = after.reference = _AsWritten("the rewritten model", after, folder)
+    try:
+        if before.random_nodes:
+            before, after = _with_fixed_noise(before), _with_fixed_noise(after)
+        verdict = _compare(before, after, freed_batch)
+    except NotRunError as reason:
+        return Verdict(f"The rewritten model cannot be compared with the original: {reason}.")
+    if original.loads and not rewrite.loads:
+        return Verdict("ONNX Runtime loads the original, and not the rewritten model.")
+    return verdict
+
+
+def _with_fixed_noise(session: ModelSession) -> ModelSession:
+    working = session.onnx.with_fixed_noise()
+    fixed = working and session.of_part(working, session.task.facts.outputs)
+    if not fixed or fixed.random_nodes:
+        raise NotRunError(f"its output {listing(list(session.random_nodes))} is random")
+    return fixed
+
+
+def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None) -> Verdict:
+    verdict, finite = Verdict(), False
+    comparison = Comparison(
+        after.reference, before.reference, rounding_of(before, after), before.graph
+    )
+    for batch, is_real in _batches(before):
+        profile, at = before.profiles[batch.profile_index], label(batch.sizes)
+        try:
+            expected = before.reference.run(batch)
+        except RunError:
+            if not (singles := _by_sample(before, batch, freed_batch)):
+                continue
+            expected = {}
+        try:
+            if not expected:
+                expected, verdict.by_sample = _joined(singles, after.reference.run(batch)), True
+            differences = comparison.differences(batch, expected)
+        except RunError as error:
+            if not (expected or is_inside(profile, batch.sizes)):
+                continue
+            return Verdict(f"The rewritten model fails at {at}: {after.cause(error)}.")
+        if wrong := [each.describe() for each in differences if each.problem]:
+            return Verdict(f"The rewritten model answers differently at {at}: {listing(wrong, 3)}.")
+        finite |= not has_nan(expected)
+        verdict.max_error = max([verdict.max_error, *(each.max_abs_error for each in differences)])
+        verdict.real_batches += is_real
+        verdict.shapes += [] if at in verdict.shapes else [at]
+    if not finite:
+        problem = "The original fails or gives NaN at each shape that was tried."
+        return Verdict(f"{problem} Give its sizes under `dims`, or `samples`.", model_fails=True)
+    return verdict
+
+
+def _batches(session: ModelSession) -> Iterator[tuple[Batch, bool]]:
+    """Yields each batch, and whether it holds the user's own inputs."""
+    inputs, generator = session.inputs, session.inputs.plain_generator
+    for index, profile in enumerate(session.profiles):
+        varied: set[str] = set()
+        for sizes in probes(profile):
+            if varied == profile.dims.keys() and varied and _is_costly(session, profile, sizes):
+                break
+            batch = Batch(generator.feed(profile, sizes), sizes, index)
+            try:
+                if has_nan(session.reference.run(batch)):
+                    batch = inputs.generated(sizes, index)
+            except RunError:
+                # Only a trial at the profile's corners finds the style of inputs that it takes.
+                batch = inputs.generated(sizes, index)
+            else:
+                dims = profile.dims.items()
+                varied |= {name for name, dim in dims if sizes[name] >= min(dim.min + 1, dim.max)}
+            yield from ((each, False) for each in inputs.both_ways(batch))
+    if inputs.real:
+        yield from ((batch, True) for batch in inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES))
+
+
+def _is_costly(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> bool:
+    shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
+    return session.graph.flops(shapes).total > _MOST_FLOPS
+
+
+def _by_sample(session: ModelSession, batch: Batch, dimension: str | None) -> list[Tensors]:
+    """Returns the outputs for each sample alone, or none if the model fails on one."""
+    if not dimension or (samples := batch.sizes.get(dimension, 1)) < 2:
+        return []
+    axes = session.profiles[batch.profile_index].axes.items()
+    split = Split(samples, {name: own.index(dimension) for name, own in axes if dimension in own})
+    feeds = (split.sample(batch.feed, index) for index in range(samples))
+    try:
+        return [session.reference.run(replace(batch, feed=feed)) for feed in feeds]
+    except RunError:
+        return []
+
+
+def _joined(singles: Sequence[Tensors], actual: Tensors) -> Tensors:
+    """Joins the samples along the axis that has grown. An output that all share stays whole."""
+    joined = {}
+    for name, first in singles[0].items():
+        parts = [np.asarray(each[name]) for each in singles]
+        pairs = enumerate(zip(np.shape(first), np.shape(actual[name]), strict=False))
+        grown = next((axis for axis, (one, all_) in pairs if one != all_), None)
+        if grown is None and all(np.array_equal(part, first) for part in parts):
+            joined[name] = first
+        elif grown is None or len({part.shape for part in parts}) > 1:
+            joined[name] = np.concatenate([part.reshape(-1) for part in parts])
+        else:
+            joined[name] = np.concatenate(parts, grown)
+    return joined

@@ -1,0 +1,97 @@
+"""The shapes at which a model and its rewrite are compared, and each tensor's shape at them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trt_runner.execution.session import ModelSession
+from trt_runner.models.correspondence import batch_dimension
+from trt_runner.models.onnx.sweep.propagation import Propagation
+from trt_runner.models.profiles import ShapeProfile, Sizes, elements
+from trt_runner.models.vectors import UNKNOWN, Size, array, vector
+
+_ODD = (3, 7, 5, 11)
+
+
+def probes(profile: ShapeProfile) -> list[Sizes]:
+    """Returns the corners, a small odd shape, and shapes with axes of size 1, the least first.
+
+    Size 1 is tried even outside the profile, since that is where ranks and broadcasts change.
+    """
+    low, usual, high = map(profile.corner, ("min", "opt", "max"))
+    odd = {
+        name: min(dim.max, dim.min + (_ODD[index % len(_ODD)] - 1) * dim.multiple_of)
+        for index, (name, dim) in enumerate(profile.dims.items())
+    }
+    found = [low, odd, usual, high, dict.fromkeys(low, 1), *(odd | {name: 1} for name in odd)]
+    if batch := batch_dimension(profile):
+        found.append(high | {batch: low[batch]})
+    return sorted({tuple(sizes.values()): sizes for sizes in found}.values(), key=volume)
+
+
+def volume(sizes: Sizes) -> int:
+    return math.prod(max(1, size) for size in sizes.values())
+
+
+def is_inside(profile: ShapeProfile, sizes: Sizes) -> bool:
+    return all(dim.min <= sizes[name] <= dim.max for name, dim in profile.dims.items())
+
+
+@dataclass
+class ProbeSweep:
+    """A sweep in which each dynamic size is a vector, with one element for each probe.
+
+    Every dimension varies, so a size that comes out as a number does not depend on the profile.
+    """
+
+    session: ModelSession
+
+    @cached_property
+    def _sizes(self) -> list[Sizes]:
+        profile = self.session.profiles[0]
+        return [*probes(profile), {name: 2 * dim.max + 2 for name, dim in profile.dims.items()}]
+
+    @cached_property
+    def propagation(self) -> Propagation:
+        profile = self.session.profiles[0]
+
+        def across(axis: int | str) -> Size:
+            return vector(np.array([profile.size_of(axis, sizes) or 0 for sizes in self._sizes]))
+
+        shapes = {name: tuple(map(across, axes)) for name, axes in profile.axes.items()}
+        values = {s.name: tuple(map(across, elements(s))) for s in profile.inputs if s.is_shape}
+        return Propagation(self.session.onnx.working, shapes, values, {})
+
+    @cached_property
+    def batch_name(self) -> str | None:
+        """The dimension that counts samples: by its name, or as every input's first axis."""
+        profile = self.session.profiles[0]
+        leading = {axes[0] for axes in profile.axes.values() if axes}
+        first = str(leading.pop()) if len(leading) == 1 else ""
+        return batch_dimension(profile) or (first if first in profile.dims else None)
+
+    @cached_property
+    def batch(self) -> Size | None:
+        name = self.batch_name
+        return vector(np.array([sizes[name] for sizes in self._sizes])) if name else None
+
+    def largest(self, size: Size) -> int | None:
+        """Returns the most that a size is at the probes inside the profile, if that is known."""
+        if size is UNKNOWN:
+            return None
+        return int(np.broadcast_to(array(size), len(self._sizes))[self._inside].max())
+
+    def needs_batch_of_one(self) -> bool:
+        """Whether some node's shapes fit at batch 1, and not at a larger batch of the profile."""
+        if self.batch is None:
+            return False
+        single = array(self.batch) == 1
+        misfits = (s.where for s in self.propagation.suspects if s.kind == "misfit")
+        failing = (array(where) & self._inside for where in misfits if where is not UNKNOWN)
+        return any(at[~single].any() and not at[single].any() for at in failing)
+
+    @cached_property
+    def _inside(self) -> np.ndarray:
+        return np.array([is_inside(self.session.profiles[0], sizes) for sizes in self._sizes])

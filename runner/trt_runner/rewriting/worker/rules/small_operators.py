@@ -1,0 +1,53 @@
+"""Operators that some releases lack or misread, and that a few other nodes can stand for."""
+
+import functools
+
+from trt_runner.rewriting.worker.rule import Outputs, Rule
+from trt_runner.rewriting.worker.site import Site, require
+
+
+def mean(site: Site) -> Outputs:
+    op, share = site.op, 1 / len(site.node.inputs)
+    return [functools.reduce(op.Add, (op.Mul(x, share) for x in site.node.inputs))]
+
+
+def is_inf(site: Site) -> Outputs:
+    op, [x] = site.op, site.inputs(1)
+    largest = site.largest_float
+    sides = [op.Greater(x, largest)] if site.attribute("detect_positive", 1) else []
+    sides += [op.Less(x, -largest)] if site.attribute("detect_negative", 1) else []
+    return [functools.reduce(op.Or, sides) if sides else op.Less(x, x)]
+
+
+def uneven_split(site: Site) -> Outputs:
+    [x], parts, axis = site.inputs(1), len(site.node.outputs), site.attribute("axis", 0)
+    size = site.shape(x)[axis]
+    require(isinstance(size, int), "the size of its axis is dynamic")
+    each = -(-size // parts)
+    sizes = [each] * (parts - 1) + [size - each * (parts - 1)]
+    return site.op.copy(site.node, [x, sizes], num_outputs=None)  # type: ignore[no-any-return]
+
+
+RULES = (
+    Rule(
+        id="mean",
+        title="Write Mean as Mul and Add",
+        operators=["Mean"],
+        replacement=mean,
+        fixes=["Mean-half"],
+    ),
+    Rule(
+        id="is-inf",
+        title="Write IsInf as a comparison",
+        operators=["IsInf"],
+        replacement=is_inf,
+        fixes=["IsInf"],
+    ),
+    Rule(
+        id="uneven-split",
+        title="Give a Split the sizes of its parts",
+        operators=["Split"],
+        replacement=uneven_split,
+        fixes=["Split-uneven"],
+    ),
+)

@@ -1,0 +1,152 @@
+"""The rules for what exporters write, and the cases in which they would change answers."""
+
+import numpy as np
+import pytest
+
+from tests.support.repository import model, normal
+from tests.support.rewriting import tokens
+
+
+def test_uint8_is_cast_before_it_is_split_joined_and_measured(rewriter):
+    text = """g (uint8[batch, seq, 4] x) => (float[batch, 4, seq] y, uint8[batch, 4, seq] t) {
+        a, b = Split<axis = 2, num_outputs = 2>(x) c = Concat<axis = 2>(b, a)
+        t = Transpose<perm = [0, 2, 1]>(c) s = Shape(t) i = Cast<to = 6>(t) f = Cast<to = 1>(i)
+        y = Reshape(f, s) }"""
+    rewriter.applies(model(text), "uint8-layout")
+
+
+def test_uint8_arithmetic_is_left_since_it_wraps_around(rewriter):
+    text = """g (uint8[batch, 4] x) => (float[4, batch] y) {
+        t = Transpose(x) [twice] s = Add(t, t) y = Cast<to = 1>(s) }"""
+    rewriter.refuses(model(text), "twice")
+
+
+CHOOSE = "m = Less(x, zero) n = NonZero(m) i = Transpose(n) v = GatherND(x, i)"
+AS_PYTORCH = """u = Mul(v, k) m2 = Less(x, zero) s = Shape(x) e = Expand(m2, s) n2 = NonZero(e)
+    j = Transpose<perm = [1, 0]>(n2) flat = Reshape(u, all) sj = Shape(j) rows = Gather(sj, first)
+    end = Unsqueeze(rows, start) cut = Slice(flat, start, end, start) y = ScatterND(x, j, cut)"""
+NUMBERS = {"zero": 0.0, "k": 0.1, "all": [-1], "first": 0, "start": [0], "last": [2]}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{CHOOSE} {AS_PYTORCH}",
+        f"{CHOOSE} t = Sin(x) w = GatherND(t, i) e = Exp(v) u = Sub(e, w) y = ScatterND(x, i, u)",
+        f"{CHOOSE} s = Shape(v) u = Expand(k, s) y = ScatterND(x, i, u)",
+        """r = ReduceSum<keepdims = 0>(x, last) m = Relu(r) n = NonZero(m) i = Transpose(n)
+        v = GatherND(x, i) u = Mul(v, row) y = ScatterND(x, i, u)""",
+    ],
+    ids=["pytorch", "two-sources", "scalar", "rows"],
+)
+def test_an_assignment_through_a_mask_becomes_where(rewriter, nodes):
+    out = rewriter.applies(tokens(nodes, row=normal(16), **NUMBERS), "masked-assignment")
+    assert "NonZero" not in {node.op_type for node in out.graph.node}
+
+
+@pytest.mark.parametrize(
+    ("update", "words"),
+    [
+        ("u = CumSum(v, first)", "not elementwise"),
+        ("a = ReduceMean(v) u = Sub(v, a)", "NonZero"),
+        ("t = Neg(x) o = Greater(t, k) p = NonZero(o) j = Transpose(p) u = GatherND(x, j)", "mask"),
+    ],
+)
+def test_updates_that_depend_on_the_selection_are_left(rewriter, update, words):
+    rewriter.refuses(tokens(f"{CHOOSE} {update} y = ScatterND(x, i, u)", **NUMBERS), words)
+
+
+def heads(size, nodes="y = MatMul(f, w)"):
+    text = f"""g (float[batch, seq, 16] x) => (float[{size if size > 0 else "batch"}, 10] y) {{
+        n = Shape<start = 1, end = 2>(x) split = Concat<axis = 0>(first, n, rest)
+        h = Reshape(x, split)
+        s = Softmax(h) m = ReduceMean<keepdims = 0>(s, one) f = Reshape(m, flat) {nodes} }}"""
+    return model(
+        text, first=[size], rest=[2, 8], one=[1], flat=[max(0, size), -1], w=normal(16, 10)
+    )
+
+
+def test_each_reshape_to_a_batch_of_one_is_freed_and_the_output_says_so(rewriter):
+    out = rewriter.applies(heads(1), "fixed-batch", like=heads(-1))
+    assert out.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+
+
+def test_a_freed_batch_whose_samples_would_mix_is_refused(rewriter):
+    net = heads(1, "p = Softmax<axis = 0>(f) q = Mul(p, f) y = MatMul(q, w)")
+    rewriter.refuses(net, "answers differently at batch=3")
+
+
+def test_a_reshape_that_folds_the_batch_in_and_builds_stays(rewriter):
+    text = "g (float[batch, 4] x) => (float[1, n] y) { y = Reshape(x, flat) }"
+    rewriter.applies(model(text, flat=[1, -1]))
+
+
+def squeezed(nodes, opset=18, output="float[batch, n] y"):
+    squeeze = "Squeeze(t, one)" if opset > 12 else "Squeeze<axes = [1]>(t)"
+    text = f"""g (float[batch, seq, 4] x) => ({output}) {{
+        t = Tanh(x) whole = Shape(x) size = Gather(whole, one) c = Equal(size, one)
+        s = If(c) <then_branch = drop () => (float[batch, 4] a) {{ a = {squeeze} }},
+                   else_branch = keep () => (float[batch, seq, 4] b) {{ b = Identity(t) }}>
+        {nodes} }}"""
+    return model(text, opset, one=[1], flat=[0, -1], w=normal(4, 3), bias=normal(3))
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+def test_the_if_of_a_squeeze_goes_where_no_reader_minds_the_rank(rewriter, opset):
+    net = squeezed("p = MatMul(s, w) q = Add(p, bias) r = Relu(q) y = Reshape(r, flat)", opset)
+    rewriter.applies(net, "squeeze-if")
+
+
+def test_the_if_of_a_squeeze_stays_where_the_rank_matters(rewriter):
+    net = squeezed("[shares] p = Softmax<axis = 1>(s) y = Flatten(p)")
+    rewriter.refuses(net, "its reader shares (Softmax) depends on the rank")
+
+
+def test_a_merged_decoder_gets_the_exporters_option(rewriter):
+    text = """g (float[batch, 4] x, bool[1] use_cache_branch) => (float[batch, n] y) {
+        y = If(use_cache_branch) <
+            then_branch = a () => (float[batch, 8] p) { p = Concat<axis = 1>(x, x) },
+            else_branch = b () => (float[batch, 4] q) { q = Tanh(x) }> }"""
+    rewriter.refuses(model(text), "--no-post-process")
+
+
+@pytest.mark.parametrize(
+    "order", [[0, 1, 4, 6, 7, 3, 2, 5, 8, 9], [9, 7, 5, 3, 1, 0, 2, 4, 6, 8]], ids=["merge", "move"]
+)
+@pytest.mark.parametrize("split", ["Identity(stored)", "Concat<axis = 0>(n, rest)"])
+def test_a_transpose_through_ten_axes(rewriter, order, split):
+    text = f"""g (float[batch, seq, 384] x) => (float[rows, 24] y) {{
+        n = Shape<end = 2>(x) split = {split} r = Reshape(x, split)
+        t = Transpose<perm = {order}>(r) y = Reshape(t, merge) }}"""
+    rest = [2, 3, 2, 2, 2, 2, 2, 2]
+    net = model(text, stored=[0, -1, *rest], rest=rest, merge=[-1, 24])
+    rewriter.applies(net, "high-rank-transpose")
+
+
+@pytest.mark.parametrize("indices", [[[1], [-1], [1], [4]], [[1, 2], [-4, -1], [1, 2], [0, 0]]])
+def test_an_adding_scatter_with_repeated_and_negative_indices(rewriter, indices):
+    updates = "float[4, 3, 2] u" if len(indices[0]) == 1 else "float[4, 2] u"
+    text = f"""g (float[5, 3, 2] x, {updates}) => (float[5, 3, 2] y) {{
+        y = ScatterND<reduction = "add">(x, i, u) }}"""
+    rewriter.applies(model(text, i=indices), "scatter-add")
+
+
+def test_a_scatter_into_very_many_rows_is_left(rewriter):
+    text = """g (float[100000] x, int64[1000, 1] i, float[1000] u) => (float[100000] y) {
+        y = ScatterND<reduction = "add">(x, i, u) }"""
+    rewriter.refuses(model(text), "100,000,000 elements")
+
+
+@pytest.mark.parametrize("reduction", ["add", "max", "mul"])
+def test_scatter_elements_with_a_reduction(rewriter, reduction):
+    nodes = f"""s = Shape(x) i = Expand(places, s) u = Sin(x)
+        y = ScatterElements<axis = -1, reduction = "{reduction}">(x, i, u)"""
+    rewriter.applies(tokens(nodes, places=np.arange(16) % 5 - 2), "scatter-elements")
+
+
+def test_a_bare_squeeze_gets_its_axes_only_if_no_dynamic_axis_can_be_one(rewriter):
+    text = """g (float[batch, 4] x) => (float[n] y) {
+        c = Concat<axis = 0>(x, %s) m = ReduceSum(c, one) y = Squeeze(m) }"""
+    rewriter.applies(model(text % "x", one=[1]), "bare-squeeze", tensorrt="10.3")
+    net = model(text.replace(", %s", ""), one=[1])
+    rewriter.refuses(net, "answers differently at batch=1", tensorrt="10.3")
