@@ -44,12 +44,13 @@ class Planner:
         theirs = self._unchecked(context.base, base) if context.base else {}
         # Base comes first: what both sides share is then done in its workers, and may be cached.
         sides = ((context.base, theirs), (context.head, ours))
-        models = [(side, model) for side, own in sides if side for model in own.values()]
+        models = [(side, own, model) for side, own in sides if side for model in own.values()]
         plans = [
-            [*self._for_model(s, m, unchanged=m.key in unchanged), *self._beside(s, m, own)]
-            for s, own in sides
-            if s
-            for m in own.values()
+            [
+                *self._for_model(side, model, self._steps(model), model.key in unchanged),
+                *self._for_siblings(side, model, own),
+            ]
+            for side, own, model in models
         ]
         # A pair's work on the CPU uses head's session, and need not wait for the builds.
         early = [
@@ -60,7 +61,7 @@ class Planner:
             if isinstance(item, Work) and item.step.group == "reference"
         ]
         *found, _ = self.scheduler.complete([*plans, early], context.environment)
-        for (_side, model), results in zip(models, found, strict=True):
+        for (*_, model), results in zip(models, found, strict=True):
             model.results += results
             for suite in self.suites:
                 model.results = suite.merge(model.results)
@@ -97,16 +98,15 @@ class Planner:
         """Returns the model with the node found for each guarantee that it has lost, if any."""
         quiet = {r.id for r in model.results if r.status == "skipped" and r.failure}
         lost = [r for r in compared.results if r.id in quiet and r.status != "skipped"]
-        if not (lost and (task := model.task)):
+        if not lost:
             return None
         steps = [
             step.but(to_explain=ids)
-            for suite in self.suites
-            for step in suite.model_steps(task)
+            for step in self._steps(model)
             if isinstance(step, Step) and step.name
             if (ids := [result.id for result in lost if step.owns(result)])
         ]
-        plan = self._for_model(self.context.head, model, unchanged=False, only=steps)
+        plan = self._for_model(self.context.head, model, steps)
         [found] = self.scheduler.complete([plan], self.context.environment)
         # The loss stands, whether or not it can be explained.
         again = {r.id: r for r in found if r.id in quiet and r.failure}
@@ -139,9 +139,13 @@ class Planner:
 
         return {name: one(name, loaded) for name, loaded in models.items()}
 
+    def _steps(self, model: Checked) -> list[Step | Result]:
+        return [one for suite in self.suites if model.task for one in suite.model_steps(model.task)]
+
     def _for_model(
-        self, side: Side, model: Checked, *, unchanged: bool, only: Sequence[Step] | None = None
+        self, side: Side, model: Checked, steps: Sequence[Step | Result], unchanged: bool = False
     ) -> Plan:
+        """Returns the work for these steps of one model."""
         if (task := model.task) is None:
             return []
         context = self.context
@@ -161,12 +165,10 @@ class Planner:
                 work = replace(work, finish=partial(keep_outputs, model, task, context.cache))
             return replace(work, together=(model.key, step.group), weight=task.facts.size)
 
-        steps = (item for suite in self.suites for item in suite.model_steps(task))
-        chosen = steps if only is None else only
-        plan = [planned(item) if isinstance(item, Step) else item for item in chosen]
+        plan = [planned(item) if isinstance(item, Step) else item for item in steps]
         return _less_skipped(plan, side, task.environment)
 
-    def _beside(self, side: Side, model: Checked, siblings: dict[str, Checked]) -> Plan:
+    def _for_siblings(self, side: Side, model: Checked, siblings: dict[str, Checked]) -> Plan:
         """Returns the work that takes a model together with another of its side."""
         if (task := model.task) is None:
             return []
@@ -187,6 +189,7 @@ class Planner:
         return _less_skipped(plan, side, task.environment)
 
     def _for_pair(self, head: Checked, base: Checked | None) -> Plan:
+        """Returns the work that takes head's model together with base's."""
         if (task := head.task) is None:
             return []
         context, side, before = self.context, self.context.head, base.task if base else None
@@ -214,6 +217,7 @@ class Planner:
         return _less_skipped(plan, side, task.environment)
 
     def _work(self, side: Side, step: Step, call: Callable[[Step], Call], *models: Checked) -> Work:
+        """Returns a step as work, keyed on its models and on all else that it reads."""
         keys = [
             model.key if _converts(step, model.task) else model.exported_key for model in models
         ]
