@@ -62,6 +62,10 @@ class Suite:
         """Returns the steps for a changed model. Each takes head's session, base's, and itself."""
         return ()
 
+    def follow_up_steps(self, head: Checked, base: Checked) -> Iterable[Step | Result]:
+        """Returns the pair steps that the results of both sides' own steps call for."""
+        return ()
+
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         """Returns all of head's results, with what shows beside base's. It takes no work."""
         return head.results
