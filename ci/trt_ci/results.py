@@ -131,6 +131,14 @@ class Failure(Record):
     """How wrong each output or score is. One that grew by more than half is a regression."""
 
 
+class SizeRange(Record):
+    """The sizes of one dimension."""
+
+    min: int
+    max: int
+    multiple_of: int = optional(1, ge=1)
+
+
 _WHICH_CHECK = (
     *("id", "model", "suite", "precision", "detail"),
     *("role", "own_precision", "prerequisite"),
@@ -176,6 +184,10 @@ class Result(Record):
     location: Location | None = optional()
     """Where an annotation belongs: the source line, or else the model's entry in the config."""
     shape: dict[str, int] = optional({})
+    profile: dict[str, SizeRange] = optional({})
+    """The ranges of the profile whose shapes were searched."""
+    works_at: dict[str, SizeRange] = optional({})
+    """For each dimension that a failure limits, the sizes that do not have it."""
     metrics: dict[str, float] = optional({})
     estimate: bool = optional(False)
     """The figure is the CPU's estimate of what a lower precision would lose."""

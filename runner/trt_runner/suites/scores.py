@@ -1,12 +1,13 @@
 """How a dataset's score reads, and which way is worse."""
 
+from trt_ci import wording
 from trt_ci.config.schema import Dataset
 
 
 def score(dataset: Dataset, value: float) -> str:
-    if k := dataset.top_k:
-        return f"top-{k} {value:.1%}"
-    return f"{'MAE' if dataset.metric == 'mae' else dataset.metric.rpartition(':')[2]} {value:.4g}"
+    name = "MAE" if dataset.metric == "mae" else dataset.metric.rpartition(":")[2]
+    figure = wording.score(value, is_share=bool(dataset.top_k))
+    return f"top-{dataset.top_k} {figure}" if dataset.top_k else f"{name} {figure}"
 
 
 def worsening(dataset: Dataset, before: float, after: float) -> float:

@@ -102,6 +102,7 @@ def test_a_model_that_is_already_fp16_is_checked_as_exported(repo):
     half = model(SQUARED.replace("float[", "float16["), gain=np.float16(900))
     report = accuracy(repo, half, ["fp32", "int8"])
     assert {result.precision for result in report.results} == {"fp16"}
+    assert "FP32 and INT8 of `precisions`" in by_id(report, "m/accuracy/fp16/precisions").message
     assert only_failure(report).message.startswith("Node square (Mul) overflows FP16")
 
 

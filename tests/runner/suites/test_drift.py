@@ -144,7 +144,7 @@ def test_one_changed_row_of_a_large_table_is_reached(drift):
 def test_a_changed_weight_that_the_inputs_do_not_reach_is_not_called_identical(drift):
     base, head = (model(ROWS % "y = Min(x, cap)", cap=cap) for cap in (6.0, 3.0))
     result = drift(base, head)
-    assert (result.status, result.summary) == ("warned", "no change seen")
+    assert result.status == "warned" and result.summary.startswith("weights changed, to no effect")
 
 
 def test_a_tie_is_no_change(drift):

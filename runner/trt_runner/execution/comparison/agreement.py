@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trt_ci import wording
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
@@ -63,8 +64,8 @@ class Difference:
 
     def figures(self) -> str:
         return (
-            f"max absolute error {self.max_abs_error:.2g}, max relative error "
-            f"{self.max_rel_error:.2g}, cosine {self.cosine:.6f}"
+            f"max absolute error {wording.figure(self.max_abs_error)}, max relative error "
+            f"{wording.figure(self.max_rel_error)}, cosine {wording.cosine(self.cosine)}"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from trt_ci.results import (
     Result,
 )
 from trt_ci.vocabulary import Status
-from trt_ci.wording import file_size, listing
+from trt_ci.wording import figure, file_size, listing
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import FP16_MAX, Graph, Origin
@@ -201,7 +202,7 @@ class Candidate:
                 f" The tail of the rounding error, {beyond:,} of {total:,} values, lies beyond "
                 "the tolerance."
             )
-        summary = f"max error {metrics['max_abs_error']:.2g}"
+        summary = f"max error {figure(metrics['max_abs_error'])}"
         return self._result("passed", message, *detail, summary=summary, metrics=metrics)
 
     def fails_to_run(self, sizes: Sizes, cause: str, runs: int) -> Result:
@@ -210,16 +211,27 @@ class Candidate:
         return self._result("failed", message, summary="fails to run", failure=failure)
 
     def mismatch(
-        self, status: Status, wrong: Sequence[Difference], sizes: Sizes, failure: Failure
+        self,
+        status: Status,
+        wrong: Sequence[Difference],
+        sizes: Sizes,
+        failure: Failure,
+        metrics: Mapping[str, float],
     ) -> Result:
+        """Returns the miss at the smallest shape that has one. ``metrics`` are of all shapes."""
         how = "; ".join(each.describe() for each in wrong[:5])
         at = f" at {label(sizes)}" if sizes else ""
-        names, error = listing([each.name for each in wrong], 2), wrong[0].max_abs_error
+        names = listing([each.name for each in wrong], 2)
+        here = max(each.max_abs_error for each in wrong)
+        error = max(here, metrics["max_abs_error"])
+        if figure(error) != figure(here) and math.isfinite(error):
+            how += f". Over all inputs and outputs, the largest error is {figure(error)}"
         return self._result(
             status,
             f"{self._title} misses the reference{at}: {how}.",
-            summary=f"{names} off by {error:.2g}" if error else f"{names} off",
+            summary=f"{names} off by up to {figure(error)}" if here else f"{names} off",
             failure=failure,
+            metrics=metrics,
             shape=sizes,
         )
 
@@ -264,7 +276,7 @@ class Candidate:
             culprit = f"The {kind} {brief}, read by node {origin},"
         further = [graph.origins[tag] for tag in overflow.further]
         sentences = [
-            f"{culprit} overflows FP16: it reaches {overflow.peak:.2g}, beyond {FP16_MAX:.0f}.",
+            f"{culprit} overflows FP16: it reaches {figure(overflow.peak)}, beyond {FP16_MAX:.0f}.",
             f"So does {listing(further, 2)}." if further else "",
             mismatch.message,
             "Rescale it, or use a fused operator such as LayerNormalization.",

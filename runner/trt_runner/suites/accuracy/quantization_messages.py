@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import Status
-from trt_ci.wording import count, listing
+from trt_ci.wording import cosine, count, figure, listing
 from trt_runner.models.graph import Graph
 from trt_runner.suites.step import Step
 
@@ -22,7 +22,7 @@ _LARGEST_ERROR = 1e6
 
 
 def generated_within(ranges: Mapping[str, tuple[float, float]]) -> str:
-    ends = [f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items()]
+    ends = [f"{name} from {figure(low)} to {figure(high)}" for name, (low, high) in ranges.items()]
     return f"generated inputs ({listing(ends, 3)}, which suits its scales best)"
 
 
@@ -73,7 +73,7 @@ class Compared:
     def close(self, error: float) -> Result:
         message = (
             f"On {self.inputs}, the file differs from {self._form} by {_percent(error)} of an "
-            f"output's spread at most, with a cosine of {self.metrics['cosine']:.4f}."
+            f"output's spread at most, with a cosine of {cosine(self.metrics['cosine'])}."
         )
         return self._result("passed", [message], summary=f"{_percent(error)} from float")
 
@@ -121,7 +121,8 @@ class Compared:
         changes = f"The scale {name(worst.scale)} changes {name(worst.tensor)}{by}"
         if fit and worst.reach:
             changes += (
-                f": it is made for values up to {worst.reach:.4g}, and they reach {fit.peak:.4g}"
+                f": it is made for values up to {figure(worst.reach)}, "
+                f"and they reach {figure(fit.peak)}"
             )
         return f"{changes}."
 

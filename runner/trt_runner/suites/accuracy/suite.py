@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trt_ci.results import (
-    Result,
-)
+from trt_ci.results import Result
+from trt_ci.vocabulary import family
+from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.suites.accuracy import datasets, hard_inputs, quantized_files
 from trt_runner.suites.context import CheckContext
@@ -23,6 +23,7 @@ class Accuracy(Suite):
         exported = Step(model=task.name, suite="accuracy", precision=own)
         yield exported.but(name="outputs", function=f"{_WORKER}.outputs:check", own_precision=True)
         yield hard_inputs.on_reference(exported)
+        yield from _unconverted(task, exported)
         for precision in task.precisions:
             step = exported.but(precision=precision)
             on_engine = step.but(group="engine")
@@ -56,3 +57,12 @@ class Accuracy(Suite):
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         results = datasets.compare(replace(head, results=hard_inputs.compare(head, base)), base)
         return quantized_files.judged_by_score(quantized_files.merged(results))
+
+
+def _unconverted(task: Task, step: Step) -> Iterator[Result]:
+    """Yields a result for the precisions that the config asks of a file that cannot have them."""
+    own, asked = task.facts.precision, task.model.precisions
+    left = [precision.upper() for precision in asked if precision != family(own)]
+    if own != "fp32" and left and asked != ["fp32"]:
+        reason = f"{listing(left)} of `precisions`, since the file is {own.upper()} already"
+        yield step.not_run(reason, "precisions")

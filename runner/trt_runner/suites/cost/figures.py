@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trt_ci.config.gates import Limit
-from trt_ci.wording import file_size
+from trt_ci.wording import file_size, quantity
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import Sizes
 
@@ -34,13 +34,6 @@ class FlopCount:
     sizes: Sizes
     uncounted: Sequence[str]
     """Operators that may do much work, and that the total lacks."""
-
-
-def quantity(number: float) -> str:
-    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= 0.9995 * scale:
-            return f"{number / scale:.3g} {prefix}"
-    return f"{number:.0f}"
 
 
 PARAMETERS = Figure("parameters", "parameters", "parameters", quantity)

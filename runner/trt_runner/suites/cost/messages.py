@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trt_ci.config.gates import Limit
 from trt_ci.results import BaseOutcome, Failure, Result
 from trt_ci.vocabulary import Precision
-from trt_ci.wording import file_size, listing
+from trt_ci.wording import file_size, growth, listing, quantity
 from trt_runner.backends.kinds import Kind
 from trt_runner.models.profiles import label
 from trt_runner.suites.cost.figures import (
@@ -17,7 +17,6 @@ from trt_runner.suites.cost.figures import (
     UNCOUNTED,
     Figure,
     FlopCount,
-    quantity,
 )
 from trt_runner.suites.step import Step
 
@@ -37,10 +36,12 @@ class Move:
 
     @property
     def growth(self) -> str:
-        if not self.before:
-            return "from none" if self.after else "+0%"
-        share = self.after / self.before - 1
-        return f"{share:+.1%}" if abs(share) < 0.1 else f"{share:+,.0%}"
+        return growth(self.before, self.after)
+
+    @property
+    def factor(self) -> float:
+        """How many times the larger of the two values is the smaller."""
+        return max(self.before, self.after) / max(min(self.before, self.after), 1)
 
     def __str__(self) -> str:
         title, text = _title(self.figure, self.measured), self.figure.text
@@ -90,17 +91,19 @@ def engine_measured(step: Step, kind: Kind, metrics: Mapping[str, float]) -> Res
 
 
 def changed(step: Step, moves: Sequence[Move]) -> Result:
-    summary = "; ".join(map(str, moves))
-    remark = ""
-    if counted := next((move for move in moves if move.figure is FLOPS), None):
-        remark = " FLOPs are those of convolutions and matrix products" + (
-            ", less some that could not be counted." if counted.partial else "."
-        )
+    """Returns the figures that moved. The summary has both values of the one that moved most."""
+    largest, *others = sorted(moves, key=lambda move: -move.factor)
+    figures = [
+        f"{_upper(m.measured.precision)} {m.figure.title} {m.growth}".strip() for m in others
+    ]
+    summary = "; ".join([str(largest), *figures])
+    partial = any(move.partial for move in moves)
+    remark = " The FLOPs lack some operators that could not be counted." if partial else ""
     names = ["_".join(filter(None, [m.measured.precision, m.figure.metric])) for m in moves]
     return step.result(
         "passed",
         "built" if any(move.figure in OF_ENGINE for move in moves) else "static",
-        f"Cost: {summary}.{remark}",
+        f"Cost: {'; '.join(map(str, moves))}.{remark}",
         "changes",
         summary=summary,
         role="difference",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import QUANTIZED
-from trt_ci.wording import count, listing
+from trt_ci.wording import agreement, cosine, count, figure, listing
 from trt_runner.models.calls import CALL
 from trt_runner.models.profiles import label
 from trt_runner.suites.drift.findings import Findings, OutputDrift, Tally
@@ -32,7 +32,7 @@ def identical(step: Step, found: Findings) -> Result:
     if not any(output.values for output in outputs):
         return step.not_run(f"no output could be compared ({_reasons(found)})")
     error = max(output.max_abs_error for output in outputs)
-    how = f"within {found.rounding.upper()} rounding (largest error {error:.2g})"
+    how = f"within {found.rounding.upper()} rounding (largest error {figure(error)})"
     inputs = " and ".join(map(_inputs, found.tallies))
     sentences = [f"Outputs identical to base's on {inputs}, {how if error else 'bit for bit'}."]
     if found.precisions[0] != found.precisions[1]:
@@ -44,11 +44,12 @@ def identical(step: Step, found: Findings) -> Result:
             "ones as `samples`."
         )
     doubtful = bool(unreached or found.not_compared)
+    doubt = "weights changed, to no effect on these inputs" if unreached else "not all compared"
     return step.result(
         "warned" if doubtful else "passed",
         "cpu",
         " ".join([*sentences, *_remarks(found)]),
-        summary="no change seen" if doubtful else "outputs identical",
+        summary=doubt if doubtful else "outputs identical",
         role="difference",
         failure=Failure(kind="unproven") if doubtful else None,
         metrics=_metrics(outputs),
@@ -165,38 +166,34 @@ def _only_some_shapes(tally: Tally) -> str:
     return f"They differ at {listing(list(moved_at), 2)}, and not at {listing(same_at, 2)}."
 
 
-def _cosine(value: float) -> str:
-    """Rounded down, so that a change never reads as 1 or as the limit that it misses."""
-    digits = 6 if value > 0.9999 else 4 if value > 0.9 else 2
-    return f"{math.floor(round(value * 10**digits, 3)) / 10**digits:.{digits}f}"
-
-
-def _share(value: float) -> str:
-    return f"{math.floor(round(value * 1000, 3)) / 10:g}%"
+def _cosine(output: OutputDrift) -> list[str]:
+    """Returns the cosine's words, unless it is blind to the change, as it is to a new scale."""
+    shown = cosine(output.cosine)
+    return [] if output.is_integer or shown == "1" else [f"cosine {shown}"]
 
 
 def _described(output: OutputDrift) -> str:
     if output.mismatch:
         return f"{output.name} {output.mismatch}"
-    figures = [] if output.is_integer else [f"cosine {_cosine(output.cosine)}"]
+    figures = _cosine(output)
     if not (output.is_integer and output.predictions):
-        figures.append(f"largest error {output.max_abs_error:.3g}")
+        figures.append(f"largest error {figure(output.max_abs_error)}")
     if output.predictions:
         predictions = count(output.predictions, "prediction")
-        figures.append(f"the same top class in {_share(output.agreement)} of {predictions}")
+        figures.append(f"the same top class in {agreement(output.agreement)} of {predictions}")
     return f"{output.name} has {listing(figures)}"
 
 
 def _brief(output: OutputDrift) -> str:
     if output.mismatch or (output.is_integer and not output.predictions):
         return f"{output.name} changed"
-    figures = [] if output.is_integer else [f"cosine {_cosine(output.cosine)}"]
+    figures = _cosine(output)
     if output.predictions >= _ENOUGH_FOR_A_SHARE:
-        figures.append(f"top class agrees {_share(output.agreement)}")
+        figures.append(f"top class agrees {agreement(output.agreement)}")
     elif output.predictions:
         figures.append(f"top class agrees in {output.agreeing} of {output.predictions}")
-    elif output.cosine > 0.9999:
-        figures.append(f"largest error {output.max_abs_error:.3g}")
+    if not output.is_integer and output.cosine > 0.9999:
+        figures.append(f"largest error {figure(output.max_abs_error)}")
     return ", ".join(figures)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trt_ci.config.gates import Limit, allowed_slowdown
 from trt_ci.results import BaseOutcome, Failure, Result
-from trt_ci.wording import file_size, listing
+from trt_ci.wording import duration, file_size, growth, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import Sizes, label
 from trt_runner.suites.latency.benchmark import Timing, Timings
@@ -60,15 +60,15 @@ def timed(step: Step, task: Task, sizes: Sizes, timings: Timings) -> Result:
         summary = "over budget" if over else summary
     else:
         sentences = [
-            f"{where}: median {_time(metrics['median_ms'])} (95% interval "
-            f"{_time(metrics['ci_low_ms'])} to {_time(metrics['ci_high_ms'])}), "
-            f"p95 {_time(metrics['p95_ms'])}."
+            f"{where}: median {duration(metrics['median_ms'])} (95% interval "
+            f"{duration(metrics['ci_low_ms'])} to {duration(metrics['ci_high_ms'])}), "
+            f"p95 {duration(metrics['p95_ms'])}."
         ]
-        summary = _time(metrics["median_ms"]) + (f" ({found.ratio - 1:+.0%})" if found else "")
+        summary = duration(metrics["median_ms"]) + (f" ({growth(1, found.ratio)})" if found else "")
     if found and not hidden:
         sentences.append(
-            f"That is {found.ratio - 1:+.1%} against base "
-            f"(99% interval {found.low - 1:+.1%} to {found.high - 1:+.1%})."
+            f"That is {growth(1, found.ratio)} against base "
+            f"(99% interval {growth(1, found.low)} to {growth(1, found.high)})."
         )
     if "plan_bytes" in metrics:
         plan, memory = file_size(metrics["plan_bytes"]), file_size(metrics["memory_bytes"])
@@ -93,16 +93,12 @@ def timed(step: Step, task: Task, sizes: Sizes, timings: Timings) -> Result:
     if timings.base is None:
         return result
     before = _metrics(timings.base, hidden)
-    brief = "timed" if hidden else _time(before["median_ms"])
+    brief = "timed" if hidden else duration(before["median_ms"])
     return result.but(base=BaseOutcome(status="passed", summary=brief, metrics=before))
 
 
 def _metrics(timing: Timing, hidden: bool) -> dict[str, float]:
     return dict(timing.metrics) | ({} if hidden else describe(timing.milliseconds))
-
-
-def _time(milliseconds: float) -> str:
-    return f"{milliseconds:,.0f} ms" if milliseconds >= 100 else f"{milliseconds:.3g} ms"
 
 
 def _advice(timings: Timings) -> str:

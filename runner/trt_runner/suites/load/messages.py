@@ -7,7 +7,7 @@ from functools import partial
 
 from trt_ci.config.schema import Model
 from trt_ci.results import Failure, Note, Result
-from trt_ci.wording import listing
+from trt_ci.wording import count, listing
 from trt_runner.backends import torch_versions
 from trt_runner.backends.task import Task
 from trt_runner.suites.step import Step
@@ -21,14 +21,14 @@ def _step(name: str) -> Step:
 
 
 def loads(task: Task, opset: int) -> Result:
-    summary = f"{task.facts.node_count} nodes, opset {opset}"
+    summary = f"{count(task.facts.node_count, 'node')}, opset {opset}"
     message = f"{task.model.path} is a valid ONNX model: {summary}."
     step = _step(task.name)
     return step.result("passed", "static", message, "file", summary=summary, prerequisite=True)
 
 
 def program_loads(task: Task) -> Result:
-    summary = f"{task.facts.node_count} nodes"
+    summary = count(task.facts.node_count, "node")
     message = f"{task.model.path} holds a program from torch.export, of {summary}."
     step = _step(task.name)
     return step.result("passed", "static", message, "file", summary=summary, prerequisite=True)

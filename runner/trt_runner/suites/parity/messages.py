@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trt_ci.config.schema import Dataset, Dim
 from trt_ci.results import EVERYWHERE, Failure, Node, Result
 from trt_ci.vocabulary import Evidence, Status
-from trt_ci.wording import count, listing
+from trt_ci.wording import cosine, count, figure, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import ShapeProfile, extent_of, give_real_sizes, label
@@ -64,8 +64,8 @@ def agrees(
     ]
     where = listing([words for words, some in zip(inputs, (shapes, batches), strict=True) if some])
     message = (
-        f"{checked.both} agree {where} (max absolute error {metrics['max_abs_error']:.2g}, cosine "
-        f"{metrics['cosine']:.6f})."
+        f"{checked.both} agree {where} (max absolute error {figure(metrics['max_abs_error'])}, "
+        f"cosine {cosine(metrics['cosine'])})."
     )
     if left_out:
         message += f" On {count(left_out, 'further input')}, one of the two does not run."
@@ -229,8 +229,9 @@ def score_below_native(result: Result, dataset: Dataset, drop: float) -> Result:
 
 def no_score(step: Step, dataset: Dataset, native: float, file: float) -> Result:
     return step.error(
-        f"On {dataset.path}, {dataset.metric} is {native:.4g} for the reference and {file:.4g} for "
-        "the file, so they cannot be compared. Look for NaN or infinity in their outputs."
+        f"On {dataset.path}, the reference has {score(dataset, native)} and the file has "
+        f"{score(dataset, file)}, so they cannot be compared. Look for NaN or infinity in their "
+        "outputs."
     )
 
 

@@ -79,7 +79,8 @@ def _mismatch(session: ModelSession, evidence: Evidence, says: messages.Candidat
         smallest.wrong,
         smallest.batch.sizes,
         Failure(kind="mismatch", extent=len(evidence.wrong_outputs), errors=errors),
-    ).but(metrics=metrics_of(evidence.differences))
+        metrics_of(evidence.differences),
+    )
     if evidence.verdict == "unrepeated":
         runs = len(evidence.runs) + len(evidence.redrawn)
         return says.unrepeated(mismatch, len(evidence.misses), runs)

@@ -29,4 +29,6 @@ def check_types(session: ModelSession, step: Step) -> Iterator[Result]:
         for spec in facts.inputs
         if spec.name not in bindings.inputs and (renamed := f"__{spec.name}") in bindings.inputs
     )
-    yield from changed or [messages.types_kept(step, kind)]
+    for result in changed or [messages.types_kept(step, kind)]:
+        # The parser gives the types, even of a model that the builder then rejects.
+        yield result.but(evidence="static") if build.rejections else result
