@@ -57,6 +57,17 @@ class Node(Record):
     source: Location | None = optional()
 
 
+class Raised(Record):
+    """A Python exception that one of the repository's commands printed."""
+
+    type: str
+    message: str
+    frames: list[Location]
+    """Those in the repository's own files, outermost first."""
+    uncaught: bool
+    """False if the command printed it and went on, and so may have failed for another reason."""
+
+
 class Reproducer(Record):
     """The smallest model that is confirmed to fail in the same way."""
 
@@ -93,6 +104,8 @@ class Suggestion(Record):
     title: str = optional("")
     cost: str = optional("")
     evidence: Evidence | None = optional()
+    basis: str = optional("")
+    """For a repair: in sentences, what the patched model's answers were compared with."""
     fixes: list[str] = optional([], alias="mends")
     """The ids of the results that it fixes. Empty for a formatter's."""
     original: str = optional("")
@@ -101,6 +114,20 @@ class Suggestion(Record):
     @property
     def lines(self) -> range:
         return range(self.start_line, self.end_line + 1)
+
+
+class Rewrite(Record):
+    """Replaces a committed model with a verified rewrite of its graph."""
+
+    path: str
+    title: str
+    command: str
+    """The shell line that does it, in the project's folder."""
+    cost: str = optional("")
+    evidence: Evidence | None = optional()
+    basis: str = optional("")
+    fixes: list[str] = []
+    """The ids of the results that it fixes."""
 
 
 class BaseOutcome(Record):
@@ -137,6 +164,52 @@ class SizeRange(Record):
     min: int
     max: int
     multiple_of: int = optional(1, ge=1)
+
+
+class ExcerptNode(Record):
+    """A node of base's graph, of head's, or of both. An input or an output has no operator."""
+
+    name: str
+    operator: str
+    state: Literal["same", "changed", "added", "removed"]
+    base_name: str = optional("")
+    """Its name on base, if that is another."""
+    before: list[str] = optional([], max_length=3)
+    """The attributes that changed, as base has them: ``strides 2``."""
+    after: list[str] = optional([], max_length=3)
+
+
+class GraphExcerpt(Record):
+    """The nodes of one change and their neighbors, each after those that it reads."""
+
+    nodes: Annotated[list[ExcerptNode], Field(max_length=24)]
+    base_edges: Annotated[list[tuple[int, int]], Field(max_length=72)]
+    """The producer and the consumer, by their places in ``nodes``."""
+    head_edges: Annotated[list[tuple[int, int]], Field(max_length=72)]
+    omitted: int = optional(0)
+    """How many further nodes the change has."""
+
+
+class GraphChange(Record):
+    """One difference between base's graph and head's, with its repeats."""
+
+    text: str
+    """Stands alone, as in ``stem (Conv): strides 2 → 1, in all 12 layers``."""
+    node: Node | None = optional()
+    """Head's node that it is about, for its source line."""
+    excerpt: GraphExcerpt | None = optional()
+    """Only the first few changes have one."""
+
+
+class EngineLayer(Record):
+    """A layer of a built engine, after fusion."""
+
+    kind: Literal["heavy", "attention", "other"]
+    """``heavy`` is a convolution or a matrix product, and ``attention`` is a fused one."""
+    precision: Precision | None
+    """That of its data input."""
+    nodes: list[str]
+    """By their names in the file that was built."""
 
 
 _WHICH_CHECK = (
@@ -179,6 +252,8 @@ class Result(Record):
     failure: Failure | None = optional()
     """Without one, a failure is the same as another with its ``detail``."""
     nodes: list[Node] = optional([])
+    raised: list[Raised] = optional([])
+    """Of a command that failed: the exception that ended it, and then those chained to it."""
     config_keys: list[Key] = optional([])
     """The entry of the config that it is about, where that is not its model's."""
     location: Location | None = optional()
@@ -198,6 +273,10 @@ class Result(Record):
     reused: bool = optional(False)
     rule: AppliedRule | None = optional()
     reproducer: Reproducer | None = optional()
+    graph_changes: list[GraphChange] = optional([], max_length=12)
+    """How head's graph differs from base's, the most important to TensorRT first."""
+    layers: list[EngineLayer] = optional([])
+    """Those of the engine that it built, or none if they are unknown. Cleared before reporting."""
     constant_operands: bool | None = optional()
     candidate_fixes: list[ConfigChange] = optional([])
     """Candidates for suggestions. Cleared before reporting."""
@@ -315,6 +394,7 @@ class Report(Record):
     environment: Environment
     results: list[Result]
     suggestions: list[Suggestion] = []
+    rewrites: list[Rewrite] = optional([])
     notes: list[Note] = []
     models: list[ModelSummary] = []
     target: str | None = None
