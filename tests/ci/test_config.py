@@ -141,3 +141,23 @@ def test_models_found_get_distinct_names():
         "a-model": "a/model.onnx",
         "b-model": "b/model.onnx",
     }
+
+
+def test_python_takes_a_project_and_a_version_that_yaml_reads_as_a_number():
+    text = "python: {project: ./pyproject.toml, extras: export, version: 3.10}"
+    python = read(text).config.python
+    assert (python.project, python.extras, python.version) == (".", ["export"], "3.10")
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("requirements: []", "give `requirements`, `project` or `version`"),
+        ("requirements: r.txt, groups: dev", "add `project: .`"),
+        ("project: ..", "leaves the repository"),
+        ("project: ., extras: 'a,b'", "[export, test]"),
+        ("version: ./python", "is no Python version"),
+    ],
+)
+def test_a_python_that_cannot_be_made_is_refused(keys, expected):
+    assert expected in refusal(f"python: {{{keys}}}")

@@ -42,7 +42,7 @@ def test_every_key_of_the_config_has_a_direction():
         OutputTolerance: {"rtol", "atol"},
         ToleranceConfig: {"rtol", "atol", "outputs"},
         OwnTests: {"run", "junit"},
-        Python: {"requirements"},
+        Python: {"requirements", "project", "extras", "groups", "version"},
         Formatter: {"name", "run"},
     }
     assert declared == {section: set(section.model_fields) for section in sections(Section)}

@@ -15,13 +15,17 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _inside_repository(path: str) -> str:
+def _repository_folder(path: str) -> str:
     if re.search(r"[\x00-\x1f]", path.strip()):
         raise ValueError("a backslash in double quotes is an escape; write /")
     clean = posixpath.normpath(path.strip().replace("\\", "/"))
     if re.match(r"/|~|[A-Za-z]:|\.\.(/|$)", clean):
         raise ValueError(f"{path!r} leaves the repository; give a path from its root")
-    if clean == ".":
+    return clean
+
+
+def _inside_repository(path: str) -> str:
+    if (clean := _repository_folder(path)) == ".":
         raise ValueError("give a path from the repository's root")
     return clean
 
@@ -49,6 +53,7 @@ T = TypeVar("T")
 AnyCase = Annotated[T, BeforeValidator(_lower)]
 OneOrMore = Annotated[list[T], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 RepoPath = Annotated[str, AfterValidator(_inside_repository)]
+RepoFolder = Annotated[str, AfterValidator(_repository_folder)]
 CodeRef = Annotated[str, AfterValidator(_code_ref)]
 Name = Annotated[str, AfterValidator(_name)]
 Label = Annotated[AnyCase[str], AfterValidator(_label)]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_validator
 from trt_ci.config.dataset import Dataset
 from trt_ci.config.fields import AnyCase, Label, Name, OneOrMore, RepoPath, Section, Text
 from trt_ci.config.model import DEFAULT_TOLERANCE, Dim, Input, Model, ToleranceConfig
+from trt_ci.config.python import Python
 from trt_ci.config.target import Target
 from trt_ci.vocabulary import BackendName, Precision, SuiteName
 
@@ -18,6 +19,7 @@ __all__ = [
     "Input",
     "Label",
     "Model",
+    "Python",
     "Target",
     "ToleranceConfig",
 ]
@@ -74,13 +76,6 @@ class Conformance(Section):
     """A folder that is searched first for the backend's Python package and shared libraries."""
     pin: RepoPath | None = None
     """A pip requirements file that pins the backend's version."""
-
-
-class Python(Section):
-    """Gives each side a Python environment of its own."""
-
-    requirements: Annotated[OneOrMore[RepoPath], Field(min_length=1)]
-    """pip requirements files, or a pyproject.toml."""
 
 
 class OwnTests(Section):
