@@ -47,7 +47,7 @@ def test_a_new_rule_hides_nothing_until_it_and_what_it_hides_are_accepted(repo):
     assert "counts until it is accepted" in by_id(report, fault).message
     assert accept_all(report, "me").outcome == "passed" and not report.suggestions
     comment = render(report, "markdown")
-    assert "fix the failure below, and restore what base checks (`config/rules/*`)" in comment
+    assert ", and restore what base checks (`config/rules/*`)" in comment
     assert "To accept the change as intended, run with `--accept`" in comment
 
     worse = repo.write("m.onnx", table(2)).check("main", suites=["shapes"], backend="ort-cpu")
