@@ -10,6 +10,7 @@ from trt_ci.vocabulary import Precision
 from trt_runner.backends.kinds import KINDS, Kind
 from trt_runner.models.facts import ModelFacts
 from trt_runner.models.graph import HALF_PRECISIONS
+from trt_runner.models.tracer_warnings import TracerWarning
 
 
 class Interpreter(Record):
@@ -35,8 +36,8 @@ class Task(Record):
     target: Target
     environment: Environment
     python: Interpreter = Interpreter()
-    export_output: str = ""
-    """The end of what the model's export printed, with paths from the root."""
+    tracer_warnings: list[TracerWarning] = []
+    """Those that the model's export printed."""
     hide_timings: bool = False
     """The backend's license restricts their disclosure."""
 

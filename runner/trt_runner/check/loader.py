@@ -53,7 +53,7 @@ def load(name: str, side: Side, request: CheckRequest, pool: Pool, cache: Cache)
         other = messages.other_backend(name, model.path, side.target.backend)
         return Loaded(key_of(model), failure=other)
     if problem := side.problems.get(name):
-        unmade = messages.not_produced(name, problem, side.missing_parts)
+        unmade = messages.not_produced(name, problem, side)
         return Loaded(key_of(model), failure=unmade)
     try:
         # A file named on the command line may be a link to anywhere, as in a model hub's cache.

@@ -127,7 +127,7 @@ class Planner:
                 target=side.target,
                 environment=environment,
                 python=side.python,
-                export_output=export.output if (export := side.exports.get(name)) else "",
+                tracer_warnings=list(side.exports[name].warnings) if name in side.exports else [],
                 hide_timings=self.request.hide_rtx_timings and environment.is_rtx,
             )
             return Checked(
@@ -212,7 +212,9 @@ class Planner:
                 return _same_as_on_base(step).but(change="unchanged")
             return self._work(side, step, call, head, *filter(None, [base]))
 
-        steps = (item for suite in self.suites for item in suite.pair_steps(task, before, context))
+        steps = [item for suite in self.suites for item in suite.pair_steps(task, before, context)]
+        if base:
+            steps += [item for suite in self.suites for item in suite.follow_up_steps(head, base)]
         plan = [planned(item) if isinstance(item, Step) else item for item in steps]
         return _less_skipped(plan, side, task.environment)
 

@@ -1,8 +1,6 @@
 """Makes the report of an assessment: its models, its notes, and the line of each result."""
 
-import functools
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 from trt_ci.acceptance import accept_all
 from trt_ci.errors import TrtbotError
@@ -23,10 +21,10 @@ from trt_runner.check.judging import Assessment
 from trt_runner.check.production import Production
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.saving import save_models
+from trt_runner.check.tracing import with_traced_lines
+from trt_runner.models.frames import own_frames
 from trt_runner.suites.suite import Checked
 from trt_runner.workspace.side import Side
-
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/|.*/lib/python[\d.]*/", re.I)
 
 
 def report_of(
@@ -34,10 +32,9 @@ def report_of(
 ) -> Report:
     """Returns the report of head's assessment, once the models are saved if that is asked."""
     sides, production = found.sides, found.production
-    results = [_with_location(r, sides.head) if sides else r for r in found.results]
     report = Report(
         environment=Environment(backend=request.backend or "auto", version=""),
-        results=[result.but(candidate_fixes=[], line_fixes=[]) for result in results],
+        results=_reported(found),
         suggestions=suggestions,
         notes=[*(sides.notes if sides else []), *remarks],
         target=sides.target_name if sides else request.target_name,
@@ -60,6 +57,18 @@ def report_of(
     if context.head.target.gpu and is_new:
         return _requiring_execution(report, partial_run=bool(request.selection.suites))
     return report
+
+
+def with_results_of(report: Report, found: Assessment) -> Report:
+    """Returns the report with the results as they are after a search for fixes."""
+    results = _reported(found)
+    return report.but(results=results + report.results[len(results) :])
+
+
+def _reported(found: Assessment) -> list[Result]:
+    results, sides = with_traced_lines(found), found.sides
+    results = [_with_location(result, sides.head) if sides else result for result in results]
+    return [result.but(candidate_fixes=[], line_fixes=[], layers=[]) for result in results]
 
 
 def _summary(name: str, model: Checked, production: Production) -> ModelSummary:
@@ -110,6 +119,13 @@ def _with_location(result: Result, side: Side) -> Result:
         files = tuple(side.tree.files)
         nodes = [node.but(source=source_of(node, files), frames=[]) for node in result.nodes]
         result = result.but(nodes=nodes)
+    if result.graph_changes:
+        files = tuple(side.tree.files)
+        changes = [
+            c.but(node=c.node.but(source=source_of(c.node, files), frames=[])) if c.node else c
+            for c in result.graph_changes
+        ]
+        result = result.but(graph_changes=changes)
     if result.status not in ("failed", "warned", "error", "xfailed"):
         return result
     if source := next((node.source for node in result.nodes if node.source), None):
@@ -130,26 +146,5 @@ def _with_location(result: Result, side: Side) -> Result:
 
 
 def source_of(node: Node, files: tuple[str, ...]) -> Location | None:
-    """Returns a node's innermost frame in the repository, whichever machine recorded its path."""
-    for frame in reversed(node.frames):
-        recorded = "/" + frame.path.replace("\\", "/").removeprefix("./")
-        namesakes = _by_name(files).get(recorded.rpartition("/")[2], [])
-        if installed := _INSTALLED.match(recorded):
-            # Only the repository's own package, installed, counts: torch's linear.py does not.
-            inside = recorded[installed.end() - 1 :]
-            matches = [f for f in namesakes if inside.count("/") > 1 and f"/{f}".endswith(inside)]
-        else:
-            matches = [f for f in namesakes if recorded.endswith(f"/{f}")]
-            # A relative path starts wherever the export was run.
-            matches = matches or [f for f in namesakes if f"/{f}".endswith(recorded)]
-        if matches:
-            return Location(path=max(matches, key=len), line=frame.line)
-    return None
-
-
-@functools.lru_cache(maxsize=1)
-def _by_name(files: tuple[str, ...]) -> dict[str, list[str]]:
-    by_name = defaultdict(list)
-    for path in files:
-        by_name[path.rpartition("/")[2]].append(path)
-    return by_name
+    """Returns a node's innermost frame in the repository."""
+    return next(reversed(own_frames(node.frames, files)), None)

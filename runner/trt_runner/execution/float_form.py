@@ -6,21 +6,23 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from trt_runner.backends.worker.backend import RunError, Tensors
+from trt_runner.backends.worker.backend import Engine, RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.agreement import Comparison, measure
 from trt_runner.execution.comparison.error_size import by_output, error_in_spread, relative_error
 from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.execution.reference import OnCpu
+from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.graph import shown_as
 
 if TYPE_CHECKING:
+    from trt_runner.models.onnx.graph import OnnxNetwork
     from trt_runner.models.onnx.quantizers import Quantizer, Quantizers
 
 
@@ -55,6 +57,36 @@ class FloatForm:
         """Takes each quantizer's ``switch`` as an input, so that one session serves all runs."""
         form = self.quantizers.float_form(switched=True)
         return self.session.variants.like_reference("the partly quantized form", form, split=False)
+
+    def work(self) -> dict[str, int]:
+        """Returns the FLOPs of each node whose shapes are known at the profile's opt."""
+        profile = self.session.profiles[0]
+        sizes = profile.corner("opt")
+        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
+        return self.quantizers.work(shapes)
+
+    def with_only(self, quantizers: Collection[Quantizer]) -> Runnable:
+        """Returns the model with these quantizers, and all else in float."""
+        on = set(quantizers)
+        return _Switched(self.switched, {q.switch: np.array(q in on) for q in self.quantizers.all})
+
+
+def in_int8(session: ModelSession) -> ModelSession:
+    """Returns a session of trtbot's INT8 conversion as if it were a file, with the same tags."""
+    model = cast("OnnxNetwork", session.variants.network("int8")).typed.model
+    return session.of_part(session.onnx.working.converted(model), session.task.facts.outputs)
+
+
+class _Switched(Runnable):
+    def __init__(self, model: OnCpu, switches: Tensors) -> None:
+        super().__init__()
+        self._model, self._switches, self.title = model, switches, model.title
+
+    def _open(self, shown: Sequence[str]) -> Engine:
+        return self._model.engine(shown)
+
+    def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
+        return super().run(replace(batch, feed=batch.feed | self._switches), shown)
 
 
 class Ranking:
@@ -96,7 +128,7 @@ class Ranking:
             tolerance, found = self._form.comparison.tolerance, []
             try:
                 for batch, expected in self._runs if on else ():
-                    actual = self._run(batch, on)
+                    actual = self._form.with_only(on).run(batch)
                     found += [measure(n, actual[n], expected[n], tolerance) for n in self._outputs]
                 self._errors[on] = max(map(error_in_spread, by_output(found).values()), default=0)
             except RunError:
@@ -108,18 +140,13 @@ class Ranking:
         batch, shown = self._runs[0][0], [quantizer.result]
         try:
             rounded, exact = (
-                self._run(batch, on, shown)[shown_as(quantizer.result)] for on in ([quantizer], [])
+                self._form.with_only(on).run(batch, shown)[shown_as(quantizer.result)]
+                for on in ([quantizer], [])
             )
         except (RunError, NotRunError):
             return None
         found = measure("", rounded, exact, self._form.comparison.tolerance)
         return Fit(found.reference_peak, relative_error([found]))
-
-    def _run(self, batch: Batch, on: Collection[Quantizer], shown: Sequence[str] = ()) -> Tensors:
-        switches = {each.switch: np.array(each in on) for each in self._form.quantizers.all}
-        return self._form.switched.run(
-            replace(batch, feed=batch.feed | switches), shown, again=True
-        )
 
     def _measured(self, tags: list[str]) -> tuple[float, list[str]]:
         return -self.error([each for tag in tags for each in self._layers[tag]]), tags

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from trt_ci.results import Location, Record
+from trt_ci.results import Location, Raised
 from trt_runner.models.frames import own_frames
 
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
@@ -25,17 +25,6 @@ _OPERATOR = re.compile(r"operator '?(\w+::\w+)")
 _IN_GRAPH = r"# (\S+):([1-9]\d{0,8}):\d+"
 """How a printed TorchScript graph gives a node's source."""
 _MOST_LINES, _MOST_CHARACTERS, _MOST_EXCEPTIONS = 6, 700, 3
-
-
-class Raised(Record):
-    """A Python exception that one of the repository's commands printed."""
-
-    type: str
-    message: str
-    frames: list[Location]
-    """Those in the repository's own files, outermost first."""
-    uncaught: bool
-    """False if the command printed it and went on, and so may have failed for another reason."""
 
 
 @dataclass

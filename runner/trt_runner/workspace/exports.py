@@ -14,6 +14,7 @@ from trt_ci.results import Record
 from trt_runner.isolation.paths import OutsideRepositoryError, entry_at, locate, remove
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.models.facts import Relocation
+from trt_runner.models.tracer_warnings import TracerWarning, tracer_warnings
 from trt_runner.workspace import inputs
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import content_digest, digest_of, file_digest
@@ -37,6 +38,8 @@ class Manifest(Record):
     written: dict[str, str]
     """The state that it left each path in. A file's digest is also the name of its copy."""
     output: str
+    """The end of what it printed."""
+    warnings: list[TracerWarning] = []
     portable: bool = True
     """False if it also left what serves only its own copy: packages, or that copy's path."""
 
@@ -127,6 +130,7 @@ class Exporter:
         return {
             path: Export(
                 output=run.output,
+                warnings=run.warnings,
                 written=not self._names(path).isdisjoint(run.written),
                 key=key,
                 inputs=run.inputs,
@@ -169,7 +173,10 @@ class Exporter:
                 self._relocate(path)
         written = dict.fromkeys(run.written, "")
         manifest = Manifest.model_construct(
-            inputs=run.inputs, written=written, output=run.finished.output[-_KEPT_OUTPUT:]
+            inputs=run.inputs,
+            written=written,
+            output=run.finished.output[-_KEPT_OUTPUT:],
+            warnings=tracer_warnings(run.finished.output, tuple(side.tree.files)),
         )
         if self.artifacts and any(model.depends_on for model in side.config.models.values()):
             written |= {name: inputs.path_state(top / name) for name in written}

@@ -8,10 +8,13 @@ from typing import Literal
 from trt_ci.config.file import CONFIG_PATHS, MAX_CONFIG_BYTES, ConfigFile, models_found, read_config
 from trt_ci.config.schema import Config, Model, Target
 from trt_ci.errors import ConfigError
+from trt_ci.results import Raised
 from trt_runner.backends.task import Interpreter
 from trt_runner.isolation import sandbox
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.models.tracebacks import raised_in
+from trt_runner.models.tracer_warnings import TracerWarning
 from trt_runner.workspace.cache import content_digest, digest_of
 from trt_runner.workspace.inputs import Inputs
 from trt_runner.workspace.shell import SideShell
@@ -31,6 +34,10 @@ class Problem:
     pointers: Sequence[str] = ()
     """The Git LFS pointers that it read in place of their content."""
 
+    def raised(self, tree: Tree) -> list[Raised]:
+        """Returns the exception that ended it, and then those chained to it."""
+        return raised_in(self.finished.output, tuple(tree.files))
+
 
 class StageError(Exception):
     def __init__(self, problem: Problem) -> None:
@@ -42,6 +49,7 @@ class Export:
     """How one model's export went."""
 
     output: str
+    warnings: Sequence[TracerWarning]
     written: bool
     key: str
     """A digest of its command, its Python, what ``prepare`` read and what ``depends_on`` names."""

@@ -8,6 +8,7 @@ from trt_runner.backends.task import Task
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation
+from trt_runner.models.tracer_warnings import tracer_warnings
 from trt_runner.suites.parity.suite import Parity
 from trt_runner.suites.suite import Checked
 from trt_runner.workspace.git.local import checkout_base, working_tree
@@ -114,9 +115,9 @@ def test_with_no_reference_only_a_new_tracer_warning_is_a_warning():
         warning = "TracerWarning: Converting a tensor to a Python boolean. More.\n  "
         output = "".join(f"{place}: {warning}{code}\n" for place, code in lines)
         exported = Model(path="m.onnx", export="python export.py")
-        return Checked(
-            "", task=Task.model_construct(name="m", model=exported, export_output=output)
-        )
+        warnings = tracer_warnings(output, ("net.py",))
+        task = Task.model_construct(name="m", model=exported, tracer_warnings=warnings)
+        return Checked("", task=task)
 
     library = ("/venv/lib/site-packages/torch/nn.py:5", "if a:")
     head = side(("net.py:8", "if x.any():"), ("net.py:12", "if n > 64:"), library)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper
 
-from trt_runner.models.onnx import retype, walk
+from trt_runner.models.onnx import flops, retype, walk
 from trt_runner.models.onnx.emitter import Emitter
 from trt_runner.models.onnx.expose import FLOAT_TYPES
 from trt_runner.models.onnx.nvidia_operators import named_type
@@ -89,6 +89,64 @@ class Quantizers:
             if name in working.constants and name not in self._floats
             if node.output[0] not in scales
         }
+
+    @cached_property
+    def weighted_layers(self) -> set[str]:
+        """The tags of the convolutions and matrix products whose second operand is quantized."""
+        results = {node.output[0] for node in self._dequantizing}
+        return {
+            tag
+            for tag, node in self._working.nodes.items()
+            if _LAYERS.fullmatch(node.op_type)
+            and results.intersection(self._sources(node.input[1]))
+        }
+
+    def work(self, shapes: Mapping[str, flops.Shape]) -> dict[str, int]:
+        """Returns the FLOPs of each node whose shapes follow from these of the inputs."""
+        runs = flops.inferred_executions(self._working, shapes)
+        return {run.node.name: flops.flops_of(run) or 0 for run in runs}
+
+    def asked_by(self, quantizer: Quantizer, outputs_too: bool) -> set[str]:
+        """Returns the tags of the nodes that must all be left in float for a quantizer to go.
+
+        With ``outputs_too``, as in ONNX Runtime, a node also asks for its result to be quantized.
+        """
+        working = self._working
+        tags = {node.name for node in self._up_to_next_pair(quantizer.result)}
+        made = working.producers.get(quantizer.tensor)
+        if made and outputs_too and made.name in self._quantizing_outputs:
+            tags.add(made.name)
+        return tags or {quantizer.layer}
+
+    @cached_property
+    def _quantizing_outputs(self) -> set[str]:
+        """The tags of the nodes that read quantized values and had their result quantized too.
+
+        That is chosen for each operator, so one node with a float result speaks for all its kind.
+        """
+        working, results = self._working, {node.output[0] for node in self._dequantizing}
+        reading = [node for node in working.nodes.values() if results.intersection(node.input)]
+        exempt = {
+            node.op_type
+            for node in reading
+            if not any(
+                _QUANTIZES.fullmatch(reader.op_type)
+                for reader in working.consumers.get(node.output[0], [])
+            )
+        }
+        return {node.name for node in reading if node.op_type not in exempt}
+
+    def _up_to_next_pair(self, name: str) -> Iterator[NodeProto]:
+        """Yields the nodes that read a tensor, and those that it is only moved on to."""
+        for node in self._working.consumers.get(name, []):
+            if (
+                _QUANTIZES.fullmatch(node.op_type)
+                or self._working.flow.nodes[node.name].reads_only_shape
+            ):
+                continue
+            yield node
+            if name in self._moved(node):
+                yield from (each for out in node.output for each in self._up_to_next_pair(out))
 
     def with_floats_of(self, original: WorkingGraph) -> "Quantizers | None":
         """Takes the stored weights' floats from a model. None if they were not rounded from it.

@@ -86,6 +86,12 @@ class WorkingGraph:
         other.origins |= {tag: self.origins[tag] for tag in replaced.values()}
         return other
 
+    def converted(self, model: ModelProto) -> "WorkingGraph":
+        """Of a conversion, each of whose new nodes stands for the one that its name starts with."""
+        added = [node.name for node in model.graph.node if node.name not in self.origins]
+        stand_for = {name: (self.tags_in(name) or list(self.origins))[0] for name in added}
+        return self.derived(walk.copy_of(model), stand_for)
+
     @cached_property
     def nodes(self) -> dict[str, NodeProto]:
         return {node.name: node for node in walk.all_nodes(self.model.graph.node)}

@@ -20,9 +20,15 @@ def model_steps(task: Task) -> Iterator[Step]:
 
 def steps_beside(task: Task, other: Task | None) -> Iterator[Step]:
     """Yields the step that tries another model as this one's float original, if it may be."""
-    is_float = other and not (other.is_program or _has_pairs(other) or other_forms(other))
-    if _has_pairs(task) and other and is_float and _interface(other) == _interface(task):
+    if may_be_original(other, task):
         yield _step(task, "check_with_original")
+
+
+def may_be_original(other: Task | None, task: Task) -> bool:
+    """Whether another model is a float one that this one may have been quantized from."""
+    if not other or other.is_program or _has_pairs(other) or other_forms(other):
+        return False
+    return _has_pairs(task) and _interface(other) == _interface(task)
 
 
 def other_forms(task: Task) -> list[str]:

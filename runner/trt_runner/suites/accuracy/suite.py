@@ -8,6 +8,7 @@ from trt_ci.vocabulary import family
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.suites.accuracy import datasets, hard_inputs, quantized_files
+from trt_runner.suites.accuracy.float_search import with_float_layers
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -53,6 +54,15 @@ class Accuracy(Suite):
     ) -> Iterator[Step | Result]:
         yield from quantized_files.steps_beside(head, base)
         yield from datasets.pair_steps(head, base)
+
+    def search_fixes(
+        self,
+        results: list[Result],
+        head: dict[str, Checked],
+        base: dict[str, Checked],
+        context: CheckContext,
+    ) -> list[Result]:
+        return with_float_layers(results, head, base, context)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         results = datasets.compare(replace(head, results=hard_inputs.compare(head, base)), base)

@@ -10,8 +10,9 @@ from trt_ci.results import Failure, Note, Result
 from trt_ci.wording import count, listing
 from trt_runner.backends import torch_versions
 from trt_runner.backends.task import Task
+from trt_runner.suites.load.exceptions import with_exception
 from trt_runner.suites.step import Step
-from trt_runner.workspace.side import Problem
+from trt_runner.workspace.side import Problem, Side
 
 _FETCH_OWN = "Fetch each side's own files with `prepare`"
 
@@ -96,16 +97,16 @@ def does_not_load(name: str, failure: Failure, message: str, detail: str = "file
     )
 
 
-def _failed(problem: Problem) -> str:
+def _command(problem: Problem) -> str:
     what = {
         "python": f"Installing {problem.command}",
         "prepare": f"The command `prepare: {problem.command}`",
         "export": f"The export `{problem.command}`",
     }
-    return problem.finished.explained(what[problem.stage])
+    return what[problem.stage]
 
 
-def not_produced(name: str, problem: Problem, missing_parts: Sequence[str]) -> Result:
+def not_produced(name: str, problem: Problem, side: Side) -> Result:
     kind = "install" if problem.stage == "python" else problem.stage
     not_done = partial(_step(name).result, "error", None, prerequisite=True)
     if problem.pointers:
@@ -115,11 +116,18 @@ def not_produced(name: str, problem: Problem, missing_parts: Sequence[str]) -> R
             "Action's input `lfs`."
         )
         return not_done(message, problem.stage, summary="an LFS object is missing")
-    message = "\n".join([*missing_parts, _failed(problem)])
+    message = "\n".join([*side.missing_parts, problem.finished.explained(_command(problem))])
     if problem.finished.out_of_space:
         message = f"The disk is full. Free some space, and run the check again. {message}"
         return not_done(message, problem.stage, summary="the disk is full")
-    return does_not_load(name, Failure(kind=f"{kind}-fails"), message, problem.stage)
+    failure = does_not_load(name, Failure(kind=f"{kind}-fails"), message, problem.stage)
+    # What pip raises while it builds a package is no fault of a line in the repository.
+    if problem.stage == "python" or not (raised := problem.raised(side.tree)):
+        return failure
+    opening = [*side.missing_parts, f"{_command(problem)} {problem.finished.problem}."]
+    return with_exception(
+        failure.but(message="\n".join(opening)), raised, problem.finished, side.tree
+    )
 
 
 def no_base(name: str, cause: Result) -> Result:

@@ -13,7 +13,7 @@ from trt_ci.wording import cosine, count, figure, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import ShapeProfile, extent_of, give_real_sizes, label
-from trt_runner.suites.parity.tracing import TracerWarning
+from trt_runner.models.tracer_warnings import TracerWarning
 from trt_runner.suites.scores import margin, score
 from trt_runner.suites.step import Step
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trt_ci.results import Result
 from trt_runner.backends.task import Task
-from trt_runner.suites.parity import messages, tracing
+from trt_runner.suites.parity import messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
@@ -20,7 +20,7 @@ class Parity(Suite):
             yield step.but(function=f"{_WORKER}.outputs:check")
             if task.model.dataset:
                 yield step.but(name="dataset", function=f"{_WORKER}.dataset:check")
-        elif own := [warning for warning in tracing.warnings_of(task) if warning.is_own]:
+        elif own := [warning for warning in task.tracer_warnings if warning.is_own]:
             yield messages.tracing_unchecked(step, own)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
@@ -29,10 +29,10 @@ class Parity(Suite):
             return head.results
         if not base.task.model.export:
             return head.results
-        known = {warning.identity for warning in tracing.warnings_of(base.task)}
+        known = {warning.identity for warning in base.task.tracer_warnings}
         step = Step(model=head.task.name, suite="parity")
         return head.results + [
             messages.newly_traced(step, warning)
-            for warning in tracing.warnings_of(head.task)
+            for warning in head.task.tracer_warnings
             if warning.is_own and warning.identity not in known
         ]

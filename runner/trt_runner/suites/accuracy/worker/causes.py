@@ -41,7 +41,8 @@ def explained(
         tensor = next(iter(graph.flow.floats([choices[0].output, *choices[0].operands])), None)
     if not (tensor and (tag := graph.flow.producer(tensor))):
         return says.without_a_cause(mismatch)
-    if not experiments.possible:
+    # Quantization seldom loses it all in one place, so a failure gets a search over all layers.
+    if not experiments.possible or (precision == "int8" and mismatch.status == "failed"):
         return says.diverges(mismatch, tensor, graph.origins[tag])
     before, helpful = graph.flow.floats_before([tensor]), None
     for reach in _REACHES:

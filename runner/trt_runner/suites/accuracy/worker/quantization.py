@@ -21,6 +21,7 @@ from trt_runner.execution.comparison.error_size import (
 from trt_runner.execution.comparison.tolerance import FEW_VALUES, Tolerance
 from trt_runner.execution.float_form import FloatForm, Ranking
 from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
+from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.suites import unknown_nodes
@@ -68,21 +69,31 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def check_with_original(session: ModelSession, other: ModelSession, step: Step) -> Iterator[Result]:
     """Yields nothing unless the file stores weights that were rounded from the other model's."""
     with suppress(NotRunError, RunError):
-        if session.parts:
-            return
-        session, other = session.repeatable, other.repeatable
-        if not (quantizers := session.onnx.quantizers()).stored:
-            return
-        if with_floats := quantizers.with_floats_of(other.onnx.working):
+        if not session.parts and (form := form_with_original(session.repeatable, other)):
+            same_side = other.task.root == session.task.root
+            yield _judged(form, step, other.task.model.path if same_side else "base's file")
+
+
+def form_with_original(session: ModelSession, other: ModelSession) -> FloatForm | None:
+    """Returns the float form with another model's weights, if the file's were rounded from them."""
+    with suppress(NotRunError, RunError):
+        quantizers, other = session.onnx.quantizers(), other.repeatable
+        if quantizers.stored and (with_floats := quantizers.with_floats_of(other.onnx.working)):
             form = FloatForm(session, with_floats)
-            if _answers_alike(form, other):
-                same_side = other.task.root == session.task.root
-                yield _judged(form, step, other.task.model.path if same_side else "base's file")
+            return form if _answers_alike(form, other) else None
+    return None
+
+
+def distance(form: FloatForm, candidate: Runnable) -> tuple[float, bool]:
+    """Returns a form's distance from the float form, and whether that is too small to notice."""
+    trial = _trial(form, "", {}, candidate)
+    outputs = by_output(each for each in trial.evidence.differences if each.size)
+    return max(map(error_in_spread, outputs.values())), not trial.errors
 
 
 def _answers_alike(form: FloatForm, original: ModelSession) -> bool:
     """A quantizer may rescale channels or fold a norm, and the original's weights then misfit."""
-    batch = next(_batches(form.session))
+    batch = next(batches(form.session))
     ours, theirs = form.model.run(batch), original.reference.run(batch)
     names = theirs.keys() - form.session.random_nodes.keys()
     found = [measure(name, ours[name], theirs[name], Tolerance("fp16")) for name in names]
@@ -152,7 +163,8 @@ def _ranking(form: FloatForm, trial: _Trial) -> Ranking:
     return Ranking(form, [run.batch for run in runs[: math.ceil(FEW_VALUES / size)]], trial.errors)
 
 
-def _batches(session: ModelSession) -> Iterator[Batch]:
+def batches(session: ModelSession) -> Iterator[Batch]:
+    """Yields the first real batches, or as many generated ones at the profile's opt."""
     inputs = session.inputs
     if inputs.real:
         yield from inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES)
@@ -161,12 +173,17 @@ def _batches(session: ModelSession) -> Iterator[Batch]:
     yield from (inputs.generated(sizes, seed=seed) for seed in range(MAX_SAMPLE_BATCHES))
 
 
-def _trial(form: FloatForm, inputs: str, ranges: dict[str, tuple[float, float]]) -> _Trial:
+def _trial(
+    form: FloatForm,
+    inputs: str,
+    ranges: dict[str, tuple[float, float]],
+    candidate: Runnable | None = None,
+) -> _Trial:
     """Takes all the real batches, or generated ones until each output has shown enough values."""
     session = form.session
 
     def trials() -> Iterator[tuple[Batch, Tensors]]:
-        for count, usual in enumerate(_batches(session), 1):
+        for count, usual in enumerate(batches(session), 1):
             batch = _within(usual, ranges)
             try:
                 expected = form.model.run(batch)
@@ -179,7 +196,9 @@ def _trial(form: FloatForm, inputs: str, ranges: dict[str, tuple[float, float]])
             if not session.inputs.real and count * fewest >= FEW_VALUES:
                 return
 
-    evidence = compared_on(form.comparison, trials())
+    evidence = compared_on(
+        replace(form.comparison, candidate=candidate or session.reference), trials()
+    )
     # Where data decides a shape, as after NonMaxSuppression, any rounding may change it.
     if not (outputs := by_output(each for each in evidence.differences if each.size)):
         raise NotRunError("no output of the file could be compared with its float form's")

@@ -14,6 +14,7 @@ from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.graph import HALF_PRECISIONS
 from trt_runner.models.onnx.graph import OnnxGraph
 from trt_runner.suites.coverage import messages, release_messages
+from trt_runner.suites.coverage.onnx_runtime import option_to_change
 from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
 from trt_runner.suites.coverage.worker.fragments import BINDABLE_TYPES, FragmentMaker
 from trt_runner.suites.coverage.worker.particulars import all_nodes_of, with_particulars
@@ -67,6 +68,8 @@ def _by_cause(search: Search, step: Step, rejected: Sequence[str]) -> Iterator[R
         told = with_particulars(cause, tags, search)
         if names.count(cause.name) > 1:
             told = replace(told, name=cause.kind)
+        operators = {origin.node.operator for origin in nodes}
+        told = replace(told, fix=option_to_change(task.facts, cause.name, operators) or told.fix)
         result = messages.unsupported_nodes(step, task, told, nodes, more_may_follow=last)
         yield result.but(reproducer=reproducer(search, tags[0], cause))
 

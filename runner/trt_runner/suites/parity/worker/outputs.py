@@ -13,7 +13,8 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.profiles import Sizes
-from trt_runner.suites.parity import messages, tracing
+from trt_runner.models.tracer_warnings import TracerWarning
+from trt_runner.suites.parity import messages
 from trt_runner.suites.parity.worker.divergence import OTHER_SEEDS, Divergence, find_divergence
 from trt_runner.suites.parity.worker.trial import Gap, Trial, Trials
 from trt_runner.suites.shapes.worker import plan
@@ -30,7 +31,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         yield messages.cannot_compare(step, str(reason))
         return
     yield from results
-    if warnings := tracing.warnings_of(session.task):
+    if warnings := session.task.tracer_warnings:
         yield from _traced(step, warnings, results)
 
 
@@ -137,9 +138,7 @@ def _explained(
     return messages.with_usual_causes(result, was_training=trials.model.was_training)
 
 
-def _traced(
-    step: Step, warnings: list[tracing.TracerWarning], results: list[Result]
-) -> Iterator[Result]:
+def _traced(step: Step, warnings: list[TracerWarning], results: list[Result]) -> Iterator[Result]:
     """Most exports give some, so they are a warning only beside a mismatch."""
     if any(result.failure and result.failure.kind == messages.MISMATCH for result in results):
         own = [warning for warning in warnings if warning.is_own]
