@@ -70,6 +70,19 @@ class Suite:
         """Returns all of head's results, with what shows beside base's. It takes no work."""
         return head.results
 
+    def search_fixes(
+        self,
+        results: list[Result],
+        head: dict[str, Checked],
+        base: dict[str, Checked],
+        context: CheckContext,
+    ) -> list[Result]:
+        """Returns the judged results in their order, with the advice or fixes that a search adds.
+
+        It follows the verdict, which it leaves as it is. ``context.progress`` announces it.
+        """
+        return results
+
     def needs(self, config: Config, asked_for: list[SuiteName], some_models: bool) -> Needs:
         """Returns what ``repository_results`` takes."""
         return Needs.NOTHING
