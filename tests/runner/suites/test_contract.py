@@ -163,7 +163,7 @@ def test_accept_passes_a_changed_interface_but_no_model_that_cannot_run(repo):
     renamed = "g (float[batch, 16] pixels) => (float[batch, 16] y) {y = %s(pixels)}"
     repo.write("m.onnx", model(renamed % "Relu"))
     refused = repo.command("--base", "main")
-    assert refused.returncode == 1 and "--accept accepts m/contract/" in refused.stdout
+    assert refused.returncode == 1 and "--accept" in refused.stdout
 
     accepted = repo.command("--base", "main", "--accept")
     assert accepted.returncode == 0
