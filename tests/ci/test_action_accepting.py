@@ -28,7 +28,7 @@ def test_a_label_holds_until_the_model_changes_and_in_the_queue_until_it_is_remo
     pull = repository.open_pull({"m.onnx": model("pixels")})
     job = run(pull, fields=pull.set_label("ok"))
     assert job.status == job.report.exit_status == 0
-    assert "**Accepted by** `maintainer`" in pull.bot_comments[0].body
+    assert "accepted by maintainer" in pull.bot_comments[0].body
     assert 'failures="0"' in (job.folder / "junit.xml").read_text()
 
     # The same failure, by its id, of another model.

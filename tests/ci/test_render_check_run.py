@@ -15,7 +15,8 @@ def test_a_pass_on_built_engines_says_so_in_its_title():
 def test_a_failure_has_its_message_its_patch_and_a_link():
     output = render_check(broken(), url=URL)
     assert output.title == "2 regressions in encoder"
-    assert TOO_LONG.message in Page(output.summary).unfolded
+    assert TOO_LONG.summary in Page(output.summary).unfolded
+    assert TOO_LONG.message in Page(output.text).unfolded
     assert URL in Page(output.summary).links
     assert NARROWING.replacement in output.text
 

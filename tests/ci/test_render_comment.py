@@ -5,6 +5,7 @@ from tests.support.reports import (
     HEAD,
     HEALTHY,
     NARROWING,
+    REPAIR,
     RTX,
     TOO_LONG,
     UNSUPPORTED,
@@ -29,58 +30,82 @@ def headline(markdown):
     return markdown.split("\n")[0]
 
 
-def test_the_verdict_and_the_next_step_come_first_then_the_rows_that_changed():
+def test_the_verdict_the_next_step_and_the_fix_come_first_then_a_line_for_each_failure():
     markdown = comment(broken())
-    verdict, step = markdown.split("\n\n")[:2]
-    assert verdict == "### ❌ TensorRT: 2 regressions in `encoder`"
-    assert step == (
-        "**Next:** fix the failures below. For some of them you can apply "
-        "the verified fix to `trtbot.yml`: Narrow seq to 512."
-    )
-    assert Page(markdown).rows[:4] == [
-        ["", "Check", "Base", "This PR", "Evidence"],
-        ["❌", "coverage, FP32", "412/412 nodes", "Det is unsupported", "built"],
-        ["❌", "shapes, FP32", "seq 1–512", "fails above seq 512 at position_lookup", "CPU"],
-        ["✅", "accuracy, INT8", "top-1 96.6%", "top-1 96.5%", "CPU estimate"],
+    assert markdown.split("\n\n")[:5] == [
+        "### ❌ TensorRT: 2 regressions in `encoder`",
+        "**Next:** fix the 2 failures. 1 of them has a verified fix.",
+        "- 🔧 Verified fix for `encoder` in `trtbot.yml:6`: Narrow seq to 512",
+        "**Findings**",
+        "- ❌ `encoder`: Det is unsupported, from model.py:57 · coverage, FP32 · builder · "
+        "TensorRT-RTX only\n"
+        "- ❌ `encoder`: fails above seq 512 at position_lookup · shapes, FP32 · CPU",
     ]
 
 
 @pytest.mark.parametrize(
     "expected",
     [
-        TOO_LONG.message,
-        UNSUPPORTED.message,
-        "It comes from model.py:57.",
-        "standard TensorRT may accept it",
-        "1 reproducer",
+        "top-1 96.6% → top-1 96.5% (INT8, CPU estimate)",
         "A rule was added for encoder/accuracy/fp16.",
         "Attention overflows https://bugs.example/4",
         "Not run, no GPU available: engine accuracy, latency.",
         "3f2a1c9 against main at 91be004 · TensorRT-RTX 1.7.1.116, no GPU",
         "1 result reused",
         "/run-trt runs it again",
-        NARROWING.cost,
-        "-      seq: [1, 128, 600]\n+      seq: [1, 128, 512]",
     ],
 )
 def test_this_is_seen_without_a_click(expected):
     assert expected in Page(comment(broken(), patches=[NARROWING])).unfolded
 
 
+@pytest.mark.parametrize(
+    "expected",
+    [
+        TOO_LONG.id,
+        TOO_LONG.message,
+        "It comes from model.py:57.",
+        "standard TensorRT may accept it",
+        "On base: seq 1–512",
+        NARROWING.cost,
+        "-      seq: [1, 128, 600]\n+      seq: [1, 128, 512]",
+        "--merge --fix",
+    ],
+)
+def test_this_is_one_click_away(expected):
+    page = Page(comment(broken(), patches=[NARROWING]))
+    assert expected in page.text and expected not in page.unfolded
+
+
+def test_a_lone_repair_is_the_next_step_and_shows_each_of_its_edits():
+    edits = [REPAIR, REPAIR.but(start_line=3, end_line=3, replacement="import math")]
+    seen = Page(comment(report(UNSUPPORTED, suggestions=edits), patches=edits)).unfolded
+    assert "Next: apply the verified repair." in seen
+    assert seen.count(REPAIR.title) == seen.count(REPAIR.basis) == 1
+    assert (
+        seen.index(f"+{REPAIR.replacement}") < seen.index("+import math") < seen.index("Findings")
+    )
+
+
+def test_an_error_shows_its_cause_although_its_summary_has_none():
+    lost = result("m/shapes", "error", summary="could not be checked", message="Out of memory.\nx")
+    assert "❗ m: Out of memory. · shapes" in Page(comment(report(lost))).unfolded
+
+
 def test_a_reproducer_comes_with_its_command_and_a_run_with_its_target():
     page = Page(comment(broken().but(target="l4")))
-    assert f"{UNSUPPORTED.id}: trtbot check Det.onnx" in page.text
+    assert "trtbot check Det.onnx" in page.text
     assert "--target l4" in page.text
 
 
 def test_a_change_that_fixes_every_failure_is_offered_as_a_way_out():
     markdown = comment(report(TOO_LONG, suggestions=[NARROWING]))
-    assert "fix the failure below, or apply the verified fix to `trtbot.yml`" in markdown
+    assert "fix the failure, or apply the verified fix." in markdown
 
 
 def test_passes_are_folded_and_sizes_are_counted():
     page = Page(comment(report(*HEALTHY)))
-    assert "5 passed (3 new), 2 not run" in page.unfolded
+    assert "7 other checks (passed: 5, not run: 2)" in page.unfolded
     assert "412/412 nodes" not in page.unfolded
     assert "412/412 nodes" in page.text
     assert "3 shapes work" in page.text
@@ -136,8 +161,7 @@ def test_a_cpu_figure_is_never_called_tensorrt():
 
 def test_a_failure_that_base_has_too_is_shown_as_one():
     page = Page(comment(report(*HEALTHY, TOO_LONG.but(change="unchanged"))))
-    assert "Failing on base too" in page.unfolded
-    assert TOO_LONG.message in page.unfolded
+    assert f"{TOO_LONG.summary} · fails on base too" in page.unfolded
 
 
 def test_repairs_warnings_removals_and_harmless_changes_are_seen():
@@ -154,8 +178,8 @@ def test_repairs_warnings_removals_and_harmless_changes_are_seen():
         )
     )
     page = Page(markdown)
-    assert ["✅", "m coverage, FP32", "Det"] in [row[:3] for row in page.rows]
     for expected in (
+        "✅ m: fixed: Det · coverage, FP32",
         "The opset went from 13 to 17.",
         "NonZero can be slow.",
         "No longer checked: gone/load.",
@@ -204,7 +228,7 @@ def test_several_targets_lead_with_the_worst():
     assert headline(comment(passed, passed)).endswith("on 2 targets (built, not executed)")
     markdown = comment(passed, waiting, lost, failed)
     assert headline(markdown) == "### ❌ TensorRT: 2 regressions in `encoder` on `orin`"
-    for expected in ("quick: no regression (built, not executed)", lost.problem, TOO_LONG.message):
+    for expected in ("quick: no regression (built, not executed)", lost.problem, TOO_LONG.summary):
         assert expected in Page(markdown).unfolded
 
 
@@ -224,7 +248,7 @@ def test_details_are_cut_before_failures():
     markdown = comment(flooded(30), limit=60_000)
     assert 59_000 < len(markdown.encode()) <= 60_000
     page = Page(markdown)
-    assert page.unfolded.count("語" * 200) == 30
+    assert all(f"m/coverage/{n}: {'語' * 200}" in page.text for n in range(30))
     assert "m/accuracy/0" in page.text
     assert "m/accuracy/299" not in page.text
     assert f"more in the [full report]({URL})" in markdown
@@ -236,7 +260,7 @@ def test_a_flood_of_failures_leaves_room_for_the_rest():
     shown = page.unfolded.count("語" * 200)
     assert f"… and {2000 - shown:,} more in the full report." in page.unfolded
     for expected in ("A rule was added", "seq: [1, 128, 512]", "3f2a1c9 against main"):
-        assert expected in page.unfolded
+        assert expected in page.text
 
 
 @pytest.mark.parametrize("limit", [150, 400, 700, 1500, 2000, 5000, 20_000])

@@ -7,6 +7,7 @@ import pytest
 from tests.support.reports import (
     HEALTHY,
     NARROWING,
+    REWRITE,
     TOO_LONG,
     UNSUPPORTED,
     broken,
@@ -20,16 +21,17 @@ from trt_ci.results import Report
 from trt_ci.vocabulary import FORMATS
 
 
-def test_text_opens_with_the_failures_and_ends_with_the_verdict():
+def test_text_ends_with_the_failures_the_next_step_and_the_verdict():
     text = render(broken(), "text")
-    assert text.startswith(f"FAILED {UNSUPPORTED.id} (regressed, built)\n    {UNSUPPORTED.message}")
+    failure = f"FAILED {UNSUPPORTED.id} (regressed, builder)\n    {UNSUPPORTED.message}"
+    assert text.rindex("passed  ") < text.index(failure) < text.index("Next: fix the 2 failures.")
     assert text.endswith("\nTensorRT: 2 regressions in encoder\n")
     for expected in (
         TOO_LONG.message,
         "trtbot check Det.onnx",
         f"+{NARROWING.replacement}",
         "passed  encoder/shapes/fp32/*: 3 shapes work (CPU)",
-        "Rule: Attention overflows https://bugs.example/4",
+        "expected failure: Attention overflows https://bugs.example/4",
         "Weaker config: A rule was added",
         "Not run, no GPU available: engine accuracy, latency.",
     ):
@@ -39,13 +41,20 @@ def test_text_opens_with_the_failures_and_ends_with_the_verdict():
 def test_text_sums_up_conformance():
     cases = [case(f"test_add_{n}", "Add") for n in range(100)]
     text = render(report(*cases, case("test_det", "Det", change="fixed")), "text")
-    assert text.startswith("Conformance: 101 of 101 cases pass.\nOperators gained: Det\n\n")
+    assert text.startswith("Conformance: 101 of 101 cases pass.\nOperators gained: Det (1 case).\n")
 
 
 def test_markdown_holds_the_patches_and_no_command_of_the_bot():
     markdown = render(broken(), "markdown")
     assert f"+{NARROWING.replacement}" in markdown
     assert "/run-trt" not in markdown
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_a_rewrite_is_the_next_step_and_comes_with_its_command(format):
+    shown = render(report(UNSUPPORTED, rewrites=[REWRITE]), format)
+    for words in ("apply the verified repair", REWRITE.command, REWRITE.cost, REWRITE.basis):
+        assert words in shown
 
 
 def test_json_reads_back_as_the_same_report():

@@ -12,6 +12,7 @@ from trt_ci.results import (
     Report,
     Reproducer,
     Result,
+    Rewrite,
     Suggestion,
 )
 from trt_ci.vocabulary import PRECISIONS
@@ -84,6 +85,25 @@ UNSUPPORTED = result(
     reproducer=Reproducer(
         file_name="Det.onnx", command="trtbot check Det.onnx", content=b"\x08\xff"
     ),
+)
+REPAIR = Suggestion(
+    path="model.py",
+    start_line=57,
+    end_line=57,
+    original="d = torch.det(m)",
+    replacement="d = m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0]",
+    verified=True,
+    title="Write out the determinant",
+    evidence="built",
+    basis="It answers as before at 3 shapes.",
+    fixes=[UNSUPPORTED.id],
+)
+REWRITE = Rewrite(
+    path="models/encoder.onnx",
+    command="trtbot rewrite models/encoder.onnx -o models/encoder.onnx",
+    cost="The next export undoes it.",
+    **REPAIR.model_dump(include={"title", "evidence", "basis"}),
+    fixes=REPAIR.fixes,
 )
 TOO_LONG = probe(
     600,

@@ -17,6 +17,7 @@ from trt_ci.render import escape
 from trt_ci.render.history import MOST_COMMITS, HistoryPoint
 from trt_ci.render.origin import FullRun, Origin
 from trt_ci.render.page import CONTENT_SECURITY_POLICY, render_page
+from trt_ci.summary.summary import BY_COMMAND
 
 _PROBLEM_CHARACTERS = 2000
 _RUN_AGAIN = {
@@ -128,6 +129,7 @@ def _origin(bot: Bot, session: Session, job: Job) -> Origin:
         suites=run.selection.suites,
         models=run.selection.models,
         full_run=_full_run(bot, session, job) if run.partial else None,
+        accepting=BY_COMMAND,
     )
 
 

@@ -11,7 +11,8 @@ from trt_bot.context import Bot
 from trt_bot.publish.checks import TITLES
 from trt_bot.scheduling import verdict
 from trt_bot.store.tables import ACTIVE, CONCLUDED, Job, Kind, Run, State, Subject
-from trt_ci.render import escape, wording
+from trt_ci.render import escape
+from trt_ci.summary.summary import summarize
 
 _TEXT_CHARACTERS = 200
 _REMEMBERED_VERDICTS = 4096
@@ -91,4 +92,4 @@ class RunRows:
             job = session.get(Job, job_id)
             if not job or not (report := job.report):
                 return False, "The report is deleted."
-            return verdict.conclusion(job, report) == "success", wording.verdict(report)
+            return verdict.conclusion(job, report) == "success", summarize(report).title

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 _ZERO_GAP = 0.14
 _MOST_STEPS = 5
-_LINEAR_SPAN = 100
 _LEAST_SPAN = 0.2
 
 
@@ -43,19 +42,15 @@ def linear_axis(values: Sequence[float]) -> Axis:
     return Axis(lambda value: value / step / steps, ticks)
 
 
-def dimension_axis(sizes: Sequence[int], marked: Sequence[int]) -> Axis:
-    """From the smallest size to the largest. Ticks are its ends, then ``marked`` where they fit."""
-    low, high = min(sizes), max(sizes)
-
-    def scale(size: float) -> float:
-        return math.log(size - low + 1) if high - low > _LINEAR_SPAN else size - low
+def dimension_axis(low: int, high: int, marked: Sequence[int]) -> Axis:
+    """From a dimension's min to its max. Ticks are ``marked``, then those two where they fit."""
 
     def place(size: float) -> float:
-        return scale(size) / scale(high) if high > low else 0.5
+        return min(max((size - low) / (high - low), 0.0), 1.0) if high > low else 0.5
 
     ticks: list[tuple[float, str]] = []
-    for size in (low, high, *marked):
-        if all(abs(place(size) - taken) > 0.08 for taken, _ in ticks):
+    for size in (*(size for size in marked if low < size < high), low, high):
+        if all(abs(place(size) - taken) > 0.1 for taken, _ in ticks):
             ticks.append((place(size), str(size)))
     return Axis(place, sorted(ticks))
 

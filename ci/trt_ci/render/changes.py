@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from trt_ci.render import wording
-from trt_ci.render.figures import amount, evidence, metric_name, scores_a_share, shape_label
-from trt_ci.render.standing import Standing, is_failing, standing
+from trt_ci.render.figures import amount, metric_name, scores_a_share, shape_label
 from trt_ci.results import Environment, Result
+from trt_ci.summary.evidence import evidence
+from trt_ci.summary.findings import check_title
+from trt_ci.summary.standing import Standing, is_failing, standing
+from trt_ci.wording import growth
 
 _IN_OTHER_PLOTS = {
     *("max_abs_error", "max_rel_error", "tolerance_ratio"),
@@ -44,7 +46,7 @@ def metric_changes(results: Sequence[Result], environment: Environment) -> list[
     # Two suites may both give a figure, such as the plan's size.
     once: dict[Hashable, MetricChange] = {}
     for result, metric, before in moves:
-        same = metric, result.precision, shape_label(result), before, result.metrics[metric]
+        same = metric, before, result.metrics[metric], metric.endswith("score") and result.precision
         once.setdefault(same, _change(result, metric, before, environment))
     return list(once.values())
 
@@ -77,12 +79,14 @@ def _change(result: Result, metric: str, before: float, environment: Environment
         )
         for v in (before, now)
     )
-    if metric.endswith("score") and scores_a_share(result):
-        difference = f"{100 * (now - before):+.1f} points"
+    if metric in _WITH_ITSELF and result.role == "difference":
+        difference = ""
+    elif metric.endswith("score") and scores_a_share(result):
+        difference = f"{round(100 * (now - before), 1) + 0.0:+.1f} points"
     elif before > 0 and now >= 0:
-        difference = f"{now / before:.3g}×" if now >= 2 * before else f"{now / before - 1:+.1%}"
+        difference = growth(before, now)
     else:
         difference = ""
-    parts = [metric_name(metric), wording.check_title(result), evidence(result, environment)]
+    parts = [metric_name(metric), check_title(result), evidence(result, environment)]
     label = " · ".join(filter(None, [*parts, shape_label(result)]))
     return MetricChange(label, base, head, difference, standing(result))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from trt_ci.render import escape, sections, wording
-from trt_ci.render.digest import digest
+from trt_ci.render import escape, markdown
 from trt_ci.render.fitting import fit
 from trt_ci.results import Report
+from trt_ci.summary.findings import Kind
+from trt_ci.summary.standing import WARNING
+from trt_ci.summary.summary import BY_COMMAND, summarize
 
 _TEXT_BYTES = 65_535
 _TITLE_CHARACTERS = 255
@@ -14,6 +16,7 @@ _TITLE_CHARACTERS = 255
 _MESSAGE_CHARACTERS = 16_000
 # As many as one request takes. Each further request adds to them, so a retry would double some.
 _MOST_ANNOTATIONS = 50
+_ANNOTATED = (Kind.FAILURE, Kind.ERROR, Kind.WARNING, Kind.CHANGE)
 
 
 @dataclass(frozen=True)
@@ -37,23 +40,25 @@ class CheckOutput:
 
 
 def render_check(report: Report, *, url: str | None) -> CheckOutput:
-    verdict = wording.verdict(report)
-    footer = [sections.commits(report.head, None, report.base), *sections.provenance(report, url)]
-    summary = [
-        sections.next_step(report, sections.BY_COMMAND),
-        *sections.findings(report, url),
+    summary = summarize(report, BY_COMMAND)
+    footer = [markdown.commits(report.head, None, report.base), *markdown.provenance(summary, url)]
+    opening = [
+        markdown.next_step(summary),
+        markdown.fixes(summary, url),
+        *markdown.overview(summary, url),
         " · ".join(filter(None, footer)),
     ]
-    others = sections.other_checks(report, url)
-    text = [
-        sections.patches(report.suggestions, url),
-        replace(others, folded=False, lead=f"#### {others.lead}"),
-        sections.trtexec(report, url),
-        sections.reproduce([report]),
-    ]
+    folds = (
+        markdown.details(summary, url),
+        markdown.patches(summary.offers, url),
+        markdown.other_checks(summary, url),
+        markdown.reproduce([summary], url),
+    )
+    text = [replace(fold, folded=False, lead=f"#### {fold.lead or 'Repair'}") for fold in folds]
+    title = escape.visible(summary.title)
     return CheckOutput(
-        title=escape.clip(verdict[0].upper() + verdict[1:], _TITLE_CHARACTERS),
-        summary=fit(summary, _TEXT_BYTES, url),
+        title=escape.clip(title[0].upper() + title[1:], _TITLE_CHARACTERS),
+        summary=fit(opening, _TEXT_BYTES, url),
         text=fit(text, _TEXT_BYTES, url),
         annotations=annotations(report),
     )
@@ -61,7 +66,6 @@ def render_check(report: Report, *, url: str | None) -> CheckOutput:
 
 def annotations(report: Report) -> list[Annotation]:
     """For the failures, errors and warnings that base does not have, the worst first."""
-    shelves = digest(report)
     found = [
         Annotation(
             path=result.location.path,
@@ -70,11 +74,12 @@ def annotations(report: Report) -> list[Annotation]:
             annotation_level="warning" if result.status == "warned" else "failure",
             title=escape.clip(escape.visible(result.id), _TITLE_CHARACTERS),
             message=escape.clip(
-                escape.visible_lines(wording.full_message(result)) or result.status,
+                escape.visible_lines(check.message) or result.status,
                 _MESSAGE_CHARACTERS,
             ),
         )
-        for result in (*shelves.problems, *shelves.warnings)
-        if result.location
+        for check in summarize(report).checks
+        if check.kind in _ANNOTATED and check.standing <= WARNING
+        if (result := check.result) and result.location
     ]
     return found[:_MOST_ANNOTATIONS]

@@ -3,15 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trt_ci.render import escape, sections, wording
+from trt_ci.render import escape, markdown
 from trt_ci.render.fitting import Block, Section, Weight, fit
-from trt_ci.render.sections import BY_COMMAND, BY_OPTION
 from trt_ci.results import Report, Suggestion
+from trt_ci.summary.evidence import product
+from trt_ci.summary.offers import offers
+from trt_ci.summary.summary import BY_COMMAND, BY_OPTION_OR_LABEL, Summary, summarize
+from trt_ci.summary.verdict import quoted, reservations
 
 COMMENT_LIMIT = 60_000
 """GitHub rejects a comment above 65,536 characters. This, in bytes, leaves room for a marker."""
 
-_WORST_FIRST = ("invalid_config", "failed", "incomplete", "stopped", "pending", "passed")
+_ICONS = {
+    "invalid_config": "❌",
+    "failed": "❌",
+    "incomplete": "❗",
+    "stopped": "❗",
+    "pending": "⏳",
+    "passed": "✅",
+}
+"""By a target's state, the worst first."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +52,16 @@ def render_comment(
 ) -> str:
     """The bot's comment, in at most ``limit`` bytes. ``patches`` are those not in the review."""
     base = next((target.report.base for target in targets if target.report), None)
-    commits = sections.commits(head_sha, base_ref, base)
+    commits = markdown.commits(head_sha, base_ref, base)
     return _compose(targets, patches, commits, "`/run-trt` runs it again", BY_COMMAND, limit)
 
 
 def render_markdown(target: TargetView, *, limit: int, base_ref: str | None = None) -> str:
     """The same where there is no bot: every suggestion is a patch, and no command runs it again."""
     report = target.report
-    commits = sections.commits(report.head, base_ref, report.base) if report else ""
-    return _compose([target], report.suggestions if report else [], commits, "", BY_OPTION, limit)
+    commits = markdown.commits(report.head, base_ref, report.base) if report else ""
+    patches = report.suggestions if report else []
+    return _compose([target], patches, commits, "", BY_OPTION_OR_LABEL, limit)
 
 
 def _compose(
@@ -60,66 +72,57 @@ def _compose(
     accepting: str,
     limit: int,
 ) -> str:
-    ranked = sorted(targets, key=lambda target: _WORST_FIRST.index(target.state))
-    worst = ranked[0]
-    reports = [target.report for target in ranked if target.report]
-    url = next((target.url for target in ranked if target.url), None)
-    steps = (sections.next_step(report, accepting) for report in reports)
-    blocks: list[Block] = [_headline(ranked, reports), next(filter(None, steps), "")]
+    ranked = [
+        (target, summarize(target.report, accepting) if target.report else None)
+        for target in sorted(targets, key=lambda target: list(_ICONS).index(target.state))
+    ]
+    summaries = [summary for _, summary in ranked if summary]
+    url = next((target.url for target, _ in ranked if target.url), None)
+    blocks: list[Block] = [_headline(ranked, summaries)]
+    if leading := next((summary for summary in summaries if summary.next_step), None):
+        blocks += [markdown.next_step(leading), markdown.fixes(leading, url)]
+    rewrites = {each.path: each for summary in summaries for each in summary.report.rewrites}
+    blocks.append(markdown.patches(offers(patches, list(rewrites.values())), url))
     footer = [commits]
-    if len(targets) == 1:
-        blocks += [*_findings(worst), sections.patches(patches, url), *_other_checks(worst)]
-        footer += _provenance(worst)
-    else:
-        for target in ranked:
-            heading = f"#### {_icon(target)} {escape.code(target.name)}: {_verdict(target)}"
-            blocks += [heading, *_findings(target), *_other_checks(target)]
-            blocks.append(" · ".join(_provenance(target)))
-        blocks.append(sections.patches(patches, url))
-    blocks += [sections.reproduce(reports), " · ".join(filter(None, [*footer, hint]))]
+    for target, summary in ranked:
+        if len(targets) > 1:
+            verdict = markdown.line(_verdict(target, summary))
+            blocks.append(f"#### {_ICONS[target.state]} {escape.code(target.name)}: {verdict}")
+        problem = [markdown.paragraph(target.problem)] if target.problem else []
+        blocks.append(Section(Weight.PROBLEM, problem))
+        source = [f"[details]({escape.url(target.url)})"] if target.url else []
+        if summary:
+            blocks += markdown.overview(summary, target.url)
+            blocks += [
+                fold(summary, target.url) for fold in (markdown.details, markdown.other_checks)
+            ]
+            source = markdown.provenance(summary, target.url)
+        if len(targets) > 1:
+            blocks.append(" · ".join(source))
+        else:
+            footer += source
+    blocks += [markdown.reproduce(summaries, url), " · ".join(filter(None, [*footer, hint]))]
     return fit(blocks, limit, url)
 
 
-def _headline(ranked: Sequence[TargetView], reports: Sequence[Report]) -> str:
-    worst = ranked[0]
-    verdict = _verdict(worst)
+def _headline(
+    ranked: Sequence[tuple[TargetView, Summary | None]], summaries: Sequence[Summary]
+) -> str:
+    worst, summary = ranked[0]
+    verdict = _verdict(worst, summary)
     if len(ranked) > 1 and worst.state == "passed":
-        bases = "; ".join(dict.fromkeys(map(wording.basis, reports)))
-        but = f", but {changes}" if (changes := wording.differences(reports)) else ""
+        bases = "; ".join(dict.fromkeys(each.basis for each in summaries))
+        but = reservations([check for each in summaries for check in each.checks])
         verdict = f"no regression on {len(ranked)} targets{but} ({bases})"
     elif len(ranked) > 1:
-        names = (escape.code(target.name) for target in ranked if _verdict(target) == verdict)
-        verdict += f" on {wording.listed(names, 3)}"
-    subject = wording.product(
-        [worst.report] if worst.report and worst.state != "passed" else reports
-    )
-    return f"### {_icon(worst)} {subject}: {verdict}"
+        alike = (target.name for target, each in ranked if _verdict(target, each) == verdict)
+        verdict += f" on {quoted(alike)}"
+    about = [summary] if summary and worst.state != "passed" else summaries
+    subject = product(each.report.environment for each in about)
+    return f"### {_ICONS[worst.state]} {subject}: {markdown.line(verdict)}"
 
 
-def _icon(target: TargetView) -> str:
-    if target.report:
-        return wording.OUTCOME_ICONS[target.report.outcome]
-    return "⏳" if target.pending else "❗"
-
-
-def _verdict(target: TargetView) -> str:
-    if target.report:
-        return wording.verdict(target.report, lambda name: escape.code(escape.clip(name, 100)))
+def _verdict(target: TargetView, summary: Summary | None) -> str:
+    if summary:
+        return summary.verdict
     return "waiting for the result" if target.pending else "no result"
-
-
-def _findings(target: TargetView) -> list[Block]:
-    problem = [sections.paragraph(target.problem)] if target.problem else []
-    findings = sections.findings(target.report, target.url) if target.report else []
-    return [Section(Weight.PROBLEM, problem), *findings]
-
-
-def _other_checks(target: TargetView) -> list[Block]:
-    parts = (sections.other_checks, sections.trtexec)
-    return [part(target.report, target.url) for part in parts] if target.report else []
-
-
-def _provenance(target: TargetView) -> list[str]:
-    if target.report:
-        return sections.provenance(target.report, target.url)
-    return [f"[details]({escape.url(target.url)})"] if target.url else []

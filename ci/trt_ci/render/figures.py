@@ -1,9 +1,9 @@
 """A result's metrics and labels as the page writes them. A metric's name ends in its unit."""
 
-from trt_ci.render import wording
-from trt_ci.render.standing import is_failing
-from trt_ci.results import Environment, Result
-from trt_ci.wording import file_size
+from collections.abc import Callable
+
+from trt_ci import wording
+from trt_ci.results import Result
 
 _NAMES = {
     "max_abs_error": "abs. error",
@@ -11,7 +11,16 @@ _NAMES = {
     "tolerance_ratio": "error ÷ tolerance",
     "flops": "FLOPs",
 }
-_SCORES = ("score", "reference_score")
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "_bytes": wording.file_size,
+    "_ms": wording.duration,
+    "flops": wording.quantity,
+    "parameters": wording.quantity,
+    "cosine": wording.cosine,
+    "agreement": wording.agreement,
+    "_shapes": "{:,.0f}".format,
+}
+"""By the end of a metric's name."""
 
 
 def metric_name(metric: str) -> str:
@@ -19,13 +28,11 @@ def metric_name(metric: str) -> str:
 
 
 def amount(value: float, metric: str, result: Result) -> str:
-    if metric.endswith("_bytes"):
-        return file_size(value)
-    if metric.endswith("_ms"):
-        return f"{value:.4g} ms"
-    if metric in _SCORES and scores_a_share(result):
-        return f"{value:.1%}"
-    return f"{value:.{6 if metric == 'cosine' else 4}g}"
+    """Returns a metric's value as messages give it."""
+    if metric.endswith("score"):
+        return wording.score(value, is_share=scores_a_share(result))
+    formats = (each for ending, each in _FORMATS.items() if metric.endswith(ending))
+    return next(formats, wording.figure)(value)
 
 
 def scores_a_share(result: Result) -> bool:
@@ -33,15 +40,10 @@ def scores_a_share(result: Result) -> bool:
     summaries = [result.summary, result.base.summary if result.base else ""]
     sides = [result.metrics, result.base.metrics if result.base else {}]
     return any(
-        "score" in metrics and f"{metrics['score']:.1%}" in summary
+        name.endswith("score") and wording.score(value, is_share=True) in summary
         for metrics, summary in zip(sides, summaries, strict=True)
+        for name, value in metrics.items()
     )
-
-
-def evidence(result: Result, environment: Environment) -> str:
-    """Beside a failure, "built" would read as if an engine had come out."""
-    words = wording.evidence(result, environment)
-    return "builder" if words == "built" and is_failing(result) else words
 
 
 def shape_label(result: Result) -> str:

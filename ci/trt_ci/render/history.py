@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from trt_ci.render import wording
 from trt_ci.render.axes import heights
-from trt_ci.render.digest import grouped
 from trt_ci.render.figures import amount, metric_name, scores_a_share
-from trt_ci.render.standing import ERROR, NOT_RUN, PASSED, WARNING, Standing, standing
 from trt_ci.results import Result
+from trt_ci.summary.findings import check_title
+from trt_ci.summary.selection import grouped
+from trt_ci.summary.standing import ERROR, NOT_RUN, PASSED, WARNING, Standing, standing
+from trt_ci.wording import score
 
 MOST_COMMITS = 30
 _TRACKED_METRICS = ("score", "median_ms", "tolerance_ratio", "max_abs_error", "plan_bytes")
 # The default max_drop, as a share of right answers, and a twentieth of any other score.
 _SHARE_DROP, _OTHER_MOVE = 0.01, 0.05
 # A commit of the default branch has no base, so its own check cannot tell that a score fell.
-SCORE_MOVED = Standing(WARNING.rank, "score fell or moved", "warning", "▼")
+SCORE_MOVED = Standing(WARNING.rank, "score fell or moved", "warning", "▼", WARNING.emoji)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def legend(history: dict[str, list[Track]]) -> list[Standing]:
 
 
 def _tracks(commits: Sequence[HistoryPoint], results: Sequence[list[Result]]) -> list[Track]:
-    by_title = [grouped(each, wording.check_title) for each in results]
+    by_title = [grouped(each, check_title) for each in results]
     tracks = []
     for title in dict.fromkeys(title for each in by_title for title in each):
         own = [each.get(title, []) for each in by_title]
@@ -137,7 +138,7 @@ def _score_news(own: Sequence[list[Result]], model: Sequence[list[Result]], at: 
         if scores_a_share(now):
             shares = [result.metrics[metric] for result in earlier if scores_a_share(result)]
             if round((best := max(shares, default=0)) - value, 9) > _SHARE_DROP:
-                return f"down from {best:.1%}"
+                return f"down from {score(best, is_share=True)}"
         elif abs(value - last) > _OTHER_MOVE * abs(last):
-            return f"moved from {last:.4g}"
+            return f"moved from {score(last, is_share=False)}"
     return ""

@@ -5,41 +5,45 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from trt_ci.render import wording
-from trt_ci.render.digest import grouped
 from trt_ci.render.escape import visible, visible_lines
 from trt_ci.results import Report, Result
+from trt_ci.summary.findings import Check
+from trt_ci.summary.selection import grouped
+from trt_ci.summary.summary import summarize
 
 
 def render_junit(report: Report) -> str:
     root = Element("testsuites", _totals(report.results), name="trtbot")
-    for name, results in grouped(report.results, lambda r: r.model or "repository").items():
+    checks = summarize(report).checks
+    for name, own in grouped(checks, lambda check: check.result.model or "repository").items():
+        results = [check.result for check in own]
         suite = SubElement(root, "testsuite", _totals(results), name=visible(name))
         properties = SubElement(suite, "properties")
         for key, value in report.environment.model_dump(exclude_none=True).items():
             SubElement(properties, "property", name=key, value=visible(value))
-        suite.extend(_case(report, name, result) for result in results)
+        suite.extend(_case(name, check) for check in own)
     ElementTree.indent(root)
     body = ElementTree.tostring(root, encoding="unicode")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
-def _case(report: Report, suite: str, result: Result) -> Element:
+def _case(suite: str, check: Check) -> Element:
+    result = check.result
     case = Element(
         "testcase", name=visible(result.id), classname=visible(f"{suite}.{result.suite}")
     )
     if result.location:
         case.set("file", visible(result.location.path))
         case.set("line", str(result.location.line))
-    message = wording.full_message(result)
+    message = check.message
     if result.status == "failed" and not result.blocks:
         message = f"Fails on base too. {message}"
     elif result.status in ("warned", "xfailed", "not_run"):
-        message = f"{wording.status_word(result).capitalize()}: {message}"
+        message = f"{check.standing.word.capitalize()}: {message}"
     if result.rule:
-        message += f" {wording.rule(result.rule)}"
-    if evidence := wording.evidence(result, report.environment):
-        message += f" Evidence: {evidence}."
+        message += f" {check.rule} {result.rule.link or ''}".rstrip()
+    if check.evidence:
+        message += f" Evidence: {check.evidence}."
     if tag := _tag(result):
         SubElement(case, tag, message=visible(message)).text = visible_lines(message)
     else:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from trt_ci.results import Report
+from trt_ci.summary.summary import BY_OPTION_OR_LABEL, Summary, summarize
+from trt_ci.vocabulary import SUITES
+from trt_ci.wording import listing
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,10 @@ class FullRun:
     url: str
     report: Report
     problem: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        return Origin(problem=self.problem).headline(summarize(self.report))[0]
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,32 @@ class Origin:
     models: Sequence[str] = ()
     """What a partial run was limited to. Empty means no limit."""
     full_run: FullRun | None = None
+    accepting: str = BY_OPTION_OR_LABEL
+    """How its reader accepts a change."""
 
     @property
     def partial(self) -> bool:
         return bool(self.suites or self.models)
+
+    @property
+    def left_out(self) -> str:
+        """Returns what a partial run says nothing about."""
+        others = [suite for suite in SUITES if self.suites and suite not in self.suites]
+        parts = [f"the suites {listing(others, len(others))}"] if others else []
+        parts += [f"every model but {listing(self.models)}"] if self.models else []
+        return "; ".join(parts) or "nothing"
+
+    def headline(self, summary: Summary) -> tuple[str, str]:
+        """Returns the verdict and its tone, which is green only for a whole check that is."""
+        report, verdict = summary.report, summary.title
+        tone = "good" if report.outcome == "passed" else "bad"
+        if self.problem and tone == "good":
+            on_gpu = report.executed and report.environment.gpu
+            verdict = "the check did not pass" if on_gpu else "nothing was executed on a GPU"
+            tone = "bad"
+        if self.partial:
+            return f"partial run, {verdict}", "info" if tone == "good" else tone
+        return verdict, tone
 
     @property
     def pull_url(self) -> str | None:

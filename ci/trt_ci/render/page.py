@@ -7,16 +7,17 @@ from functools import cache
 
 import jinja2
 
-from trt_ci.render import commands, escape, figures, overview, site, wording
+from trt_ci.render import commands, escape, figures, site
 from trt_ci.render import history as past
 from trt_ci.render.changes import metric_changes
-from trt_ci.render.digest import digest, grouped, is_probe, operator_scores
 from trt_ci.render.history import HistoryPoint
 from trt_ci.render.origin import Origin
 from trt_ci.render.plots import Plot, error_plots, latency_plots
 from trt_ci.render.shape_plot import fails_at_a_shape, shape_plots
-from trt_ci.render.standing import IN_PART, is_failing, standing
 from trt_ci.results import Environment, Report, Result
+from trt_ci.summary.selection import compared, grouped, is_probe
+from trt_ci.summary.standing import IN_PART, PASSED, WARNING
+from trt_ci.summary.summary import summarize
 from trt_ci.wording import count, listing
 
 _SCRIPT = site.asset("page.js")
@@ -38,8 +39,8 @@ def render_page(
 ) -> str:
     origin = origin or Origin()
     by_model = grouped(report.results, lambda result: result.model)
-    lines = overview.model_lines(report, origin)
-    names = [line.name for line in lines]
+    summary = summarize(report, origin.accepting)
+    names = [model.name for model in summary.models]
     tracks = past.arrange(history, names)
 
     def drawn(
@@ -53,21 +54,20 @@ def render_page(
         origin=origin,
         title=title,
         log=log,
-        lines=lines,
+        summary=summary,
+        compared=compared(report),
         number={name: number for number, name in enumerate(names)},
-        needing_gpu=digest(report).needing_gpu,
         shapes=drawn(shape_plots),
         errors=drawn(error_plots),
         latency=drawn(latency_plots),
-        changes={
+        bars={
             name: found
             for name in names
             if (found := metric_changes(by_model.get(name, []), report.environment))
         },
         history=tracks,
         legend=past.legend(tracks),
-        scores=operator_scores(report),
-        results=sorted(report.results, key=lambda r: (standing(r), is_probe(r))),
+        checks=sorted(summary.checks, key=lambda check: (check.standing, is_probe(check.result))),
         failing_shapes={r.group: r for r in report.results if fails_at_a_shape(r)},
     )
 
@@ -89,13 +89,11 @@ def template() -> jinja2.Template:
         policy=_FILE_POLICY,
         count=count,
         listing=listing,
-        standing=standing,
-        is_failing=is_failing,
+        PASSED=PASSED,
+        WARNING=WARNING,
         IN_PART=IN_PART,
         figures=figures,
-        overview=overview,
         commands=commands,
-        wording=wording,
     )
     environment.filters.update(
         base64=_base64, code_spans=re.compile(r"`([^`\n]+)`").split, url=escape.url

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from trt_ci.render import wording
 from trt_ci.render.axes import Axis, linear_axis, log_axis
-from trt_ci.render.digest import grouped, is_probe
-from trt_ci.render.figures import amount, evidence, shape_label
-from trt_ci.render.standing import Standing, is_failing, standing, worst
+from trt_ci.render.figures import amount, shape_label
 from trt_ci.results import Environment, Result
+from trt_ci.summary.evidence import evidence
+from trt_ci.summary.findings import check_title
+from trt_ci.summary.selection import grouped, is_probe
+from trt_ci.summary.standing import Standing, is_failing, standing, worst
 from trt_ci.wording import count
 
 _LIMIT = 1.0
@@ -29,6 +30,13 @@ class Mark:
 
 
 @dataclass(frozen=True)
+class Span:
+    start: float
+    end: float
+    tone: str
+
+
+@dataclass(frozen=True)
 class Row:
     label: str
     reading: str
@@ -37,6 +45,8 @@ class Row:
     marks: list[Mark] = field(default_factory=list)
     ticks: list[tuple[float, str]] = field(default_factory=list)
     """Its own axis, where the plot has none."""
+    spans: list[Span] = field(default_factory=list)
+    """Stretches of the axis. A later one covers an earlier one."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +127,7 @@ def _rows(
         return axis.place(metrics[whisker]) if metrics.get(whisker, -1) >= 0 else None
 
     def figure(value: float, result: Result) -> str:
-        return f"{value:.3g}×" if metric == "tolerance_ratio" else amount(value, metric, result)
+        return amount(value, metric, result) + "×" * (metric == "tolerance_ratio")
 
     rows = []
     for together in grouped(results, lambda r: r.parent_id if is_probe(r) else r.id).values():
@@ -138,5 +148,5 @@ def _rows(
 def _label(together: Sequence[Result], environment: Environment) -> str:
     first = together[0]
     where = shape_label(first) if len(together) == 1 else count(len(together), "shape")
-    parts = [wording.check_title(first), evidence(first, environment), where]
+    parts = [check_title(first), evidence(first, environment), where]
     return " · ".join(filter(None, parts))

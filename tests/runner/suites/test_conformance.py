@@ -67,7 +67,7 @@ def test_operators_gained_and_lost_by_a_build_in_the_sandbox(repo, tmp_path):
     report = check("first")
     assert (only_failure(report).id, report.exit_status) == ("conformance/test_abs", 1)
     assert by_id(report, "conformance/test_neg").change == "fixed"
-    assert "Operators lost: Abs\nOperators gained: Neg" in render(report, "text")
+    assert "lost: Abs (1 case).\nOperators gained: Neg (1 case)." in render(report, "text")
     assert repo.git("status", "--porcelain") == " M source.py\n"
 
     steps.clear()

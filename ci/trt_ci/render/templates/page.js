@@ -6,14 +6,18 @@ const announce = (text) => (document.querySelector("[role=status]").textContent 
 const models = all("#models a[data-number]");
 const showAll = document.getElementById("all-models");
 const controls = all(".filters [name]");
-const rows = new Map(all("#results tbody tr").map((row) => [row, row.textContent.toLowerCase()]));
+// Messages have dashes and signs that a keyboard lacks.
+const plain = (text) => text.toLowerCase().replace(/[–−]/g, "-").replaceAll("→", "->");
+const wordsOf = (row) => plain(`${row.textContent} ${row.dataset.words}`);
+const rows = new Map(all("#results tbody tr").map((row) => [row, wordsOf(row)]));
+const noMatch = document.getElementById("no-match");
 const choiceIn = (address) => new URLSearchParams(address.hash.slice(1));
 const nameOf = (link) => choiceIn(link).get("model");
 
 function matches(row) {
   return controls.every(({ name, value }) =>
     name === "search"
-      ? value.toLowerCase().split(/\s+/).every((word) => rows.get(row).includes(word))
+      ? plain(value).split(/\s+/).every((word) => rows.get(row).includes(word))
       : !value || row.dataset[name] === value,
   );
 }
@@ -39,6 +43,8 @@ function narrow() {
   const shown = [...rows.keys()].filter((row) => !row.hidden).length;
   document.querySelector("#results output").textContent =
     shown === rows.size ? `${shown}` : `${shown} of ${rows.size}`;
+  noMatch.hidden = shown > 0 || rows.size === 0;
+  document.querySelector("#results table").hidden = !noMatch.hidden;
 }
 
 function choose(name, value, record) {
@@ -68,8 +74,12 @@ if (showAll) {
 for (const control of controls) {
   control.addEventListener("input", () => choose(control.name, control.value, "replaceState"));
 }
+noMatch.querySelector("button").addEventListener("click", () => {
+  for (const { name } of controls) choose(name, "", "replaceState");
+  controls[0].focus();
+});
 
-// These links move the reader and leave the address, with its choice, alone.
+// These links keep the choice in the address, and add a step to the history for Back to undo.
 const nav = document.querySelector("nav");
 const contents = new Map();
 for (const section of all("section")) {
@@ -78,6 +88,7 @@ for (const section of all("section")) {
   link.textContent = heading.firstChild.textContent.trim();
   heading.tabIndex = -1;
   onClick(link, () => {
+    choose("section", section.id, "pushState");
     heading.scrollIntoView();
     heading.focus();
   });
@@ -109,10 +120,10 @@ for (const button of all("[data-copy]")) {
   });
 }
 
-// Paper cannot be unfolded, so it gets the whole message of each result that did not pass.
+// Paper cannot be unfolded, so it gets the commands, the log, and each message but a pass's.
 let unfolded = [];
 addEventListener("beforeprint", () => {
-  unfolded = all("#results tr:not([data-status=passed]) details:not([open])");
+  unfolded = all("details:not([open], [data-status=passed] *)");
   for (const details of unfolded) details.open = true;
 });
 addEventListener("afterprint", () => unfolded.forEach((details) => (details.open = false)));

@@ -1,9 +1,8 @@
-"""How the report page marks a result: with a word, a color and a sign, never by color alone."""
+"""How a result is marked: with a word, a color and a sign, never by color alone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trt_ci.render.wording import STATUS_WORDS
 from trt_ci.results import Result
 from trt_ci.vocabulary import Status
 
@@ -17,21 +16,22 @@ class Standing:
     tone: str
     """A class of the stylesheet."""
     sign: str
+    emoji: str
 
 
-REGRESSION = Standing(0, "regression", "bad", "✕")
-FAILED = Standing(1, STATUS_WORDS["failed"], "bad", "✕")
-ERROR = Standing(2, STATUS_WORDS["error"], "bad", "?")
-WARNING = Standing(3, STATUS_WORDS["warned"], "warning", "!")
-AS_ON_BASE = Standing(4, "fails on base too", "known", "✕")
-EXPECTED = Standing(5, STATUS_WORDS["xfailed"], "known", "≈")
-ACCEPTED = Standing(5, "accepted", "known", "≈")
-PASSED = Standing(6, STATUS_WORDS["passed"], "good", "✓")
-IN_PART = Standing(6, "passed in part", "quiet", "✓")
-SKIPPED = Standing(7, STATUS_WORDS["skipped"], "quiet", "–")
-NOT_RUN = Standing(8, STATUS_WORDS["not_run"], "quiet", "–")
+REGRESSION = Standing(0, "regression", "bad", "✕", "❌")
+FAILED = Standing(1, "failed", "bad", "✕", "❌")
+ERROR = Standing(2, "error", "bad", "?", "❗")
+WARNING = Standing(3, "warning", "warning", "!", "⚠️")
+AS_ON_BASE = Standing(4, "fails on base too", "known", "✕", "🔸")
+EXPECTED = Standing(5, "expected failure", "known", "≈", "☑️")
+ACCEPTED = Standing(5, "accepted", "known", "≈", "☑️")
+PASSED = Standing(6, "passed", "good", "✓", "✅")
+IN_PART = Standing(6, "passed in part", "quiet", "✓", "✅")
+SKIPPED = Standing(7, "skipped", "quiet", "–", "➖")
+NOT_RUN = Standing(8, "not run", "quiet", "–", "➖")
 
-_BY_STATUS: dict[Status, Standing] = {
+BY_STATUS: dict[Status, Standing] = {
     "failed": FAILED,
     "error": ERROR,
     "warned": WARNING,
@@ -49,7 +49,7 @@ def standing(result: Result) -> Standing:
         return REGRESSION
     if result.status == "failed" and not result.blocks:
         return AS_ON_BASE
-    return _BY_STATUS[result.status]
+    return BY_STATUS[result.status]
 
 
 def worst(results: Iterable[Result]) -> Standing:
@@ -57,5 +57,5 @@ def worst(results: Iterable[Result]) -> Standing:
 
 
 def is_failing(result: Result) -> bool:
-    """Whether something is wrong, whether or not that blocks."""
+    """Returns whether something is wrong, whether or not that blocks."""
     return standing(result) < PASSED
