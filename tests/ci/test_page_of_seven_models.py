@@ -50,7 +50,7 @@ def test_it_opens_with_a_line_for_each_model_the_worst_first(page):
 
 def test_choosing_a_model_narrows_the_whole_page_and_a_reload_keeps_it(page, report):
     page.get_by_role("link", name="encoder", exact=True).click()
-    page.get_by_label("Status").select_option("failed")
+    page.get_by_label("Status").select_option("regression")
     page.get_by_role("link", name="Results").click()
     for _ in range(2):
         assert not OTHERS.search(page.locator("main").inner_text())
@@ -58,6 +58,7 @@ def test_choosing_a_model_narrows_the_whole_page_and_a_reload_keeps_it(page, rep
             expect(page.locator(f"#{section}")).to_be_visible()
         expect(page.locator("output")).to_have_text(f"1 of {len(report.results)}")
         page.reload()
+    page.go_back()
     page.go_back()
     expect(page.locator("#models tr:visible")).to_have_count(7)
     page.get_by_role("link", name="backbone", exact=True).click()
@@ -85,9 +86,8 @@ def test_it_draws_the_shapes_that_work_and_fail_and_blames_only_their_dimension(
     rows = page.locator("#shapes figure", has_text="encoder").locator(".row")
     expect(rows.nth(0)).to_contain_text("batch")
     expect(rows.nth(0).locator(".cross")).to_have_count(0)
-    working = [center(dot) for dot in rows.nth(1).locator(".dot circle").all()]
-    assert len(working) > 3
-    assert max(working) < center(rows.nth(1).locator(".cross path").last)
+    works, fails = (rows.nth(1).locator(f".span.{tone}") for tone in ("good", "bad"))
+    assert center(works) < center(fails)
     expect(rows.last).to_contain_text("fails above seq 32")
 
     errors = page.locator("#errors figure", has_text="encoder")
@@ -162,7 +162,7 @@ def test_print_has_every_row_and_column(page, report):
     assert overflow(page) == []
     expect(page.locator("#results tbody tr:visible")).to_have_count(len(report.results))
     expect(page.locator("#results thead th:visible")).to_have_count(5)
-    expect(page.locator("#results").get_by_text("The largest seq that works")).to_be_visible()
+    expect(page.locator("#results").get_by_text("It fails where seq is above 32")).to_be_visible()
     expect(page.locator("button:visible, select:visible")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gpu import without_gpu
+from tests.support.markdown import Page
 from tests.support.own_tests import CONFIG, FAIL, PASS, SKIP, TESTS, script, xml
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, only_failure
 from trt_ci.acceptance import accept_all, bindable
@@ -368,7 +369,7 @@ def test_their_words_stay_text(change):
     report = change(GREEN, script(a=PASS, **{words: failure}))
     shown = {form: render(report, form) for form in FORMATS}
     assert "<script>x" not in shown["html"] + shown["junit"]
-    assert " @team" not in shown["markdown"].split("|")[0] and "`@team`" in shown["markdown"]
+    assert "@team" not in Page(shown["markdown"]).prose and "`@team`" in shown["markdown"]
     assert not any(line.strip().startswith("::") for line in shown["text"].splitlines())
 
 
