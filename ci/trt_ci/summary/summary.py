@@ -27,6 +27,8 @@ class Remark:
     is_news: bool = True
     """False if a finding implies it, or base had it too. A short format then folds it."""
     link: str | None = None
+    results: Sequence[Result] = ()
+    """Those that it names."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,9 @@ def _notes(report: Report) -> Iterator[Remark]:
         assert rule is not None
         names = quoted((result.id for result in results), 2)
         is_news = any(result.change != "unchanged" for result in results)
-        yield Remark(f"{names}, {BY_STATUS[status].word}: {rule.reason}", is_news, rule.link)
+        yield Remark(
+            f"{names}, {BY_STATUS[status].word}: {rule.reason}", is_news, rule.link, results
+        )
 
 
 def _not_run(report: Report, checks: Sequence[Check]) -> Iterator[Remark]:
@@ -133,9 +137,10 @@ def _not_run(report: Report, checks: Sequence[Check]) -> Iterator[Remark]:
     for reason, results in grouped(not_run.get(False, []), lambda r: r.message).items():
         names = quoted((result.id for result in results), 2)
         is_news = any(result.model not in failing for result in results)
-        yield Remark(f"{names} did not run: {reason.removeprefix('Not run: ')}", is_news)
-    if removed := [result.id for result in report.results if _is_removed(result)]:
-        yield Remark(f"No longer checked: {quoted(removed)}.")
+        text = f"{names} did not run: {reason.removeprefix('Not run: ')}"
+        yield Remark(text, is_news, results=results)
+    if removed := list(filter(_is_removed, report.results)):
+        yield Remark(f"No longer checked: {quoted(r.id for r in removed)}.", results=removed)
 
 
 def _is_removed(result: Result) -> bool:
