@@ -406,6 +406,13 @@ class Report(Record):
     """Base's tip, if head conflicts with it and so was judged against the merge base."""
     saved_in: str = optional("")
     """The folder that ``--save`` filled."""
+    searching: bool = optional(False)
+    """The verdict is final, and a search for repairs is under way. A later report has those."""
+
+    def with_search_stopped(self, reason: str) -> "Report":
+        """Returns the report as final, with a note on why its search gave nothing."""
+        note = Note(kind="info", message=f"The search for a repair did not finish. {reason}")
+        return self.but(searching=False, notes=[*self.notes, note]) if self.searching else self
 
     @property
     def outcome(self) -> Outcome:

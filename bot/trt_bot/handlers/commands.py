@@ -8,7 +8,7 @@ from trt_bot.github.client import Rejected, Unavailable
 from trt_bot.github.repository import Pull
 from trt_bot.handlers import commits
 from trt_bot.handlers.commits import model_names_at, plan
-from trt_bot.scheduling import runs
+from trt_bot.scheduling import runs, searches
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.slash_command import Command, Mistake
 from trt_bot.store.tables import Acceptance, Job, Kind, Run
@@ -47,7 +47,8 @@ def _obey(turn: Turn, event: Commented, words: list[str]) -> runs.Start | runs.S
             return replies.UNCLEAR_ACCEPTANCE
     if command.verb != "cancel":
         return _run(turn, login, pull, command)
-    if all(run.over for run in runs.current(turn.session, turn.subject)):
+    jobs = [job for run in runs.current(turn.session, turn.subject) for job in run.jobs]
+    if all(job.over and not searches.is_under_way(job) for job in jobs):
         return replies.NOTHING_TO_CANCEL
     return runs.Stop(f"Cancelled by {login}.", retire=False)
 

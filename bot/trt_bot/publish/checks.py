@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 Fields = dict[str, Any]
 _PROBLEM_CHARACTERS = 10_000
 _SUMMARY_BYTES = 65_535
+_SEARCHING = "searching"
+"""What a check run shows that has its verdict, and is to be edited when the search ends."""
 TITLES = {
     State.WAITING: "Waiting for the targets that it needs",
     State.QUEUED: "Waiting for a runner",
@@ -66,8 +68,10 @@ def publish_checks(turn: Turn) -> None:
         .order_by(Run.id, Job.position)
     )
     for job in turn.session.scalars(behind).all():
-        _deliver(turn, job, _fields(turn, job), partial(_send, turn, job))
-        job.check_shown = job.state.value
+        shown = _SEARCHING if (report := job.report) and report.searching else job.state.value
+        if job.check_shown != shown:
+            _deliver(turn, job, _fields(turn, job), partial(_send, turn, job))
+        job.check_shown = shown
         turn.session.commit()
     for sha in shared_heads.shared_commits(turn.session, turn.subject):
         for name in {job.name for job in shared_heads.jobs_on(turn.session, turn.subject, sha)}:
@@ -115,18 +119,26 @@ def _end_wait(turn: Turn, check: CheckRun, over: list[Job]) -> None:
     if not job or check.status == "completed":
         return
     # Until its own turn has sent its verdict, this would double the annotations.
-    if job.check_shown == job.state and "conclusion" in (fields := _fields(turn, job)):
+    if job.check_shown in (job.state, _SEARCHING) and "conclusion" in (
+        fields := _fields(turn, job)
+    ):
         _deliver(turn, job, fields, partial(turn.api.update_check, check.id))
         check.conclusion = fields["conclusion"]
 
 
 def _send(turn: Turn, job: Job, fields: Fields) -> None:
     name, sha = check_name(job), job.run.head_sha
+    has_verdict = job.check_shown == _SEARCHING
     # A second POST would double the check, and a second PATCH its annotations.
     if job.check_shown == "" and (found := turn.api.find_check(sha, name, job.id)):
-        job.check_id = found.id
-        if found.status == "completed":
+        job.check_id, has_verdict = found.id, found.status == "completed"
+        if has_verdict and not job.report:
             return
+    if has_verdict and job.check_id:
+        # What arrived may be the report from before the search.
+        output = {key: value for key, value in fields["output"].items() if key != "annotations"}
+        turn.api.update_check(job.check_id, fields | {"output": output})
+        return
     job.check_shown = ""
     turn.session.commit()
     if job.check_id:

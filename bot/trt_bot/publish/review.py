@@ -1,4 +1,4 @@
-"""One review of suggested changes for each run, once all its targets are over."""
+"""One review of suggested changes for each run, once all its targets and searches are over."""
 
 import hashlib
 import logging
@@ -30,6 +30,9 @@ _FINGERPRINT = re.compile(_MARKER.format(r"(\w+)").strip())
 
 def publish_review(turn: Turn, run: Run) -> None:
     if run.patches is not None or not run.over:
+        return
+    # There is only one review, so it waits for the repairs.
+    if any((report := job.report) and report.searching for job in run.jobs):
         return
     wanted = _suggestions(run)
     inline: Collection[str] = ()

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trt_bot.scheduling import verdict
+from trt_bot.scheduling import searches, verdict
 from trt_bot.store.tables import Acceptance, Job, Kind, Run, State, Subject
 from trt_ci.acceptance import accept, bindable
 from trt_ci.config.schema import Target
 from trt_ci.results import Report
+
+_REPLACED = "Replaced by a newer run."
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def apply(session: Session, subject: Subject, decision: Decision, now: float) ->
             for job in run.jobs:
                 if (old := kept.get(job.name)) and (report := old.report):
                     job.attempts, job.runner = old.attempts, old.runner
-                    finish(session, subject, job, report, old.log, now)
+                    final = report.with_search_stopped(_REPLACED)
+                    finish(session, subject, job, final, old.log, now)
         case Stop():
             for run in current(session, subject):
                 _stop(run, decision, now)
@@ -84,6 +87,21 @@ def finish(
     report = _with_acceptances(session, subject, report, job.name)
     job.keep(report, log)
     end(job, State.REPORTED, now, verdict.missing_execution(job.target, report))
+
+
+def add_repairs(session: Session, job: Job, report: Report, log: str) -> None:
+    """Ends a job's search with the report that has its outcome, unless that moves the verdict."""
+    first = job.report
+    report = _with_acceptances(session, job.run.subject, report, job.name)
+    if first and _judgment(first) != _judgment(report):
+        searches.stop(job, "Its report had another verdict.", log)
+    else:
+        job.keep(report, log)
+        job.due_at = None
+
+
+def _judgment(report: Report) -> object:
+    return [(result.id, result.status, result.change) for result in report.results]
 
 
 def _with_acceptances(session: Session, subject: Subject, report: Report, target: str) -> Report:
@@ -127,7 +145,7 @@ def _replace(older: Sequence[Run], run: Run, now: float) -> None:
         if old.head_sha != run.head_sha:
             _stop(old, Stop(f"Replaced by the check of {run.head_sha[:7]}.", retire=True), now)
         elif old.partial or not run.partial:
-            _stop(old, Stop("Replaced by a newer run.", retire=True), now)
+            _stop(old, Stop(_REPLACED, retire=True), now)
 
 
 def _replace_queued(session: Session, subject: Subject, run: Run, now: float) -> None:
@@ -144,6 +162,7 @@ def _replace_queued(session: Session, subject: Subject, run: Run, now: float) ->
 def _stop(run: Run, stop: Stop, now: float) -> None:
     run.current = not stop.retire
     for job in run.jobs:
+        searches.stop(job, stop.reason)
         if not job.over:
             move(job, State.CANCELLED, now, stop.reason)
 
