@@ -133,6 +133,8 @@ class Model(Section):
     profiles: dict[Name, Dims] = {}
     """Several optimization profiles, each laid over `dims`."""
     inputs: dict[str, Input] = {}
+    trtexec: RepoPath | None = None
+    """The script, Makefile or Dockerfile whose trtexec line gives its shapes and precisions."""
     triton: RepoPath | None = None
     """The config.pbtxt that serves it. Default: that of a Triton model repository around it."""
     samples: RepoPath | None = None

@@ -275,6 +275,7 @@ DIRECTIONS: dict[type[Section], dict[str, Direction]] = {
         "dims": narrowed_dims,
         "profiles": narrowed_dims,
         "inputs": narrowed_inputs,
+        "trtexec": by(kept),
         "triton": by(same_if_set),
         "samples": by(kept),
         "precisions": by(superset),

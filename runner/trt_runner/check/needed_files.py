@@ -10,7 +10,7 @@ from trt_runner.workspace.triton_layout import need_layout
 # The keys whose files are known by name. One that is not listed here takes the whole tree.
 _CONFIG_KEYS = {"python", "models", "targets", "suites", "rules"}
 _MODEL_KEYS = {
-    *("path", "export", "depends_on", "triton", "samples", "dataset"),
+    *("path", "export", "depends_on", "trtexec", "triton", "samples", "dataset"),
     *("dims", "profiles", "inputs", "precisions", "keep_fp32", "tolerance"),
     *("drift", "budget", "probes"),
 }

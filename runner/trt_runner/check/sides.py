@@ -1,7 +1,9 @@
 """Opens base and head for one request: their configs, models and target."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 
@@ -9,15 +11,18 @@ from trt_ci.config.file import ConfigFile, read_config
 from trt_ci.config.schema import Config, Target
 from trt_ci.demands.comparison import asks_as_much
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
-from trt_ci.results import Note
+from trt_ci.results import Note, Result
 from trt_ci.vocabulary import SUITES, SuiteName
 from trt_ci.wording import listing
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check.bar import Bar, bar_of
+from trt_runner.check.build_scripts import results_of, with_scripts, with_shapes
+from trt_runner.check.loader import Loaded
 from trt_runner.check.pairing import renamed
 from trt_runner.check.request import CheckRequest
 from trt_runner.suites.registry import suite_named
 from trt_runner.suites.suite import Needs
+from trt_runner.workspace.build_scripts.script import Script
 from trt_runner.workspace.side import Side, find_config, open_side
 from trt_runner.workspace.tree import Tree
 
@@ -34,6 +39,8 @@ class Sides:
     """Only the models that the command named are checked."""
     bar: Bar | None = None
     """What base asks."""
+    scripts: Mapping[str, Mapping[str, Script]] = field(default_factory=dict)
+    """By side and model, the build scripts whose shapes wait for the model to load."""
 
     @property
     def both(self) -> list[Side]:
@@ -52,9 +59,35 @@ class Sides:
     def with_sides(self, both: Sequence[Side]) -> "Sides":
         return replace(self, head=both[-1], base=both[0] if self.base else None)
 
+    def with_script_shapes(
+        self, head: Mapping[str, Loaded], base: Mapping[str, Loaded]
+    ) -> tuple["Sides", list[Result], list[Result]]:
+        """Returns the sides with their scripts' shapes, and head's and base's results on those."""
+        both, results = [], defaultdict[str, list[Result]](list)
+        for side in self.both:
+            models, loaded = dict(side.models), head if side is self.head else base
+            for name, script in self.scripts.get(side.name, {}).items():
+                with suppress(*[ConfigError] if side is self.base else []):
+                    if facts := loaded[name].facts:
+                        models[name], misfits = with_shapes(models[name], script, facts)
+                        results[side.name] += results_of(name, script, misfits)
+            both.append(replace(side, models=models))
+        bar = self.bar
+        if bar and (scripted := self.scripts.get("base")):
+            asked = {
+                old: both[0].models[name] if name in scripted else model
+                for old, model in bar.demands.models.items()
+                for name in [bar.demands.renames.get(old, old)]
+            }
+            bar = replace(bar, demands=replace(bar.demands, models=asked))
+        return replace(self.with_sides(both), bar=bar, scripts={}), results["head"], results["base"]
+
 
 def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
-    """Returns both sides with their configs, chosen models and target. ``file`` is head's."""
+    """Returns both sides with their configs, chosen models and target. ``file`` is head's.
+
+    Raises ``ConfigError`` for a build script of head's that cannot be used.
+    """
     base_file, later, notes = (
         _base_configs(request.base, file) if request.base else (None, None, [])
     )
@@ -72,24 +105,35 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
     name, target = _choose_target(request, head.config, bar.demands.config if bar else None)
     target = _as_configured_by(head.config, name, target)
 
+    scripts: dict[str, dict[str, Script]] = {}
+
     def settled(side: Side) -> Side:
         wanted = set(request.selection.models or side.models)
         if base and not wanted <= base.models.keys():
             # Any model that head lacks may turn out to be the chosen one under its old name.
             wanted |= base.models.keys() - head.models.keys()
-        own = _as_configured_by(side.config, name, target)
-        # Plugins and variables can load any file of the tree, which no cache key covers.
-        foreign_code = request.isolation.sandbox and base and (own.plugins or own.env)
-        return replace(
+        side = replace(
             side,
             models={name: model for name, model in side.models.items() if name in wanted},
-            target=own,
-            trusted=side is base or (request.trust_head and not foreign_code),
+            target=_as_configured_by(side.config, name, target),
+        )
+        try:
+            side, scripts[side.name] = with_scripts(side)
+        except ConfigError as error:
+            if side.name == "head":
+                raise
+            notes.append(Note(kind="info", message=f"Base was checked without its script: {error}"))
+        # Plugins and variables can load any file of the tree, which no cache key covers.
+        foreign_code = (
+            request.isolation.sandbox and base and (side.target.plugins or side.target.env)
+        )
+        return replace(
+            side, trusted=side.name == "base" or (request.trust_head and not foreign_code)
         )
 
     asked_for = request.selection.suites or head.config.suites
     both = settled(head), settled(base) if base else None
-    return Sides(name, *both, notes, asked_for, request.some_models, bar)
+    return Sides(name, *both, notes, asked_for, request.some_models, bar, scripts)
 
 
 def _base_configs(
