@@ -49,6 +49,12 @@ class Python(Section):
     version: _Version | None = None
     """The Python to use. Default: that of .python-version, or else the one at hand."""
 
+    @property
+    def title(self) -> str:
+        """What it installs, for a message."""
+        project = "the project" if self.project == "." else self.project
+        return " ".join(filter(None, [project, *self.requirements])) or f"Python {self.version}"
+
     @model_validator(mode="after")
     def _says_enough(self) -> "Python":
         if (self.extras or self.groups) and not self.project:

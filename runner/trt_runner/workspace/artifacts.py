@@ -67,6 +67,11 @@ class Artifacts:
             folder.with_suffix(_MARKER).write_text(str(folder_size(folder)))
             self._made.append(folder)
 
+    def discard(self, folder: Path) -> None:
+        """Keeps a folder from being found. It is pruned once no check uses it."""
+        with contextlib.suppress(OSError):
+            folder.with_suffix(_MARKER).unlink()
+
     def _new(self, parent: Path, prefix: str) -> Path:
         parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))

@@ -15,7 +15,7 @@ from trt_ci.config.schema import Python
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.git.local import working_tree
 from trt_runner.workspace.python.environment import PythonEnvironment
-from trt_runner.workspace.python.requirements import read_requirements
+from trt_runner.workspace.python.recipe import Recipe
 from trt_runner.workspace.tree import Tree
 
 pytestmark = pytest.mark.slow
@@ -255,13 +255,13 @@ def test_every_list_of_packages_is_part_of_an_environments_key(repo):
 
     def read():
         tree = Tree(root=repo.root / "app", files=[], folder="app")
-        return read_requirements(tree, ["requirements.txt"])
+        return Recipe(Python(requirements=["requirements.txt"]), tree)
 
-    assert read().projects == ["--editable", "./../lib"]
+    assert read().requirements.projects == {"../lib": True}
     for name in ("common.txt", "lib/deps/export.txt"):
-        before = read().digests
+        before = read().files.digests
         repo.write(name, "c==2")
-        assert read().digests != before, name
+        assert read().files.digests != before, name
 
 
 @pytest.mark.parametrize("how", ["cat $n", "test -f $n"])

@@ -5,12 +5,13 @@ import os
 import pytest
 
 from tests.support.repository import Repository
+from trt_ci.config.schema import Python
 from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.git.checkout import checkout, list_commit, write_blobs
 from trt_runner.workspace.git.listing import matches, walk
 from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.git.sparse import SparseCheckout, Supply
-from trt_runner.workspace.python.requirements import read_requirements
+from trt_runner.workspace.python.recipe import Recipe
 from trt_runner.workspace.tree import Tree
 
 FILES = [
@@ -111,8 +112,10 @@ def test_a_glob_leaves_other_files_alone(git, tmp_path):
 
 
 def test_requirements_are_read_as_in_a_whole_tree(git, whole, tmp_path):
-    tree, files = sparse(git, tmp_path), ["requirements.txt"]
-    assert read_requirements(tree, files) == read_requirements(whole, files)
+    tree, settings = sparse(git, tmp_path), Python(requirements=["requirements.txt"])
+    ours, theirs = Recipe(settings, tree), Recipe(settings, whole)
+    assert ours.files.digests == theirs.files.digests
+    assert ours.requirements.projects == theirs.requirements.projects
     assert "lib/code.py" not in written(tree)
 
 

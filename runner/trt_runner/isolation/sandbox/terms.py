@@ -10,6 +10,13 @@ from typing import Any
 
 MASK_VARIABLE = "TRTBOT_MASK"
 """The Action gives ``trtbot check`` its step's secret values in this variable, as a JSON list."""
+# Other variables of uv hold passwords and tokens.
+_INSTALLER_SETTING = re.compile(
+    r"PIP_\w+|UV_((DEFAULT_|EXTRA_)?INDEX(_URL)?|INDEX_STRATEGY|FIND_LINKS|(BUILD_)?CONSTRAINT"
+    r"|OVERRIDE|EXCLUDE(_NEWER)?|RESOLUTION|PRERELEASE|TORCH_BACKEND|OFFLINE|REQUIRE_HASHES"
+    r"|NO_(BINARY|BUILD)\w*|HTTP_(\w*TIMEOUT|RETRIES)|CONCURRENT_\w+|INSECURE_HOST|SYSTEM_CERTS"
+    r"|NATIVE_TLS|TLS_CA_STORE|CONFIG_FILE|NO_CONFIG|PYTHON_INSTALL_DIR)"
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,6 @@ class Command:
 
 
 def harmless_pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns pip's variables, less each that holds an address, which may have a token in it."""
+    """Returns pip's and uv's variables, less each that holds an address, which may have a token."""
     plain = ((name, value) for name, value in environ.items() if not re.search("://|@", value))
-    return {name: value for name, value in plain if name.startswith("PIP_")}
+    return {name: value for name, value in plain if _INSTALLER_SETTING.fullmatch(name)}

@@ -3,9 +3,7 @@
 import importlib.util
 import os
 import re
-import shlex
 import shutil
-import sys
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from trt_runner.suites.context import CheckContext
 from trt_runner.workspace.cache import file_digest, key_of
 from trt_runner.workspace.git.copies import scratch_copy
 from trt_runner.workspace.side import Side
+from trt_runner.workspace.tree import Tree
 
 _EXACT_PIN = re.compile(r"\s*([\w.-]+\s*==\s*[\w.+!]+\s*)?(#.*)?")
 _PINNED = ".trtbot-pinned"
@@ -49,9 +48,10 @@ class Libraries:
         if settings.build and not settings.libraries:
             raise LibrariesError("`build` needs `libraries`, the folder that it writes. Add it.")
         if settings.pin:
+            from trt_runner.workspace.python.installer import target_install
+
             self._pin()
-            pip = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-compile"]
-            command = shlex.join([*pip, "--target", _PINNED, "--requirement", settings.pin])
+            command = target_install(self._build_copy, settings.pin, _PINNED)
             self._run(command, f"Installing {settings.pin}")
             found.append(self._copied(self._build_tree, _PINNED, "pinned"))
         if settings.build:
@@ -84,9 +84,13 @@ class Libraries:
         return path
 
     @cached_property
-    def _build_tree(self) -> Path:
+    def _build_copy(self) -> Tree:
         """Without what git ignores: an old build folder would point into the user's own tree."""
-        return scratch_copy(self._side.tree, self._home / "tree").root
+        return scratch_copy(self._side.tree, self._home / "tree")
+
+    @property
+    def _build_tree(self) -> Path:
+        return self._build_copy.root
 
     def _run(self, command: str, title: str) -> None:
         side, context = self._side, self._context

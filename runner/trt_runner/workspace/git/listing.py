@@ -37,12 +37,13 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
 
 
 def folder_size(folder: Path) -> int:
-    """Returns the size in bytes. Another process may be removing files meanwhile."""
+    """Returns the size in bytes, with a share for each hard link. Files may vanish meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(FileNotFoundError):
-                total += Path(parent, name).lstat().st_size
+                status = os.lstat(f"{parent}/{name}")
+                total += status.st_size // max(status.st_nlink, 1)
     return total
 
 

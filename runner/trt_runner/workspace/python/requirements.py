@@ -1,101 +1,127 @@
-"""Reads pip requirements for what they name inside the repository."""
+"""Reads pip requirements files: what they name in the repository, and their lines for uv."""
 
 import glob
-import json
 import posixpath
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trt_runner.isolation.paths import OutsideRepositoryError, locate
-from trt_runner.workspace.cache import content_digest
+from trt_ci.config.python import PROJECT_FILES
+from trt_runner.workspace.python.projects import DeclaredFiles, local_dependencies
 from trt_runner.workspace.tree import Tree
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_OPTION = re.compile(r"(-[rcef]|--requirement|--constraint|--editable|--find-links)[ =]*(.+)")
+_OPTION = re.compile(
+    r"(-[rcefi]|--(?:requirement|constraint|editable|find-links|index-url|trusted-host))[ =]*(.+)"
+)
+_TRAILING_OPTION = re.compile(
+    r"""\s(?!--hash)(-[a-zA-Z]|--[\w-]+)(?:[ =]((?:[^\s"']|"[^"]*"|'[^']*')+))?"""
+)
 _LIST_OF_PACKAGES = re.compile(r"[\w./-]+\.(?:txt|in|lock)\b")
 _LOCAL = re.compile(r"(?:[\w.-]+(?:\[.*\])? *@ *)?(?:file:)?([^\s;\[#]+)")
+_ELSEWHERE = re.compile(r"^[/~]|://|\$\{")
 
 
 @dataclass
 class Requirements:
-    arguments: list[str] = field(default_factory=list)
-    """For ``pip install``."""
-    projects: list[str] = field(default_factory=list)
-    """Arguments that install just the repository's own projects, which each side does anew."""
-    digests: dict[str, str] = field(default_factory=dict)
-    """Of each file that decides what else is installed."""
+    """Collects requirements. Names start at the project's root, where uv runs."""
 
+    files: DeclaredFiles
+    lines: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    index: list[str] = field(default_factory=list)
+    """The last line that names the index. uv rejects a second one."""
+    options: list[str] = field(default_factory=list)
+    """For ``uv pip install``, in place of what uv ignores or rejects in a file."""
+    projects: dict[str, bool] = field(default_factory=dict)
+    """The folders of the repository's own projects, and whether each is only ever editable."""
+    _read: set[tuple[str, bool]] = field(default_factory=set)
 
-def read_requirements(tree: Tree, files: Sequence[str]) -> Requirements:
-    """Returns what to install and what that depends on. pip explains a missing or wrong file."""
-    reader = _Reader(tree, Requirements())
-    for name in files:
-        if posixpath.basename(name) in _PROJECT_FILES:
-            folder = f"./{posixpath.dirname(name)}"
-            reader.found.arguments += ["--editable", folder]
-            reader.local(folder, editable=True)
-        else:
-            reader.found.arguments += ["--requirement", name]
-            reader.listed(name)
-    return reader.found
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Follows requirements files. Names start at the project's root, where pip runs."""
-
-    tree: Tree
-    found: Requirements
-
-    def listed(self, name: str) -> None:
-        if name in self.found.digests:
+    def add_file(self, name: str, *, constraints: bool = False) -> None:
+        """Adds a file's lines, with those of the files that it includes."""
+        if (name, constraints) in self._read:
             return
-        for written in re.sub(r"\\\r?\n", "", self._text(name)).splitlines():
+        self._read.add((name, constraints))
+        lines = self.constraints if constraints else self.lines
+        if (text := self.files.text(name)) is None:
+            lines.append(f"-r {self.files.tree.root / name}")  # uv says that it is missing.
+        for written in re.sub(r"\\\r?\n", "", text or "").splitlines():
             line = re.sub(r"(^|\s)#.*", "", written).strip()
-            option, value = match.groups() if (match := _OPTION.fullmatch(line)) else ("", line)
-            value = value.strip("\"'")
-            beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), value))
-            if option in ("-r", "--requirement", "-c", "--constraint"):
-                self.listed(beside)
-            elif option in ("-f", "--find-links"):
-                self._note(beside)
-                self._note(value)
-            elif value:
-                self.local(value, editable=bool(option))
+            lines += filter(None, [self._converted(line, posixpath.dirname(name))])
 
-    def local(self, requirement: str, *, editable: bool) -> None:
-        path = match[1] if (match := _LOCAL.match(requirement)) else ""
-        # A bare word is a package's name, even where a folder has it too.
-        if not (editable or re.search(r"^\.|/|\.(whl|gz|zip)$", path)):
+    def add_project(self, folder: str, *, editable: bool) -> None:
+        """Notes one of the repository's projects, and every file that may list its packages."""
+        folder, tree = posixpath.normpath(folder), self.files.tree
+        known = folder in self.projects
+        self.projects[folder] = editable and self.projects.get(folder, True)
+        if known:
             return
-        self.tree.contents.need_outline(path)
-        if not (self.tree.root / path).is_dir():
-            self.tree.contents.need(path)
-        if (self.tree.root / path).is_file():
-            self._note(path)
-        elif (self.tree.root / path).is_dir():
-            self.found.projects += [
-                *(["--editable"] if editable else []),
-                posixpath.join(".", path),
-            ]
-            settings = " ".join(self._text(f"{path}/{name}") for name in _PROJECT_FILES)
-            self.tree.contents.need_matching(posixpath.join(glob.escape(path), "requirements*"))
-            others = [file.name for file in (self.tree.root / path).glob("requirements*")]
-            for name in sorted({*_LIST_OF_PACKAGES.findall(settings), *others}):
-                self.listed(f"{path}/{name}")
+        settings = " ".join(self.files.text(f"{folder}/{name}") or "" for name in PROJECT_FILES)
+        tree.contents.need_matching(posixpath.join(glob.escape(folder), "requirements*"))
+        others = [file.name for file in (tree.root / folder).glob("requirements*")]
+        # Only the build backend knows which of them it reads, so none is installed from here.
+        lists = Requirements(self.files, projects=self.projects)
+        for name in sorted({*_LIST_OF_PACKAGES.findall(settings), *others}):
+            lists.add_file(f"{folder}/{name}")
+        for path, is_editable in local_dependencies(self.files, folder):
+            self.add_path(path, editable=is_editable)
 
-    def _note(self, name: str) -> None:
-        self.tree.contents.need(posixpath.normpath(name))
-        self.found.digests[name] = content_digest(self.tree.top, self._from_top(name))
+    def add_path(self, path: str, *, editable: bool) -> None:
+        """Notes a local archive or project."""
+        tree = self.files.tree
+        tree.contents.need_outline(path)
+        if not (tree.root / path).is_dir():
+            tree.contents.need(path)
+        if (tree.root / path).is_file():
+            self.files.note(path)
+        elif (tree.root / path).is_dir():
+            self.add_project(path, editable=editable)
 
-    def _text(self, name: str) -> str:
-        self._note(name)
-        try:
-            content = locate(self.tree.top, self._from_top(name)).read_bytes()
-        except (OSError, OutsideRepositoryError):
-            return ""
-        return content.decode(json.detect_encoding(content), "replace")
+    def _converted(self, line: str, folder: str) -> str:
+        """Returns a line of a file in this folder as uv needs it, which may be nothing."""
+        option, value = match.groups() if (match := _OPTION.fullmatch(line)) else ("", line)
+        value = re.sub(r"^([\"'])(.*)\1$", r"\2", value)
+        beside = posixpath.normpath(posixpath.join(folder, value))
+        if option in ("-r", "--requirement", "-c", "--constraint"):
+            if _ELSEWHERE.search(value):
+                return line
+            self.add_file(beside, constraints=option in ("-c", "--constraint"))
+        elif option in ("-f", "--find-links"):
+            if re.search(r"://|\$\{", value):
+                return line
+            places = [self.files.note(name) for name in (beside, value)]
+            return next((f"-f {p.as_uri()}" for p in places if p.exists()), "")
+        elif option in ("-i", "--index-url"):
+            self.index = [f"--index-url {value}"]
+        elif option == "--trusted-host":
+            self.options.append(f"--allow-insecure-host={value}")
+        elif line == "--pre":
+            self.options.append("--prerelease=allow")
+        elif option or not line.startswith("-"):
+            return self._requirement(value, editable=bool(option))
+        else:
+            return line
+        return ""
 
-    def _from_top(self, name: str) -> str:
-        return posixpath.normpath(posixpath.join(self.tree.folder, name))
+    def _requirement(self, text: str, *, editable: bool) -> str:
+        # uv takes only hashes after a requirement, and pip ignores all but those and these.
+        for option, quoted in _TRAILING_OPTION.findall(text):
+            value = re.sub("[\"']", "", quoted)
+            if option in ("-C", "--config-settings"):
+                self.options.append(f"--config-setting={value}")
+            elif option == "--global-option":
+                self.options.append(f"--config-setting=--global-option={value}")
+        text = _TRAILING_OPTION.sub("", text)
+        if re.search(r"\bgit\+", text):
+            return text  # uv installs no checkout as editable.
+        path = match[1] if (match := _LOCAL.match(text)) else ""
+        # A bare word is a package's name, even where a folder has it too.
+        if editable or re.search(r"^\.|/|\.(whl|gz|zip)$", path):
+            self.add_path(path, editable=editable)
+        return f"-e {text}" if editable else text
+
+
+def read_requirements(tree: Tree, names: list[str]) -> DeclaredFiles:
+    """Returns the files that decide what these requirements files install."""
+    found = Requirements(DeclaredFiles(tree))
+    for name in names:
+        found.add_file(name)
+    return found.files

@@ -1,35 +1,20 @@
 """Keeps what a side installs out of the environment that it shares with others.
 
-``layers.py forget`` uninstalls those in the current folder from the Python that runs it.
-``layers.py overlay DIR HOOK`` makes a thin environment that has that Python's packages, loads the
-``sitecustomize`` in HOOK, and takes whatever is installed into it.
+``layers.py DIR HOOK`` makes a thin environment that has the packages of the Python that runs it,
+loads the ``sitecustomize`` in HOOK, and takes whatever is installed into it.
 """
 
-import json
 import os
 import shutil
 import site
-import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 _OF_A_VENV = ("etc", "include", "lib", "man", "share")
 _NOT_OF_CONDA = ("bin", "conda-meta", "envs", "pkgs", "src")
 """conda would install into a folder with conda-meta, and pip resets the checkouts in src."""
-
-
-def forget() -> None:
-    from importlib import metadata  # It is slow to import, and each side runs `overlay`.
-
-    for package in list(metadata.distributions(path=[sysconfig.get_path("purelib")])):
-        origin = json.loads(package.read_text("direct_url.json") or "{}")
-        folder = Path(unquote(urlsplit(origin.get("url", "")).path))
-        if "dir_info" in origin and Path(sys.prefix) not in folder.parents:
-            command = ["-m", "pip", "uninstall", "--quiet", "--yes", package.metadata["Name"]]
-            subprocess.run([sys.executable, "-I", *command], check=True)
 
 
 def overlay(folder: Path, hook: str) -> None:
@@ -79,7 +64,4 @@ def _copy_scripts(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "forget":
-        forget()
-    else:
-        overlay(Path(sys.argv[2]), sys.argv[3])
+    overlay(Path(sys.argv[1]), sys.argv[2])
