@@ -1,8 +1,11 @@
 """A model that is deployed only at a lower precision is not failed by its FP32 build."""
 
 import pytest
+from onnx import TensorProto
 
 from tests.support.repository import BATCH, assert_quiet, by_id, having, model, normal, only_failure
+from trt_runner.models.onnx.retype import at_precision
+from trt_runner.models.onnx.working_graph import WorkingGraph
 
 HEADS = "float[batch, 4, 32, 64]"
 
@@ -60,3 +63,11 @@ def test_a_profile_that_contradicts_the_model_is_still_found(repo):
 
     assert {failure.suite for failure in having(report, "failed")} == {"shapes"}
     assert not any("trtbot_" in result.message for result in report.results)
+
+
+def test_a_mean_stays_in_fp32_since_the_parser_misreads_any_other(tmp_path):
+    text = "g (float[2, 8] a, float[2, 8] b) => (float[2, 8] y) { m = Mean(a, b) y = Tanh(m) }"
+    working = WorkingGraph(model(text), tmp_path / "m.onnx", tmp_path)
+    half = at_precision(working, "fp16", set())
+    read = {node.op_type: half.types[node.input[0]] for node in half.model.graph.node}
+    assert (read["Mean"], read["Tanh"]) == (TensorProto.FLOAT, TensorProto.FLOAT16)

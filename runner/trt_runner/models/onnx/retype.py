@@ -94,6 +94,9 @@ def at_precision(working: WorkingGraph, precision: Precision, keep: set[str]) ->
         # TensorRT pads a recurrent layer that has lengths with FP32, whatever the layer's type.
         if node.op_type in ("GRU", "LSTM", "RNN") and any(node.input[4:5]):
             return False
+        # Its parser misreads a Mean in any type but FP32.
+        if node.op_type == "Mean":
+            return False
         on_data = bool(carrying.intersection(node.output))
         return on_data and node.name not in keep and not deciding.intersection(node.output)
 
