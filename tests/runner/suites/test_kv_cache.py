@@ -139,3 +139,8 @@ def test_a_cache_is_told_from_what_only_looks_like_one(tmp_path):
         f"{key} joined = Concat<axis = 1>(state, k) y = Tanh(k)",
     ):
         assert not cache_of(tmp_path, nodes), nodes
+
+
+def test_a_gate_does_not_pass_a_filled_cache_that_was_not_compared(pull):
+    drift = by_id(pull(decoder(seq=1), decoder("concat", seq=1), drift="forbid"), "m/drift")
+    assert drift.blocks and "A filled cache was not compared" in drift.message

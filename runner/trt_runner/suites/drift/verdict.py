@@ -23,7 +23,7 @@ def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
 
 
 def _breaches(gate: Drift, found: Findings) -> Iterator[str]:
-    if gate.is_set and found.not_compared:
+    if gate.is_set and (found.not_compared or (found.cache and found.cache.not_filled)):
         yield messages.ALL_MUST_BE_COMPARED
     if gate.forbid and found.first_changed_tally.moved:
         yield messages.FORBIDDEN
