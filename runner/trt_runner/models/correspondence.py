@@ -53,8 +53,11 @@ def _unlikeness(new: TensorSpec, old: TensorSpec) -> tuple[bool, ...]:
     )
 
 
-def batch_dimension(profile: ShapeProfile) -> str | None:
-    """The dimension that counts samples, where its name or place leaves little doubt."""
+def batch_dimension(profile: ShapeProfile, *, likely: bool = False) -> str | None:
+    """The dimension that counts samples, where its name or place leaves little doubt.
+
+    With ``likely``, any unnamed first axis that all inputs share will do.
+    """
     for name in profile.dims:
         if ":" not in name and ("batch" in name.lower() or name.lower() in ("b", "bs", "bsz")):
             return name
@@ -65,7 +68,8 @@ def batch_dimension(profile: ShapeProfile) -> str | None:
     # With fewer axes than an image, the first may as well count tokens, frames or points.
     rank = max(map(len, shaped))
     unnamed = ":" in name or name.removeprefix("unk__").removeprefix("s").isdigit()
-    return name if (name.lower() == "n" and rank > 1) or (unnamed and rank >= 4) else None
+    is_first = rank > 1 and (name.lower() == "n" or (unnamed and likely))
+    return name if is_first or (unnamed and rank >= 4) else None
 
 
 def shared_sizes(head: ShapeProfile, base: ShapeProfile, inputs: Names, which: str) -> Sizes:

@@ -3,14 +3,20 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.formulas import evaluate
 from trt_runner.models.profiles import ShapeProfile, Sizes
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _MASK = re.compile("[a-z]*masks?")
 _LENGTH = re.compile("[a-z]*lengths?|(seq)?lens?")
 _PIXEL_SCALES = (255, 127.5)
+HIDING_SCORE = -10_000
+"""What an additive mask holds at a hidden place. FP16 can add a score to it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,14 @@ class Usage:
         """Returns the index that the graph looks for in it, as models do to find their padding."""
         return None
 
+    def is_added_to_scores(self) -> bool:
+        """Returns whether it is added, as it is, to what a Softmax reads."""
+        return False
+
+    def hiding_value(self) -> int | None:
+        """Returns the value, 0 or 1, that the graph makes a large negative number of."""
+        return None
+
     def scales_pixels(self) -> bool:
         """Returns whether the graph scales it as if it held values from 0 to 255."""
         return False
@@ -49,7 +63,27 @@ class Domain:
     is_length: bool = False
     evidence: str = ""
     """What makes it a mask or a length, such as its ``type`` or its ``name and use``."""
+    is_added: bool = False
+    """It is an additive mask: zero where it shows a place, and far below where it hides one."""
     usage: Usage = field(default_factory=Usage, compare=False)
+
+    @property
+    def one_hides(self) -> bool:
+        """Whether the graph shows that the mask is 1 at the padded places."""
+        return self.is_mask and not self.is_added and self.usage.hiding_value() == 1
+
+    def marks(self, shown: Any) -> Any:
+        """Returns a mask's value for a boolean, or its values for an array of them."""
+        return (1 - shown) * HIDING_SCORE if self.is_added else shown
+
+    def unpadded(self, values: "NDArray[Any]") -> "NDArray[Any]":
+        """Returns a mask that hides nothing, tokens with no padding token, or the same values."""
+        values = values.copy()
+        if self.is_mask:
+            values.fill(self.marks(not self.one_hides))
+        elif self.tables and (token := self.usage.padding_token()) is not None:
+            values[values == token] = abs(token - 1)
+        return values
 
     @property
     def smallest_table(self) -> int | None:
@@ -98,20 +132,26 @@ def is_pixel_scale(divisor: float) -> bool:
     return any(math.isclose(divisor, scale, rel_tol=1e-3) for scale in _PIXEL_SCALES)
 
 
-def unindexed_domain(spec: TensorSpec, *, switches: bool, gates: bool, counts: bool) -> Domain:
+def unindexed_domain(
+    spec: TensorSpec, usage: Usage, *, switches: bool, gates: bool, counts: bool
+) -> Domain:
     """Returns the domain of an input that indexes no table, from what the graph does with it.
 
     ``switches``: it is cast to a boolean or taken from 1. ``gates``: compared or multiplied.
     ``counts``: compared with the positions along an axis.
     """
     if counts:
-        return Domain(is_length=True, evidence="type and use")
+        return Domain(is_length=True, evidence="type and use", usage=usage)
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", spec.name).lower())
     if evidence := _mask_evidence(spec, words, switches=switches, gates=gates):
-        return Domain(is_mask=True, evidence=evidence)
+        return Domain(is_mask=True, evidence=evidence, usage=usage)
+    if usage.hiding_value() is not None:
+        return Domain(is_mask=True, evidence="use", usage=usage)
+    if "float" in spec.dtype and any(map(_MASK.fullmatch, words)) and usage.is_added_to_scores():
+        return Domain(is_mask=True, is_added=True, evidence="name and use", usage=usage)
     if "int" in spec.dtype and any(map(_LENGTH.fullmatch, words)):
-        return Domain(is_length=True, evidence="name and type")
-    return Domain()
+        return Domain(is_length=True, evidence="name and type", usage=usage)
+    return Domain(usage=usage)
 
 
 def may_count(spec: TensorSpec) -> bool:

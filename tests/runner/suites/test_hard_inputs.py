@@ -8,6 +8,7 @@ from tests.support.padded_models import (
     CAUSAL,
     KEYS,
     MEAN,
+    SEQ,
     attention,
     by_token,
     cached_decoder,
@@ -178,3 +179,11 @@ def test_lengths_reach_the_end_of_the_axis_that_they_count(repo, frames, dims):
     base, head = (clips(upto=node, frames=frames) for node in ("Identity(l)", "Min(l, traced)"))
     report = changed(repo, base, head, "drift", BATCH | dims, drift="forbid")
     assert only_failure(report).suite == "drift"
+
+
+def test_a_new_precision_need_not_take_a_fully_masked_row(repo):
+    net = encoder("h = Tanh(e) " + MEAN.replace("least", "tiny"), tiny=1e-9)
+    repo.holding(net, dims=SEQ).commit().holding(net, dims=SEQ, precisions=["fp32", "fp16"])
+    report = repo.check("main", suites=["accuracy"], backend="ort-cpu")
+    assert_quiet(report)
+    assert by_id(report, "m/accuracy/fp16/hard-inputs-estimate/masked-row/mask").failure

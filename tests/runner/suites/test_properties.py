@@ -186,3 +186,63 @@ def test_an_input_that_loses_its_effect_fails(repo, head, nodes):
 def test_an_effect_that_guessed_values_do_not_reach_is_not_lost(repo, nodes):
     report = changed(repo, timed("s = Sin(t)"), timed(nodes), "shapes", {"batch": [1, 2, 4]})
     assert not having(report, "failed") and by_id(report, "m/shapes/fp32/inputs/t").evidence
+
+
+def with_float_mask(name, masking, axis):
+    text = f"""g (int64[batch, seq] ids, float[batch, seq] {name}) => (float[{ROWS}] y) {{
+        e = Gather(table, ids) row = Unsqueeze({name}, axis) {attention(masking)}
+        y = Identity(h) }}"""
+    return model(text, table=normal(50, 8, std=0.5), axis=[axis], unit=1.0, low=-1e4)
+
+
+@pytest.mark.parametrize(
+    ("name", "masking"),
+    [
+        ("attention_mask", "z = Add(s, row)"),
+        ("attention_mask", "a = Add(row, s) z = Div(a, unit)"),
+        ("input_2", "i = Sub(unit, row) a = Mul(i, low) z = Add(s, a)"),
+        ("input_2", "a = Mul(row, low) z = Add(s, a)"),
+    ],
+    ids=["additive", "additive and scaled", "no name", "one hides"],
+)
+def test_a_float_mask_is_known_by_what_it_does_to_the_scores(repo, name, masking):
+    keys, queries = (with_float_mask(name, masking, axis) for axis in (1, 2))
+    failure = only_failure(changed(repo, keys, queries, "shapes"))
+    assert (failure.detail, named(failure)) == (["padding", name, "values"], ["attend"])
+    repo.holding(keys, dims=SEQ, precisions=["fp16"])
+    assert_quiet(repo.check(suites=["accuracy"], backend="ort-cpu"))
+
+
+def test_a_leak_is_traced_with_the_masks_own_meaning(repo):
+    def where_one_hides(nodes):
+        mean = MEAN.replace("keep)", "kept)").replace("(keep,", "(kept,")
+        return encoder(f"kept = Sub(least, keep) {nodes} {mean}")
+
+    keys = KEYS.replace("Where(seen, s, low)", "Where(seen, low, s)")
+    base, head = where_one_hides(attention(keys)), where_one_hides(UNMASKED)
+    assert named(only_failure(changed(repo, base, head, "shapes"))) == ["attend"]
+
+
+def test_padding_is_checked_in_a_profile_that_has_room_for_it(repo):
+    profiles = {"one_token": {"batch": 1, "seq": 1}, "prompt": SEQ}
+    base, head = encoder(POOLED), encoder(f"{UNMASKED} {MEAN}")
+    failure = only_failure(changed(repo, base, head, "shapes", {}, profiles=profiles))
+    assert failure.detail == ["padding", "mask", "values"]
+
+
+def test_an_input_behind_a_branch_that_is_never_taken_is_unused(repo):
+    text = """g (float[batch, 8] x, float[batch, 8] style) => (float[batch, 8] y) { y = If(flag) <
+        then_branch = a () => (float[batch, 8] t) { t = Add(x, style) },
+        else_branch = b () => (float[batch, 8] e) { e = Identity(x) }> }"""
+    base, head = (model(text, flag=flag) for flag in (True, False))
+    failure = only_failure(changed(repo, base, head, "shapes", {"batch": [1, 2, 4]}))
+    assert failure.detail == ["inputs", "style"]
+
+
+@pytest.mark.parametrize("axis", ["?", "s77", "unk__3"])
+def test_an_unnamed_first_axis_must_keep_its_samples_apart_if_base_did(repo, axis):
+    text = f"g (float[{axis}, 8] x) => (float[{axis}, 8] y) {{ [soft] y = Softmax<axis = %d>(x) }}"
+    repo.write("m.onnx", model(text % 1)).commit().write("m.onnx", model(text % 0))
+    options = {"suites": ["shapes"], "backend": "ort-cpu"}
+    assert named(only_failure(repo.check("main", **options))) == ["soft"]
+    assert_quiet(repo.check(**options))

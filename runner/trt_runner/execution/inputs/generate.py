@@ -18,7 +18,7 @@ from trt_ci.errors import TrtbotError
 from trt_ci.wording import file_size
 from trt_runner.backends.worker.backend import Tensors
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.domains import Domain, counted_axis
+from trt_runner.models.domains import HIDING_SCORE, Domain, counted_axis
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import ShapeProfile, Sizes, label, values_of
 
@@ -97,8 +97,10 @@ class Generator:
     def _guess(self, spec: TensorSpec, profile: ShapeProfile, sizes: Sizes) -> Guess | None:
         name, domain, style = spec.name, self.domains[spec.name], self.style
         given = self.stated_range(name)
-        if domain.is_mask and given in (None, (0, 1)):
-            inverted = style.one_hides and not given
+        if domain.is_added and not given:
+            return Guess(name, "mask", HIDING_SCORE, 0, f"{domain.evidence} as an additive one")
+        if domain.is_mask and not domain.is_added and given in (None, (0, 1)):
+            inverted = domain.one_hides or (style.one_hides and not given)
             return Guess(name, "inverted mask" if inverted else "mask", 0, 1, domain.evidence)
         if given or spec.is_shape:
             return None
@@ -123,7 +125,7 @@ class Generator:
         if math.prod(shape) == 0:
             return np.empty(shape)
         if guess and guess.kind in ("mask", "inverted mask"):
-            return _mask(shape, rng) ^ (guess.kind == "inverted mask")
+            return self.domains[spec.name].marks(_mask(shape, rng) ^ (guess.kind != "mask"))
         ends = (guess.low, guess.high) if guess else self.stated_range(spec.name)
         if ends is None:
             sample = self.samples[spec.name]

@@ -14,14 +14,14 @@ from trt_runner.execution.batch import Batch
 from trt_runner.execution.inputs.generate import Generator
 from trt_runner.execution.runnable import Runnable
 from trt_runner.models.correspondence import batch_dimension
-from trt_runner.models.domains import counted_axis
+from trt_runner.models.domains import HIDING_SCORE, Domain, counted_axis
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import ShapeProfile, Sizes
 
 Axis = int | str
 Side = Literal["left", "right"]
 _SUM = re.compile(r"\s*([\w:]+)\s*\+\s*([\w:]+)\s*")
-_NOISE = 1e-4
+_NOISE, _FAR = 1e-4, 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,11 @@ class Padding:
 
     @property
     def is_mask(self) -> bool:
-        return self.generator.domains[self.marker.name].is_mask
+        return self._domain.is_mask
+
+    @property
+    def _domain(self) -> Domain:
+        return self.generator.domains[self.marker.name]
 
     @property
     def is_length(self) -> bool:
@@ -125,7 +129,8 @@ class Padding:
                 feed[name][np.ix_(*to)] = values[tuple(slice(len(each)) for each in to)]
         like = (filler if self.token is None else feed)[self.marker.name]
         feed[self.marker.name] = self._marking(like, real[self.axis])
-        return Padded(Batch(feed, sizes), real, side, len(like) if self._has_rows else 1)
+        batch = replace(self.sample, feed=feed, sizes=sizes)
+        return Padded(batch, real, side, len(like) if self._has_rows else 1)
 
     @property
     def _has_rows(self) -> bool:
@@ -134,7 +139,7 @@ class Padding:
     def all_masked(self) -> Batch:
         """Returns the sample with no real place in its first row."""
         marks = self._unmasked(self.sample)
-        marks[(0,) if self._has_rows else ...] = self.token or self.one_hides
+        marks[(0,) if self._has_rows else ...] = self.token or self._domain.marks(self.one_hides)
         return replace(self.sample, feed=self.sample.feed | {self.marker.name: marks})
 
     def _unmasked(self, batch: Batch) -> NDArray[Any]:
@@ -150,7 +155,7 @@ class Padding:
         along = _last_long_axis(self.profile.axes[self.marker.name])
         line = np.broadcast_to(real.reshape(-1, *[1] * (like.ndim - 1 - along)), like.shape)
         if self.token is None:
-            return (line ^ self.one_hides).astype(like.dtype)
+            return np.asarray(self._domain.marks(line ^ self.one_hides), like.dtype)
         others = np.where(like == self.token, abs(self.token - 1), like)
         return np.where(line, others, self.token).astype(like.dtype)
 
@@ -186,14 +191,15 @@ class Padding:
             _differ(*real_parts([plain[name], other[name]], pair)) for name in moved
         )
 
-    def leaks(self) -> int:
-        """Returns how many outputs change with what the padded places hold."""
+    def leaks(self) -> list[float]:
+        """Returns how far each output moves that changes with what the padded places hold."""
         pair = [self.padded(self.usual_side, noise=noise) for noise in (False, True)]
         try:
             plain, other = (self.reference.run(one.batch) for one in pair)
         except RunError:
-            return len(self.reference.run(self.sample))
-        return sum(_differ(*real_parts([plain[name], other[name]], pair)) for name in plain)
+            return [np.inf] * len(self.reference.run(self.sample))
+        answers = (real_parts([plain[name], other[name]], pair) for name in plain)
+        return [_distance(*two) for two in answers if _differ(*two)]
 
 
 def paddings(
@@ -208,10 +214,16 @@ def paddings(
         if not padding.is_possible:
             continue
         low, high = generator.stated_range(spec.name) or (0, np.inf)
-        if padding.is_mask and (low, high) in ((0, 1), (0, np.inf)):
+        if generator.domains[spec.name].is_added:
+            found += [padding] if low <= HIDING_SCORE or high == np.inf else []
+        elif padding.is_mask and (low, high) in ((0, 1), (0, np.inf)):
             usual, inverted = (replace(padding, one_hides=way).leaks() for way in (False, True))
-            one_hides = generator.style.one_hides if inverted == usual else inverted < usual
-            found.append(replace(padding, one_hides=one_hides, reads_mask=inverted != usual))
+            if reads_mask := len(inverted) != len(usual):
+                one_hides = len(inverted) < len(usual)
+            else:
+                # Padding that leaks still matters far less than the sample does.
+                one_hides = generator.style.one_hides or sum(usual) > _FAR * sum(inverted)
+            found.append(replace(padding, one_hides=one_hides, reads_mask=reads_mask))
         elif not padding.is_mask and low <= padding.count < high:
             found.append(padding)
     return found or list(_by_tokens(generator, profile, sample, reference))
@@ -274,6 +286,12 @@ def _differ(first: Any, second: Any) -> bool:
         return not np.array_equal(first, second)
     peak = np.abs(first).max(initial=0, where=np.isfinite(first))
     return not np.allclose(first, second, rtol=0, atol=_NOISE * float(peak))
+
+
+def _distance(first: NDArray[Any], second: NDArray[Any]) -> float:
+    if first.shape != second.shape or first.dtype.kind != "f":
+        return 1
+    return float(np.abs(first - second).max())
 
 
 def _nearest_to_zero(values: NDArray[Any]) -> NDArray[Any]:

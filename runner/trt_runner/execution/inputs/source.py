@@ -68,11 +68,11 @@ class Inputs:
 
     @cached_property
     def small(self) -> Batch:
-        """The cheapest batch of the first profile whose sequences have room for padding.
+        """The cheapest batch whose sequences have room for padding, in a profile that has one.
 
         Raises ``NotRunError`` if the model runs at none of the sizes that it tries.
         """
-        profile = self._profiles[0]
+        index, profile = max(enumerate(self._profiles), key=lambda pair: _room(pair[1]))
         samples = batch_dimension(profile) or ""
         short = {}
         for name, dim in profile.dims.items():
@@ -82,14 +82,15 @@ class Inputs:
         opt = profile.corner("opt")
         for sizes in (short | fewest, opt | fewest, opt):
             with suppress(RunError, TrtbotError):
-                if not has_nan(self._reference.run(batch := self.generated(sizes))):
+                if not has_nan(self._reference.run(batch := self.generated(sizes, index))):
                     return batch
         raise NotRunError("the model fails or gives NaN on ordinary inputs")
 
     @cached_property
     def paddings(self) -> list[Padding]:
         """One for each mask or length that tells the padded places of other inputs."""
-        return paddings(self.generator, self._profiles[0], self.small, self._reference)
+        profile = self._profiles[self.small.profile_index]
+        return paddings(self.generator, profile, self.small, self._reference)
 
     def both_ways(self, batch: Batch) -> list[Batch]:
         """The batch, and the same with each lone boolean flipped, for an If's other branch."""
@@ -166,3 +167,9 @@ class Inputs:
         middle = usable[len(usable) // 2]
         more = [self.generated(middle.sizes, middle.profile_index, seed) for seed in (1, 2, 3)]
         return usable + more
+
+
+def _room(profile: ShapeProfile) -> int:
+    """Returns how long its short samples can be. A decoder's first profile may hold one token."""
+    samples = batch_dimension(profile)
+    return math.prod(min(d.max, _SHORT) for name, d in profile.dims.items() if name != samples)

@@ -1,13 +1,14 @@
 """Works out from the graph which values an input may take."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
 from trt_runner.models.domains import (
+    HIDING_SCORE,
     Domain,
     EmbeddingTable,
     Usage,
@@ -71,8 +72,7 @@ def domain_of(spec: TensorSpec, working: WorkingGraph) -> Domain:
         for node, position, _, _ in uses
     )
     counts = may_count(spec) and usage.compared_positions is not None
-    domain = unindexed_domain(spec, switches=switches, gates=gates, counts=counts)
-    return replace(domain, usage=usage)
+    return unindexed_domain(spec, usage, switches=switches, gates=gates, counts=counts)
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,35 @@ class _Usage(Usage):
             compares = node.op_type == "Equal" or (node.op_type, position) == ("Greater", 0)
             if compares and (token := _scalar(node.input[1 - position], self.working)) is not None:
                 return int(token)
+        return None
+
+    def _onward(self, names: Iterable[str], operators: Collection[str]) -> list[NodeProto]:
+        """Returns the nodes that read these tensors, also through rearranging and ``operators``."""
+        found: dict[str, NodeProto] = {}
+        pending = list(names)
+        while pending:
+            for node in self.working.consumers.get(name := pending.pop(), []):
+                moves = node.op_type in REARRANGES and node.input[0] == name
+                if node.name not in found and (moves or node.op_type in operators):
+                    pending += node.output
+                found[node.name] = node
+        return list(found.values())
+
+    def is_added_to_scores(self) -> bool:
+        readers = self._onward([self.spec.name], ("Where",))
+        sums = (node.output[0] for node in readers if node.op_type in ("Add", "Sum"))
+        # Exporters join it with a causal mask or a bias, and scale or guard the sum.
+        later = self._onward(sums, ("Add", "Clip", "Div", "Max", "Min", "Mul", "Sum", "Where"))
+        fused = any(node.op_type == "Attention" for node in (*readers, *later))
+        return fused or any(node.op_type == "Softmax" for node in later)
+
+    def hiding_value(self) -> int | None:
+        direct = self._onward([self.spec.name], ())
+        inverted = self._onward((node.output[0] for node in direct if node.op_type == "Sub"), ())
+        for value, readers in enumerate((inverted, direct)):
+            factors = (name for node in readers if node.op_type == "Mul" for name in node.input)
+            if any((_scalar(name, self.working) or 0) <= HIDING_SCORE for name in factors):
+                return value
         return None
 
     def scales_pixels(self) -> bool:

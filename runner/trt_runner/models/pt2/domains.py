@@ -1,7 +1,7 @@
 """Works out from a program's graph which values an input may take."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trt_runner.models.domains import (
     Domain,
@@ -43,8 +43,7 @@ def domain_of(spec: TensorSpec, program: Program, interface: Interface) -> Domai
         for each in readers
     )
     counts = may_count(spec) and usage.positions() is not None
-    domain = unindexed_domain(spec, switches=switches, gates=gates, counts=counts)
-    return replace(domain, usage=usage)
+    return unindexed_domain(spec, usage, switches=switches, gates=gates, counts=counts)
 
 
 @dataclass(frozen=True)

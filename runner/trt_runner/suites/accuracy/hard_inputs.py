@@ -60,7 +60,7 @@ def compare(head: Checked, base: Checked) -> list[Result]:
         if not (new.suite == "accuracy" and new.failure and "".join(new.detail).startswith(_NAME)):
             return new
         old, kind = counterpart(new), new.detail[1]
-        if old is None and (kind != "pixels" or new.acceptable):
+        if old is None and (kind not in ("pixels", "masked-row") or new.acceptable):
             # Base has no such precision, and so its file itself sets the bar.
             old = counterpart(new.but(detail=[_NAME, *new.detail[1:]], own_precision=True))
         if guarantees.is_lost(new, old, head, base):

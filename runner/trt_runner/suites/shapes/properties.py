@@ -38,10 +38,11 @@ _HIDING_VALUE = "mask_value_of_padding"
 
 def model_steps(task: Task, step: Step) -> Iterator[Step]:
     """Yields the steps that measure the properties which this model could have."""
+    profile = shape_profiles(task.facts, task.model)[0]
     asked = {
         "inputs": bool(task.facts.inputs),
         "padding": len(task.facts.inputs) > 1 or any(spec.table for spec in task.facts.inputs),
-        "batches": batch_dimension(shape_profiles(task.facts, task.model)[0]) is not None,
+        "batches": batch_dimension(profile, likely=True) is not None,
     }
     for name, module in _STEPS.items():
         if asked[name]:
@@ -172,8 +173,15 @@ def samples_are_independent(step: Step, evidence: Evidence, *, quantized: bool =
 
 
 def samples_mix(
-    step: Step, misses: Mapping[str, float], error: float, axis: str, origin: Origin | None
+    step: Step,
+    misses: Mapping[str, float],
+    error: float,
+    axis: str,
+    origin: Origin | None,
+    *,
+    is_batch: bool,
 ) -> Result:
+    """Unless it ``is_batch`` beyond doubt, the axis may count tokens, which are meant to mix."""
     return guarantees.lacking(
         step,
         "cpu",
@@ -184,7 +192,7 @@ def samples_mix(
         kind="samples-mix",
         # Its size varies with the weights, and says nothing of whether the mixing grew.
         misses={name: min(miss, guarantees.CLEAR) for name, miss in misses.items()},
-        warns=True,
+        warns=is_batch,
         summary="samples mix" + (f" at {origin.node.name}" if origin else ""),
         nodes=[origin.node] if origin else [],
         metrics={"max_change": error},

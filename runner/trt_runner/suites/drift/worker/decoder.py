@@ -160,7 +160,9 @@ class Decoder:
         is_static_cache = isinstance(last, int) and not self.past_dims
         keys = np.arange(like.shape[-1] if is_static_cache else span.stop)
         if like.ndim == 2:
-            return np.tile(keys < span.stop, (len(like), 1)).astype(like.dtype)
+            [spec] = (spec for spec in self.session.task.facts.inputs if spec.name == name)
+            marks = self.session.graph.domain(spec).marks(keys < span.stop)
+            return np.tile(marks, (len(like), 1)).astype(like.dtype)
         shown = np.tile(keys <= np.array(span)[:, None], (*like.shape[:-2], 1, 1))
         is_added = like.dtype.kind == "f"
         return (np.where(shown, 0, np.finfo("float16").min) if is_added else shown).astype(

@@ -117,7 +117,8 @@ class BaseAsReference(Runnable):
 
 def neutral(session: ModelSession, spec: TensorSpec, shape: Sequence[int]) -> NDArray[Any]:
     """For an input that the other side lacks: a mask that hides nothing, or else zeros."""
-    return np.full(shape, session.graph.domain(spec).is_mask, dtype_of(spec))
+    domain, zeros = session.graph.domain(spec), np.zeros(shape, dtype_of(spec))
+    return domain.unpadded(zeros) if domain.is_mask else zeros
 
 
 def _tensors(choice: Choice) -> list[str]:

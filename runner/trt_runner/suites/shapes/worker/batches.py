@@ -54,7 +54,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     # Other checks report a model that does not run.
     with suppress(RunError, NotRunError):
         for index, profile in enumerate(session.profiles):
-            if (axis := batch_dimension(profile)) and profile.dims[axis].max > 1:
+            if (axis := batch_dimension(profile, likely=True)) and profile.dims[axis].max > 1:
                 yield from _check(session, step, index, axis)
                 return
 
@@ -66,7 +66,7 @@ def _check(session: ModelSession, step: Step, index: int, axis: str) -> Iterator
     if session.reference.split_of(usual):
         yield properties.samples_are_independent(step, "static")
         return
-    one = inputs.generated(opt, index) if index else inputs.small
+    one = inputs.small if index == inputs.small.profile_index else inputs.generated(opt, index)
     is_small = sum(values.size for values in one.feed.values()) <= _SMALL * one.sizes[axis]
     wanted = max(dim.min, _SMALL_SAMPLES if is_small else _SAMPLES)
     for size in dict.fromkeys(
@@ -174,7 +174,8 @@ def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
         if (mixed := samples.misses(first, second)) and mixed[0]:
             origin = _mixer(samples, first, second, list(mixed[0]), quantized=quantized)
             if origin or not quantized:
-                yield properties.samples_mix(step, *mixed, samples.axis, origin)
+                is_batch = bool(batch_dimension(session.profiles[samples.profile_index]))
+                yield properties.samples_mix(step, *mixed, samples.axis, origin, is_batch=is_batch)
                 return
     if misses and not quantized:
         origin = _source(samples, plain, moved, next(iter(misses))) if step.explains() else None

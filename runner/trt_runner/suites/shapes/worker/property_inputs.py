@@ -74,13 +74,14 @@ def _pairs(session: ModelSession, spec: TensorSpec) -> Iterator[tuple[Batch, Bat
     """Yields batches that differ only in this input, the cheapest first."""
     inputs, name = session.inputs, spec.name
     domain = inputs.generator.domains[name]
-    for sizes in (inputs.small.sizes, session.profiles[0].corner("opt")):
-        for plain in inputs.both_ways(inputs.generated(sizes)):
+    usual = ((profile.corner("opt"), index) for index, profile in enumerate(session.profiles))
+    for sizes, index in ((inputs.small.sizes, inputs.small.profile_index), *usual):
+        for plain in inputs.both_ways(inputs.generated(sizes, index)):
             own = plain.feed[name]
             if domain.is_mask:
-                variants = [np.ones_like(own), own == 0]
+                variants = [shown := domain.unpadded(own), domain.marks(own != shown)]
             else:
-                variants = [inputs.generated(sizes, seed=seed).feed[name] for seed in _SEEDS]
+                variants = [inputs.generated(sizes, index, seed).feed[name] for seed in _SEEDS]
             if not (domain.is_mask or domain.tables or inputs.generator.stated_range(name)):
                 # A guessed range may lie wholly beyond a Clip's bound.
                 variants += [own // 2, own * _LOUDER]
@@ -110,6 +111,10 @@ def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> st
     choices = {choice.tag for choice in graph.choices_before(outputs)}
 
     def decides(node: FlowNode) -> bool:
+        if node.operator == "If" and flow.upstream(node.reads[:1]).isdisjoint(flow.inputs):
+            # Tracing has fixed its branch.
+            inner = (flow.nodes[tag] for tag in node.inner)
+            return any(decides(each) for each in inner if carried.intersection(each.reads))
         # Integers and booleans have few values.
         exact = flow.floats(node.outputs) or _ERASING.search(node.operator)
         return bool(node.tag in choices or node.inner or not exact)
