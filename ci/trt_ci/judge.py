@@ -1,7 +1,8 @@
 """Judges head's results against base's: regressed, fixed, unchanged, new or removed."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from trt_ci.results import BaseOutcome, Failure, Result
 from trt_ci.vocabulary import Change
@@ -62,11 +63,18 @@ def covers(old: Result, new: Result) -> bool:
     before, now = _size(old), _size(new)
     more_nodes = Counter(n.operator for n in new.nodes) - Counter(n.operator for n in old.nodes)
     more_places = before.places and set(now.places) - set(before.places)
-    more_places = more_places or (before.sizes and set(now.sizes) - set(before.sizes))
+    more_sizes = before.places == now.places and spared(before, now.sizes)
     grown = any(e > _NOISE * before.errors.get(name, 0) for name, e in now.errors.items())
     # Curing the worst cause uncovers the next, at nodes that base's failure did not name.
     moved = more_nodes and not _has_shrunk(before.errors, now.errors)
-    return now.extent <= before.extent and not (moved or more_places or grown)
+    return now.extent <= before.extent and not (moved or more_places or more_sizes or grown)
+
+
+def spared(failure: Failure, sizes: Iterable[int]) -> set[int]:
+    """Returns those of the sizes at which it is known not to occur. It may list only its least."""
+    last = max(failure.sizes, default=-math.inf)
+    is_whole = 0 < len(failure.sizes) >= failure.extent
+    return {size for size in sizes if is_whole or size < last}.difference(failure.sizes)
 
 
 def _has_shrunk(before: dict[str, float], now: dict[str, float]) -> bool:
@@ -112,6 +120,8 @@ def _judge_group(head: list[Result], base: list[Result]) -> list[Result]:
                 new = _unchecked(new)
             if twin and new.intended_if_on_base and new.status != "xfailed":
                 new = _intended(new)
+            if not base and new.intended_if_on_base and new.status == "failed":
+                new = _maybe_intended(new)
             worse = new.status in ("failed", "error")
             if change != "removed":
                 change = "unchanged" if twin else "regressed" if worse else "new"
@@ -132,6 +142,12 @@ def _intended(result: Result) -> Result:
     message = f"As on base, so it is taken to be intended. {result.message}"
     same = BaseOutcome(status="passed", summary=result.brief)
     return result.but(status="passed", failure=None, message=message, base=same)
+
+
+def _maybe_intended(result: Result) -> Result:
+    """Only its author knows whether a new model is meant to be random. None deploys a Dropout."""
+    is_slip = any(node.operator == "Dropout" for node in result.nodes)
+    return result if is_slip else result.but(status="warned")
 
 
 def _with_fixes(head: list[Result], gone: list[Result]) -> list[Result]:

@@ -81,7 +81,7 @@ def test_what_may_be_intended_passes_only_where_base_has_as_much_of_it():
     noise = DET.but(intended_if_on_base=True)
     assert [(r.status, r.change) for r in judge([noise], [noise])] == [("passed", "unchanged")]
     assert judge([noise.but(nodes=noise.nodes * 2)], [noise])[0].blocks
-    assert judge([noise], [])[0].blocks
+    assert judge([noise], [])[0].status == "warned"
 
 
 def test_a_model_that_loads_on_neither_side_is_not_excused():

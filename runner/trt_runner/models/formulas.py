@@ -62,9 +62,21 @@ def formulas(
             for first, second in itertools.combinations(terms, 2):
                 if _is_sum(ranges[name], ranges[first], ranges[second]):
                     found[name] = f"{first} + {second}"
-    found |= given
+    found |= _masks_of_cache(facts, set(plain).difference(ranges, found)) | dict(given)
     free = {name: 1 for name in plain if name not in found}
     return {name: formula for name, formula in found.items() if evaluate(formula, free) is not None}
+
+
+def _masks_of_cache(facts: ModelFacts, unset: set[str]) -> dict[str, str]:
+    """Returns, for an ``unset`` axis that only a decoder's masks have, the past and new tokens."""
+    cached, masked, fresh = set[str](), set[str](), set[str]()
+    for spec in facts.inputs:
+        names = cached if spec.cache else masked if "mask" in spec.name.lower() else fresh
+        names.update(dim for dim in spec.dims or [] if isinstance(dim, str))
+    past, new, total = cached - fresh, fresh - cached, masked - cached - fresh
+    if facts.ranges or not len(past) == len(new) == len(total) == 1:
+        return {}
+    return dict.fromkeys(total & unset, f"{past.pop()} + {new.pop()}")
 
 
 def _is_plain(name: str, facts: ModelFacts) -> bool:

@@ -3,11 +3,13 @@
 Each element of a shape input counts as one more dimension, named like ``target_size[0]``.
 """
 
+import functools
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from trt_ci.config.schema import Dim, Input, Model
 from trt_ci.results import Key
@@ -15,6 +17,8 @@ from trt_ci.rules import glob_matches
 from trt_ci.wording import listing
 from trt_runner.models.facts import AxisRange, ModelFacts, TensorSpec
 from trt_runner.models.formulas import evaluate, formulas
+
+_PRIME = 2**31 - 1
 
 Sizes = dict[str, int]
 """The size of each dynamic dimension, which settles the shapes of all inputs."""
@@ -54,6 +58,13 @@ class ShapeProfile:
     def corner(self, which: str) -> Sizes:
         """Every dimension at its ``min``, ``opt`` or ``max``."""
         return {name: getattr(dim, which) for name, dim in self.dims.items()}
+
+    def with_every_size(self) -> "ShapeProfile":
+        """Returns it with the sizes between the guessed ones too."""
+        finer = {
+            name: self.dims[name].model_copy(update={"multiple_of": 1}) for name in self.guessed
+        }
+        return replace(self, dims=self.dims | finer)
 
     def size_of(self, axis: int | str | None, sizes: Sizes) -> int | None:
         """None for an axis that the inputs do not settle."""
@@ -98,6 +109,13 @@ class ShapeProfile:
 
 def label(sizes: Mapping[str, int]) -> str:
     return ",".join(f"{name}={size}" for name, size in sizes.items()) or "static"
+
+
+def code_of(sizes: Iterable[Any]) -> Any:
+    """Returns one dimension's size, or a hash of the sizes of several. Each may be an array."""
+    return functools.reduce(
+        lambda code, size: (code * 1_000_003 + size) % _PRIME * 48_271 % _PRIME, sizes
+    )
 
 
 def elements(spec: TensorSpec) -> list[str]:
@@ -242,7 +260,8 @@ def _guess(spec: TensorSpec, index: int) -> Dim:
     name = str(dims[index]).lower()
     if "batch" in name or (index == 0 and not re.search("seq|len|time", name)):
         return Dim(min=1, opt=2, max=4)
-    if len(dims) == 4 and ("channel" in name or name == "c" or (index == 1 and dims[3] != 3)):
+    is_first = index == 1 and dims[-1] not in (1, 2, 3, 4)
+    if len(dims) == 4 and ("channel" in name or name == "c" or is_first):
         return Dim(min=3, opt=3, max=3)
     # Multiples of 32 survive the halving and doubling of most image models.
     return Dim(min=32, opt=64, max=128, multiple_of=32)

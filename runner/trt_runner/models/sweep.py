@@ -65,9 +65,14 @@ class Plan:
     total: int
 
 
+def count_of(dim: Dim) -> int:
+    """Returns how many sizes a dimension has."""
+    return max(1, (dim.max - dim.min) // dim.multiple_of + 1)
+
+
 def plan_of(dims: Mapping[str, Dim]) -> Plan:
     """Returns the grids that cover a profile, or as much of it as ``MOST_SHAPES`` allows."""
-    counts = {name: max(1, (d.max - d.min) // d.multiple_of + 1) for name, d in dims.items()}
+    counts = {name: count_of(dim) for name, dim in dims.items()}
     if (total := math.prod(counts.values())) <= MOST_SHAPES:
         return Plan(
             [Grid({name: _some(dims[name], n) for name, n in counts.items()})], total, total

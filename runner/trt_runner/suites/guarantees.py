@@ -17,7 +17,7 @@ from trt_runner.suites.suite import Checked
 CLEAR = 4.0
 """A miss counts as lost from this multiple of what base stayed within, so that noise cannot."""
 
-_NOT_REQUIRED = "not required: "
+NOT_REQUIRED = "not required: "
 _Key = tuple[Any, ...]
 
 
@@ -47,7 +47,7 @@ def lacking(
         *detail,
         failure=Failure(kind=kind, extent=len(errors), errors=errors),
         acceptable=blocks,
-        summary=summary if warns else _NOT_REQUIRED + summary,
+        summary=summary if warns else NOT_REQUIRED + summary,
         **more,
     )
 
@@ -86,7 +86,7 @@ def regression(new: Result, remark: str) -> Result:
     return new.but(
         status="failed" if new.acceptable else "warned",
         message=f"{new.message} {remark}",
-        summary=new.summary.removeprefix(_NOT_REQUIRED),
+        summary=new.summary.removeprefix(NOT_REQUIRED),
         # Base has no such failure, whatever else it lacks.
         failure=new.failure.but(subject="lost"),
     )

@@ -56,3 +56,12 @@ def test_curing_an_overflow_may_uncover_a_smaller_error(repo):
     )
     assert only_failure(changed(repo, overflows, cured)).change == "unchanged"
     assert only_failure(changed(repo, cured, overflows)).change == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("draw", "status"),
+    [("RandomNormalLike(mean)", "warned"), ("Dropout(mean, half, training)", "failed")],
+)
+def test_a_new_model_may_be_meant_to_be_random_but_not_by_dropout(repo, draw, status):
+    repo.write("README.md", "words").commit().holding(sampler(draw), dims=BATCH)
+    assert by_id(repo.check("main", suites=["accuracy"]), RANDOM).status == status

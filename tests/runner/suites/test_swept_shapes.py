@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.decoders import decoder
 from tests.support.repository import (
     BATCH,
     assert_quiet,
@@ -126,6 +127,7 @@ def test_a_bare_squeeze_fails_only_where_the_rank_matters(repo):
 
     message = only_failure(check("y = ReduceMax<keepdims = 0>(s, one)")).message
     assert "seq is 1 more than a multiple of 50" in message and "unbatch (Squeeze)" in message
+    assert "Name the axes to drop" in message
     assert_quiet(check("r = Reshape(s, rows) y = ReduceMax<keepdims = 0>(r, one)"))
 
 
@@ -214,3 +216,73 @@ def test_a_suspect_that_is_harmless_takes_no_blame_for_another_failure(repo):
     net = model(text, table=normal(32, 4), first=0, step=1, far=31, halves=[-1, 2])
     message = only_failure(shapes(repo, net, dims={"seq": [16, 33, 99]})).message
     assert "pairs (Reshape). It fails where seq is odd: 42 of 84 sizes" in message
+
+
+IMAGES = {"batch": 1, "h": [16, 32, 48], "w": [16, 32, 48]}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "signature", "dims", "change"),
+    [
+        ((49, 121), "batch, h, w, 4", IMAGES, "regressed"),
+        ((7, 49), "batch, h, w, 4", IMAGES, "unchanged"),
+        ((3, 5), "batch, seq, 4", {"batch": 1, "seq": [16, 128, 8192]}, "regressed"),
+        ((3, 6), "batch, seq, 4", {"batch": 1, "seq": [16, 128, 8192]}, "unchanged"),
+    ],
+)
+def test_fewer_failing_shapes_must_be_among_those_of_base(repo, sizes, signature, dims, change):
+    base, head = (windows(size, signature) for size in sizes)
+    assert only_failure(shapes(repo, head, base, dims=dims)).change == change
+
+
+def test_a_failure_over_two_axes_does_not_excuse_one_over_a_single_axis(repo):
+    base, head = windows(49, "batch, h, w, 4"), windows(49 * 13, "batch, h, w, 4")
+    # Head repeats one column 49 times, so that only the height matters.
+    column = model(
+        "g () => () { c = ReduceMean(x, two) wide = Tile(c, times) }", times=[1, 1, 49, 1]
+    ).graph
+    head.graph.node[0].input[0] = "wide"
+    head.graph.node.extend(column.node)
+    head.graph.initializer.extend(column.initializer)
+    failure = only_failure(shapes(repo, head, base, dims=IMAGES))
+    assert failure.change == "regressed" and "Base runs at this shape" in failure.message
+
+
+def test_beyond_the_bound_a_rule_comes_from_all_sizes_of_its_dimension(repo):
+    text = """g (float[a] x, float[b] u) => (float[a] y, float[b] v) { y = Relu(x)
+        s = Shape(u) n = Squeeze(s) r = Range(first, n, step) v = Gather(table, r) }"""
+    net = model(text, table=normal(3001), first=0, step=1)
+    failure = only_failure(shapes(repo, net, dims=dict.fromkeys("ab", (1, 8, 4096))))
+    assert "It fails where b is above 3001: 1,095 of 4,096 sizes." in failure.message
+
+
+def test_positions_counted_over_the_tokens_that_are_no_padding_must_fit_their_table(repo):
+    text = """g (int64[1, seq] ids) => (float[1, seq, 4] y) { real = Greater(ids, pad)
+        n = Cast<to = 7>(real) c = CumSum(n, step) p = Gather(places, c)
+        e = Gather(words, ids) y = Add(e, p) }"""
+    net = model(text, places=normal(512, 4), words=normal(20, 4), step=1, pad=0)
+    message = only_failure(shapes(repo, net, dims={"seq": SEQ["seq"]})).message
+    assert "It fails where seq is above 511: 1 of 497 sizes" in message
+
+
+def test_with_no_config_a_size_between_the_guesses_counts_only_if_base_runs_it(repo):
+    def upsampled(how, doc=""):
+        text = f"""g (float[n, h, w, 1] x) => (float[n, 2, h, w] y) {{
+            t = Transpose<perm = [0, 3, 1, 2]>(x) s = Shape(t)
+            d = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(t) u = Resize(d, "", {how})
+            [skip] y = Concat<axis = 1>(t, u) }} """
+        made = model(text, twice=[1.0, 1.0, 2.0, 2.0])
+        made.doc_string = doc
+        return made
+
+    repo.write("m.onnx", upsampled('"", s')).commit().write("m.onnx", upsampled("twice"))
+    failure = only_failure(repo.check("main", suites=["shapes"]))
+    assert failure.blocks and "skip (Concat). It fails where h is odd, or w is" in failure.message
+    assert_quiet(repo.check(suites=["shapes"]))
+    repo.commit().write("m.onnx", upsampled("twice", "Exported again."))
+    assert_quiet(repo.check("main", suites=["shapes"]))
+
+
+def test_with_no_config_a_decoders_mask_covers_the_past_and_the_new_tokens(repo):
+    repo.write("m.onnx", decoder("concat", mask=True)).commit()
+    assert_quiet(repo.check(suites=["shapes"]))

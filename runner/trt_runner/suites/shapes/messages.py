@@ -27,6 +27,7 @@ from trt_runner.models.profiles import (
     label,
     shape_profiles,
 )
+from trt_runner.suites.guarantees import NOT_REQUIRED
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from trt_runner.suites.shapes.worker.search import Search
 
 SWEPT, ALL_SHAPES = "swept_shapes", "profile_shapes"
-_MOST_FAILING_SIZES = 1024
+BETWEEN = "failures_between_guesses"
 _EMPTY_ADVICE = (
     "The profile starts at 0, as a cache is empty for the first token, so make the model handle "
     "that. The usual cause is a Reshape with -1, which an empty tensor leaves undetermined: give "
@@ -97,8 +98,28 @@ def folded_batch(step: Step, outputs: Sequence[str]) -> Result:
 
 
 def runs_on_base(result: Result) -> Result:
-    message = f"{result.message} Base runs at this shape."
-    return result.but(status="failed", message=message)
+    """Returns it as a failure that none of base's can excuse."""
+    assert result.failure
+    return result.but(
+        status="failed",
+        message=f"{result.message} Base runs at this shape.",
+        summary=result.summary.removeprefix(NOT_REQUIRED),
+        failure=result.failure.but(subject="lost"),
+    )
+
+
+def swept_between(result: Result, failures: int) -> Result:
+    return result.but(metrics=result.metrics | {BETWEEN: float(failures)})
+
+
+def between_guesses(result: Result, *, certain: bool) -> Result:
+    """Many models need multiples of 32, so a failure between those counts only against base."""
+    return result.but(
+        status="skipped",
+        summary=NOT_REQUIRED + result.summary,
+        acceptable=certain,
+        candidate_fixes=[],
+    )
 
 
 def profile_builds(step: Step, kind: Kind, profiles: Sequence[ShapeProfile]) -> Result:
@@ -221,6 +242,7 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
     if condition and condition.dims:
         noun = "size" if len(condition.dims) == 1 else "combination"
         share = f"{condition.failing:,} of {count(condition.total, noun)}"
+        share += " that were swept" if condition.is_sampled else ""
         words = f"fails where {condition.words}"
         rules, extent = (
             [(f"It {words}: {share}.", rules[0][1] if rules else words)],
@@ -237,7 +259,7 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
     summary = rules[0][1] if rules else f"fails {brief}"
     # By position, since an exporter may rename a dimension.
     places = [list(profile.dims).index(name) for name in blamed]
-    sizes = condition.sizes if condition and condition.failing <= _MOST_FAILING_SIZES else []
+    sizes = condition.sizes if condition else []
     return step.result(
         "warned" if guessed or not failure.certain else "failed",
         failure.evidence,

@@ -3,11 +3,12 @@
 import difflib
 from collections.abc import Iterator
 
+from trt_ci.judge import spared
 from trt_ci.render.digest import is_probe
 from trt_ci.results import Result
 from trt_runner.backends.task import Task
 from trt_runner.models.correspondence import pairings, sizes_on_base
-from trt_runner.models.profiles import ShapeProfile, Sizes, shape_profiles, unused_keys
+from trt_runner.models.profiles import ShapeProfile, Sizes, code_of, shape_profiles, unused_keys
 from trt_runner.suites.shapes import messages, properties
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -48,17 +49,25 @@ class Shapes(Suite):
         return results
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        """A failure at a guessed size is a regression if base runs there."""
+        """A failure that would not block by itself is a regression at a shape that base runs."""
         results = properties.compare(head, base)
         if not (head.task and base.task):
             return results
-        ours, task = shape_profiles(head.task.facts, head.task.model)[0], base.task
+        profiles, task = shape_profiles(head.task.facts, head.task.model), base.task
+        before = [result for result in base.results if result.suite == "shapes"]
 
         def judged(result: Result) -> Result:
-            if not (result.suite == "shapes" and result.status == "warned" and result.shape):
+            if not (result.suite == "shapes" and result.failure and result.shape):
                 return result
-            guessed = set(ours.guessed) & set(result.shape)
-            runs = guessed and _runs_at(task, base.results, ours, result.shape)
+            ours = next(p for p in profiles if p.name in ("", result.detail[0]))
+            places = set(result.failure.places)
+            depends = {
+                "warned": bool(ours.guessed),
+                "skipped": result.acceptable,
+                # Its count says nothing beside one over more dimensions.
+                "failed": any(old.failure and places < set(old.failure.places) for old in before),
+            }
+            runs = depends.get(result.status) and _runs_at(task, before, ours, result.shape)
             return messages.runs_on_base(result) if runs else result
 
         return [judged(result) for result in results]
@@ -68,9 +77,14 @@ def _runs_at(base: Task, results: list[Result], head: ShapeProfile, sizes: Sizes
     """Whether base's results show that it runs at the shapes that head has at these sizes."""
     names = pairings(head.inputs, base.facts.inputs)[0]
     shapes = {names[s.name]: head.shape_of(s, sizes) for s in head.inputs if s.name in names}
-    own = [result for result in results if result.suite == "shapes"]
     for profile in shape_profiles(base.facts, base.model):
-        if not profile.admits(shapes, guesses=True):
+        own = [result for result in results if not profile.name or profile.name in result.detail]
+        if profile.admits(shapes, guesses=True):
+            own = [result for result in own if result.status != "skipped"]
+        elif not (
+            profile.with_every_size().admits(shapes, guesses=True)
+            and any(messages.BETWEEN in result.metrics for result in own)
+        ):
             continue
         there = sizes_on_base(head, profile, names, sizes)
         if any(is_probe(result) and result.shape == there for result in own):
@@ -78,7 +92,7 @@ def _runs_at(base: Task, results: list[Result], head: ShapeProfile, sizes: Sizes
         failures = [result.failure for result in own if result.failure and result.shape]
         values = list(there.values())
         # Only a sweep lists the sizes that fail.
-        if not all(f.sizes and values[f.places[0]] not in f.sizes for f in failures):
+        if not all(f.sizes and spared(f, [code_of(values[p] for p in f.places)]) for f in failures):
             continue
         if failures or profile.admits(shapes) or any(messages.SWEPT in r.metrics for r in own):
             return True

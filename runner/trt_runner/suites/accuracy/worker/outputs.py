@@ -21,6 +21,8 @@ from trt_runner.suites.accuracy.worker import number_types
 from trt_runner.suites.step import Step
 
 _RERUNS = 4
+_DISCRETE, _DISCRETE_RERUNS = ("Bernoulli", "Multinomial"), 24
+"""One such draw often repeats by chance."""
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -86,10 +88,12 @@ def _random(session: ModelSession, step: Step, batch: Batch) -> Iterator[Result]
     if not (suspects := session.random_nodes):
         return
     varying: set[str] = set()
+    drawing = (session.graph.origins[tag].node for own in suspects.values() for tag in own)
+    reruns = _DISCRETE_RERUNS if any(node.operator in _DISCRETE for node in drawing) else _RERUNS
     for way in session.inputs.both_ways(batch):
         with suppress(RunError):
             first = session.reference.run(way)
-            for _ in range(_RERUNS):
+            for _ in range(reruns):
                 if varying != suspects.keys():
                     again = session.reference.run(way, again=True)
                     varying |= {name for name in suspects if not _same(again[name], first[name])}

@@ -1,6 +1,7 @@
 """Puts into words the shapes at which a sweep found a node to fail."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 
 from trt_ci.config.schema import Dim
 from trt_ci.wording import listing
-from trt_runner.models.sweep import Grid
+from trt_runner.models.profiles import code_of
+from trt_runner.models.sweep import Grid, count_of
 from trt_runner.models.vectors import Size, array
 from trt_runner.suites.shapes.worker.limits import Limit
 
-_MOST_LISTED = 4
+_MOST_LISTED, _MOST_CODES = 4, 1024
 _JOINT: dict[str, Callable[[Any, Any], Any]] = {"+": np.add, "×": np.multiply, "−": np.subtract}
 
 
@@ -27,10 +29,12 @@ class Condition:
     failing: int
     total: int
     sizes: list[int] = field(default_factory=list)
-    """The failing sizes, where it depends on one dimension."""
+    """The least ``code_of`` each failing combination, unless it ``is_sampled``."""
     limits: dict[str, Limit] = field(default_factory=dict)
     """Set where a narrower profile can leave out exactly these shapes."""
     works_if_equal: bool = False
+    is_sampled: bool = False
+    """The sweep had only some of the combinations."""
 
 
 def condition_of(grid: Grid, dims: Mapping[str, Dim], where: Size) -> Condition:
@@ -40,14 +44,17 @@ def condition_of(grid: Grid, dims: Mapping[str, Dim], where: Size) -> Condition:
     sizes = [grid.sizes[name] for name in names]
     words, limits = _each_alone(names, sizes, fails, dims) or (_jointly(names, sizes, fails), {})
     equal = np.equal.outer(*sizes) if len(names) == 2 else np.zeros(fails.shape, bool)
+    is_sampled = fails.size < math.prod(count_of(dims[name]) for name in names)
+    codes = [] if is_sampled else np.sort(code_of(np.ix_(*sizes))[fails])[:_MOST_CODES].tolist()
     return Condition(
         words,
         names,
         int(fails.sum()),
         fails.size,
-        sizes[0][fails].tolist() if len(names) == 1 else [],
+        codes,
         limits,
         works_if_equal=equal.sum() > 1 and not fails[equal].any() and fails[~equal].mean() > 0.25,
+        is_sampled=is_sampled,
     )
 
 

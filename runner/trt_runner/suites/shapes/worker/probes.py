@@ -10,7 +10,7 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.shapes import messages
-from trt_runner.suites.shapes.worker.search import search
+from trt_runner.suites.shapes.worker.search import between_guesses, search
 from trt_runner.suites.shapes.worker.trial import Trials
 from trt_runner.suites.step import Step
 
@@ -89,7 +89,12 @@ def _probe(profile: ShapeProfile, trials: Trials, step: Step) -> Iterator[Result
     yield from (messages.fails(step, profile, one, session.graph, len(probes)) for one in found)
     on = task.kind if trials.engine else None
     if not found:
-        yield messages.runs_throughout(step, on, profile, done, session.graph, len(trials.split))
+        runs = messages.runs_throughout(step, on, profile, done, session.graph, len(trials.split))
+        between = between_guesses(profile, trials) if done.swept and not done.undecided else None
+        yield runs if between is None else messages.swept_between(runs, len(between))
+        for one in between or ():
+            fails = messages.fails(step, profile.with_every_size(), one, session.graph, 0)
+            yield messages.between_guesses(fails, certain=one.failure.certain)
     for sizes in probes if profile.dims else []:
         if not trials.at(sizes):
             key = tuple(sizes.values())

@@ -54,9 +54,9 @@ class Sweeper:
         shape_inputs = (spec for spec in self.profile.inputs if spec.is_shape)
         values = {s.name: tuple(sizes[name] for name in elements(s)) for s in shape_inputs}
         self._positions = dict(self._position_ranges())
-        domains = self.trials.session.inputs.plain_generator.domains
-        self._masks = [name for name, domain in domains.items() if domain.is_mask]
-        bounds = dict.fromkeys(self._masks, (0, 1)) | self._positions
+        self._domains = self.trials.session.inputs.plain_generator.domains
+        masks = (name for name, d in self._domains.items() if d.is_mask and not d.is_added)
+        bounds = dict.fromkeys(masks, (0, 1)) | self._positions
         with activity("inferring shapes"):
             self.sweep: Sweep = self._graph.sweep(self._shapes, values, bounds)
         self.undecided += self.sweep.undecided
@@ -150,7 +150,8 @@ class Sweeper:
                 "which TensorRT keeps"
             )
             if failure:
-                return replace(failure, detail=f"{why}, and then {failure.detail}")
+                detail, cause = f"{why}, and then {failure.detail}", failure.cause.but(kind="rank")
+                return replace(failure, cause=cause, detail=detail)
             return self._failure(suspect, why) if self.mispredicted(sizes) else None
         if failure or suspect.kind in ("misfit", "nan"):
             return failure
@@ -199,7 +200,7 @@ class Sweeper:
     def _at_highest_indices(self, sizes: Sizes) -> ProbeFailure | None:
         """Runs it with no padding, and with positions that count on from the cache."""
         batch = self.trials.batch(sizes)
-        feed = batch.feed | {name: np.ones_like(batch.feed[name]) for name in self._masks}
+        feed = {name: self._domains[name].unpadded(values) for name, values in batch.feed.items()}
         if failure := self.trials.run(replace(batch, feed=feed)):
             return failure
         for name, ends in self._positions.items():
