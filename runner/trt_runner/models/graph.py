@@ -21,6 +21,8 @@ from trt_runner.models.flops import Flops
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from trt_runner.models.outline import Outline
+
 Shape = tuple[int, ...]
 FP16_MAX = 65504.0
 HALF_PRECISIONS: tuple[Precision, ...] = ("fp16", "bf16")
@@ -157,6 +159,9 @@ class Graph(ABC):
 
     @abstractmethod
     def structure(self) -> Structure: ...
+
+    @abstractmethod
+    def outline(self) -> Outline: ...
 
     @abstractmethod
     def count_parameters(self) -> int: ...

@@ -76,8 +76,8 @@ def test_opset_metadata_operators_and_size_are_shown_without_failing(repo):
 
     assert report.exit_status == 0
     shown = by_id(report, "m/contract/changes").message
-    for change in ("opset 18 → 20", "metadata license", "Concat +1", "MatMul -1"):
-        assert change in shown
+    assert "opset 18 → 20" in shown and "metadata license" in shown
+    assert by_id(report, "m/drift/graph").summary == "y: MatMul and Tanh → Concat"
     assert "parameters 512 → 0" in by_id(report, "m/cost/changes").message
 
 

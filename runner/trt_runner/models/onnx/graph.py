@@ -24,6 +24,7 @@ from trt_runner.models.onnx.emulated_quantization import emulated
 from trt_runner.models.onnx.expose import exposing
 from trt_runner.models.onnx.narrowing import Narrowing
 from trt_runner.models.onnx.noise import with_fixed_noise
+from trt_runner.models.onnx.outline import outline_of
 from trt_runner.models.onnx.quantizers import Quantizers
 from trt_runner.models.onnx.retype import Typed
 from trt_runner.models.onnx.sample_axes import sample_axes
@@ -33,6 +34,7 @@ from trt_runner.models.onnx.unknown_nodes import UnknownNodes, without_kernel
 from trt_runner.models.onnx.value_ranges import value_ranges
 from trt_runner.models.onnx.weights import read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph
+from trt_runner.models.outline import Outline
 from trt_runner.models.sweep import Dims, Sweep
 from trt_runner.models.vectors import Size
 
@@ -119,6 +121,9 @@ class OnnxGraph(Graph):
 
     def structure(self) -> Structure:
         return structure_of(self.working)
+
+    def outline(self) -> Outline:
+        return outline_of(self.working)
 
     def count_parameters(self) -> int:
         return flops.count_parameters(self.working)

@@ -18,11 +18,13 @@ from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.flops import Flops
 from trt_runner.models.graph import FP16_MAX, Choice, Graph, Network, Structure
+from trt_runner.models.outline import Outline
 from trt_runner.models.pt2 import operators
 from trt_runner.models.pt2.archive import Archive
 from trt_runner.models.pt2.domains import domain_of
 from trt_runner.models.pt2.flops import count_flops
 from trt_runner.models.pt2.interface import Interface
+from trt_runner.models.pt2.outline import outline_of
 from trt_runner.models.pt2.program import Program
 from trt_runner.models.pt2.recipe import SUFFIX, Form, Host, Recipe
 from trt_runner.models.pt2.state import written_by
@@ -140,6 +142,9 @@ class ProgramGraph(Graph):
 
     def structure(self) -> Structure:
         return structure_of(self.archive, self.program, self.interface)
+
+    def outline(self) -> Outline:
+        return outline_of(self.program, self.interface, self.value)
 
     def count_parameters(self) -> int:
         """Tied weights have several names and one place."""

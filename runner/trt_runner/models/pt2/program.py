@@ -130,7 +130,7 @@ class Program:
                 Operation(
                     Node(name=tag, operator=operator, frames=frames),
                     operands,
-                    {key: next(iter(arg.values())) for key, arg in given.items()},
+                    {key: _untyped(arg) for key, arg in given.items()},
                     [scope[name] for name in outputs],
                     [each for body in bodies for each in self._read(body, {}, f"{prefix}{tag}/")],
                 )
@@ -148,6 +148,10 @@ def names_in(argument: Any) -> Iterator[str]:
     elif isinstance(argument, Mapping) and "graph" not in argument:
         for key, value in argument.items():
             yield from [value] if key in ("name", "as_name") else names_in(value)
+
+
+def _untyped(argument: Json) -> Any:
+    return None if "as_none" in argument else next(iter(argument.values()))
 
 
 def _tensor(meta: Json) -> Tensor:

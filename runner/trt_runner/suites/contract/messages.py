@@ -49,7 +49,7 @@ def output_shape_differs(
 
 def also_changed(step: Step, changes: Sequence[str]) -> Result:
     summary = "; ".join(changes)
-    message = f"Graph: {summary}."
+    message = f"File: {summary}."
     return step.result("passed", "static", message, "changes", summary=summary, role="difference")
 
 

@@ -109,10 +109,3 @@ def _harmless_changes(base: ModelFacts, head: ModelFacts) -> Iterator[str]:
     keys = sorted(base.metadata.keys() | head.metadata.keys())
     if edited := [key for key in keys if base.metadata.get(key) != head.metadata.get(key)]:
         yield f"metadata {listing(edited, 4)}"
-    counts = [
-        f"{operator} {difference:+d}"
-        for operator in sorted(base.operators.keys() | head.operators.keys())
-        if (difference := head.operators.get(operator, 0) - base.operators.get(operator, 0))
-    ]
-    if counts:
-        yield f"nodes {listing(counts, 6)}"

@@ -33,6 +33,7 @@ def check(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result
     rounding = rounding_of(head, base)
     with activity("comparing the weights"):
         weights = weight_changes(head.graph, base.graph, rounding)
+    yield from _graph_changes(head, base, step, weights)
     if weights.same_graph and weights.exact and _plugins(head) == _plugins(base):
         same_file = filecmp.cmp(head.task.file, base.task.file, shallow=False)
         yield messages.same_file(step) if same_file else messages.same_computation(step)
@@ -50,6 +51,23 @@ def check(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result
         if not (gate and gate.is_set):
             raise NotRunError(str(reason)) from reason
         yield messages.base_not_run(step, str(reason))
+
+
+def _graph_changes(
+    head: ModelSession, base: ModelSession, step: Step, weights: WeightChanges
+) -> Iterator[Result]:
+    ours, theirs = head.task.facts, base.task.facts
+    only_weights = weights.same_graph and ours.topology and ours.topology == theirs.topology
+    if only_weights or (weights.same_graph and weights.exact):
+        return
+    # Imported here, so that retraining does not pay for the table of versions.
+    from trt_runner.models.graph_diff import GraphDiff
+    from trt_runner.suites.drift.graph.changes import graph_result
+
+    with activity("comparing the graphs"):
+        diff = GraphDiff(base.graph.outline(), head.graph.outline())
+        other_exporter = (ours.ir_version, ours.opsets) != (theirs.ir_version, theirs.opsets)
+        yield from graph_result(step, diff, other_exporter=other_exporter)
 
 
 def _before_unknown(

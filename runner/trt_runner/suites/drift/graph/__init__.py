@@ -1,0 +1,1 @@
+"""What changed in the graph, as a reviewer should read it."""
