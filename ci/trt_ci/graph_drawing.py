@@ -1,0 +1,161 @@
+"""Draws the changed part of a graph as SVG, base beside head.
+
+The page's policy admits no further style or script, so the drawing has only presentation
+attributes. Marks and dashes repeat what its colors say, for print.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from markupsafe import Markup
+
+from trt_ci.results import ExcerptNode, GraphExcerpt
+from trt_ci.wording import count
+
+# Two panels of this width fit a phone at about their own size.
+_PANEL, _GUTTER, _TITLE = 174, 6, 24
+_LANE, _MOST_LANES = 7, 4
+_LINE, _PADDING, _GAP = 14, 9, 16
+_CHARACTER = 6.65
+"""The width of one at 11 px, in a monospaced font."""
+_LOOKS = {
+    "same": ("#8b949e", ""),
+    "changed": ("#c98a00", "~ "),
+    "added": ("#2da44e", "+ "),
+    "removed": ("#e5484d", "- "),
+}
+_Edges = Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A node has one row in both panels, so the two sides line up."""
+
+    node: ExcerptNode
+    top: int
+    height: int
+
+    @property
+    def bottom(self) -> int:
+        return self.top + self.height
+
+
+def drawing(excerpt: GraphExcerpt) -> Markup:
+    """Returns a figure that needs no stylesheet."""
+    rows, top = [], _TITLE
+    for node in excerpt.nodes:
+        lines = 2 + max(len(_wrapped(node.before)), len(_wrapped(node.after)))
+        rows.append(_Row(node, top, _PADDING + _LINE * lines))
+        top = rows[-1].bottom + _GAP
+    width, height = 2 * _PANEL + _GUTTER, top - _GAP + 2
+    panels = Markup('<g>{}</g><g transform="translate({} 0)">{}</g>').format(
+        Markup().join(_panel("Base", rows, excerpt.base_edges)),
+        _PANEL + _GUTTER,
+        Markup().join(_panel("Head", rows, excerpt.head_edges)),
+    )
+    rest = f"Not drawn: {count(excerpt.omitted, 'more node')}."
+    return Markup(
+        '<figure class="graph-excerpt"><svg role="img" aria-label="{}" viewBox="0 0 {} {}" '
+        'width="100%" height="{}" preserveAspectRatio="xMinYMin meet" font-size="11" '
+        'font-family="ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace" '
+        'fill="currentColor">{}</svg>{}</figure>'
+    ).format(
+        _description(excerpt),
+        width,
+        height,
+        round(1.15 * height),
+        panels,
+        Markup("<figcaption>{}</figcaption>").format(rest) if excerpt.omitted else "",
+    )
+
+
+def _description(excerpt: GraphExcerpt) -> str:
+    own = (f"{n.name} ({n.operator}) {n.state}" for n in excerpt.nodes if n.state != "same")
+    return f"Base's graph beside head's: {', '.join(own)}"
+
+
+def _panel(side: str, rows: Sequence[_Row], edges: _Edges) -> Iterator[Markup]:
+    absent = "added" if side == "Base" else "removed"
+    shown = [place for place, row in enumerate(rows) if row.node.state != absent]
+    following = dict(pairwise(shown))
+    known = [(a, b) for a, b in edges if a in shown and b in shown]
+    lanes = _lanes([(a, b) for a, b in known if following.get(a) != b])
+    left = 4 + _LANE * max(lanes.values(), default=0)
+    yield Markup('<text x="{}" y="14" font-size="13" font-weight="bold">{}</text>').format(
+        left, side
+    )
+    for a, b in known:
+        if lane := lanes.get((a, b)):
+            start, end, x = rows[a].bottom - 8, rows[b].top + 10, left - 2 - _LANE * lane + 1
+            yield _arrow(f"M{left} {start}H{x}V{end}H{left}", f"M{left} {end}l-5 -3v6z")
+        else:
+            x, end = (left + _PANEL) // 2, rows[b].top
+            yield _arrow(f"M{x} {rows[a].bottom}V{end}", f"M{x} {end}l-3.5 -6h7z")
+    yield from (_box(rows[place], left, on_base=side == "Base") for place in shown)
+
+
+def _lanes(edges: _Edges) -> dict[tuple[int, int], int]:
+    """Returns a lane beside the boxes, from 1, for each edge that passes other nodes."""
+    lanes: dict[tuple[int, int], int] = {}
+    for edge in sorted(edges, key=lambda edge: abs(edge[1] - edge[0])):
+        taken = Counter(
+            lane
+            for other, lane in lanes.items()
+            # Edges that carry one node's result may share a lane.
+            if other[0] != edge[0] and min(other) < max(edge) and min(edge) < max(other)
+        )
+        lanes[edge] = min(range(1, _MOST_LANES + 1), key=taken.__getitem__)
+    return lanes
+
+
+def _arrow(line: str, tip: str) -> Markup:
+    return Markup(
+        '<g opacity="0.6"><path d="{}" fill="none" stroke="currentColor"/><path d="{}"/></g>'
+    ).format(line, tip)
+
+
+def _box(row: _Row, left: int, *, on_base: bool) -> Markup:
+    node, width = row.node, _PANEL - left - 1
+    color, mark = _LOOKS[node.state]
+    most = int((width - 10) / _CHARACTER)
+    name = (node.base_name if on_base else "") or node.name
+    settings = _wrapped(node.before if on_base else node.after)
+    lines = [
+        (_start(mark + node.operator.removeprefix("aten."), most), "bold"),
+        # The end of a name tells the most.
+        (name if len(name) <= most else f"…{name[1 - most :]}", "normal"),
+        *((_start(text, most), "bold") for text in settings),
+    ]
+    texts = (
+        Markup('<text x="{}" y="{}" font-weight="{}">{}</text>').format(
+            left + 5, row.top + 1 + _LINE * number, weight, text
+        )
+        for number, (text, weight) in enumerate(lines, 1)
+    )
+    is_own = node.state != "same"
+    return Markup(
+        '<g><title>{} ({})</title><rect x="{}" y="{}" width="{}" height="{}" rx="5" stroke="{}" '
+        'stroke-width="{}" stroke-dasharray="{}" fill="{}" fill-opacity="{}"/>{}</g>'
+    ).format(
+        *(name, node.operator, left, row.top, width, row.height, color),
+        2 if is_own else 1,
+        "5 3" if node.state == "removed" else "none",
+        color,
+        0.16 if is_own else 0.06,
+        Markup().join(texts),
+    )
+
+
+def _wrapped(settings: Sequence[str]) -> list[str]:
+    """Returns each setting as one line or, if it is long, as its name and its value."""
+    lines = []
+    for text in settings:
+        cut = text.find("[") if "[" in text else text.rfind(" ") + 1
+        lines += [text[:cut].rstrip(), text[cut:]] if len(text) > 20 and cut else [text]
+    return lines
+
+
+def _start(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
