@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from trt_ci.results import Failure, Record, Result
+from trt_ci.results import EngineLayer, Failure, Record, Result
 from trt_ci.vocabulary import Evidence, Precision, Role, Status, SuiteName
 from trt_runner.backends.task import KeptOutputs, Task
 from trt_runner.isolation.tracing import Use
@@ -44,6 +44,9 @@ class Step(Record):
 
     Healthy models lack many, so only then is it worth the time to find their nodes.
     """
+    base_layers: list[EngineLayer] = []
+    head_layers: list[EngineLayer] = []
+    """For a step that follows up on both sides' builds, the layers of their engines."""
 
     @property
     def id(self) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import Environment, Node
+from trt_ci.results import EngineLayer, Environment, Node
 from trt_runner.backends.error_texts import is_out_of_memory
 from trt_runner.models.graph import Shape
 from trt_runner.models.profiles import OptimizationProfile
@@ -102,6 +102,8 @@ class Build:
     load: Callable[[], Engine] | None = None
     """None where the model was rejected, or where nothing can run it."""
     placement: Placement | None = None
+    layers: Sequence[EngineLayer] = ()
+    """The engine's, or none if they are unknown."""
 
 
 class Backend(ABC):

@@ -14,7 +14,8 @@ from typing import Any
 
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import Environment
+from trt_ci.results import EngineLayer, Environment
+from trt_runner.backends import engine_layers
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker import cuda, device
@@ -48,9 +49,11 @@ def _logger(trt: Any) -> Any:
     def log(self: Any, severity: Any, message: str) -> None:
         if int(severity) <= int(trt.ILogger.Severity.INFO):
             self.messages.append((severity.name, message))
+        elif message.startswith(engine_layers.LOG_HEADING):
+            self.layers = message
 
     logger = type("Recorder", (trt.ILogger,), {"log": log})()
-    logger.messages = []
+    logger.messages, logger.layers = [], ""
     return logger
 
 
@@ -146,6 +149,7 @@ class TensorRT(Backend):
             return Build(
                 [Rejection("profile", " ".join(self.errors()) or str(error))], bindings=bindings
             )
+        config.profiling_verbosity, self.logger.layers = self.trt.ProfilingVerbosity.DETAILED, ""
         plan = self._builder.build_serialized_network(network, config)
         if plan is None:
             return Build([self._build_rejection()], bindings=bindings)
@@ -158,7 +162,18 @@ class TensorRT(Backend):
             bindings=bindings,
             metrics={"plan_bytes": plan.nbytes, "memory_bytes": sum(map(int, memory))},
             load=functools.partial(self._load_again, plan) if self.environment.gpu else None,
+            layers=self._layers(plan),
         )
+
+    def _layers(self, plan: Any) -> list[EngineLayer]:
+        """Returns the layers of the engine that was just built. Only RTX logs them."""
+        if self.is_rtx:
+            return engine_layers.from_log(self.logger.layers)
+        runtime = self.trt.Runtime(self.logger)
+        if (engine := runtime.deserialize_cuda_engine(plan)) is None:
+            return []
+        inspector, as_json = engine.create_engine_inspector(), self.trt.LayerInformationFormat.JSON
+        return engine_layers.from_inspector(inspector.get_engine_information(as_json))
 
     def _try_gpu(self, gpu: str) -> None:
         """A GPU or driver that the library does not support must not be blamed on the models."""

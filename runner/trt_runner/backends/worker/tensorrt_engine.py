@@ -99,6 +99,8 @@ class TensorRTEngine(Engine):
             context = self._engine.create_execution_context()
         if context is None:
             raise RunError("The engine gives no execution context.")
+        # It would have the build's verbosity, whose detail slows each enqueue.
+        context.nvtx_verbosity = self._backend.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         return context
 
     @contextmanager

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from trt_ci.results import Result
+from trt_ci.results import EngineLayer, Result
+from trt_ci.vocabulary import Precision
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import shape_profiles
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.cost import messages
+from trt_runner.suites.cost import layer_messages, messages
 from trt_runner.suites.cost.figures import FLOPS, OF_ENGINE, OF_MODEL, UNCOUNTED, Figure
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -34,6 +35,22 @@ class Cost(Suite):
         if base and _opt_shapes(head) != _opt_shapes(base):
             function = f"{_WORKER}:count_at_one_shape"
             yield Step(model=head.name, suite="cost", name=_ONE_SHAPE, function=function)
+
+    def follow_up_steps(self, head: Checked, base: Checked) -> Iterator[Step | Result]:
+        """Only engines whose layers differ are worth loading both graphs for."""
+        if not (head.task and base.task) or head.task.is_program or head.key == base.key:
+            return
+        for precision in head.task.precisions:
+            step = Step(model=head.task.name, suite="cost", precision=precision, name="layers")
+            ours = _layers(head, precision)
+            theirs = _layers(base, _deployed_on_base(precision, head.task, base.task))
+            if ours is None or theirs is None:
+                continue
+            if not (ours and theirs):
+                yield layer_messages.unknown(step, "base" if ours else "head")
+            elif _kinds(ours) != _kinds(theirs):
+                function = f"{__package__}.worker.layers:compare"
+                yield step.but(function=function, base_layers=theirs, head_layers=ours)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         if (task := head.task) is None:
@@ -63,6 +80,24 @@ def _measurements(task: Task) -> Iterator[tuple[Step, Sequence[Figure]]]:
             group="engine",
         )
         yield on_engine, OF_ENGINE
+
+
+def _layers(model: Checked, precision: Precision) -> list[EngineLayer] | None:
+    """Returns the layers of a model's engine: none if they are unknown, and None if it has none."""
+    builds = (r for r in model.results if r.precision == precision and "plan_bytes" in r.metrics)
+    return max((result.layers for result in builds), key=len, default=None)
+
+
+def _deployed_on_base(precision: Precision, head: Task, base: Task) -> Precision:
+    """A file that loses enough of its Q/DQ or FP16 nodes counts as one of another precision."""
+    own = base.facts.precision
+    has_moved = own in base.precisions and own not in head.precisions
+    is_new = precision == head.facts.precision and precision not in base.precisions
+    return own if has_moved and is_new else precision
+
+
+def _kinds(layers: Sequence[EngineLayer]) -> list[tuple[str, Precision | None]]:
+    return [(layer.kind, layer.precision) for layer in layers]
 
 
 def _has_plans(task: Task) -> bool:

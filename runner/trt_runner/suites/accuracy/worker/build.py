@@ -19,7 +19,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         origin = graph.origins[tag] if tag else None
         yield messages.does_not_build(step, task, origin, session.cause(rejection.text))
     else:
-        yield messages.builds(step, task.kind, build.metrics)
+        yield messages.builds(step, task.kind, build.metrics).but(layers=build.layers)
     large = {
         graph.untagged(name): graph.origins[readers[0]]
         for name in (graph.constants_beyond_fp16() if step.precision == "fp16" else ())

@@ -34,7 +34,7 @@ def measure_engine(session: ModelSession, step: Step) -> Iterator[Result]:
         )
         if build.rejections:
             raise NotRunError("the model does not build")
-        measured = messages.engine_measured(step, task.kind, build.metrics)
+        measured = messages.engine_measured(step, task.kind, build.metrics).but(layers=build.layers)
     except NotRunError as reason:
         measured = step.not_run(str(reason))
     yield measured

@@ -1,0 +1,167 @@
+"""Compares the layers of base's engine with head's, node by node."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from trt_ci.results import EngineLayer, Result
+from trt_ci.vocabulary import QUANTIZED, Precision
+from trt_runner.execution.session import ModelSession
+from trt_runner.isolation.workers.channel import activity
+from trt_runner.models.graph_diff import Difference, GraphDiff
+from trt_runner.models.outline import Outline
+from trt_runner.suites.cost import layer_messages as messages
+from trt_runner.suites.drift.graph.importance import HEAVY
+from trt_runner.suites.drift.graph.wording import described, lead
+from trt_runner.suites.step import Step
+
+_NEAR = 4
+"""How many edges may lie between a layer's node and the change that is blamed."""
+_LEAST_JUMP, _LEAST_SHARE = 4, 0.15
+
+
+@dataclass(frozen=True)
+class _Layer:
+    kind: str
+    precision: Precision | None
+    nodes: frozenset[int]
+    """In its side's outline."""
+
+
+def compare(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result]:
+    with activity("comparing the engines' layers"):
+        engines = _Engines(head, base, step)
+        warnings = [*engines.lost_attention(), *engines.lost_precision()]
+        # Either of those adds layers too.
+        warnings = warnings or list(engines.more_layers())
+    yield from warnings or [messages.no_worse(step, head.task, len(engines.old), len(engines.new))]
+
+
+class _Engines:
+    def __init__(self, head: ModelSession, base: ModelSession, step: Step) -> None:
+        self._step, self._task = step, head.task
+        self._diff = diff = GraphDiff(base.graph.outline(), head.graph.outline())
+        self.old = _resolved(step.base_layers, base, diff.base)
+        self.new = _resolved(step.head_layers, head, diff.head)
+        kept = head.variants.kept
+        self._kept = {index for index, node in enumerate(diff.head.nodes) if node.tag in kept}
+        # On a GPU the builder chooses by timing, so one graph may give two engines.
+        self._needs_cause = bool(head.task.environment.gpu)
+
+    def lost_precision(self) -> Iterator[Result]:
+        diff, moved = self._diff, defaultdict(list)
+        before, after = _precisions(self.old, diff.base), _precisions(self.new, diff.head)
+        for index, now in sorted(after.items()):
+            had = before.get(diff.in_base.get(index, -1))
+            if had and _bits(now) > _bits(had) and index not in self._kept:
+                moved[had].append(index)
+        for had, indices in moved.items():
+            if (cause := self._cause(indices)) or not self._needs_cause:
+                nodes = [diff.head.nodes[index].node for index in indices]
+                move = had, after[indices[0]]
+                yield messages.left_precision(self._step, self._task, nodes, move, cause)
+
+    def lost_attention(self) -> Iterator[Result]:
+        head = self._diff.head
+        fused = [layer for layer in self.old if layer.kind == "attention"]
+        still = {index for layer in self.new if layer.kind == "attention" for index in layer.nodes}
+        built = {index for layer in self.new for index in layer.nodes}
+        lost = {}
+        for layer in fused:
+            nodes = self._successors(layer.nodes)
+            products = sorted(i for i in nodes & built if head.nodes[i].kind in HEAVY)
+            if products and still.isdisjoint(products) and self._kept.isdisjoint(nodes):
+                lost[products[0]] = sorted(nodes)
+        cause = self._cause(lost[min(lost)]) if lost else None
+        if lost and (cause or not self._needs_cause):
+            firsts = [head.nodes[index].node for index in sorted(lost)]
+            yield messages.unfused(self._step, self._task, firsts, len(fused), cause)
+
+    def more_layers(self) -> Iterator[Result]:
+        diff = self._diff
+        added, removed = (
+            sum(not outline.nodes[i].is_interface for i in outline.computing.difference(twins))
+            for outline, twins in ((diff.head, diff.in_base), (diff.base, diff.in_head))
+        )
+        # One node may take several layers, as an Attention does in FP32.
+        own = sum(bool(e.nodes) and e.nodes.isdisjoint(diff.in_base) for e in self.new)
+        gone = sum(bool(e.nodes) and e.nodes.isdisjoint(diff.in_head) for e in self.old)
+        explained = max(0, added - removed, own - gone)
+        excess = len(self.new) - len(self.old) - explained
+        if self._kept or excess < max(_LEAST_JUMP, _LEAST_SHARE * len(self.old)):
+            return
+        known = {frozenset(self._successors(layer.nodes)) for layer in self.old}
+        split = (sorted(layer.nodes) for layer in self.new if layer.nodes not in known)
+        causes = [cause for nodes in split if (cause := self._cause(nodes))]
+        # Repeats of one change have other names, so they are counted by operator.
+        votes = Counter(cause.node.operator for cause in causes)
+        if cause := max(causes, key=lambda each: votes[each.node.operator], default=None):
+            sizes = len(self.old), len(self.new), explained
+            yield messages.more_layers(self._step, self._task, *sizes, cause)
+
+    def _successors(self, nodes: Iterable[int]) -> set[int]:
+        """Returns head's nodes that are these of base, or that took their place."""
+        twins = self._diff.in_head
+        return {new for i in nodes for new in ([twins[i]] if i in twins else self._replaced[i])}
+
+    @cached_property
+    def _replaced(self) -> dict[int, Sequence[int]]:
+        return {index: each.head for each in self._diff.differences for index in each.base}
+
+    @cached_property
+    def _changes(self) -> dict[int, Difference]:
+        diff = self._diff
+        computing = filter(diff.computes, reversed(diff.differences))
+        return {index: each for each in computing for index in diff.place(each)}
+
+    def _cause(self, nodes: Sequence[int]) -> messages.Cause | None:
+        """Returns the change nearest to these nodes, with producers before consumers."""
+        diff, front, seen = self._diff, list(nodes), set(nodes)
+        for _ in range(_NEAR + 1):
+            if (index := next((i for i in front if i in self._changes), None)) is not None:
+                change = self._changes[index]
+                blamed = lead(diff.nodes(change)[1] or [diff.head.nodes[index]])
+                return messages.Cause(described(diff, change), blamed.node)
+            both = diff.head.producers, diff.head.consumers
+            near = (edge.node for edges in both for i in front for edge in edges[i])
+            front = [i for i in dict.fromkeys(near) if i not in seen and i in diff.head.computing]
+            seen.update(front)
+        return None
+
+
+def _resolved(
+    layers: Sequence[EngineLayer], session: ModelSession, outline: Outline
+) -> list[_Layer]:
+    """Returns the layers with their nodes found. A name that several nodes have finds none."""
+    holders = defaultdict(list)
+    for index, node in enumerate(outline.nodes):
+        if not node.is_interface:
+            holders[node.node.name].append(index)
+            holders[node.tag].append(index)
+
+    def find(name: str) -> list[int]:
+        # A converted model has tags for names, and the parser names a node after its output.
+        spellings = [*session.onnx.working.tags_in(name), name, re.sub("^node_of_", "", name)]
+        found = next((holders[each] for each in spellings if each in holders), [])
+        return found if len(found) == 1 else []
+
+    return [
+        _Layer(each.kind, each.precision, frozenset(i for name in each.nodes for i in find(name)))
+        for each in layers
+    ]
+
+
+def _precisions(layers: Sequence[_Layer], outline: Outline) -> dict[int, Precision]:
+    """Returns the precision of each convolution and matrix product, as far as it is known."""
+    found: dict[int, Precision] = {}
+    for layer in layers:
+        if layer.kind != "other" and layer.precision:
+            for index in (i for i in layer.nodes if outline.nodes[i].kind in HEAVY):
+                found[index] = min(found.get(index, layer.precision), layer.precision, key=_bits)
+    return found
+
+
+def _bits(precision: Precision) -> int:
+    return 8 if precision in QUANTIZED else 32 if precision == "fp32" else 16
