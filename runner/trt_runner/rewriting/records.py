@@ -24,7 +24,7 @@ class Applied(Record):
     title: str
     nodes: list[Node]
     caveat: str = ""
-    """Where the result may differ from the original, beyond what a comparison can show."""
+    """What the rewrite costs, if anything."""
 
 
 class Rewritten(Record):
@@ -39,7 +39,7 @@ class Rewritten(Record):
     basis: list[str] = []
     """A sentence for each thing that was verified."""
     data_files: list[str] = []
-    """The external data that ``file`` names, relative to the model's folder."""
+    """The model's external data, relative to its folder."""
     wrong_sizes: bool = False
     """The model itself fails at the profile's sizes, so other sizes may succeed."""
 

@@ -36,8 +36,11 @@ NUMBERS = {"zero": 0.0, "k": 0.1, "all": [-1], "first": 0, "start": [0], "last":
         f"{CHOOSE} s = Shape(v) u = Expand(k, s) y = ScatterND(x, i, u)",
         """r = ReduceSum<keepdims = 0>(x, last) m = Relu(r) n = NonZero(m) i = Transpose(n)
         v = GatherND(x, i) u = Mul(v, row) y = ScatterND(x, i, u)""",
+        """r = ReduceSum<keepdims = 0>(x, last) m = Less(r, zero) n = NonZero(m) i = Transpose(n)
+        v = GatherND(x, i) u = Mul(v, row) c = Unsqueeze(m, last) s = Shape(x) e = Expand(c, s)
+        n2 = NonZero(e) j = Transpose(n2) flat = Reshape(u, all) y = ScatterND(x, j, flat)""",
     ],
-    ids=["pytorch", "two-sources", "scalar", "rows"],
+    ids=["pytorch", "two-sources", "scalar", "rows", "pytorch-rows"],
 )
 def test_an_assignment_through_a_mask_becomes_where(rewriter, nodes):
     out = rewriter.applies(tokens(nodes, row=normal(16), **NUMBERS), "masked-assignment")
@@ -131,6 +134,14 @@ def test_an_adding_scatter_with_repeated_and_negative_indices(rewriter, indices)
     rewriter.applies(model(text, i=indices), "scatter-add")
 
 
+def test_an_infinite_update_stays_in_its_own_row(rewriter):
+    text = """g (float[5] x, float[6] u) => (float[5] y) {
+        y = ScatterND<reduction = "add">(x, i, u) }"""
+    updates = np.array([np.inf, 1, np.nan, -np.inf, np.inf, 2], "f")
+    net = model(text, i=[[0], [0], [1], [2], [2], [3]])
+    rewriter.applies(net, "scatter-add", given=lambda _: {"u": updates})
+
+
 def test_a_scatter_into_very_many_rows_is_left(rewriter):
     text = """g (float[100000] x, int64[1000, 1] i, float[1000] u) => (float[100000] y) {
         y = ScatterND<reduction = "add">(x, i, u) }"""
@@ -149,4 +160,19 @@ def test_a_bare_squeeze_gets_its_axes_only_if_no_dynamic_axis_can_be_one(rewrite
         c = Concat<axis = 0>(x, %s) m = ReduceSum(c, one) y = Squeeze(m) }"""
     rewriter.applies(model(text % "x", one=[1]), "bare-squeeze", tensorrt="10.3")
     net = model(text.replace(", %s", ""), one=[1])
-    rewriter.refuses(net, "answers differently at batch=1", tensorrt="10.3")
+    rewriter.refuses(net, "a dynamic axis can be 1", tensorrt="10.3")
+
+
+def test_a_size_of_one_between_the_compared_shapes_is_seen(rewriter):
+    """The slice has one row only at a length of 20."""
+    text = """g (float[seq, 4] x) => (float[n] y) {
+        s = Slice(x, start, end) m = ReduceSum(s, one) q = Squeeze(m) y = Tanh(q) }"""
+    dims = "models: {m: {path: m.onnx, dims: {seq: [8, 32, 64]}}}"
+    rewriter.model.with_name("trtbot.yml").write_text(dims)
+    net = model(text, start=[19], end=[999], one=[1])
+    rewriter.refuses(net, "a dynamic axis can be 1", tensorrt="10.3")
+
+
+def test_a_slice_of_leading_axes_gets_them_spelled_out(rewriter):
+    net = tokens("y = Slice(x, start, end)", start=[0], end=[999])
+    rewriter.applies(net, "Slice-empty-axes")

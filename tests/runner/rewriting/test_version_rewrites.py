@@ -117,3 +117,20 @@ def test_a_node_in_a_local_function_is_reached_by_inlining(rewriter):
     net = model(text, 20, domains=', "local": 1')
     assert rewriter.applies(net, tensorrt="10.3").functions
     assert not rewriter.applies(net, "local-functions", "activation", tensorrt="8.6").functions
+
+
+def test_grouped_attention_with_rotary_positions_of_opset_23(rewriter):
+    nodes = """n = Shape<end = 2>(x) places = Expand(two, n)
+        q = RotaryEmbedding<num_heads = 4>(x, cos, sin, places) k = Slice(x, zero, half, last)
+        y = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1>(q, k, k)"""
+    tables = {"cos": normal(9, 2), "sin": normal(9, 2, seed=1)}
+    net = tokens(nodes, 23, half=[8], last=[2], **WEIGHTS | tables)
+    rewriter.applies(net, "function-body", tensorrt="10.13")
+
+
+def test_only_the_blamed_one_of_two_nodes_with_one_name_changes(rewriter):
+    branch = "() => (float[batch, seq, 16] r) { r = Trilu%s(x) }"
+    lower, upper = branch % "<upper = 0>", branch % ""
+    nodes = f"y = If(c) <then_branch = a {lower}, else_branch = b {upper}>"
+    out = rewriter.applies(tokens(nodes, inputs="bool c"), "Trilu-default-upper")
+    assert [each.g.node[0].attribute[0].i for each in out.graph.node[0].attribute] == [0, 1]

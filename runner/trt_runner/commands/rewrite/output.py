@@ -14,13 +14,13 @@ from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.rewriting.records import DataMove
 from trt_runner.workspace.watch import stamp
 
-_MOVE_DATA = "trt_runner.rewriting.worker.run:move_data"
+_MOVE_DATA = "trt_runner.rewriting.worker.files:move_data"
 
 
 class Output:
     def __init__(self, model: Path, out: Path) -> None:
         """Raises ``UsageError`` at once for a place that cannot be written."""
-        self._model, self._shown, self._stamp = model, out, stamp(model)
+        self._model, self._shown, self._stamp = model, out, _stamp(model)
         self._source, self._folder = model.parent.resolve(), out.parent.resolve()
         self._out = self._folder / out.name
         if not self._folder.is_dir():
@@ -33,11 +33,11 @@ class Output:
         data = {name: self._source / name for name in data_files}
         if self._out in data.values():
             raise UsageError(f"Cannot write {self._shown}: it holds the weights of {self._model}.")
-        if stamp(self._model) != self._stamp:
+        if _stamp(self._model) != self._stamp:
             raise TrtbotError(f"{self._model} changed while it was rewritten. Try again.")
         # ONNX allows no path to leave the model's folder, and its loader rejects both kinds of
         # link. A hard link would even make it reject MODEL.
-        if shares := self._source.is_relative_to(self._folder):
+        if shares := all(path.is_relative_to(self._folder) for path in data.values()):
             names = {name: path.relative_to(self._folder).as_posix() for name, path in data.items()}
         else:
             names = {name: f"{self._out.name}.data{index or ''}" for index, name in enumerate(data)}
@@ -74,6 +74,11 @@ class Output:
             raise TrtbotError(
                 f"Cannot write {self._shown}: {error.strerror}. It is as it was."
             ) from None
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """Leaves out the time of the last change of status, which a new link to the file sets too."""
+    return stamp(file)[:3]
 
 
 def _copy(source: Path, handle: int) -> None:

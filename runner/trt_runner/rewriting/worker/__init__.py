@@ -1,1 +1,1 @@
-"""Runs in a worker. Only ``draft``, ``site``, ``rule`` and ``rules`` import onnxscript."""
+"""Runs in a worker. Nothing imports ``draft``, and so onnxscript, until a rule is needed."""

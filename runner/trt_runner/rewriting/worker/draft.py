@@ -12,7 +12,6 @@ from onnx import ModelProto
 from trt_ci.results import Node
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.functions import inlined
-from trt_runner.models.onnx.weights import read_model
 from trt_runner.rewriting.records import Applied
 from trt_runner.rewriting.worker import older_opset
 from trt_runner.rewriting.worker.obstacles import FIXED_BATCH, REJECTED, Obstacle
@@ -26,9 +25,10 @@ logging.getLogger("onnx_ir").setLevel(logging.ERROR)
 
 
 class Draft:
-    def __init__(self, file: Path) -> None:
-        self._folder = file.parent
-        self._load(read_model(file))
+    def __init__(self, proto: ModelProto, folder: Path) -> None:
+        """Takes over ``proto``, whose external data lies in ``folder``."""
+        self._folder = folder
+        self._load(proto)
         self._applied: dict[str, Applied] = {}
         self.refusals: list[str] = []
         """Why a rule that matches an obstacle was not applied, in the last round."""
@@ -67,14 +67,21 @@ class Draft:
         if self._inlines(obstacles):
             return True
         known = Knowledge(self._model, sweep, self._folder)
-        blamed: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        blamed: dict[str, set[ir.Node]] = defaultdict(set)
         for obstacle in obstacles:
-            blamed[obstacle.kind].update((node.name, node.operator) for node in obstacle.nodes)
-        changed = False
+            blamed[obstacle.kind].update(known.nodes_of(obstacle.nodes))
+        changed, present = False, {node.op_type for node in self._model.graph.all_nodes()}
         for rule in RULES:
-            if kinds := blamed.keys() & rule.fixes:
-                nodes = {node for kind in kinds for node in blamed[kind]}
-                changed |= self._apply(rule, known, kinds, nodes)
+            if not ((kinds := blamed.keys() & rule.fixes) and present.intersection(rule.operators)):
+                continue
+            nodes = {node for kind in kinds for node in blamed[kind]}
+            # The parser stops at the first node that it rejects, and others have the same form.
+            everywhere = FIXED_BATCH in kinds or (
+                REJECTED in kinds
+                and not rule.only_where_blamed
+                and any(site.covers(nodes) for site in self._sites(rule, known))
+            )
+            changed |= self._apply(rule, known, None if everywhere else nodes)
         return changed or self._lowers_opset(obstacles, known)
 
     def declare_batch(self, sweep: ProbeSweep) -> bool:
@@ -121,7 +128,7 @@ class Draft:
         newer = older_opset.missing_operators(self._model, opset)
         # The next round comes here again, with those operators written out.
         rules = [rule for rule in RULES if newer.intersection(rule.fixes)]
-        if [rule for rule in rules if self._apply(rule, known, {FIXED_BATCH}, set())]:
+        if [rule for rule in rules if self._apply(rule, known, None)]:
             return True
         try:
             changed = older_opset.lower(self._model, opset, known)
@@ -133,20 +140,11 @@ class Draft:
         self._note("older-opset", f"Move the model to opset {opset}", [n for n, _ in changed])
         return True
 
-    def _apply(
-        self, rule: Rule, known: Knowledge, kinds: set[str], blamed: set[tuple[str, str]]
-    ) -> bool:
-        def is_blamed(site: Site) -> bool:
-            return any((name_of(n), n.op_type) in blamed for n in (site.node, *site.matched))
-
-        everywhere = FIXED_BATCH in kinds or (
-            REJECTED in kinds
-            and not rule.only_where_blamed
-            and any(map(is_blamed, self._sites(rule, known)))
-        )
+    def _apply(self, rule: Rule, known: Knowledge, blamed: set[ir.Node] | None) -> bool:
+        """Replaces each match that has a blamed node or, with None, all of them."""
         changed = False
         for site in self._sites(rule, known):
-            if not (everywhere or is_blamed(site)):
+            if blamed is not None and not site.covers(blamed):
                 continue
             try:
                 self._replace(rule, site)

@@ -12,8 +12,8 @@ from trt_runner.backends.worker.backend import Engine, RunError, Tensors
 from trt_runner.backends.worker.ort import cpu_session
 from trt_runner.execution.batch import Batch, has_nan
 from trt_runner.execution.comparison.agreement import Comparison
-from trt_runner.execution.comparison.tolerance import rounding_of
-from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
+from trt_runner.execution.comparison.tolerance import Tolerance, rounding_of
+from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES, Inputs
 from trt_runner.execution.reference import OnCpu, unrounded
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.splitting import Split
@@ -21,7 +21,7 @@ from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.profiles import ShapeProfile, Sizes, label
 from trt_runner.rewriting.worker.probes import is_inside, probes
 
-_MOST_FLOPS = 2e10
+_MOST_FLOPS = 1e10
 """A costlier shape is left out, once the cheaper ones have varied every dimension."""
 
 
@@ -62,11 +62,16 @@ class _AsWritten(OnCpu):
         return super()._open(shown, peaks)
 
 
-def compare(before: ModelSession, after: ModelSession, freed_batch: str | None) -> Verdict:
-    """Compares the outputs. ``freed_batch`` names a dimension that only ``after`` can vary."""
-    folder = before.task.file.parent
-    original = before.reference = _AsWritten("the original", before, folder)
-    rewrite = after.reference = _AsWritten("the rewritten model", after, folder)
+def compare(
+    before: ModelSession, after: ModelSession, data_folder: Path, freed_batch: str | None
+) -> Verdict:
+    """Compares the outputs of two models.
+
+    ``data_folder`` has the external data of ``after``. ``freed_batch`` names a dimension that only
+    ``after`` can vary.
+    """
+    original = before.reference = _AsWritten("the original", before, before.task.file.parent)
+    rewrite = after.reference = _AsWritten("the rewritten model", after, data_folder)
     try:
         if before.random_nodes:
             before, after = _with_fixed_noise(before), _with_fixed_noise(after)
@@ -88,10 +93,10 @@ def _with_fixed_noise(session: ModelSession) -> ModelSession:
 
 def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None) -> Verdict:
     verdict, finite = Verdict(), False
-    comparison = Comparison(
-        after.reference, before.reference, rounding_of(before, after), before.graph
-    )
-    for batch, is_real in _batches(before):
+    # Both have the same Q/DQ, so only their float type excuses a difference.
+    tolerance = Tolerance(rounding_of(before).precision, producers=before.producers)
+    comparison = Comparison(after.reference, before.reference, tolerance, before.graph)
+    for batch, is_real in _batches(before, after):
         profile, at = before.profiles[batch.profile_index], label(batch.sizes)
         try:
             expected = before.reference.run(batch)
@@ -119,27 +124,33 @@ def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None)
     return verdict
 
 
-def _batches(session: ModelSession) -> Iterator[tuple[Batch, bool]]:
+def _batches(before: ModelSession, after: ModelSession) -> Iterator[tuple[Batch, bool]]:
     """Yields each batch, and whether it holds the user's own inputs."""
-    inputs, generator = session.inputs, session.inputs.plain_generator
-    for index, profile in enumerate(session.profiles):
-        varied: set[str] = set()
+    # Only the rewritten graph shows what a fused node takes, such as the size of a table.
+    inputs = Inputs(before.task, before.profiles, after.graph, before.reference)
+    for index, profile in enumerate(before.profiles):
+        unvaried = {name for name, dim in profile.dims.items() if dim.max > dim.min}
+        ran = False
         for sizes in probes(profile):
-            if varied == profile.dims.keys() and varied and _is_costly(session, profile, sizes):
+            if ran and not unvaried and _is_costly(after, profile, sizes):
                 break
-            batch = Batch(generator.feed(profile, sizes), sizes, index)
-            try:
-                if has_nan(session.reference.run(batch)):
-                    batch = inputs.generated(sizes, index)
-            except RunError:
-                # Only a trial at the profile's corners finds the style of inputs that it takes.
-                batch = inputs.generated(sizes, index)
-            else:
-                dims = profile.dims.items()
-                varied |= {name for name, dim in dims if sizes[name] >= min(dim.min + 1, dim.max)}
+            # Finding another style of inputs takes a run at the profile's opt, so this goes first.
+            batch = Batch(inputs.plain_generator.feed(profile, sizes), sizes, index)
+            if not (runs := _runs(before, batch)):
+                runs = _runs(before, batch := inputs.generated(sizes, index))
+            if runs:
+                ran = True
+                unvaried -= {name for name in unvaried if sizes[name] > 1}
             yield from ((each, False) for each in inputs.both_ways(batch))
     if inputs.real:
         yield from ((batch, True) for batch in inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES))
+
+
+def _runs(session: ModelSession, batch: Batch) -> bool:
+    try:
+        return not has_nan(session.reference.run(batch))
+    except RunError:
+        return False
 
 
 def _is_costly(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> bool:

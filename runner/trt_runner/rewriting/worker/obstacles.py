@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trt_ci.results import Node, Result
+from trt_ci.wording import listing
+from trt_runner.backends.task import Task
 from trt_runner.execution.session import ModelSession
-from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.isolation.workers.channel import NotRunError, activity
+from trt_runner.rewriting.worker.files import DraftFiles
 from trt_runner.rewriting.worker.probes import ProbeSweep
 from trt_runner.suites.coverage.worker import build as coverage
 from trt_runner.suites.coverage.worker.deployed import DeployedVerdict
@@ -34,9 +37,13 @@ def foreseen(session: ModelSession, sweep: ProbeSweep) -> list[Obstacle]:
     return [*_by_version(session), *fixed]
 
 
-def named_by_builder(session: ModelSession) -> list[Obstacle]:
+def named_by_builder(session: ModelSession, files: DraftFiles) -> list[Obstacle]:
     """Builds the model, and returns the nodes that the errors name."""
     rejections, graph = session.builder.original.rejections, session.graph
+    if any(each.stage == "parse" and not each.node for each in rejections):
+        with activity("parsing the model"):
+            rejections = session.builder.backend.parse(named := files.with_names(session.task.file))
+        named.unlink()
     names = {rejection.node.removeprefix("node_of_") for rejection in rejections}
     names |= {rejection.node for rejection in rejections}
     nodes = [origin.node for origin in graph.origins.values() if origin.node.name in names]
@@ -57,7 +64,7 @@ def remaining(session: ModelSession) -> list[Obstacle]:
         # The builder fails on some pairs of branches with an error that names no node.
         ifs = [o.node for o in session.graph.origins.values() if o.node.operator == "If"]
         failed = [
-            Obstacle(REJECTED, result.nodes or ifs, result.message)
+            Obstacle(REJECTED, result.nodes or ifs, _worded(result, session.task))
             for result in results
             if result.status == "failed"
         ]
@@ -69,6 +76,16 @@ def remaining(session: ModelSession) -> list[Obstacle]:
         errors = [*(rejection.text for rejection in build.rejections), *build.inconsistencies]
         found.append(Obstacle(PROFILE, (), " ".join(messages) or session.cause(errors[0])))
     return found
+
+
+def _worded(result: Result, task: Task) -> str:
+    if not (result.rtx_only and task.target.tensorrt):
+        return result.message
+    nodes = listing([f"{node.name} ({node.operator})" for node in result.nodes], 3)
+    return (
+        f"{task.kind.title} rejects {nodes}. Standard TensorRT may take that, but nothing here "
+        "could prove that the rewritten model builds."
+    )
 
 
 def _results(results: Iterable[Result]) -> list[Result]:

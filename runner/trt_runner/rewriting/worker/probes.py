@@ -1,18 +1,23 @@
 """The shapes at which a model and its rewrite are compared, and each tensor's shape at them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.onnx.sweep.propagation import Propagation
 from trt_runner.models.profiles import ShapeProfile, Sizes, elements
+from trt_runner.models.sweep import Dims
 from trt_runner.models.vectors import UNKNOWN, Size, array, vector
 
 _ODD = (3, 7, 5, 11)
+_SMALLEST = 512
 
 
 def probes(profile: ShapeProfile) -> list[Sizes]:
@@ -41,7 +46,7 @@ def is_inside(profile: ShapeProfile, sizes: Sizes) -> bool:
 
 @dataclass
 class ProbeSweep:
-    """A sweep in which each dynamic size is a vector, with one element for each probe.
+    """A sweep in which each dynamic size is a vector, with one element for each of many shapes.
 
     Every dimension varies, so a size that comes out as a number does not depend on the profile.
     """
@@ -49,19 +54,26 @@ class ProbeSweep:
     session: ModelSession
 
     @cached_property
-    def _sizes(self) -> list[Sizes]:
+    def _sizes(self) -> dict[str, NDArray[np.int64]]:
+        """Each dimension at the probes, beyond its max, and at each of its smallest sizes."""
         profile = self.session.profiles[0]
-        return [*probes(profile), {name: 2 * dim.max + 2 for name, dim in profile.dims.items()}]
+        dims, usual = profile.dims.items(), profile.corner("opt")
+        shapes = [*probes(profile), {name: 2 * dim.max + 2 for name, dim in dims}]
+        for name, dim in dims:
+            every = range(dim.min, dim.max + 1, dim.multiple_of)
+            shapes += [usual | {name: size} for size in every[:_SMALLEST]]
+        return {name: np.array([sizes[name] for sizes in shapes]) for name in usual}
 
     @cached_property
     def propagation(self) -> Propagation:
         profile = self.session.profiles[0]
+        vectors: Any = {name: vector(sizes) for name, sizes in self._sizes.items()}
 
-        def across(axis: int | str) -> Size:
-            return vector(np.array([profile.size_of(axis, sizes) or 0 for sizes in self._sizes]))
+        def across(axes: Sequence[int | str]) -> Dims:
+            return tuple(profile.size_of(axis, vectors) or 0 for axis in axes)
 
-        shapes = {name: tuple(map(across, axes)) for name, axes in profile.axes.items()}
-        values = {s.name: tuple(map(across, elements(s))) for s in profile.inputs if s.is_shape}
+        shapes = {name: across(axes) for name, axes in profile.axes.items()}
+        values = {spec.name: across(elements(spec)) for spec in profile.inputs if spec.is_shape}
         return Propagation(self.session.onnx.working, shapes, values, {})
 
     @cached_property
@@ -75,13 +87,13 @@ class ProbeSweep:
     @cached_property
     def batch(self) -> Size | None:
         name = self.batch_name
-        return vector(np.array([sizes[name] for sizes in self._sizes])) if name else None
+        return vector(self._sizes[name]) if name else None
 
     def largest(self, size: Size) -> int | None:
-        """Returns the most that a size is at the probes inside the profile, if that is known."""
+        """Returns the most that a size is inside the profile, if that is known."""
         if size is UNKNOWN:
             return None
-        return int(np.broadcast_to(array(size), len(self._sizes))[self._inside].max())
+        return int(np.where(self._inside, array(size), 0).max())
 
     def needs_batch_of_one(self) -> bool:
         """Whether some node's shapes fit at batch 1, and not at a larger batch of the profile."""
@@ -93,5 +105,6 @@ class ProbeSweep:
         return any(at[~single].any() and not at[single].any() for at in failing)
 
     @cached_property
-    def _inside(self) -> np.ndarray:
-        return np.array([is_inside(self.session.profiles[0], sizes) for sizes in self._sizes])
+    def _inside(self) -> NDArray[np.bool_]:
+        dims, sizes = self.session.profiles[0].dims.items(), self._sizes
+        return np.asarray(np.all([(d.min <= sizes[n]) & (sizes[n] <= d.max) for n, d in dims], 0))

@@ -8,17 +8,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnx.external_data_helper import uses_external_data
-
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
-from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.weights import place_of, read_model
 from trt_runner.models.profiles import extent_of
-from trt_runner.rewriting.records import DataMove, RewriteCall, Rewritten
+from trt_runner.rewriting.records import RewriteCall, Rewritten
 from trt_runner.rewriting.worker import obstacles
+from trt_runner.rewriting.worker.files import DraftFiles
 from trt_runner.rewriting.worker.obstacles import Obstacle
 from trt_runner.rewriting.worker.probes import ProbeSweep
 
@@ -45,7 +42,7 @@ def rewrite(call: RewriteCall) -> Iterator[Rewritten]:
 
 class _Rounds:
     def __init__(self, task: Task, folder: Path) -> None:
-        self._task, self._file = task, folder / task.file.name
+        self._task, self._files = task, DraftFiles(task.file, folder)
         self._original = self._session = ModelSession(task)
         self._sweep = ProbeSweep(self._session)
         self._draft: Draft | None = None
@@ -68,14 +65,14 @@ class _Rounds:
             from trt_runner.rewriting.worker.equivalence import compare
 
             freed = self._sweep.batch_name if draft.frees_batch else None
-            verdict = compare(self._original, self._session, freed)
+            verdict = compare(self._original, self._session, self._files.data_folder, freed)
             if verdict.problem:
                 return refused.but(
                     left=[verdict.problem, *messages], wrong_sizes=verdict.model_fails
                 )
             basis.append(verdict.describe())
-        file = self._session.task.file
-        return refused.but(file=file, basis=basis, data_files=_data_files(file))
+        file = self._files.finish() if applied else self._task.file
+        return refused.but(file=file, basis=basis, data_files=self._files.data_files)
 
     def _rewrite_all(self) -> list[Obstacle]:
         """Returns what is left. Each later source of obstacles costs more than the one before."""
@@ -85,7 +82,7 @@ class _Rounds:
                 self._save(self._draft)
             elif not (
                 self._removes(obstacles.foreseen(session, self._sweep))
-                or self._removes(obstacles.named_by_builder(session))
+                or self._removes(obstacles.named_by_builder(session, self._files))
                 or self._removes(left := obstacles.remaining(session))
             ):
                 return left
@@ -97,23 +94,17 @@ class _Rounds:
         if self._draft is None:
             from trt_runner.rewriting.worker.draft import Draft
 
-            self._draft = Draft(self._task.file)
-            # TensorRT's parser reads external data through a link, so no weight is copied.
-            for name in _data_files(self._task.file):
-                link = self._file.parent / name
-                link.parent.mkdir(parents=True, exist_ok=True)
-                if not link.is_symlink():
-                    link.symlink_to(self._task.file.parent.absolute() / name)
+            self._draft = Draft(self._files.open(), self._files.folder)
         with activity("rewriting the model"):
             if changed := self._draft.remove(found, self._sweep):
                 self._save(self._draft)
         return changed
 
     def _save(self, draft: Draft) -> None:
-        draft.save(self._file)
+        draft.save(self._files.draft)
         if self._session is not self._original:
             self._session.close()
-        session = self._session = ModelSession(self._task.but(file=self._file))
+        session = self._session = ModelSession(self._task.but(file=self._files.draft))
         operators = Counter(node.op_type for node in session.onnx.working.nodes.values())
         session.task = session.task.but(facts=self._task.facts.but(operators=dict(operators)))
         self._sweep = ProbeSweep(session)
@@ -131,19 +122,3 @@ class _Rounds:
                 f"It passes the rules for TensorRT {task.target.tensorrt}, which rest on NVIDIA's "
                 "documentation and source."
             )
-
-
-def _data_files(file: Path) -> list[str]:
-    tensors = walk.stored_tensors(read_model(file))
-    return sorted({place_of(tensor)[0] for tensor in tensors if uses_external_data(tensor)})
-
-
-def move_data(call: DataMove) -> Iterator[DataMove]:
-    """Writes a model again, with the new name of each external data file."""
-    model = read_model(call.source)
-    for tensor in walk.stored_tensors(model):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = call.locations.get(entry.value, entry.value)
-    call.file.write_bytes(model.SerializeToString())
-    yield call

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnxscript import TapeBuilder
 
+from trt_ci.results import Node
 from trt_runner.models.onnx.sweep.operation import Tensor
 from trt_runner.models.onnx.weights import values_of
 from trt_runner.models.sweep import Dims
@@ -62,13 +63,20 @@ class Knowledge:
         # Two subgraphs may use one name, which the working graph has made unique.
         twins: dict[tuple[str, str], deque[str]] = defaultdict(deque)
         for tag, origin in working.origins.items():
-            twins[origin.node.name, origin.node.operator].append(tag)
-        self._names = {
-            value: value.name for value in (*model.graph.inputs, *model.graph.initializers.values())
-        }
+            if not origin.inside.startswith("the function"):
+                twins[origin.node.name, origin.node.operator].append(tag)
+        given = (*model.graph.inputs, *model.graph.initializers.values())
+        self._names = {value: value.name for value in given}
+        self._nodes: dict[int, ir.Node] = {}
         for node in model.graph.all_nodes():
             if tags := twins[name_of(node), node.op_type]:
-                self._names.update(zip(node.outputs, working.nodes[tags.popleft()].output))  # noqa: B905
+                tag = tags.popleft()
+                self._names.update(zip(node.outputs, working.nodes[tag].output, strict=False))
+                self._nodes[id(working.origins[tag].node)] = node
+
+    def nodes_of(self, reported: Sequence[Node]) -> list[ir.Node]:
+        """Returns the nodes that a result lists. They go by identity, since names may repeat."""
+        return [self._nodes[id(node)] for node in reported if id(node) in self._nodes]
 
     def inherit(self, new: ir.Value, old: ir.Value) -> None:
         self._names[new] = self._names.get(old)
@@ -199,6 +207,9 @@ class Site:
     @cached_property
     def op(self) -> Builder:
         return Builder(self)
+
+    def covers(self, nodes: set[ir.Node]) -> bool:
+        return not nodes.isdisjoint([self.node, *self.matched])
 
     @property
     def opset(self) -> int:

@@ -1,14 +1,17 @@
 """A Squeeze with no axes, whose rank TensorRT cannot tell from a dynamic shape."""
 
+from trt_runner.models.vectors import equal
 from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import Site
+from trt_runner.rewriting.worker.site import Site, require
 
 
 def replacement(site: Site) -> Outputs:
-    """Names the axes that are always 1. The comparison at size 1 tells whether that is all."""
     [x] = site.inputs(1)
-    axes = [axis for axis, size in enumerate(site.shape(x)) if size == 1]
+    shape = site.shape(x)
+    varies = any(size != 1 and equal(size, 1) for size in shape)
+    require(not varies, "a dynamic axis can be 1, and is then dropped too. Name the axes to drop")
+    axes = [axis for axis, size in enumerate(shape) if size == 1]
     return [site.op.Squeeze(x, axes=axes) if axes else x]
 
 

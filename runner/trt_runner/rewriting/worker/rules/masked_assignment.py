@@ -68,17 +68,17 @@ def _is_one_row(site: Site, value: ir.Value, trailing: int) -> bool:
     return len(tensor.shape) <= trailing or tensor.shape[: len(tensor.shape) - trailing] == (1,)
 
 
-def _everywhere(site: Site, value: Any, trailing: int) -> Any:
+def _everywhere(site: Site, value: Any, mask: Any) -> Any:
     """Returns what the updates would be if the mask chose every place."""
-    x, mask, node = site.bindings["x"], site.bindings["mask"], value.producer()
-    if _is_one_row(site, value, trailing):
+    x, node = site.bindings["x"], value.producer()
+    if _is_one_row(site, value, site.rank(x) - site.rank(mask)):
         return value
     if is_a(node, "GatherND") and not node.attributes.get_int("batch_dims"):
         require(_is_same(site, _mask_of(node.inputs[1]), mask), "it reads through another mask")
         require(site.shape(node.inputs[0]) == site.shape(x), "it reads a tensor of another shape")
         return node.inputs[0]
     if is_a(node, "Expand"):
-        return _everywhere(site, node.inputs[0], trailing)
+        return _everywhere(site, node.inputs[0], mask)
     if is_a(node, "ConstantOfShape"):
         filling = node.attributes.get_tensor("value")
         return site.op.value(filling.numpy().reshape(()) if filling else np.float32(0))
@@ -87,10 +87,10 @@ def _everywhere(site: Site, value: Any, trailing: int) -> Any:
         require(
             node.op_type != "Div" or site.dtype(value).is_floating_point(), "it divides integers"
         )
-        operands = [each and _everywhere(site, each, trailing) for each in node.inputs]
+        operands = [each and _everywhere(site, each, mask) for each in node.inputs]
         return site.op.copy(node, operands)
-    if not trailing and _keeps_all(site, node):
-        return _everywhere(site, node.inputs[0], trailing)
+    if site.rank(site.bindings["mask"]) == site.rank(x) and _keeps_all(site, node):
+        return _everywhere(site, node.inputs[0], mask)
     raise RefusalError(f"its updates come from {value.name}, which is not elementwise")
 
 
@@ -113,16 +113,28 @@ def _keeps_all(site: Site, node: Any) -> bool:
     )
 
 
+def _of_rows(site: Site, mask: Any) -> Any:
+    """Returns the mask of whole rows that PyTorch has expanded to this one, or else this one."""
+    if not is_a(expand := mask.producer(), "Expand"):
+        return mask
+    rows = column = expand.inputs[0]
+    while is_a(rows.producer(), "Unsqueeze"):
+        rows = rows.producer().inputs[0]
+    leading, whole = site.shape(rows), site.shape(mask)
+    padded = leading + (1,) * (len(whole) - len(leading))
+    return rows if site.shape(column) == padded and whole[: len(leading)] == leading else mask
+
+
 def replacement(site: Site) -> Outputs:
     op, x, mask = site.op, site.bindings["x"], site.bindings["mask"]
     require(_mask_of(site.node.inputs[1]) is mask, "its indices are not the mask's places")
-    rank = site.rank(mask)
-    require(site.shape(mask) == site.shape(x)[:rank], "the mask has another shape")
-    trailing = site.rank(x) - rank
-    updates = _everywhere(site, site.bindings["updates"], trailing)
+    require(site.shape(mask) == site.shape(x)[: site.rank(mask)], "the mask has another shape")
+    mask = _of_rows(site, mask)
+    updates = _everywhere(site, site.bindings["updates"], mask)
+    trailing = list(range(site.rank(mask), site.rank(x)))
     if site.dtype(mask) != ir.DataType.BOOL:
         mask = op.Cast(mask, to=ir.DataType.BOOL)
-    mask = op.Unsqueeze(mask, axes=list(range(rank, rank + trailing))) if trailing else mask
+    mask = op.Unsqueeze(mask, axes=trailing) if trailing else mask
     return [op.Where(mask, updates, x)]
 
 

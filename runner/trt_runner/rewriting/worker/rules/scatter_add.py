@@ -7,6 +7,7 @@ from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.site import RefusalError, Site, require
 
+CAVEAT = "That takes memory for each pair of a row and an update."
 _MOST_ELEMENTS = 1 << 26
 
 
@@ -36,8 +37,14 @@ def replacement(site: Site) -> Outputs:
         index = from_start(site, op.Gather(indices, axis, axis=1), size := op.size(data, axis))
         row, rows = op.Add(op.Mul(row, size), index), op.Mul(rows, size)
     one_hot = op.Equal(op.Unsqueeze(op.positions(rows), axes=[1]), row)
-    flat = op.Flatten(updates, axis=len(count))
-    sums = op.MatMul(op.Cast(one_hot, to=site.dtype(data)), flat)
+    one_hot, dtype = op.Cast(one_hot, to=site.dtype(data)), site.dtype(data)
+    flat, largest = op.Flatten(updates, axis=len(count)), site.largest_float
+    # A product with 0 would spread an infinity to every row. NaN counts as both infinities.
+    below, above = op.LessOrEqual(flat, largest), op.GreaterOrEqual(flat, -largest)
+    sums = op.MatMul(one_hot, op.Where(op.And(below, above), flat, 0.0))
+    for within, infinity in ((below, math.inf), (above, -math.inf)):
+        hits = op.MatMul(one_hot, op.Cast(op.Not(within), to=dtype))
+        sums = op.Add(sums, op.Where(op.Greater(hits, 0.0), infinity, 0.0))
     return [op.Add(data, op.Reshape(sums, op.Shape(data)))]
 
 
@@ -48,5 +55,5 @@ RULE = Rule(
     condition=lambda site: site.attribute("reduction") == "add",
     replacement=replacement,
     fixes=[REJECTED, "ScatterND-reduction"],
-    caveat="An infinite or NaN update now makes the other rows NaN too.",
+    caveat=CAVEAT,
 )

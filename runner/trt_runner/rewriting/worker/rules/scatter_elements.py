@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.rules.scatter_add import from_start, require_small
+from trt_runner.rewriting.worker.rules.scatter_add import CAVEAT, from_start, require_small
 from trt_runner.rewriting.worker.site import Site, require
 
 _OPERATORS = {
@@ -41,4 +41,5 @@ RULE = Rule(
     condition=lambda site: site.attribute("reduction") in _OPERATORS,
     replacement=replacement,
     fixes=[REJECTED, "scatter-reduction", "scatter-reduction-indices"],
+    caveat=CAVEAT,
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.site import Site, require
 from trt_runner.suites.coverage.versions.table import RULES as VERSION_RULES
@@ -61,7 +62,15 @@ RULES = (
     _rule("LayerNormalization-empty-bias", "Remove an unnamed bias", _with()),
     _rule("ConvTranspose-empty-bias", "Remove an unnamed bias", _with()),
     _rule("Conv-kernel-shape", "Spell out a Conv's kernel_shape", _with_kernel_shape),
-    _rule("Slice-empty-axes", "Spell out a Slice's axes", _with_axes),
+    Rule(
+        id="Slice-empty-axes",
+        title="Spell out a Slice's axes",
+        operators=["Slice"],
+        condition=lambda site: site.node.inputs[1:] and site.inputs(4)[3] is None,
+        replacement=_with_axes,
+        fixes=["Slice-empty-axes", REJECTED],
+        only_where_blamed=True,
+    ),
     _rule("quantize-no-zero-point", "Spell out a zero point of 0", _with_zero_point),
     _rule("Constant-integers", "Store a Constant's integers as a tensor", _as_tensor),
 )
