@@ -20,6 +20,7 @@ class Trouble(StrEnum):
     ACCOUNT_IGNORED = "account_ignored"
     APP_FAILS = "app_fails"
     GAVE_UP = "gave_up"
+    EVENT_CRASHED = "event_crashed"
 
 
 def record(bot: Bot, kind: Trouble, detail: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlalchemy import select
 
-from trt_bot import events, metrics
+from trt_bot import events, metrics, notices
 from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected, Unavailable
 from trt_bot.handlers import commands, commits
@@ -64,7 +64,7 @@ def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
         raise
     except Rejected as rejection:
         turn.give_up("an event", rejection, delivery=delivery.guid)
-    except Exception:
+    except Exception as error:
         # One event that the bot cannot digest must not block those behind it for ever.
         turn.session.rollback()
         delivery.crashes += 1
@@ -72,6 +72,8 @@ def _decide_or_give_up(turn: Turn, delivery: Delivery) -> runs.Decision:
         if delivery.crashes < _MAX_CRASHES:
             raise
         log.exception("Gave up on a delivery", extra={"delivery": delivery.guid})
+        detail = f"{type(error).__name__} in {turn.subject.repository.full_name}"
+        notices.record(turn.bot, notices.Trouble.EVENT_CRASHED, f"{detail}, on {delivery.guid}")
     return None
 
 

@@ -6,6 +6,8 @@ import logging
 import os
 import queue
 import secrets
+import shlex
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock, Thread
@@ -18,7 +20,8 @@ from pydantic import BaseModel, Field, ValidationError
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response as AnyResponse
 
-from trt_bot.web.pages import page
+from trt_bot.settings import DEFAULT_BIND, StoreSettings
+from trt_bot.web.pages import own_address, page
 from trt_ci.errors import TrtbotError
 
 PERMISSIONS = {
@@ -33,7 +36,15 @@ PERMISSIONS = {
 # An App that may write checks gets their events without asking.
 EVENTS = ["issue_comment", "merge_group", "pull_request", "push"]
 _FLOW_SECONDS = 3600
+_DOUBLE_CLICK_SECONDS = 10
+_PAUSES = (0, 0.5, 1.5)
+"""In seconds, before each request for the App's secrets."""
+_CODE_REJECTED = (404, 422)
 _START_OVER = "Delete the App on GitHub if it was created, and run `trtbot setup` again."
+
+
+class _CodeUnusedError(Exception):
+    """GitHub gave no answer about the code, so it may still be converted."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,26 @@ class Plan:
     organization: str | None
     name: str
     destination: Path
+    bind: str = DEFAULT_BIND
+    """The host and port on which the bot will listen."""
+
+    @property
+    def commands(self) -> tuple[str, str]:
+        """The shell commands that start the bot, and a runner on the same host."""
+        folder = self.destination.parent
+        moved = folder != StoreSettings().folder
+        export = f"export TRTBOT_DATA_DIR={shlex.quote(str(folder))}\n" if moved else ""
+        bot = runner = ""
+        if self.bind != DEFAULT_BIND:
+            host, _, port = self.bind.rpartition(":")
+            host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+            bot = f"TRTBOT_BIND={shlex.quote(self.bind)} "
+            runner = f"TRTBOT_BOT_URL={shlex.quote(f'http://{host}:{port}')} "
+        token = "TRTBOT_RUNNER_TOKEN=$(trtbot token create first --label cpu)"
+        return (
+            f"{export}{bot}TRTBOT_OPERATOR_TOKEN=PASSWORD trtbot serve",
+            f"{export}{runner}{token} TRTBOT_LABELS=cpu trtbot runner",
+        )
 
     @property
     def api_url(self) -> str:
@@ -78,7 +109,8 @@ class Registration:
         self._plan = plan
         self._state = secrets.token_urlsafe(24)
         self._outcome: queue.Queue[str | TrtbotError] = queue.Queue()
-        self._sent = False
+        self._sent: dict[str, float] = {}
+        """When each copy of the form was first sent."""
         self._converting = Lock()
         self._ending: str | TrtbotError | None = None
         app = Flask(__name__, static_folder=None)
@@ -106,7 +138,7 @@ class Registration:
         try:
             outcome = self._outcome.get(timeout=_FLOW_SECONDS)
         except queue.Empty:
-            raise TrtbotError("GitHub allows an hour for this. Run `trtbot setup` again.") from None
+            raise TrtbotError(f"GitHub allows an hour for this. {_START_OVER}") from None
         if isinstance(outcome, TrtbotError):
             raise outcome
         return outcome
@@ -126,7 +158,8 @@ class Registration:
             events=EVENTS,
             manifest=json.dumps(self._plan.manifest(f"{self._root}/registered")),
             state=self._state,
-            sent=self._sent,
+            sent=bool(self._sent),
+            copy=secrets.token_hex(8),
         )
 
     def _register(self) -> AnyResponse:
@@ -134,9 +167,12 @@ class Registration:
         self._check_state()
         if self._plan.destination.exists():
             return page("setup_failed.html", 409, cause=f"{self._plan.destination} holds an App.")
-        if self._sent and "again" not in request.args:
+        copy, now = request.args.get("copy", ""), time.monotonic()
+        # A browser drops the answer to a first click when a second one follows.
+        double_click = copy in self._sent and now - self._sent[copy] < _DOUBLE_CLICK_SECONDS
+        if self._sent and not double_click and "again" not in request.args:
             return self._form()
-        self._sent = True
+        self._sent.setdefault(copy, now)
         return redirect(f"{self._plan.apps_url}/new?state={self._state}", 307)
 
     def _registered(self) -> Response:
@@ -146,6 +182,8 @@ class Registration:
             try:
                 code = request.args.get("code", "")
                 self._ending = self._ending or _convert_and_save(self._plan, code)
+            except _CodeUnusedError as error:
+                return page("setup_retry.html", 502, cause=str(error), again=own_address())
             except TrtbotError as error:
                 self._ending = error
             ending = self._ending
@@ -186,14 +224,23 @@ def _convert(plan: Plan, code: str) -> _Secrets:
     if not code:
         raise TrtbotError(f"GitHub sent the browser back with no code. {_START_OVER}")
     url = f"{plan.api_url}/app-manifests/{quote(code, safe='')}/conversions"
-    try:
-        answer = requests.post(url, timeout=30, headers={"Accept": "application/vnd.github+json"})
-        answer.raise_for_status()
-        return _Secrets.model_validate_json(answer.content)
-    except requests.RequestException as error:
-        cause = type(error).__name__ if error.response is None else str(error.response.status_code)
-    except ValidationError as error:
-        cause = f"its answer has no {next(iter(error.errors()[0]['loc']), 'JSON object')}"
-    raise TrtbotError(
-        f"{plan.api_url} did not hand over the App's secrets ({cause}). {_START_OVER}"
-    )
+    failure = f"{plan.api_url} did not hand over the App's secrets"
+    for pause in _PAUSES:
+        time.sleep(pause)
+        try:
+            answer = requests.post(
+                url, timeout=30, headers={"Accept": "application/vnd.github+json"}
+            )
+        except requests.RequestException as error:
+            cause = type(error).__name__
+            continue
+        cause = f"status {answer.status_code}"
+        if answer.status_code in _CODE_REJECTED:
+            raise TrtbotError(f"{failure} ({cause}). {_START_OVER}")
+        if answer.ok:
+            try:
+                return _Secrets.model_validate_json(answer.content)
+            except ValidationError as error:
+                lacks = next(iter(error.errors()[0]["loc"]), "JSON object")
+                raise TrtbotError(f"{failure} (its answer has no {lacks}). {_START_OVER}") from None
+    raise _CodeUnusedError(f"{failure} ({cause}).")

@@ -24,6 +24,7 @@ from trt_ci.errors import UsageError
 from trt_ci.variables import complaints, given_settings, web_address
 
 SAVED_APP = "app.json"
+DEFAULT_BIND = "127.0.0.1:8080"
 DAY = 24 * 3600
 
 
@@ -43,7 +44,7 @@ Positive = Annotated[float, Field(gt=0)]
 
 
 class StoreSettings(BaseModel):
-    """Where the data lives. This is all that ``trtbot token`` and ``trtbot setup`` need."""
+    """Where the data lives. This is all that ``trtbot token`` needs."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -72,7 +73,13 @@ class StoreSettings(BaseModel):
             raise UsageError(_explain(error)) from None
 
 
-class Settings(StoreSettings):
+class HostSettings(StoreSettings):
+    """Adds where the bot listens. This is all that ``trtbot setup`` needs."""
+
+    bind: Annotated[str, AfterValidator(_host_and_port)] = DEFAULT_BIND
+
+
+class Settings(HostSettings):
     """The settings of ``trtbot serve``."""
 
     app_id: int
@@ -82,7 +89,6 @@ class Settings(StoreSettings):
     public_url: Url
     """Where people and GitHub reach the bot. The webhook is at ``/webhook`` below it."""
     github_api_url: Url = "https://api.github.com"
-    bind: Annotated[str, AfterValidator(_host_and_port)] = "127.0.0.1:8080"
     broker_url: SecretStr | None = None
     """Default: ``broker.db`` in the data folder, as a ``sqlite:///`` URL."""
     allowed_accounts: Annotated[frozenset[str], BeforeValidator(_names)] = frozenset()

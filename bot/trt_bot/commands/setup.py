@@ -52,9 +52,10 @@ def _public_address(context: click.Context, option: click.Parameter, url: str) -
 def setup(public_url: str, org: str | None, name: str, github_url: str, port: int) -> None:
     """Register the GitHub App, and save its secrets for `trtbot serve`."""
     from trt_bot.registration import Plan, Registration
-    from trt_bot.settings import SAVED_APP, StoreSettings
+    from trt_bot.settings import SAVED_APP, HostSettings
 
-    destination = StoreSettings.load().folder / SAVED_APP
+    host = HostSettings.load()
+    destination = host.folder / SAVED_APP
     if destination.exists():
         raise UsageError(f"{destination} holds an App already. Move it away to register another.")
     # GitHub hands the secrets over only once, so find out now if they could not be saved.
@@ -62,7 +63,8 @@ def setup(public_url: str, org: str | None, name: str, github_url: str, port: in
         destination.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     if not (destination.parent.is_dir() and os.access(destination.parent, os.W_OK)):
         raise UsageError(f"Cannot write to {destination.parent}. Set TRTBOT_DATA_DIR.")
-    with Registration(Plan(public_url, github_url, org, name, destination), port) as registration:
+    plan = Plan(public_url, github_url, org, name, destination, host.bind)
+    with Registration(plan, port) as registration:
         click.echo(f"Open this in a browser that is signed in to GitHub:\n{registration.start_url}")
         install_url = registration.wait()
     click.echo(f"Saved the App's secrets in {destination}.")

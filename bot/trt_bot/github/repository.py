@@ -4,10 +4,10 @@ import base64
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 from urllib.parse import quote, urlencode
 
-from pydantic import AliasPath, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasPath, AwareDatetime, BaseModel, ConfigDict, Field
 
 from trt_bot.github.client import App, Rejected
 from trt_bot.store.tables import Repository
@@ -29,6 +29,8 @@ class Pull(BaseModel):
     head_repository_id: int | None = at("head", "repo", "id", default=None)
     """None once the fork is deleted."""
     base_ref: str = at("base", "ref")
+    # PostgreSQL cannot look into JSON that holds a NUL.
+    title: Annotated[str, AfterValidator(lambda text: text.replace("\0", ""))] = ""
 
     def same_state(self, other: "Pull") -> bool:
         fields = {"state", "draft", "head_sha", "base_ref"}

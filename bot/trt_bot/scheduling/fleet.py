@@ -20,9 +20,13 @@ class Presence(StrEnum):
     IDLE = "idle"
     UNFIT = "takes no job"
     """It reports in, but speaks another protocol or cannot start its sandbox."""
+    AWAITED = "not heard yet"
+    """The bot or its database has only just come back, so silence means nothing."""
     SILENT = "silent"
     REVOKED = "token revoked"
     STOPPED = "stopped"
+    RESTARTED = "restarted"
+    """It went silent, and a process with its name and token began afterwards."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Member:
     @property
     def connected(self) -> bool:
         return self.presence in (Presence.BUSY, Presence.IDLE)
+
+    @property
+    def expected(self) -> bool:
+        """Whether it takes jobs, for all that the bot can know yet."""
+        return self.connected or self.presence == Presence.AWAITED
 
     @property
     def instance(self) -> str:
@@ -63,12 +72,13 @@ def heard_from(
 ) -> str:
     """Returns the runner's id. The token is part of it, so none can pass for another's."""
     runner_id = f"{token.name}/{runner.runner}" + (f"#{runner.instance}" if runner.instance else "")
-    news = {"seen_at": bot.now(), "labels": runner.labels, "stopped": stopped}
+    now = bot.now()
+    news = {"seen_at": now, "labels": runner.labels, "stopped": stopped}
     news |= {"protocol": protocol, "sandbox_problem": runner.sandbox_problem or None}
-    row = bot.database.upsert(
-        Runner, id=runner_id, token_name=token.name, name=runner.runner, **news
+    row = bot.database.insert(Runner).values(
+        id=runner_id, token_name=token.name, name=runner.runner, started_at=now, **news
     )
-    bot.database.write(row)
+    bot.database.write(row.on_conflict_do_update(index_elements=["id"], set_=news))
     return runner_id
 
 
@@ -80,7 +90,9 @@ def members(bot: Bot, session: Session) -> list[Member]:
         select(Runner, RunnerToken)
         .outerjoin(RunnerToken, RunnerToken.name == Runner.token_name)
         .where(Runner.seen_at > now - DAY)
-    )
+        .order_by(Runner.started_at)
+    ).all()
+    last_start = {(runner.token_name, runner.name): runner.started_at for runner, _ in rows}
 
     def presence(runner: Runner, token: RunnerToken | None) -> Presence:
         if runner.stopped:
@@ -88,7 +100,9 @@ def members(bot: Bot, session: Session) -> list[Member]:
         if token is None:
             return Presence.REVOKED
         if runner.seen_at < now - bot.settings.lease_seconds:
-            return Presence.SILENT
+            if last_start[runner.token_name, runner.name] > runner.seen_at:
+                return Presence.RESTARTED
+            return Presence.AWAITED if now < bot.leases_stand_until else Presence.SILENT
         if runner.protocol != PROTOCOL or runner.sandbox_problem:
             return Presence.UNFIT
         return Presence.BUSY if runner.id in working else Presence.IDLE

@@ -12,7 +12,7 @@ from trt_bot import metrics
 from trt_bot.context import Bot
 from trt_bot.scheduling import runs
 from trt_bot.scheduling.subjects import touch
-from trt_bot.store.tables import Job, Run, Runner, State
+from trt_bot.store.tables import Job, Outcome, Run, Runner, State
 from trt_ci.protocol.messages import Upload
 from trt_ci.protocol.version import PROTOCOL
 from trt_ci.results import Report
@@ -80,6 +80,7 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             log.info("Ended", extra={"job": job.id, "state": job.state.value})
         else:
             job.keep(None, upload.log)
+            job.outcome = Outcome.INVALID_CONFIG if upload.invalid_config else None
             problem = (upload.error or "").replace("\0", "") or "The runner gave no reason."
             end(bot, job, State.FAILED, problem)
 

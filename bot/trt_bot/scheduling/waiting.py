@@ -21,7 +21,7 @@ _SHOWN_AS_QUEUED = (Job.state == State.QUEUED, Job.check_shown == State.QUEUED.v
 class Queues:
     bot: Bot
     members: list[Member]
-    broker_answers: bool = True
+    broker_answers: bool
 
     def reason(self, job: Job) -> str:
         if job.state == State.WAITING:
@@ -42,6 +42,8 @@ class Queues:
             return f"A runner is free. {SAME_BROKER}"
         if self._has_free_runner(label):
             return "A free runner is about to take it."
+        if not any(member.connected and member.serves(label) for member in self.members):
+            return "The bot has only just come back, and waits for its runners to report in."
         return "Each runner that could take it is busy."
 
     def is_ignored(self, label: str | None, since: float) -> bool:
@@ -55,7 +57,7 @@ class Queues:
     def absence(self, label: str | None) -> str | None:
         """Returns that no runner for the label reports in, or None if one does."""
         if any(
-            (member.connected or member.presence == Presence.UNFIT) and member.serves(label)
+            (member.expected or member.presence == Presence.UNFIT) and member.serves(label)
             for member in self.members
         ):
             return None

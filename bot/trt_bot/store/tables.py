@@ -48,6 +48,21 @@ class State(StrEnum):
     """The targets that it needs found that no model changed."""
 
 
+class Outcome(StrEnum):
+    """What a job found, so that lists need not open its report."""
+
+    PASSED = "passed"
+    UNCHANGED = "unchanged"
+    """It passed, with no changed model to check."""
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+    INVALID_CONFIG = "invalid_config"
+
+    @classmethod
+    def of(cls, report: Report) -> "Outcome":
+        return cls(report.outcome) if report.newsworthy else cls.UNCHANGED
+
+
 ACTIVE = (State.WAITING, State.QUEUED, State.RUNNING)
 CONCLUDED = (State.REPORTED, State.FAILED, State.TIMED_OUT)
 """It came to an end of its own. A cancelled job says nothing about its commit."""
@@ -79,6 +94,7 @@ class Table(DeclarativeBase):
         list[Any]: JSON,
         Kind: _names_of(Kind),
         State: _names_of(State),
+        Outcome: _names_of(Outcome),
     }
 
 
@@ -132,6 +148,11 @@ class Subject(Table):
     @property
     def number(self) -> int:
         return int(self.key)
+
+    @property
+    def title(self) -> str:
+        """A pull request's title, as last read."""
+        return str((self.newest_pull or {}).get("title", ""))
 
 
 class Delivery(Table):
@@ -222,7 +243,7 @@ class Job(Table):
     label: Mapped[str | None]
     target_json: Mapped[dict[str, Any]]
     state: Mapped[State]
-    since: Mapped[float]
+    since: Mapped[float] = mapped_column(index=True)
     """When it entered its state."""
     due_at: Mapped[float | None]
     """Queued: when to wake a runner again. Running: when the lease ends."""
@@ -234,6 +255,8 @@ class Job(Table):
     runner_id: Mapped[str | None]
     problem: Mapped[str | None]
     """In plain text, what kept it from a verdict."""
+    outcome: Mapped[Outcome | None]
+    """None without a report, unless the config is to blame, and for an earlier release's."""
     obstacle: Mapped[str | None]
     """Queued: why none of the connected runners can take it."""
     page_key: Mapped[str] = mapped_column(unique=True, default=_unguessable)
@@ -265,6 +288,7 @@ class Job(Table):
 
     def keep(self, report: Report | None, log: str) -> None:
         self.packed_report = zlib.compress(report.model_dump_json().encode()) if report else None
+        self.outcome = Outcome.of(report) if report else None
         self.packed_log = zlib.compress(log.encode())
 
 
@@ -307,6 +331,8 @@ class Runner(Table):
     id: Mapped[str] = mapped_column(primary_key=True)
     token_name: Mapped[str]
     name: Mapped[str]
+    started_at: Mapped[float] = mapped_column(server_default="0")
+    """When the bot first heard from it."""
     seen_at: Mapped[float]
     labels: Mapped[list[Any]]
     """Those that it asks for."""

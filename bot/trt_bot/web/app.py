@@ -13,7 +13,7 @@ def create_app(bot: Bot) -> Flask:
     app = Flask(__name__, static_folder=None)
     for module in (webhook, runner_api, reports, operator):
         app.register_blueprint(module.routes(bot))
-    handle_errors(app, bot.settings.public_url)
+    handle_errors(app)
 
     @app.get("/")
     def home() -> Response:

@@ -1,9 +1,8 @@
 """Rejects a bad body, and turns every failure into a page for a browser or JSON for a program."""
 
 import logging
-import re
 
-from flask import Flask, Response, abort, jsonify, request
+from flask import Flask, Response, abort, jsonify, redirect, request
 from pydantic import ValidationError
 from sqlalchemy.exc import DataError, DBAPIError
 from werkzeug.exceptions import (
@@ -13,9 +12,10 @@ from werkzeug.exceptions import (
     RequestEntityTooLarge,
     ServiceUnavailable,
 )
+from werkzeug.wrappers import Response as AnyResponse
 
 from trt_bot.store.database import OUTAGES
-from trt_bot.web.pages import page
+from trt_bot.web.pages import own_address, page
 
 log = logging.getLogger(__name__)
 
@@ -33,23 +33,27 @@ _ADVICE = {
 }
 
 
-def handle_errors(app: Flask, public_url: str) -> None:
-    # A description can quote a runner, so no other address in it may become a link.
-    own_link = re.compile(rf"({re.escape(public_url)}/reports/[0-9a-f]{{32}}/log)$")
+def handle_errors(app: Flask) -> None:
+    @app.before_request
+    def drop_trailing_slash() -> AnyResponse | None:
+        path = request.path.removesuffix("/")
+        if path not in ("", request.path) and app.url_map.bind("").test(path, request.method):
+            return redirect(own_address(), 308)
+        return None
 
     @app.errorhandler(HTTPException)
     def answer(error: HTTPException) -> Response:
         status, text = error.code or 500, error.description or error.name
         if text == NotFound.description:
             text = _NO_ROUTE
-        if _from_browser():
+        if from_browser():
             response = page(
                 "error.html",
                 status,
                 refresh=status >= 500 and request.method == "GET",
                 title=_TITLES.get(status, error.name),
                 code=status,
-                parts=own_link.split(text),
+                text=text,
                 advice=_ADVICE.get(status),
             )
         else:
@@ -71,7 +75,8 @@ def handle_errors(app: Flask, public_url: str) -> None:
         app.register_error_handler(outage, no_database)
 
 
-def _from_browser() -> bool:
+def from_browser() -> bool:
+    """Returns whether the request prefers a page to JSON."""
     accepted = request.accept_mimetypes
     return accepted["text/html"] > accepted["application/json"]
 

@@ -1,6 +1,7 @@
-"""The operator's routes: the metrics, the overview, and each repository's page."""
+"""The operator's routes: the metrics, the overview, each repository's page, and any report."""
 
 import hmac
+from collections.abc import Sequence
 from typing import Any
 
 from flask import Blueprint, Response, abort, request
@@ -15,13 +16,13 @@ from trt_bot.context import Bot
 from trt_bot.scheduling import dispatch, fleet
 from trt_bot.scheduling.waiting import Queues
 from trt_bot.store.tables import Job, Repository, Run, State, Subject
-from trt_bot.web import problems
+from trt_bot.web import problems, reports, run_rows, unchecked
 from trt_bot.web.pages import page
-from trt_bot.web.reports import history_points
 from trt_bot.web.run_rows import RunRows
 from trt_ci.render import history
 from trt_ci.render.origin import Origin
 
+_PARTS = {"": "Overview", "jobs": "Jobs", "runners": "Runners", "repositories": "Recent runs"}
 _NEXT_JOBS = 10
 _ACTIVE_REPOSITORIES = 10
 _RUNS_OF_EACH = 5
@@ -34,6 +35,7 @@ _LARGEST_ID = 2**63 - 1
 def routes(bot: Bot) -> Blueprint:
     blueprint = Blueprint("operator", __name__)
     blueprint.before_request(lambda: _authenticate(bot))
+    blueprint.register_blueprint(reports.routes(bot), url_prefix="/operator")
     rows = RunRows(bot)
 
     @blueprint.get("/metrics")
@@ -45,12 +47,18 @@ def routes(bot: Bot) -> Blueprint:
         broker_answers = health.broker_answers(bot)
         with bot.database.session() as session:
             queues = Queues(bot, fleet.members(bot, session), broker_answers)
+            recent = unchecked.recent_jobs(session)
             return page(
                 "operator.html",
                 refresh=True,
                 now=bot.now(),
                 queues=queues,
-                problems=problems.find(session, queues),
+                parts=_PARTS,
+                shown=part if (part := request.args.get("part")) in _PARTS else "",
+                problems=problems.find(session, queues, recent),
+                last_verdict=next((job.at for job in recent if job.checked), None),
+                path_of=rows.path,
+                job_title=reports.job_title,
                 **_unfinished_jobs(session),
                 **_repositories(session, rows),
             )
@@ -61,20 +69,17 @@ def routes(bot: Bot) -> Blueprint:
         with bot.database.session() as session:
             if not (repository := session.get(Repository, repository_id)):
                 abort(404, "The bot knows no such repository. The operator's page lists them.")
-            runs = rows.newest(session, repository_id, _RUNS_A_PAGE + 1, Run.id < before)
             baseline = rows.baseline(session, repository_id)
-            past = {}
-            if baseline and before == _LARGEST_ID:
-                target = request.args.get("target")
-                past = _history(session, baseline.run, target)
+            listed, past = _runs(session, rows, repository_id, before), {}
+            if baseline and before == _LARGEST_ID and not listed["filtered"]:
+                past = _history(session, baseline.run, request.args.get("target"))
             return page(
                 "repository.html",
                 now=bot.now(),
                 repository=repository,
                 baseline=baseline,
-                runs=runs[:_RUNS_A_PAGE],
-                has_older=len(runs) > _RUNS_A_PAGE,
                 is_first=before == _LARGEST_ID,
+                **listed,
                 **past,
             )
 
@@ -123,11 +128,32 @@ def _repositories(session: Session, rows: RunRows) -> dict[str, Any]:
     }
 
 
+def _runs(session: Session, rows: RunRows, repository_id: int, before: int) -> dict[str, Any]:
+    """Returns one page of the repository's runs that match the request's filter."""
+    text = request.args.get("q", "").replace("\0", "").strip()
+    verdict = asked if (asked := request.args.get("verdict", "")) in run_rows.VERDICTS else ""
+    only = [Run.id < before]
+    only += [run_rows.mentions(text)] if text else []
+    only += [run_rows.may_have(verdict)] if verdict else []
+    runs = rows.newest(session, repository_id, _RUNS_A_PAGE + 1, *only)
+    return {
+        "runs": [row for row in runs[:_RUNS_A_PAGE] if not verdict or verdict in row.verdicts],
+        "older": runs[_RUNS_A_PAGE - 1].run.id if runs[_RUNS_A_PAGE:] else None,
+        "search": {"q": text, "verdict": verdict},
+        "filtered": bool(text or verdict),
+        "verdicts": run_rows.VERDICTS,
+    }
+
+
 def _history(session: Session, baseline: Run, target: str | None) -> dict[str, Any]:
-    """Returns each model's history on one of the baseline's targets: that, or else the first."""
-    job = next((job for job in baseline.jobs if job.name == target), baseline.jobs[0])
-    past = history_points(session, job)
-    models = sorted({result.model for point in past for result in point.results})
+    """Returns each model's history on that target of the baseline, or the first that has one."""
+    jobs = [job for job in baseline.jobs if job.name == target] or baseline.jobs
+    for job in jobs:
+        past = reports.history_points(session, job)
+        if models := _present_models(past):
+            break
+    else:
+        return {"target": jobs[0].name, "history": {}}
     tracks = history.arrange(past, models)
     return {
         "target": job.name,
@@ -137,3 +163,13 @@ def _history(session: Session, baseline: Run, target: str | None) -> dict[str, A
         "number": {model: number for number, model in enumerate(models)},
         "origin": Origin(baseline.subject.repository.web_url),
     }
+
+
+def _present_models(past: Sequence[history.HistoryPoint]) -> list[str]:
+    """Returns the models of the last commit that was checked in full, and of those after it."""
+    models: set[str] = set()
+    for point in reversed(past):
+        models |= {result.model for result in point.results if result.model}
+        if not point.obstacle:
+            break
+    return sorted(models)

@@ -1,6 +1,9 @@
 """Renders the bot's own pages, in the report page's style and with no script."""
 
+from datetime import UTC, datetime
 from functools import cache
+from importlib import resources
+from urllib.parse import quote
 
 import jinja2
 from flask import Response, request
@@ -15,9 +18,11 @@ PRIVATE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
 }
+_OWN_STYLE = resources.files(__package__).joinpath("templates/pages.css").read_text("utf-8")
+_STYLE = site.STYLE + _OWN_STYLE
 _HEADERS = PRIVATE_HEADERS | {
     # No form-action: the set-up's form goes to GitHub, which may send it on to a sign-in page.
-    "Content-Security-Policy": f"default-src 'none'; style-src {site.STYLE_SOURCE}; "
+    "Content-Security-Policy": f"default-src 'none'; style-src {site.hash_source(_STYLE)}; "
     "img-src data:; base-uri 'none'; frame-ancestors 'none'",
 }
 
@@ -25,9 +30,23 @@ _HEADERS = PRIVATE_HEADERS | {
 def page(template: str, status: int = 200, *, refresh: bool = False, **values: object) -> Response:
     # Links are relative, so that they work behind a proxy's prefix and through a tunnel alike.
     root = "../" * (request.path.count("/") - 1) or "./"
-    html = _templates().get_template(template).render(root=root, duration=duration, **values)
-    again = {"Refresh": str(REFRESH_SECONDS)} if refresh else {}
+    values |= {"root": root, "style": _STYLE, "reloads": refresh}
+    html = _templates().get_template(template).render(duration=duration, utc=_utc, **values)
+    # With no address of its own, a refresh keeps the page's #fragment, and so only scrolls.
+    again = {"Refresh": f"{REFRESH_SECONDS}; url={own_address()}"} if refresh else {}
     return Response(html, status, _HEADERS | again, mimetype="text/html")
+
+
+def own_address() -> str:
+    """Returns the request's address as a relative link, with its query and no trailing slash."""
+    folder = "../" if request.path.endswith("/") and request.path != "/" else "./"
+    name = quote(request.path.removesuffix("/").rpartition("/")[2], safe="")
+    query = quote(request.query_string, safe="=&%+")
+    return f"{folder}{name}{'?' if query else ''}{query}"
+
+
+def _utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
 def duration(seconds: float) -> str:

@@ -1,16 +1,21 @@
-"""A job's pages. Their address holds a random key, and a private repository's expires."""
+"""A job's pages. Their address holds a random key, and a private repository's expires.
+
+The same pages lie below ``/operator``, behind the operator's token, and do not expire there.
+"""
 
 from datetime import UTC, datetime
 
-from flask import Blueprint, Response, abort, redirect
+from flask import Blueprint, Response, abort, redirect, request
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager, undefer
 from werkzeug.wrappers import Response as AnyResponse
 
+from trt_bot import health
 from trt_bot.context import Bot
 from trt_bot.publish.checks import TITLES
 from trt_bot.scheduling import fleet, waiting
 from trt_bot.store.tables import CONCLUDED, Job, Kind, Run, State, Subject
+from trt_bot.web.errors import from_browser
 from trt_bot.web.pages import PRIVATE_HEADERS, page
 from trt_bot.web.run_rows import tone_of
 from trt_ci.render import escape
@@ -36,10 +41,12 @@ def routes(bot: Bot) -> Blueprint:
         with bot.database.session() as session:
             job = _finished_job(bot, session, key)
             if not (report := job.report):
+                if from_browser():
+                    return _status_page(bot, session, job, 404)
                 abort(404, _no_report(bot, job))
             history, origin = history_points(session, job), _origin(bot, session, job)
             html = render_page(
-                report, title=_title(job), log=job.log, history=history, origin=origin
+                report, title=job_title(job), log=job.log, history=history, origin=origin
             )
         return Response(html, headers={"Content-Security-Policy": CONTENT_SECURITY_POLICY})
 
@@ -47,7 +54,7 @@ def routes(bot: Bot) -> Blueprint:
     def log(key: str) -> Response:
         with bot.database.session() as session:
             job = _finished_job(bot, session, key)
-            parts = filter(None, [_title(job), job.problem, job.log])
+            parts = filter(None, [job_title(job), job.problem, job.log])
             return Response("\n\n".join(parts), mimetype="text/plain")
 
     @blueprint.get("/reports/<key>/status")
@@ -57,20 +64,9 @@ def routes(bot: Bot) -> Blueprint:
             job = _job_at(session, key)
             if not job or bot.page_url(job):
                 return redirect(f"../{key if key.isalnum() else 'unknown'}")
-            if bot.link_expired(job):
+            if _has_expired(bot, job):
                 abort(410, "A private repository's links expire. /run-trt makes a new one.")
-            reason = job.problem
-            if job.state in (State.WAITING, State.QUEUED):
-                reason = waiting.Queues(bot, fleet.members(bot, session)).reason(job)
-            return page(
-                "status.html",
-                refresh=not job.over,
-                job=job,
-                title=TITLES[job.state],
-                tone=tone_of(job),
-                reason=reason,
-                now=bot.now(),
-            )
+            return _status_page(bot, session, job)
 
     @blueprint.after_request
     def keep_private(response: Response) -> Response:
@@ -93,7 +89,7 @@ def _finished_job(bot: Bot, session: Session, key: str) -> Job:
         )
     if not job.over:
         abort(404, "This run has not finished. Reload the page once its check has a result.")
-    if bot.link_expired(job):
+    if _has_expired(bot, job):
         abort(
             410,
             "This link has expired: one to a private repository's report lasts "
@@ -102,19 +98,58 @@ def _finished_job(bot: Bot, session: Session, key: str) -> Job:
     return job
 
 
+def _has_expired(bot: Bot, job: Job) -> bool:
+    return bot.link_expired(job) and not _for_operator()
+
+
+def _for_operator() -> bool:
+    return "operator" in request.blueprints
+
+
+def _page_url(bot: Bot, job: Job) -> str | None:
+    """Returns the address of the job's report, for the reader of this request."""
+    url = bot.page_url(job)
+    if url and _for_operator():
+        return f"{bot.settings.public_url}/operator/reports/{job.page_key}"
+    return url
+
+
+def _status_page(bot: Bot, session: Session, job: Job, status: int = 200) -> Response:
+    reason = _problem(job)
+    if job.state in (State.WAITING, State.QUEUED):
+        broker_answers = job.state == State.WAITING or health.broker_answers(bot)
+        reason = waiting.Queues(bot, fleet.members(bot, session), broker_answers).reason(job)
+    return page(
+        "status.html",
+        status,
+        refresh=not job.over,
+        job=job,
+        title=TITLES[job.state],
+        tone=tone_of(job),
+        reason=reason,
+        now=bot.now(),
+        max_attempts=bot.settings.max_attempts,
+        run_again=_RUN_AGAIN[job.run.subject.kind],
+        log_url=job.log and f"{job.page_key}/log",
+    )
+
+
+def _problem(job: Job) -> str:
+    return escape.clip(escape.visible_lines(job.problem or ""), _PROBLEM_CHARACTERS)
+
+
 def _days(days: float) -> str:
     return f"{days:g} day{'' if days == 1 else 's'}"
 
 
 def _no_report(bot: Bot, job: Job) -> str:
     ending = _ENDINGS.get(job.state, "the check could not be done")
-    problem = escape.clip(escape.visible_lines(job.problem or ""), _PROBLEM_CHARACTERS)
-    log = f"The runner's log is at {bot.page_url(job)}/log" if job.log else ""
-    opening = f"{_title(job)} has no report, since {ending}."
-    return "\n".join(filter(None, [opening, problem, _RUN_AGAIN[job.run.subject.kind], log]))
+    log = f"The runner's log is at {_page_url(bot, job)}/log" if job.log else ""
+    opening = f"{job_title(job)} has no report, since {ending}."
+    return "\n".join(filter(None, [opening, _problem(job), _RUN_AGAIN[job.run.subject.kind], log]))
 
 
-def _title(job: Job) -> str:
+def job_title(job: Job) -> str:
     subject = job.run.subject
     where = f"#{subject.key}" if subject.kind == Kind.PULL else f"@{job.run.head_sha[:7]}"
     return f"{subject.repository.full_name}{where}: {job.name}"
@@ -143,7 +178,7 @@ def _full_run(bot: Bot, session: Session, partial: Job) -> FullRun | None:
         .order_by(Run.id.desc())
     )
     for job in session.scalars(same_commit).all():
-        if not job.run.partial and (report := job.report) and (url := bot.page_url(job)):
+        if not job.run.partial and (report := job.report) and (url := _page_url(bot, job)):
             return FullRun(url, report, job.problem)
     return None
 

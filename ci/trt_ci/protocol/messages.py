@@ -99,6 +99,8 @@ class Upload(Record):
     report: Report | None = None
     error: Annotated[str, Field(max_length=10_000)] | None = None
     """Why there is no report."""
+    invalid_config: bool = False
+    """The error lies in what the repository asks for, so its operator need not act."""
     log: Annotated[str, Field(max_length=MAX_LOG_CHARACTERS)] = ""
 
     @model_validator(mode="after")

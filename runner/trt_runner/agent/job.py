@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from trt_ci.errors import TrtbotError
+from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.messages import Assignment
 from trt_ci.results import Record, Report
 from trt_runner.agent.folders import RunnerFolders, holding
@@ -36,6 +36,7 @@ class JobSpec(Record):
 class Verdict(Record):
     report: Report | None = None
     error: str | None = None
+    invalid_config: bool = False
 
 
 class JobProcess:
@@ -135,7 +136,8 @@ def main() -> None:
         request, mirror = prepare(spec, folder)
         verdict = Verdict(report=mirror.for_head(run_check(request, _log, _log)))
     except (TrtbotError, OSError) as error:
-        verdict = Verdict(error=str(error).encode(errors="replace").decode())
+        text = str(error).encode(errors="replace").decode()
+        verdict = Verdict(error=text, invalid_config=isinstance(error, UsageError))
     (folder / VERDICT_FILE).write_bytes(verdict.model_dump_json().encode())
     os._exit(0)  # The supervisor ends whatever is left, sooner than the interpreter would.
 

@@ -161,6 +161,7 @@ class Runner:
             upload = Upload(attempt=job.attempt, report=report, log=log)
         else:
             upload = failure(verdict.error or "The check failed.", log)
+            upload = upload.but(invalid_config=verdict.invalid_config)
         try:
             self._client.upload(job_id, upload)
         except RejectedError as rejection:

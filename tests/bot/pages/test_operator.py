@@ -68,7 +68,6 @@ def test_a_repositorys_page_reaches_back_to_its_first_run(story, page, look):
     expect(page.locator("#runs tbody tr")).to_have_count(50)
     page.get_by_role("link", name="Older runs").click()
     expect(page.locator("#runs tbody tr")).to_contain_text([pull.head_sha[:7]])
-    expect(page.locator("#runs")).to_contain_text("its link has expired")
     assert story.web.get("/operator/repositories/1").status_code == 401
     assert story.web.get(f"/operator/repositories/{2**70}").status_code == 404
 

@@ -1,6 +1,7 @@
 """``trtbot setup`` as a process, with a browser between it and the fake GitHub."""
 
 import json
+import shlex
 import stat
 import subprocess
 from urllib.parse import parse_qs, urlsplit
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from tests.support.github import strict_github
 from tests.support.programs import TRTBOT
 from trt_bot.context import Bot
+from trt_bot.fake_github import Fault
 from trt_bot.settings import Settings
 
 REGISTER = "Register on GitHub"
@@ -25,8 +27,9 @@ def github(tmp_path):
 
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRTBOT_DATA_DIR", str(tmp_path / "data"))
-    return tmp_path / "data/app.json"
+    monkeypatch.setenv("TRTBOT_DATA_DIR", str(tmp_path / "bot's data"))
+    monkeypatch.setenv("TRTBOT_BIND", "0.0.0.0:9090")
+    return tmp_path / "bot's data/app.json"
 
 
 @pytest.fixture
@@ -117,3 +120,47 @@ def test_an_answer_without_the_secrets_ends_it_with_the_cause(setup, github, pag
     expect(page.locator("main")).to_contain_text("Delete the App on GitHub")
     assert setup.wait(60) == 3
     assert missing in setup.stderr.read() and not saved.exists()
+
+
+def test_the_last_page_has_commands_that_fit_this_host(setup, page, saved):
+    press(page, REGISTER)
+    page.get_by_role("link", name="Create GitHub App").click()
+    expect(page.locator("ol")).to_contain_text("listens on 0.0.0.0:9090")
+    serve, runner = map(shlex.split, page.locator("pre").all_inner_texts())
+    for command in (serve, runner):
+        assert command[:2] == ["export", f"TRTBOT_DATA_DIR={saved.parent}"]
+    assert "TRTBOT_BIND=0.0.0.0:9090" in serve
+    assert {"TRTBOT_BOT_URL=http://127.0.0.1:9090", "--label", "TRTBOT_LABELS=cpu"} <= set(runner)
+
+
+def test_a_double_click_reaches_github(setup, page):
+    # The browser drops the first click's answer, as it does when a second click overtakes it.
+    form = page.locator("form").evaluate("form => [form.action, [...new FormData(form)]]")
+    assert requests.post(form[0], dict(form[1]), allow_redirects=False).status_code == 307
+    press(page, REGISTER)
+
+
+def test_one_failure_of_github_goes_unnoticed(setup, github, page):
+    press(page, REGISTER)
+    github.faults.fail(Fault.ERROR, "conversions")
+    page.get_by_role("link", name="Create GitHub App").click()
+    expect(page.locator("h1")).to_have_text("The App is registered")
+
+
+def test_while_github_fails_the_app_is_kept_for_another_try(setup, github, page, saved):
+    press(page, REGISTER)
+    github.faults.fail(Fault.ERROR, "conversions", times=3)
+    page.get_by_role("link", name="Create GitHub App").click()
+    expect(page.locator("main")).to_contain_text("502")
+    expect(page.locator("main")).not_to_contain_text("Delete the App")
+    page.get_by_role("link", name="Try again").click()
+    expect(page.locator("h1")).to_have_text("The App is registered")
+    assert setup.wait(60) == 0 and saved.exists()
+
+
+def test_secrets_that_were_lost_on_the_way_end_it(setup, github, page):
+    press(page, REGISTER)
+    github.faults.fail(Fault.ERROR_AFTER, "conversions")
+    page.get_by_role("link", name="Create GitHub App").click()
+    expect(page.locator("main")).to_contain_text("Delete the App on GitHub")
+    assert setup.wait(60) == 3

@@ -245,7 +245,8 @@ def test_the_operators_settings_reach_the_export(repository, take):
 def test_a_check_that_cannot_be_done_is_an_error_with_no_token(repository, take):
     assigned = assignment(repository.open_pull({"net.onnx": MODEL}))
     selection = assigned.selection.but(models=[assigned.git_token])
-    assert "There is no model ***" in take(assigned.but(selection=selection)).result().error
+    upload = take(assigned.but(selection=selection)).result()
+    assert "There is no model ***" in upload.error and upload.invalid_config
 
 
 @pytest.mark.slow
