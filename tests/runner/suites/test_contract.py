@@ -172,3 +172,11 @@ def test_accept_passes_a_changed_interface_but_no_model_that_cannot_run(repo):
 
     repo.write("m.onnx", model(renamed % "my.Unknown", domains=', "my": 1'))
     assert repo.command("--base", "main", "--accept").returncode == 1
+
+
+def test_an_output_that_newly_declares_the_examples_batch_size_warns(repo):
+    text = "g (float[batch, 4] x) => (float[%s, 4] y) {y = Tanh(x)}"
+    repo.holding(model(text % "batch"), dims=BATCH).commit().write("m.onnx", model(text % 1))
+    report = repo.check("main", suites=["contract"], backend="ort-cpu")
+    assert report.exit_status == 0
+    assert by_id(report, "m/contract/output/y/frozen").status == "warned"

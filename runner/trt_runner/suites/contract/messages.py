@@ -32,6 +32,16 @@ def interface_broken(step: Step, change: Break) -> Result:
     )
 
 
+def declares_one_batch(step: Step, spec: TensorSpec) -> Result:
+    message = (
+        f"The output {spec.name} now declares {spec.describe()}, though its first axis still "
+        "follows the batch. The exporter took the example's batch size as fixed, which misleads "
+        "a caller that goes by the declared shape. Export with an example of two samples or more."
+    )
+    summary = f"{spec.name} declares a fixed batch"
+    return step.result("warned", "static", message, "output", spec.name, "frozen", summary=summary)
+
+
 def output_shape_kept(step: Step, name: str) -> Result:
     return step.result("passed", "static", f"The output {name} has base's shape.", name)
 

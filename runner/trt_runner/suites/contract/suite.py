@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
-from trt_runner.models.facts import ModelFacts
+from trt_runner.models.facts import ModelFacts, TensorSpec
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.contract import messages, ranges
 from trt_runner.suites.contract.grouping import grouped
-from trt_runner.suites.contract.interface import Break, breaks
+from trt_runner.suites.contract.interface import Break, breaks, counterparts
 from trt_runner.suites.contract.triton import messages as triton_messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -61,6 +61,11 @@ class Contract(Suite):
         found = [messages.interface_broken(step, each) for each in grouped(broken, before, after)]
         found += ranges.against_base(step, head.task, base.task)
         found = found or [messages.interface_kept(step)]
+        found += [
+            messages.declares_one_batch(step, new)
+            for old, new in counterparts(before.outputs, after.outputs)
+            if _freezes_batch(old, new, after) and not broken
+        ]
         if changes := list(_harmless_changes(before, after)):
             found.append(messages.also_changed(step, changes))
         had = {spec.name: spec.table or 0 for spec in before.inputs}
@@ -97,6 +102,12 @@ def _by_real_shapes(declared: list[Break], real: list[Result]) -> list[Break]:
         if result.status == "failed" and tuple(result.detail) not in told
     ]
     return [*(change for change in declared if change.detail not in stale), *hidden]
+
+
+def _freezes_batch(old: TensorSpec, new: TensorSpec, head: ModelFacts) -> bool:
+    """Whether an output now declares a size where it had an input's first axis."""
+    batches = {s.dims[0] for s in head.inputs if s.dims and isinstance(s.dims[0], str)}
+    return bool(old.dims and new.dims and old.dims[0] in batches and isinstance(new.dims[0], int))
 
 
 def _harmless_changes(base: ModelFacts, head: ModelFacts) -> Iterator[str]:
