@@ -56,11 +56,12 @@ def outline_of(
         return len(program.tensors[tensor].sizes) if tensor in program.tensors else None
 
     def nodes() -> Iterator[OutlineNode]:
-        yield from (input_node(name, name) for name in program.inputs)
-        for outer in program.operations.values():
-            for operation in outer.with_inner():
-                if not operation.kind.startswith(_ASSERTIONS):
-                    yield _node(operation, program, value)
+        every = [each for outer in program.operations.values() for each in outer.with_inner()]
+        known = {*program.stored, *(name for each in every for name in each.outputs)}
+        # A branch or a body has inputs of its own.
+        given = [name for each in every for name in each.reads if name not in known]
+        yield from (input_node(name, name) for name in dict.fromkeys([*program.inputs, *given]))
+        yield from (_node(e, program, value) for e in every if not e.kind.startswith(_ASSERTIONS))
         yield from (output_node(output.tensor, name) for name, output in interface.outputs.items())
 
     return Outline(nodes(), value, rank)
