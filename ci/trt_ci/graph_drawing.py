@@ -43,7 +43,7 @@ class _Row:
 
 
 def drawing(excerpt: GraphExcerpt) -> Markup:
-    """Returns a figure that needs no stylesheet."""
+    """Returns a figure as wide as its container."""
     rows, top = [], _TITLE
     for node in excerpt.nodes:
         lines = 2 + max(len(_wrapped(node.before)), len(_wrapped(node.after)))
@@ -58,14 +58,13 @@ def drawing(excerpt: GraphExcerpt) -> Markup:
     rest = f"Not drawn: {count(excerpt.omitted, 'more node')}."
     return Markup(
         '<figure class="graph-excerpt"><svg role="img" aria-label="{}" viewBox="0 0 {} {}" '
-        'width="100%" height="{}" preserveAspectRatio="xMinYMin meet" font-size="11" '
+        'width="100%" font-size="11" '
         'font-family="ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace" '
         'fill="currentColor">{}</svg>{}</figure>'
     ).format(
         _description(excerpt),
         width,
         height,
-        round(1.15 * height),
         panels,
         Markup("<figcaption>{}</figcaption>").format(rest) if excerpt.omitted else "",
     )
