@@ -2,17 +2,27 @@
 
 import re
 
+import cmarkgfm
 import pytest
+from cmarkgfm.cmark import Options
 from playwright.sync_api import expect
 
 from tests.support.report_page import PHONE, center, color, overflow
 from tests.support.repository import Repository
 from tests.support.seven_models import commit_base_and_head
 from trt_ci.config.file import read_config
+from trt_ci.render.comment import TargetView, render_comment
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
+from trt_ci.summary.summary import BY_COMMAND
 
 GITHUB = "https://github.example/acme/models"
+COMMENT_STYLE = """<style>
+body { width: 780px; margin: 0; font: 14px/1.5 "Liberation Sans", Arial, sans-serif }
+h3, p, ul, details { margin: 0 0 16px } li + li { margin-top: 0.25em }
+code { padding: 0.2em 0.4em; font: 85% "Liberation Mono", monospace }
+</style>"""
+"""About the measures of a comment on GitHub."""
 OTHERS = re.compile("digits|unet|norm|detector|backbone|volume")
 
 
@@ -28,7 +38,8 @@ def report(repository):
 
 @pytest.fixture
 def page(show, report):
-    return show(render_page(report, title="acme/models#12", origin=Origin(GITHUB, 12)))
+    origin = Origin(GITHUB, 12, accepting=BY_COMMAND)
+    return show(render_page(report, title="acme/models#12", log="It was built.", origin=origin))
 
 
 def line(page, model):
@@ -163,6 +174,8 @@ def test_print_has_every_row_and_column(page, report):
     expect(page.locator("#results tbody tr:visible")).to_have_count(len(report.results))
     expect(page.locator("#results thead th:visible")).to_have_count(5)
     expect(page.locator("#results").get_by_text("It fails where seq is above 32")).to_be_visible()
+    expect(page.locator("#trtexec pre").first).to_be_visible()
+    expect(page.get_by_text("It was built.")).to_be_visible()
     expect(page.locator("button:visible, select:visible")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
 
@@ -170,7 +183,88 @@ def test_print_has_every_row_and_column(page, report):
 def test_drift_cost_and_bases_score_of_a_real_check_are_shown(page):
     page.get_by_role("link", name="digits", exact=True).click()
     changes = page.locator("#changes")
-    expect(changes).to_contain_text(re.compile(r"file · cost.*?\+5\.1%", re.DOTALL))
+    expect(changes).to_contain_text(re.compile(r"file size · cost.*?\+5\.1%", re.DOTALL))
     expect(changes).to_contain_text(re.compile(r"base\s*96\.\d%"))
     expect(changes.locator(".row:visible", has_text="agreement · drift")).to_have_count(1)
-    expect(changes.locator(".row:visible", has_text="plan ·")).to_have_count(1)
+    expect(changes.locator(".row:visible", has_text="plan size ·")).to_have_count(1)
+
+
+def test_a_phones_first_screen_has_the_next_step_the_fixes_and_the_worst_models(page):
+    page.set_viewport_size({"width": 390, "height": 720})
+    expect(page.locator("#next")).to_contain_text("fix the 5 failures. 2 of them have a verified")
+    for seen in (page.locator("#next"), line(page, "encoder"), line(page, "digits")):
+        expect(seen).to_be_in_viewport(ratio=1)
+    expect(line(page, "digits")).to_contain_text("top-1 96.9% → 65.6%")
+    expect(line(page, "digits")).to_contain_text("outputs: cosine 0.73")
+    page.get_by_role("link", name="Verified fix").first.click()
+    expect(page.locator("#suggestions article").first).to_be_in_viewport()
+
+
+def test_only_a_card_that_can_be_accepted_says_how(page):
+    cards = page.locator("#attention article", has_text="/run-trt accept")
+    expect(cards.locator("h3 code")).to_have_text(["digits/accuracy/int8/dataset"])
+    expect(page.locator("#next")).to_contain_text("/run-trt accept")
+
+
+def test_nothing_about_a_model_that_does_not_build_is_called_built(page):
+    page.get_by_role("link", name="detector", exact=True).click()
+    expect(page.locator("#results tr", has_text="detector/contract/types")).to_contain_text(
+        "static"
+    )
+    assert not re.search(r"\bbuilt\b", page.locator("main").inner_text())
+
+
+def test_a_precision_that_a_quantized_file_cannot_have_is_named(page):
+    remark = page.locator("#run p", has_text="digits/accuracy/int8/precisions")
+    assert "FP32 of precisions, since the file is INT8 already" in remark.inner_text()
+
+
+def test_the_comment_fits_one_screen_and_agrees_with_the_page(browser, page, report):
+    markdown = render_comment([TargetView("t", report)], head_sha=report.head, base_ref="main")
+    html = cmarkgfm.github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE)
+    with browser.new_page() as comment:
+        comment.set_content(COMMENT_STYLE + html)
+        assert comment.locator("body").bounding_box()["height"] < 800
+        failures = comment.locator("body > ul > li", has_text="❌")
+        assert [each.bounding_box()["height"] < 30 for each in failures.all()] == [True] * 5
+        seen = comment.locator("body").inner_text()
+    for shared in ("h1", "#next"):
+        assert page.locator(shared).inner_text() in seen
+    assert "FLOPs are those" not in markdown
+
+
+def test_the_filter_and_the_search_know_the_words_that_the_rows_show(page):
+    rows = page.locator("#results tbody tr:visible")
+    badges = set(page.locator("#results .badge").all_inner_texts()) - {"passed in part"}
+    assert set(page.get_by_label("Status").locator("option").all_inner_texts()[1:]) == badges
+    for words, found in {"regression": 5, "failed": 6, "encoder/shapes profile 1-64": 1}.items():
+        page.get_by_label("Search").fill(words)
+        expect(rows).to_have_count(found)
+    page.get_by_label("Search").fill("no such words")
+    expect(page.locator("#results table")).to_be_hidden()
+    page.get_by_role("button", name="Clear the filters").click()
+    expect(page.get_by_text("No result matches")).to_be_hidden()
+    expect(page.get_by_label("Search")).to_be_focused()
+    assert rows.count() > 100
+
+
+def test_the_focus_never_goes_under_the_tables_header(page):
+    page.locator("#results summary").nth(40).focus()
+    header = page.locator("#results thead th").first
+    for _ in range(30):
+        page.keyboard.press("Shift+Tab")
+        box = header.bounding_box()
+        assert page.locator(":focus").bounding_box()["y"] >= box["y"] + box["height"]
+
+
+def test_back_returns_from_a_section_to_where_the_reader_was(page):
+    page.get_by_role("link", name="Results").click()
+    expect(page.locator("#results h2")).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator("#models")).to_be_in_viewport()
+
+
+def test_section_links_are_tall_enough_for_a_finger(page):
+    page.set_viewport_size(PHONE)
+    heights = [link.bounding_box()["height"] for link in page.locator("nav a").all()]
+    assert min(heights) >= 44

@@ -32,11 +32,10 @@ def headline(markdown):
 
 def test_the_verdict_the_next_step_and_the_fix_come_first_then_a_line_for_each_failure():
     markdown = comment(broken())
-    assert markdown.split("\n\n")[:5] == [
+    assert markdown.split("\n\n")[:4] == [
         "### ❌ TensorRT: 2 regressions in `encoder`",
         "**Next:** fix the 2 failures. 1 of them has a verified fix.",
-        "- 🔧 Verified fix for `encoder` in `trtbot.yml:6`: Narrow seq to 512",
-        "**Findings**",
+        "* 🔧 Verified fix for `encoder` in `trtbot.yml:6`: Narrow seq to 512",
         "- ❌ `encoder`: Det is unsupported, from model.py:57 · coverage, FP32 · builder · "
         "TensorRT-RTX only\n"
         "- ❌ `encoder`: fails above seq 512 at position_lookup · shapes, FP32 · CPU",
@@ -46,7 +45,7 @@ def test_the_verdict_the_next_step_and_the_fix_come_first_then_a_line_for_each_f
 @pytest.mark.parametrize(
     "expected",
     [
-        "top-1 96.6% → top-1 96.5% (INT8, CPU estimate)",
+        "top-1 96.6% → 96.5% (INT8, CPU estimate)",
         "A rule was added for encoder/accuracy/fp16.",
         "Attention overflows https://bugs.example/4",
         "Not run, no GPU available: engine accuracy, latency.",
@@ -82,9 +81,12 @@ def test_a_lone_repair_is_the_next_step_and_shows_each_of_its_edits():
     seen = Page(comment(report(UNSUPPORTED, suggestions=edits), patches=edits)).unfolded
     assert "Next: apply the verified repair." in seen
     assert seen.count(REPAIR.title) == seen.count(REPAIR.basis) == 1
-    assert (
-        seen.index(f"+{REPAIR.replacement}") < seen.index("+import math") < seen.index("Findings")
-    )
+    assert seen.index(f"+{REPAIR.replacement}") < seen.index("+import math") < seen.index("Det is")
+
+
+def test_a_report_from_before_the_search_says_that_a_repair_may_follow():
+    markdown = comment(report(UNSUPPORTED, searching=True))
+    assert "**Next:** fix the failure. A search for a repair is under way.\n" in markdown
 
 
 def test_an_error_shows_its_cause_although_its_summary_has_none():

@@ -16,6 +16,7 @@ _IN_OTHER_PLOTS = {
 }
 _WITH_ITSELF = {"cosine": 1.0, "agreement": 1.0}
 """A difference from base has these figures, and base has them at 1 by definition."""
+_AT_ANY_SHAPE = ("parameters", "file_bytes")
 _SMALLEST_CHANGE = 0.01
 
 
@@ -88,5 +89,6 @@ def _change(result: Result, metric: str, before: float, environment: Environment
     else:
         difference = ""
     parts = [metric_name(metric), check_title(result), evidence(result, environment)]
-    label = " · ".join(filter(None, [*parts, shape_label(result)]))
+    at = "" if metric in _AT_ANY_SHAPE else shape_label(result)
+    label = " · ".join(filter(None, [*parts, at]))
     return MetricChange(label, base, head, difference, standing(result))

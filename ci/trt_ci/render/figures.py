@@ -10,6 +10,8 @@ _NAMES = {
     "max_rel_error": "rel. error",
     "tolerance_ratio": "error ÷ tolerance",
     "flops": "FLOPs",
+    "file_bytes": "file size",
+    "plan_bytes": "plan size",
 }
 _FORMATS: dict[str, Callable[[float], str]] = {
     "_bytes": wording.file_size,

@@ -27,7 +27,8 @@ def fixes(summary: Summary, url: str | None) -> Section:
     def item(offer: Offer) -> str:
         models = quoted(filter(None, summary.models_fixed_by(offer)))
         where = f"{models and f' for {models}'} in {quoted(offer.places)}"
-        return "- 🔧 " + line(f"Verified {offer.noun}{where}: {offer.title}", 400)
+        # Another marker than that of the findings, which would otherwise join this list.
+        return "* 🔧 " + line(f"Verified {offer.noun}{where}: {offer.title}", 400)
 
     return Section(Weight.ADVICE, list(map(item, summary.fixes)), most=_MOST_LINES, url=url)
 
@@ -37,7 +38,7 @@ def overview(summary: Summary, url: str | None) -> list[Block]:
     news = [_remark(remark) for remark in summary.remarks if remark.is_news]
     findings = list(map(_finding, summary.findings))
     return [
-        Section(Weight.PROBLEM, findings, lead="**Findings**", most=_MOST_LINES, url=url),
+        Section(Weight.PROBLEM, findings, most=_MOST_LINES, url=url),
         _changes(summary, url),
         Section(Weight.PROBLEM, news, "  \n".join, most=2 * _MOST_LINES, url=url),
     ]

@@ -97,7 +97,7 @@ def _dimension(
     elif failing:
         reading = "not the cause"
     else:
-        reading = "works at every size" if complete else f"works at {count(len(ran), 'size')} tried"
+        reading = "fits at every size" if complete else f"runs at {count(len(ran), 'size')} tried"
     row_standing = worst(blamed) if blamed else PASSED
     return Row(f"{name} {extent}", reading, row_standing, marks, axis.ticks, spans)
 

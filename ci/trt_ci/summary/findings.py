@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
+from operator import eq
 
 from trt_ci.results import CONFIG_RESULT_ID, Node, Result
 from trt_ci.summary.standing import BY_STATUS, Standing, standing
@@ -50,20 +52,19 @@ class Check:
             return result.message
         if self.kind is Kind.FIXED and result.base:
             return f"fixed: {self.on_base}"
+        if moved := self._from_base():
+            return moved
         # An error's summary says only that the check could not be done.
         text = result.message if self.kind is Kind.ERROR else result.brief
         return _with_source(text.strip().partition("\n")[0], result.nodes, ", from {}")
 
     @property
     def remarks(self) -> list[str]:
-        """Returns what qualifies the headline: base's figure, the check and its evidence."""
+        """Returns what qualifies the headline: chiefly the check and its evidence."""
         result = self.result
-        is_figure = result.base and result.base.metrics.keys() & result.metrics.keys()
-        moved = is_figure and self.kind is not Kind.FIXED and self.on_base != result.brief
         remarks = [
             f"accepted by {result.accepted_by}" if result.accepted_by else "",
             self.standing.word if self.kind is Kind.KNOWN_FAILURE else "",
-            f"base: {self.on_base}" if moved and "max_abs_error" not in result.metrics else "",
             check_title(result) if result.model else "",
             self.evidence,
             "TensorRT-RTX only" if result.rtx_only else "",
@@ -99,6 +100,17 @@ class Check:
         if not (rule := self.result.rule):
             return ""
         return rule.reason if self.result.accepted_by else f"Rule: {rule.reason}"
+
+    def _from_base(self) -> str:
+        """Returns a figure with base's before it, as in "top-1 96.9% → 65.6%", or nothing."""
+        result = self.result
+        if not (result.base and result.base.metrics.keys() & result.metrics.keys()):
+            return ""
+        before, after = self.on_base.split(" "), result.brief.split(" ")
+        name = list(takewhile(lambda words: eq(*words), zip(before, after, strict=False)))
+        is_comparable = (name or "median_ms" in result.metrics) and len(name) < len(before)
+        rest = " ".join(after[len(name) :])
+        return f"{self.on_base} → {rest}" if is_comparable and rest[:1].isdigit() else ""
 
 
 def _with_source(text: str, nodes: Sequence[Node], form: str) -> str:

@@ -58,7 +58,9 @@ def _outcome(report: Report, name: str, checks: Sequence[Check]) -> ModelOutcome
     mark = worst(r for r in results if (standing(r), r.change) != (WARNING, "unchanged"))
     changed = not any(model.name == name and not model.changed for model in report.models)
     changes = sorted((check for check in checks if check.kind is Kind.CHANGE), key=_place)
-    lines = _change_lines(changes)
+    # Beside a failure, "outputs identical" would read as if the model were fine.
+    fails = any(result.blocks for result in results)
+    lines = _change_lines([check for check in changes if not (fails and _is_reassuring(check))])
     if name and results and compared(report) and all(map(_is_new, results)):
         lines = [ChangeLine("new model")]
     remarks = [] if changed else ["not changed"]
@@ -76,6 +78,10 @@ def _outcome(report: Report, name: str, checks: Sequence[Check]) -> ModelOutcome
 def _is_new(result: Result) -> bool:
     is_compared = result.base or result.acceptable or result.role == "difference"
     return result.change in ("new", "regressed") and not is_compared
+
+
+def _is_reassuring(check: Check) -> bool:
+    return _topic(check) == "outputs" and check.standing == PASSED
 
 
 def _topic(check: Check) -> str:
@@ -116,4 +122,4 @@ def _brief(check: Check) -> str:
     if result.role == "difference":
         return result.brief if result.model else result.message
     how = ", ".join(filter(None, [(result.precision or "").upper(), check.evidence]))
-    return f"{check.on_base} → {result.brief} ({how})"
+    return f"{check.headline} ({how})"

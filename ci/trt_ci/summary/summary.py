@@ -99,6 +99,8 @@ def summarize(report: Report, accepting: str = BY_OPTION) -> Summary:
     step = next_step(report, checks, [offer for offer in offered if offer.is_fix])
     if intended := to_accept(checks):
         step += f" To accept {intended} as intended, {accepting}."
+    if report.searching:
+        step = f"{step} A search for a repair is under way.".lstrip()
     reused = sum(result.reused for result in report.results)
     return Summary(
         report=report,

@@ -82,7 +82,7 @@ noMatch.querySelector("button").addEventListener("click", () => {
 // These links keep the choice in the address, and add a step to the history for Back to undo.
 const nav = document.querySelector("nav");
 const contents = new Map();
-for (const section of all("section")) {
+for (const section of all("nav ~ section")) {
   const heading = section.querySelector("h2");
   const link = Object.assign(document.createElement("a"), { href: `#${section.id}` });
   link.textContent = heading.firstChild.textContent.trim();

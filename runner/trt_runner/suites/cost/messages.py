@@ -43,6 +43,13 @@ class Move:
         """How many times the larger of the two values is the smaller."""
         return max(self.before, self.after) / max(min(self.before, self.after), 1)
 
+    @property
+    def brief(self) -> str:
+        """Returns the growth, or both values where one is several times the other."""
+        title, text = f"{_upper(self.measured.precision)} {self.figure.title}", self.figure.text
+        how = self.growth if self.factor < 2 else f"{text(self.before)} → {text(self.after)}"
+        return f"{title} {how}".lstrip()
+
     def __str__(self) -> str:
         title, text = _title(self.figure, self.measured), self.figure.text
         return f"{title} {text(self.before)} → {text(self.after)} ({self.growth})"
@@ -91,12 +98,7 @@ def engine_measured(step: Step, kind: Kind, metrics: Mapping[str, float]) -> Res
 
 
 def changed(step: Step, moves: Sequence[Move]) -> Result:
-    """Returns the figures that moved. The summary has both values of the one that moved most."""
-    largest, *others = sorted(moves, key=lambda move: -move.factor)
-    figures = [
-        f"{_upper(m.measured.precision)} {m.figure.title} {m.growth}".strip() for m in others
-    ]
-    summary = "; ".join([str(largest), *figures])
+    summary = "; ".join(move.brief for move in sorted(moves, key=lambda move: -move.factor))
     partial = any(move.partial for move in moves)
     remark = " The FLOPs lack some operators that could not be counted." if partial else ""
     names = ["_".join(filter(None, [m.measured.precision, m.figure.metric])) for m in moves]
