@@ -81,7 +81,7 @@ def _is_new(result: Result) -> bool:
 
 
 def _is_reassuring(check: Check) -> bool:
-    return _topic(check) == "outputs" and check.standing == PASSED
+    return (_topic(check), check.result.role, check.standing) == ("outputs", "difference", PASSED)
 
 
 def _topic(check: Check) -> str:
