@@ -11,6 +11,7 @@ NAMES = (
     "minilm",
     "public_models",
     "sweep",
+    "rewrite",
     "last_release",
     "conformance",
     "round_trip",
