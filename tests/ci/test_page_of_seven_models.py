@@ -195,7 +195,7 @@ def test_a_phones_first_screen_has_the_next_step_the_fixes_and_the_worst_models(
     for seen in (page.locator("#next"), line(page, "encoder"), line(page, "digits")):
         expect(seen).to_be_in_viewport(ratio=1)
     expect(line(page, "digits")).to_contain_text("top-1 96.9% → 65.6%")
-    expect(line(page, "digits")).to_contain_text("outputs: cosine 0.73")
+    expect(line(page, "digits")).to_contain_text("outputs differ: cosine 0.73")
     page.get_by_role("link", name="Verified fix").first.click()
     expect(page.locator("#suggestions article").first).to_be_in_viewport()
 

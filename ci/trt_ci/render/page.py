@@ -7,6 +7,7 @@ from functools import cache
 
 import jinja2
 
+from trt_ci.graph_drawing import drawing
 from trt_ci.render import commands, escape, figures, site
 from trt_ci.render import history as past
 from trt_ci.render.changes import metric_changes
@@ -94,6 +95,7 @@ def template() -> jinja2.Template:
         IN_PART=IN_PART,
         figures=figures,
         commands=commands,
+        drawing=drawing,
     )
     environment.filters.update(
         base64=_base64, code_spans=re.compile(r"`([^`\n]+)`").split, url=escape.url

@@ -79,7 +79,7 @@ def moved(step: Step, found: Findings) -> Result:
         "warned",
         "cpu",
         " ".join([*sentences, *_remarks(found), *_causes(found)]),
-        summary=_brief(outputs[0]),
+        summary=f"outputs differ: {_brief(outputs[0])}",
         role="difference",
         failure=Failure(kind="drift"),
         nodes=[origin.node] if origin else [],
