@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -12,8 +12,8 @@ from trt_ci.config.file import CONFIG_PATHS, ConfigFile, decode, read_config
 from trt_ci.config.schema import Model
 from trt_ci.diffs import apply_suggestions, suggestions_between
 from trt_ci.errors import ConfigError, TrtbotError
-from trt_ci.render.digest import grouped, is_probe, passes
 from trt_ci.results import ConfigChange, Result, Suggestion
+from trt_ci.summary.selection import grouped, is_probe, passes
 from trt_ci.vocabulary import Evidence
 from trt_runner.backends.task import Task
 from trt_runner.check.judging import Assessment
@@ -45,13 +45,19 @@ def verified_fixes(
     found: Assessment,
     assess: Callable[[Tree], Assessment],
     progress: Callable[[str], None],
+    repaired: Collection[str],
 ) -> list[Suggestion]:
-    """Returns the edits with which their failure is gone, and nothing breaks or is given up."""
+    """Returns the edits with which their failure is gone, and nothing breaks or is given up.
+
+    The results with an id in ``repaired`` need none, since their model is to change.
+    """
     fixes: list[Suggestion] = []
     for candidate in _candidates(tree, found):
         first, ids = candidate.edits[0], [result.id for result in candidate.targets]
         done = first.path not in CONFIG_PATHS and any(fix.fixes == ids for fix in fixes)
-        if done or len(without_overlaps([*fixes, first])) == len(fixes):
+        if done or all(each in repaired for each in ids):
+            continue
+        if len(without_overlaps([*fixes, first])) == len(fixes):
             continue
         progress(f"verifying a fix: {first.title}")
         patch = {first.path: apply_suggestions(candidate.text, candidate.edits).encode()}
@@ -62,11 +68,18 @@ def verified_fixes(
         if _is_fixed(candidate, found.results, after.results) and not _gives_up(
             found, after, {result.model for result in candidate.targets}
         ):
-            asked = {result.group for result in candidate.targets}
-            rungs = [result.evidence for result in passes(after.results) if result.group in asked]
-            evidence = max(rungs, key=_RUNGS.index, default=None) or "static"
+            evidence = evidence_for(candidate.targets, after)
             fixes += [e.but(evidence=e.evidence or evidence, fixes=ids) for e in candidate.edits]
     return fixes
+
+
+def evidence_for(cured: list[Result], after: Assessment) -> Evidence:
+    """Returns the strongest evidence on which the checks that had failed now pass."""
+    asked = {result.group for result in cured}
+    # A model that did not load has now passed all of its checks.
+    models = {result.model for result in cured if result.prerequisite}
+    rungs = [r.evidence for r in passes(after.results) if r.group in asked or r.model in models]
+    return max(rungs, key=_RUNGS.index, default=None) or "static"
 
 
 def without_overlaps(suggestions: list[Suggestion]) -> list[Suggestion]:
@@ -203,7 +216,7 @@ def _drops_a_shape(head: Task, edited: Model, base: Checked | None) -> bool:
     return False
 
 
-def _identity(result: Result) -> Hashable:
+def identity(result: Result) -> Hashable:
     """Returns what is equal for one trouble before and after a patch."""
     if (failure := result.failure) is None:
         # A key that already asks less must not be lowered further.
@@ -217,10 +230,12 @@ def _is_fixed(candidate: _Candidate, before: list[Result], after: list[Result]) 
     """Whether the targeted troubles are gone, and nothing fails that did not fail before."""
 
     def troubles(results: list[Result], statuses: tuple[str, ...]) -> set[Hashable]:
-        return {_identity(result) for result in results if result.status in statuses}
+        return {identity(result) for result in results if result.status in statuses}
 
     targeted = candidate.targets
-    if troubles(targeted, _TROUBLE) & troubles(after, _TROUBLE):
+    # A gross error that has become a slight one still warns.
+    stays = troubles(targeted, _TROUBLE) & troubles(after, ("failed", "error"))
+    if stays or troubles(targeted, ("warned",)) & troubles(after, _TROUBLE):
         return False
     if candidate.edits[0].path not in CONFIG_PATHS:
         # Such an edit turns no check off, and the file may have further faults.

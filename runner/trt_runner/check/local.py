@@ -4,8 +4,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from trt_ci.acceptance import accept_all
@@ -13,7 +14,7 @@ from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.diffs import apply_suggestions
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.messages import Selection
-from trt_ci.results import Note, Report, Suggestion
+from trt_ci.results import Note, Report, Rewrite, Suggestion
 from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.projects import former_project, has_config, require_all_checked
 from trt_runner.check.request import CheckRequest
@@ -36,6 +37,10 @@ from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
 MAX_FIX_ROUNDS = 4
+_REWRITES = "rewrites"
+
+Change = Callable[[bytes], bytes]
+"""Returns a file's new content, given its present one."""
 
 
 @dataclass
@@ -52,6 +57,8 @@ class LocalCheck:
     no_cache: bool = False
     accept: bool = False
     save: Path | None = None
+    judged: Callable[[Report], None] = lambda report: None
+    """Gets the verdict before fixes are searched for."""
     log: list[str] = field(default_factory=list)
 
     def run(self) -> Report:
@@ -70,13 +77,19 @@ class LocalCheck:
         for _round in range(MAX_FIX_ROUNDS):
             stamps = {name: stamp(project.root / name) for name in (*project.files, *CONFIG_PATHS)}
             report = self.run()
-            if not (fixes := [each for each in report.suggestions if each.verified]):
+            fixes = [each for each in report.suggestions if each.verified]
+            if not (fixes or report.rewrites):
                 break
-            # A file that was edited meanwhile gets its fixes from the next round.
-            for relative in sorted({fix.path for fix in fixes}):
-                ours = [fix for fix in fixes if fix.path == relative]
-                if rewrite(project.root, relative, ours, stamps.get(relative)):
-                    applied += map(_note, ours)
+            changes: dict[str, Change] = {
+                path: partial(edited, path, [fix for fix in fixes if fix.path == path])
+                for path in sorted({fix.path for fix in fixes})
+            }
+            for each in report.rewrites:
+                changes[each.path] = partial(_replaced, self.scratch / _REWRITES / each.path)
+            # If a file was edited meanwhile, the fixes come from the next round.
+            if change_files(project.root, changes, stamps):
+                applied += [_note(f"{fix.path}:{fix.start_line}", fix) for fix in fixes]
+                applied += [_note(each.path, each) for each in report.rewrites]
         else:
             report = self.run()
         return report.but(notes=applied + report.notes)
@@ -139,40 +152,57 @@ class LocalCheck:
             reuse_exports=not self.no_cache,
             isolation=Isolation.local(),
             save=self.save,
+            rewrites=self.scratch / _REWRITES,
         )
-        return run_check(request, self.progress, self.log.append)
+
+        def judged(report: Report) -> None:
+            self.judged(accept_all(report, "--accept") if self.accept else report)
+
+        return run_check(request, self.progress, self.log.append, judged)
 
 
-def _note(fix: Suggestion) -> Note:
-    message = f"Fixed {fix.path}:{fix.start_line}: {fix.title}. {fix.cost}"
-    return Note(kind="info", message=message.strip())
+def _note(place: str, fix: Suggestion | Rewrite) -> Note:
+    sentences = (f"Fixed {place}: {fix.title}.", fix.cost, fix.basis)
+    return Note(kind="info", message=" ".join(filter(None, sentences)))
 
 
-def rewrite(root: Path, relative: str, fixes: list[Suggestion], checked: object) -> bool:
-    """Applies the fixes wholly or not at all. False if the file has lost the stamp ``checked``."""
-    path = locate(root, relative).resolve()
+def change_files(root: Path, changes: Mapping[str, Change], checked: Mapping[str, object]) -> bool:
+    """Changes all of the files or none. False if one has lost its stamp in ``checked``."""
+    paths = {name: locate(root, name).resolve() for name in changes}
+
+    def untouched() -> bool:
+        return all(stamp(path) == checked.get(name) for name, path in paths.items())
+
+    drafts: dict[str, Path] = {}
     try:
-        content = path.read_bytes() if stamp(path) == checked else None
-        if content is None or stamp(path) != checked:
-            return False
-        handle, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-        draft = Path(name)
-        try:
+        for name, path in paths.items():
+            content = path.read_bytes() if untouched() else None
+            if content is None or not untouched():
+                return False
+            handle, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+            drafts[name] = Path(draft)
             with os.fdopen(handle, "wb") as file:
-                file.write(_fixed(content, relative, fixes))
+                file.write(changes[name](content))
                 file.flush()
                 os.fsync(file.fileno())
             shutil.copymode(path, draft)
-            if untouched := stamp(path) == checked:
-                draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        if ready := untouched():
+            for name, path in paths.items():
+                drafts[name].replace(path)
     except OSError as error:
-        raise TrtbotError(f"Cannot write {relative}: {error.strerror}. It is as it was.") from None
-    return untouched
+        raise TrtbotError(f"Cannot write {name}: {error.strerror}. It is as it was.") from None
+    finally:
+        for left in drafts.values():
+            left.unlink(missing_ok=True)
+    return ready
 
 
-def _fixed(content: bytes, relative: str, fixes: list[Suggestion]) -> bytes:
+def edited(relative: str, fixes: list[Suggestion], content: bytes) -> bytes:
+    """Returns a file's content with its suggestions applied."""
     # A formatter's suggestions count a byte order mark as part of the first line.
     encoding = json.detect_encoding(content) if relative in CONFIG_PATHS else "utf-8"
     return apply_suggestions(content.decode(encoding), fixes).encode(encoding)
+
+
+def _replaced(new: Path, _content: bytes) -> bytes:
+    return new.read_bytes()

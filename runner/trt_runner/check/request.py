@@ -30,6 +30,8 @@ class CheckRequest(Record):
     hide_rtx_timings: bool = False
     save: Path | None = None
     """The folder that receives head's models as they were checked."""
+    rewrites: Path | None = None
+    """The folder that receives the file of each of the report's rewrites, under its path."""
 
     @property
     def some_models(self) -> bool:

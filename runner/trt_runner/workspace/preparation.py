@@ -67,6 +67,11 @@ class Preparer:
             settings = {key: getattr(new, key) for key in ("file", "config", "models", "target")}
             yield [*base, replace(head, tree=head.tree.but(patch=patch), **settings)]
 
+    def exported_again(self, side: Side) -> Side:
+        """Returns a prepared side once its commands have run anew, in a fresh copy."""
+        fresh = replace(side, tree=self._unprepared_copy(side.tree, side))
+        return replace(self, reuse_exports=False)._prepare(fresh, with_shell=False)
+
     def _prepare(self, side: Side, with_shell: bool) -> Side:
         """Returns the side as it is if it has all that is read, and else with what it lacked."""
         own, models = self.own, side.models.values()
@@ -116,12 +121,14 @@ def _commands(side: Side) -> object:
 
 
 def _reads_any(side: Side, names: Iterable[str]) -> bool:
-    """Whether a side's commands single out one of these files, as `git status` does not."""
+    """Whether a side's commands use one of these files: as code, or unlike `git status` alone."""
 
     def used(name: str) -> bool:
         return f"path {side.tree.from_top(name)}" in side.inputs
 
-    return any(map(used, names)) and not all(map(used, side.tree.files))
+    own = list(filter(used, names))
+    is_code = any(name.endswith(".py") for name in own)
+    return is_code or (bool(own) and not all(map(used, side.tree.files)))
 
 
 @contextlib.contextmanager

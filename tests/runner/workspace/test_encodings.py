@@ -1,10 +1,12 @@
 """Configs and requirements files as Windows saves them."""
 
+from functools import partial
+
 import pytest
 
 from trt_ci.config.file import read_config
 from trt_ci.diffs import suggestions_between
-from trt_runner.check.local import rewrite
+from trt_runner.check.local import change_files, edited
 from trt_runner.workspace.python.requirements import read_requirements
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
@@ -17,7 +19,8 @@ def test_the_first_line_of_a_config_is_fixed(tmp_path, mark, encoding):
     path.write_bytes((mark + text).encode(encoding))
     assert read_config(path.read_bytes(), path.name).text == text
     fixed = text.replace("5", "7")
-    assert rewrite(tmp_path, path.name, suggestions_between(path.name, text, fixed), stamp(path))
+    change = partial(edited, path.name, suggestions_between(path.name, text, fixed))
+    assert change_files(tmp_path, {path.name: change}, {path.name: stamp(path)})
     # Python writes a marked UTF-16 file in the machine's byte order.
     saved_as = "utf-16-le" if mark and encoding == "utf-16-be" else encoding
     assert path.read_bytes() == (mark + fixed).encode(saved_as)

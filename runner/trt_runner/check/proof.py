@@ -1,0 +1,144 @@
+"""Decides whether a patch is a repair, and says what that rests on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trt_ci.judge import covers
+from trt_ci.results import Result
+from trt_ci.wording import count, listing
+from trt_runner.backends.task import Task
+from trt_runner.check.fixes import identity
+from trt_runner.check.judging import Assessment
+from trt_runner.isolation.limits import time_limit
+from trt_runner.isolation.workers.pool import Pool
+from trt_runner.repair.clues import files_read, text_of, warnings_of
+from trt_runner.repair.records import Agreement, Versions
+from trt_runner.workspace.cache import content_digest
+from trt_runner.workspace.side import Side
+
+_COMPARE = "trt_runner.repair.worker.answers:compare"
+
+
+class NoRepairError(Exception):
+    """A patch is no repair. The message says why, in words that follow its title."""
+
+
+def setbacks(before: Assessment, after: Assessment) -> list[Result]:
+    """Returns the results that a patch made worse, with the checks that it kept from running."""
+    passed = {result.group for result in before.results if result.status == "passed"}
+    passes = {result.group for result in after.results if result.status == "passed"}
+    checked = {name for name, model in before.head.items() if model.task}
+
+    def is_worse(new: Result) -> bool:
+        if new.status == "not_run":
+            return new.group in passed - passes
+        # A model that could not be exported has no warnings to go by, and its change may be meant.
+        if new.change == "unchanged" or new.status not in ("failed", "error", "warned"):
+            return False
+        if new.status == "warned" and new.model not in checked:
+            return new.suite in ("load", "parity", "shapes")
+        # How head differs from base is the pull request's own doing, and shows at more shapes now.
+        if new.suite == "drift" and new.status != "error":
+            return new.group in passed and new.status == "failed"
+        alike = (old for old in before.results if identity(old) == identity(new))
+        return not any(old.status in (new.status, "failed") and covers(old, new) for old in alike)
+
+    return list(filter(is_worse, after.results))
+
+
+def undoes(head: Side, base: Side | None, texts: dict[str, str]) -> bool:
+    """Whether a patch leaves nothing of the pull request in the files that the exports read."""
+    if base is None:
+        return False
+    config = [head.file.path] if head.file else []
+    others = (path for path in (*files_read(head), *config) if path not in texts)
+    try:
+        return all(
+            text.split() == text_of(base, path).split() for path, text in texts.items()
+        ) and all(
+            content_digest(head.root, path) == content_digest(base.root, path) for path in others
+        )
+    except UnicodeDecodeError:
+        return False
+
+
+def basis(
+    before: Assessment,
+    after: Assessment,
+    pool: Pool,
+    examples: Sequence[list[int]],
+    *,
+    guess: bool,
+) -> str:
+    """Returns what the answers of each model that a patch changed were compared with.
+
+    Raises ``NoRepairError`` unless they are the answers that head meant to give.
+    """
+    assert before.sides and after.sides and before.production and after.production
+    head, patched = before.sides.head, after.sides.head
+    changed = {
+        name: model.task
+        for name, model in after.head.items()
+        if model.task
+        and after.production.head[name].content != before.production.head[name].content
+    }
+    sentences = []
+    for name, task in changed.items():
+        _require_no_new_constant(name, patched, before.sides.both)
+        own = before.head[name].task
+        if own and _interface(own) != _interface(task):
+            raise NoRepairError("it changes the model's inputs or outputs")
+        meant = task.but(root=head.root, python=head.python.but(observed=None))
+        versions = Versions(
+            patched=task,
+            head=own,
+            meant=meant if task.model.reference else None,
+            examples=list(examples),
+            guess=guess,
+        )
+        env = patched.worker_env(pool.isolation, "reference")
+        if env.readable:
+            env = replace(env, readable=(*env.readable, head.root, *head.python_folders))
+        with pool.worker(env) as worker:
+            [found] = worker.call(_COMPARE, versions, Agreement, time_limit=time_limit())
+        if found.objection:
+            raise NoRepairError(found.objection)
+        if guess and not (found.as_head or found.as_reference):
+            raise NoRepairError("head gives no answer to compare it with")
+        sentences.append(_agreement(name, found, task))
+    if head.config.tests:
+        sentences.append("The repository's tests were not run with it.")
+    return " ".join(sentences)
+
+
+def _interface(task: Task) -> object:
+    facts = task.facts
+    return [[(spec.name, spec.dtype) for spec in specs] for specs in (facts.inputs, facts.outputs)]
+
+
+def _require_no_new_constant(name: str, patched: Side, sides: Sequence[Side]) -> None:
+    """A trace that records a value may be right on every input that is tried, and on no other."""
+    known = {
+        key for side in sides for w in warnings_of(side, name) for key in (w.place, w.identity)
+    }
+    for warning in warnings_of(patched, name):
+        is_new = known.isdisjoint([warning.place, warning.identity])
+        if warning.is_own and is_new and not warning.code.startswith("assert"):
+            raise NoRepairError(f"the tracer then records a constant at {warning.place}")
+
+
+def _agreement(name: str, found: Agreement, task: Task) -> str:
+    witnesses = []
+    if found.as_reference:
+        witnesses.append(f"as head's `reference` on {count(found.as_reference, 'input')}")
+    if found.as_head:
+        witnesses.append(f"as head's own file on {count(found.as_head, 'input')}")
+    if found.by_sample:
+        witnesses.append("in a batch that head cannot take as head does for each sample")
+    if witnesses:
+        return f"On the CPU, the patched {name} answers {listing(witnesses)}."
+    advice = "" if task.model.reference else " Set `reference` to have them compared."
+    return (
+        f"The patch leaves alone what the Python code of {name} computes. Its answers were not "
+        f"compared, since head gives none.{advice}"
+    )

@@ -1,0 +1,266 @@
+"""Searches for an edit to an exported model's source or export call that removes its failure."""
+
+import heapq
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count as counter
+
+from trt_ci.diffs import suggestions_between
+from trt_ci.errors import TrtbotError
+from trt_ci.render.escape import clip
+from trt_ci.results import Note, Result, Suggestion
+from trt_ci.wording import count, listing
+from trt_runner.check import proof, rewrites
+from trt_runner.check.fixes import evidence_for, identity, without_overlaps
+from trt_runner.check.judging import Assessment
+from trt_runner.check.proof import NoRepairError
+from trt_runner.isolation.limits import repair_trials
+from trt_runner.isolation.workers.pool import Pool
+from trt_runner.repair.clues import gather, symptom_of, text_of, warnings_of
+from trt_runner.repair.records import Candidate, GraphRewrite, Proposal
+from trt_runner.workspace.tree import Tree
+
+MAX_SECONDS = 600
+"""No trial starts later than this after the first search began."""
+MAX_EDITS = 3
+_PROPOSE = "trt_runner.repair.worker.proposal:propose"
+_AFTER_ALL_OTHERS = 100
+_TITLE_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """Edits that are made one after the other."""
+
+    edits: tuple[Candidate, ...] = ()
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {path: text for edit in self.edits for path, text in edit.texts.items()}
+
+    @property
+    def title(self) -> str:
+        return ". ".join(clip(edit.title, _TITLE_CHARACTERS) for edit in self.edits)
+
+
+@dataclass
+class Repairs:
+    """Finds verified repairs of a tree's exported models, within a budget for each."""
+
+    tree: Tree
+    found: Assessment
+    assess: Callable[[Tree], Assessment]
+    pool: Pool
+    progress: Callable[[str], None]
+    suggestions: list[Suggestion] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    cured: set[str] = field(default_factory=set)
+    """The ids of the results that the suggestions fix."""
+    deadline: float = field(default_factory=lambda: time.monotonic() + MAX_SECONDS)
+
+    def search(self) -> None:
+        """Fills ``suggestions``, and ``notes`` for each model that is left with none."""
+        results, sides = self.found.results, self.found.sides
+        # A repair would follow a config that asks less than base's down.
+        lowered = {result.model for result in results if result.asks_less}
+        for name, model in sides.head.models.items() if sides and repair_trials() else ():
+            if model.export and name not in lowered:
+                search = _Search(self, name)
+                # What TensorRT rejects and what fails at some sizes are mostly separate faults.
+                for builds in (False, True):
+                    failures = _failures(self.found, name, builds)
+                    if any(failure.id not in self.cured for failure in failures):
+                        self._keep(search.run(builds))
+                self.notes += search.notes()
+
+    def _keep(self, parts: list[Suggestion]) -> None:
+        both = self.suggestions + parts
+        if without_overlaps(both) == both:
+            self.cured |= {cured for part in parts for cured in part.fixes}
+            # A repair is withdrawn once the failures that it names are accepted.
+            blocking = {result.id for result in self.found.results if result.blocks}
+            for part in parts:
+                named = [cured for cured in part.fixes if cured in blocking] or part.fixes
+                self.suggestions.append(part.but(fixes=named))
+
+
+def _failures(found: Assessment, name: str, builds: bool) -> list[Result]:
+    """Returns those of a model's failures that an edit may cure: of its builds, or the others."""
+    own = (result for result in found.results if result.model == name)
+    return [r for r in own if (symptom := symptom_of(r)) and (symptom == "rejected") == builds]
+
+
+class _Search:
+    """Tries one model's candidates, the likeliest first. One that helps is built upon."""
+
+    def __init__(self, repairs: Repairs, name: str) -> None:
+        assert repairs.found.sides
+        self._repairs, self._name, self._found = repairs, name, repairs.found
+        self._head, self._base = repairs.found.sides.head, repairs.found.sides.base
+        self._queue: list[tuple[float, int, _Patch]] = []
+        self._order = counter()
+        self._seen: list[dict[str, str]] = []
+        self._examples: list[list[int]] = []
+        self._trials = 0
+        self._refused: list[str] = []
+        self._unread: dict[str, str] = {}
+        self._untried, self._failed = 0, False
+
+    def run(self, builds: bool) -> list[Suggestion]:
+        """Returns the parts of a repair of one of the model's two groups of failures, or none."""
+        self._queue, refused = [], len(self._refused)
+        self._propose(_Patch(), self._found, _failures(self._found, self._name, builds), 0)
+        while self._queue and self._trials < repair_trials():
+            if time.monotonic() > self._repairs.deadline:
+                break
+            patch = heapq.heappop(self._queue)[2]
+            try:
+                parts = self._try(patch, builds)
+            except (NoRepairError, TrtbotError, OSError) as reason:
+                # The verdict stands without a repair, as on a disk with no room for a copy.
+                self._refused.append(f"{patch.title}: {str(reason).rstrip('.')}.")
+            else:
+                del self._refused[refused:]
+                return parts
+        self._untried += sum(len(patch.edits) == 1 for _, _, patch in self._queue)
+        self._failed = True
+        return []
+
+    def notes(self) -> list[Note]:
+        """Returns a note on what was tried in vain, if anything was."""
+        if not (self._failed and (self._refused or self._unread or self._untried)):
+            return []
+        budget = f"{count(repair_trials(), 'trial')} and {MAX_SECONDS // 60} minutes"
+        sentences = [f"No repair was found for {self._name}, with a budget of {budget}."]
+        sentences += [f"({n}) {reason}" for n, reason in enumerate(self._refused, 1)]
+        if self._untried:
+            sentences.append(f"The budget left {count(self._untried, 'candidate')} untried.")
+        sentences += [
+            f"{path} was not searched, since {why}." for path, why in self._unread.items()
+        ]
+        return [Note(kind="info", message=" ".join(sentences))]
+
+    def _propose(
+        self, patch: _Patch, state: Assessment, failures: Sequence[Result], rank: float
+    ) -> None:
+        """Queues the edits that may cure a patched tree's failures, each added to its patch."""
+        assert state.sides
+        name, pool, side = self._name, self._repairs.pool, state.sides.head
+        task, on_base = state.head[name].task, state.base.get(name)
+        # Without a file of its own, a patched export is still to make head's.
+        other = (on_base and on_base.task) or self._found.head[name].task
+        clues, unread = gather(name, failures, (side, self._base), (task, other))
+        self._unread |= unread
+        if task and "rejected" in clues.symptoms and not patch.edits:
+            self._repairs.progress(f"repairing {name}: rewriting the graph")
+            if graph := rewrites.rewritten(side, task, pool):
+                title, cost = rewrites.title_of(graph), rewrites.cost_of(graph)
+                step = GraphRewrite(title=title, cost=cost, tensorrt=side.target.tensorrt)
+                clues = clues.but(rewrite=step)
+        if not (clues.files or clues.rewrite):
+            return
+        try:
+            env = self._head.worker_env(pool.isolation, "reference")
+            proposal = pool.ask(env, _PROPOSE, clues, Proposal)
+        except TrtbotError as error:
+            self._unread["The source"] = f"parsing it failed ({str(error).rstrip('.')})"
+            return
+        self._unread |= proposal.unparsed
+        if not patch.edits:
+            self._examples = proposal.examples
+        allowed = {file.path for file in filter(None, [*clues.files, clues.config])}
+        for edit in (edit for edit in proposal.candidates if edit.texts.keys() <= allowed):
+            entry = rank + edit.rank, next(self._order), _Patch((*patch.edits, edit))
+            if entry[2].texts not in self._seen and not self._is_empty(entry[2]):
+                self._seen.append(entry[2].texts)
+                heapq.heappush(self._queue, entry)
+
+    def _is_empty(self, patch: _Patch) -> bool:
+        return all(text == self._text(path) for path, text in patch.texts.items())
+
+    def _text(self, path: str) -> str:
+        file = self._head.file
+        return file.text if file and file.path == path else text_of(self._head, path)
+
+    def _try(self, patch: _Patch, builds: bool) -> list[Suggestion]:
+        """Returns the patch as suggestions. Raises ``NoRepairError``."""
+        repairs, texts = self._repairs, patch.texts
+        if proof.undoes(self._head, self._base, texts):
+            raise NoRepairError("that would only undo the pull request")
+        self._trials += 1
+        of_budget = f"trial {self._trials} of at most {repair_trials()}"
+        repairs.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
+        after = repairs.assess(repairs.tree.but(patch={p: t.encode() for p, t in texts.items()}))
+        try:
+            return self._judge(patch, after, builds)
+        finally:
+            if after.sides and (copy := after.sides.head.tree.top) != self._head.tree.top:
+                shutil.rmtree(copy, ignore_errors=True)
+            # In a sandbox, each copy has workers of its own.
+            if repairs.pool.isolation.sandbox:
+                repairs.pool.end_idle()
+
+    def _judge(self, patch: _Patch, after: Assessment, builds: bool) -> list[Suggestion]:
+        found, name = self._found, self._name
+        left, worse = _failures(after, name, builds), proof.setbacks(found, after)
+        if left or worse:
+            todo = left + [r for r in worse if r.model == name and symptom_of(r) and r not in left]
+            if todo and len(patch.edits) < MAX_EDITS:
+                rank = 0 if self._has_helped(after, builds) else _AFTER_ALL_OTHERS
+                self._propose(patch, after, todo, rank + len(patch.edits) / 2)
+            known = {identity(result) for result in _failures(found, name, builds)}
+            if left and known.issuperset(map(identity, left)):
+                raise NoRepairError("the failure stays")
+            first = next(
+                result for result in (*left, *worse) if identity(result) not in known or not left
+            )
+            raise NoRepairError(f"{first.id} then says “{clip(first.brief, _TITLE_CHARACTERS)}”")
+        guess = any(edit.guess for edit in patch.edits)
+        basis = proof.basis(found, after, self._repairs.pool, self._examples, guess=guess)
+        remaining = {identity(r) for r in after.results if r.status in ("failed", "warned")}
+        troubles = (result for result in found.results if result.blocks or symptom_of(result))
+        cured = [result for result in troubles if identity(result) not in remaining]
+        parts = [
+            part
+            for path, text in patch.texts.items()
+            for part in suggestions_between(path, self._text(path), text)
+        ]
+        costs = [edit.cost for edit in patch.edits]
+        if len(parts) > 1:
+            files = listing(list(patch.texts))
+            costs.append(f"Apply all {len(parts)} parts of this repair, in {files}.")
+        shared = {
+            "title": patch.title,
+            "cost": " ".join(filter(None, costs)),
+            "evidence": evidence_for(cured, after),
+            "basis": basis,
+            "fixes": [result.id for result in cured],
+        }
+        return [part.but(**shared) for part in parts]
+
+    def _has_helped(self, after: Assessment, builds: bool) -> bool:
+        """Whether a patch has removed one fault, so that the failure is now another's."""
+        assert after.sides
+        name, found = self._name, self._found
+        if not after.head[name].task:
+            return False
+        if len(warnings_of(after.sides.head, name)) < len(warnings_of(self._head, name)):
+            return True
+        old, new = (
+            {
+                (identity(r), tuple(node.name for node in r.nodes))
+                for r in _failures(each, name, builds)
+            }
+            for each in (found, after)
+        )
+        return bool(old - new) and bool(
+            not found.head[name].task or _same_exporter(found, after, name)
+        )
+
+
+def _same_exporter(one: Assessment, other: Assessment, name: str) -> bool:
+    """Whether two exports of a model would give one node the same name."""
+    facts = [task.facts for each in (one, other) if (task := each.head[name].task)]
+    return len({(each.ir_version, str(each.opsets)) for each in facts}) == 1

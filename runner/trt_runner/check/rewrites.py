@@ -1,0 +1,95 @@
+"""Has a worker rewrite a failing graph, and verifies the result for a committed model."""
+
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from trt_ci.errors import TrtbotError
+from trt_ci.results import Rewrite
+from trt_ci.wording import listing
+from trt_runner.backends.task import Task
+from trt_runner.check.fixes import evidence_for, identity
+from trt_runner.check.judging import Assessment
+from trt_runner.check.proof import setbacks
+from trt_runner.isolation.limits import time_limit
+from trt_runner.isolation.paths import inside
+from trt_runner.isolation.workers.pool import Pool
+from trt_runner.isolation.workers.process import WorkerError
+from trt_runner.repair.clues import symptom_of
+from trt_runner.rewriting.records import REWRITE, RewriteCall, Rewritten
+from trt_runner.workspace.side import Side
+from trt_runner.workspace.tree import Tree
+
+
+def rewritten(side: Side, task: Task, pool: Pool) -> Rewritten | None:
+    """Returns a rewrite of the model that builds and answers alike, if there is one."""
+    if task.is_program:
+        return None
+    parent = pool.scratch / "rewrites"
+    parent.mkdir(exist_ok=True)
+    call = RewriteCall(task=task, folder=Path(tempfile.mkdtemp(dir=parent)))
+    env = side.worker_env(pool.isolation, "engine")
+    try:
+        with pool.worker(replace(env, writable=(parent,)) if env.readable else env) as worker:
+            [found] = worker.call(REWRITE, call, Rewritten, time_limit=time_limit())
+    except WorkerError:
+        return None
+    return found if found.applied and found.file and inside(call.folder, found.file) else None
+
+
+def title_of(found: Rewritten) -> str:
+    titles = [rule.title[:1].lower() + rule.title[1:] for rule in found.applied]
+    return f"Rewrite the graph: {listing(titles, 3)}"
+
+
+def cost_of(found: Rewritten) -> str:
+    return " ".join(dict.fromkeys(rule.caveat for rule in found.applied if rule.caveat))
+
+
+def verified_rewrites(
+    tree: Tree,
+    found: Assessment,
+    assess: Callable[[Tree], Assessment],
+    pool: Pool,
+    progress: Callable[[str], None],
+    keep_in: Path | None,
+) -> Iterator[Rewrite]:
+    """Yields a rewrite for each committed model that it cures. ``keep_in`` gets the new files."""
+    if not found.sides:
+        return
+    head, done = found.sides.head, set[str]()
+    for name, model in found.head.items():
+        failures = [r for r in found.results if r.model == name and r.blocks and symptom_of(r)]
+        path = head.models[name].path
+        made = head.models[name].export or head.tree.from_top(path) in head.written
+        if made or path in done or not (model.task and failures and path in head.tree.files):
+            continue
+        progress(f"repairing {name}: rewriting the graph")
+        if not ((new := rewritten(head, model.task, pool)) and new.file):
+            continue
+        try:
+            after = assess(tree.but(patch={path: new.file.read_bytes()}))
+        except (TrtbotError, OSError):
+            continue
+        left = {identity(result) for result in after.results if result.blocks}
+        cured = [r for r in found.results if r.blocks and identity(r) not in left]
+        if setbacks(found, after) or not any(result in cured for result in failures):
+            continue
+        if keep_in:
+            (keep_in / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(new.file, keep_in / path)
+        done.add(path)
+        version = ["--tensorrt", head.target.tensorrt] if head.target.tensorrt else []
+        word = f"./{path}" if path.startswith("-") else path
+        yield Rewrite(
+            path=path,
+            title=title_of(new),
+            command=shlex.join(["trtbot", "rewrite", word, "-o", word, *version]),
+            cost=cost_of(new),
+            evidence=evidence_for(cured, after),
+            basis=new.basis[-1],
+            fixes=[result.id for result in cured],
+        )

@@ -1,0 +1,1 @@
+"""Finds the edits that may repair an exported model, and compares a patched model with head."""

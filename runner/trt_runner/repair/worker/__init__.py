@@ -1,0 +1,1 @@
+"""The part of a repair that parses source or runs models."""

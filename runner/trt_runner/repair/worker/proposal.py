@@ -1,0 +1,59 @@
+"""Parses the suspect files, and gathers the edits of every kind as candidates."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from trt_runner.repair.records import Candidate, Clues, Proposal
+from trt_runner.repair.worker.kinds import (
+    casts,
+    dynamic_axes,
+    example_batch,
+    exporter,
+    folding,
+    literal_sizes,
+    opset,
+    rewrite_step,
+    squeeze,
+)
+from trt_runner.repair.worker.source import Edit, Source, spliced
+from trt_runner.repair.worker.suspects import Suspects
+
+_KINDS = (
+    *(dynamic_axes, casts, literal_sizes, squeeze),
+    *(example_batch, opset, exporter, folding, rewrite_step),
+)
+_MOST_CANDIDATES = 20
+
+
+def propose(clues: Clues) -> Iterator[Proposal]:
+    """Yields the candidates for a failure, the likeliest first."""
+    sources, unparsed = [], {}
+    for file in clues.files:
+        try:
+            sources.append(Source(file))
+        except cst.ParserSyntaxError as error:
+            unparsed[file.path] = f"it is not valid Python near line {error.raw_line}"
+        except RecursionError:
+            unparsed[file.path] = "its expressions are nested too deeply"
+    suspects = Suspects(clues, sources)
+    edits = sorted((e for kind in _KINDS for e in kind.edits(suspects)), key=lambda e: e.rank)
+    candidates: list[Candidate] = []
+    for candidate in (_candidate(edit, clues) for edit in edits[: 2 * _MOST_CANDIDATES]):
+        if candidate.texts and all(candidate.texts != other.texts for other in candidates):
+            candidates.append(candidate)
+    yield Proposal(
+        candidates=candidates[:_MOST_CANDIDATES], unparsed=unparsed, examples=suspects.examples
+    )
+
+
+def _candidate(edit: Edit, clues: Clues) -> Candidate:
+    texts = {
+        file.path: text
+        for file in filter(None, [*clues.files, clues.config])
+        if (text := spliced(file.text, [s for s in edit.splices if s.path == file.path]))
+        != file.text
+    }
+    return Candidate(
+        title=edit.title, texts=texts, rank=edit.rank, cost=edit.cost, guess=edit.guess
+    )

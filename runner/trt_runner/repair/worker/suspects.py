@@ -1,0 +1,50 @@
+"""What each kind of edit is given: the failure's clues, with the source parsed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import libcst as cst
+
+from trt_runner.repair.records import Clues, Symptom
+from trt_runner.repair.worker.export_call import ExportCall, export_calls
+from trt_runner.repair.worker.source import Source, called
+
+
+@dataclass(frozen=True)
+class Suspects:
+    clues: Clues
+    sources: list[Source]
+
+    def shows(self, *symptoms: Symptom) -> bool:
+        return not set(symptoms).isdisjoint(self.clues.symptoms)
+
+    def calls(self, *names: str) -> Iterator[tuple[Source, cst.Call]]:
+        """Yields the calls of these functions or methods that may run as part of a model."""
+        for source in self.sources:
+            for call in (call for call in source.calls if called(call) in names):
+                function = source.enclosing(call, cst.FunctionDef)
+                if function and function.name.value != "__init__":
+                    yield source, call
+
+    @cached_property
+    def exports(self) -> list[ExportCall]:
+        return export_calls(self.sources, self.clues)
+
+    @cached_property
+    def examples(self) -> list[list[int]]:
+        """The shapes of the example inputs, where the source states them."""
+        shapes = (
+            [call.constant(size) for size in call.sizes_of(example)]
+            for call in self.exports
+            for example in call.examples
+        )
+        return [[n if isinstance(n, int) else 0 for n in shape] for shape in shapes]
+
+    @property
+    def baked_size(self) -> bool:
+        """Whether a size that was fixed by mistake could cause the failure."""
+        words = ("specialize", "onstraint", "static shape", "is invalid for input of size")
+        return self.shows("sizes", "frozen") or (
+            self.shows("export") and any(word in self.clues.output for word in words)
+        )

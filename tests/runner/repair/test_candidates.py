@@ -1,0 +1,214 @@
+"""The edits that are proposed for source as projects write it. Nothing is exported here."""
+
+from textwrap import dedent, indent
+
+import pytest
+
+from trt_runner.repair.records import Axis, Clues, File, GraphRewrite
+from trt_runner.repair.worker.proposal import propose
+
+BATCH = Axis(tensor="x", position=0, index=0, name="batch", is_batch=True)
+HEIGHT = Axis(tensor="x", position=0, index=2, name="height")
+FROZEN = [BATCH, HEIGHT.but(frozen_at=16)]
+EXPORT = "import torch\ntorch.onnx.export(net, torch.randn(%s), 'm.onnx')\n"
+
+
+def proposal(*files, symptoms=("sizes",), **clues):
+    [found] = propose(Clues(symptoms=symptoms, files=files, model_path="m.onnx", **clues))
+    return found
+
+
+def forward(body):
+    return "import math\nimport torch\n\ndef forward(self, x):\n" + indent(dedent(body), "    ")
+
+
+def bodies(body, example="1, 3, 16, 16", axes=(BATCH,), **clues):
+    """The proposed forms of a function's body, all of which the pull request wrote."""
+    lines = list(range(5, 12))
+    net = File(path="net.py", text=forward(body), changed=lines, blamed=lines)
+    found = proposal(net, File(path="e.py", text=EXPORT % example), axes=axes, **clues)
+    texts = (each.texts["net.py"] for each in found.candidates if "net.py" in each.texts)
+    return [dedent(text.removeprefix(forward(""))) for text in texts]
+
+
+def scripts(text, **clues):
+    found = proposal(File(path="e.py", text="import torch\n" + text), **clues)
+    return [each.texts["e.py"].removeprefix("import torch\n") for each in found.candidates]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("y = x.reshape(int(x.shape[0]), -1)  # flat", "y = x.reshape(x.shape[0], -1)  # flat"),
+        ("b, c = x.size()\ny = f(int(b), int(c * 2))", "b, c = x.size()\ny = f(b, c * 2)"),
+        ("y = 3 * int(x.size(1) + 1)", "y = 3 * (x.size(1) + 1)"),
+        ("h = int(x.shape[2] / 2)", "h = x.shape[2] // 2"),
+        ("y = x.view(len(x), -1)", "y = x.view(x.shape[0], -1)"),
+        ("n = torch.tensor(x.shape[0]).item()", "n = x.shape[0]"),
+        ("n = torch.tensor(x.shape)[0].item()", "n = x.shape[0]"),
+        ("n = torch.tensor(x.size(0))\nf(n.item())", "n = x.size(0)\nf(n)"),
+        ("s = [int(n) for n in x.shape[2:]]", "s = [n for n in x.shape[2:]]"),
+        ("h, w = map(int, x.shape[2:])", "h, w = x.shape[2:]"),
+        ("y = x / math.sqrt(x.size(1))", "y = x / (x.size(1) ** 0.5)"),
+        ("y = x.view(1, -1)", "y = x.view(x.shape[0], -1)"),
+        ("y = self.pool(x).reshape((1, 8))", "y = self.pool(x).reshape((x.shape[0], 8))"),
+        ("y = torch.reshape(x, shape=[1, -1])", "y = torch.reshape(x, shape=[x.shape[0], -1])"),
+        ("y = x.view(self.batch_size, -1)", "y = x.view(x.shape[0], -1)"),
+        ("n = x.size(0)\nh = torch.zeros(1, 8)", "n = x.size(0)\nh = torch.zeros(n, 8)"),
+        ("c = self.token.expand(1, -1, -1)", "c = self.token.expand(x.shape[0], -1, -1)"),
+        ("y = self.pool(x).squeeze()", "y = self.pool(x).flatten(1)"),
+        ("y = torch.squeeze(self.score(x))", "y = torch.squeeze(self.score(x), -1)"),
+        ("s = 'é𝄞'; n = int(x.shape[0])", "s = 'é𝄞'; n = x.shape[0]"),
+    ],
+)
+def test_the_first_candidate_frees_a_baked_size(before, after):
+    assert bodies(before)[0] == after
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = int(x.sum())",
+        "n = x.max().item()",
+        "n = int(x.shape[2] * self.scale)",
+        "n = len(self.layers) + len(x.shape)",
+        "for i in range(len(x)): f(i)",
+        "y = x * self.gain.view(1, -1, 1, 1)",
+        "y = x.squeeze(1).squeeze(dim=2)",
+    ],
+)
+def test_what_is_no_baked_size_is_left_alone(body):
+    assert bodies(body) == []
+
+
+@pytest.mark.parametrize(
+    ("axis", "example", "sizes", "freed"),
+    [
+        (2, "2, 3, 16, 16", "b, 8, 14 * 14", "b, 8, -1"),
+        (2, "2, 3, 16, 16", "b, 8, 14, 14", "b, 8, -1, 14"),
+        (1, "2, 16, 128", "b, 16, 4, 32", "b, -1, 4, 32"),
+        (1, "2, 16, 64", "b, 16, 4, 16", None),
+    ],
+)
+def test_only_the_size_that_follows_from_the_failing_axis_is_freed(axis, example, sizes, freed):
+    found = bodies(f"y = x.view({sizes})", example, [BATCH, HEIGHT.but(index=axis, fails=True)])
+    assert found[:1] == ([f"y = x.view({freed})"] if freed else [])
+
+
+def test_the_pull_requests_own_lines_come_first():
+    text = forward("a = int(x.shape[1])\nb = int(x.shape[0])\n")
+    found = proposal(File(path="net.py", text=text, changed=[6], blamed=[5, 6])).candidates
+    assert [each.texts["net.py"].count("int(") for each in found[:2]] == [1, 0]
+    assert "b = x.shape[0]" in found[0].texts["net.py"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('f(n, x, "m.onnx", dynamic_axes={"x": {0: "b"}})', '{"x": {0: "b", 2: "height"}})'),
+        ('f(n, x, "m.onnx", dynamic_axes={"x": [0]})', '{"x": [0, 2]})'),
+        ('f(n, x, "m.onnx")', '"m.onnx", dynamic_axes={"x": {2: "height"}})'),
+        ('f(n, x, "m.onnx", dynamic_axes=dict(y=[0]))', 'dict(y=[0], x={2: "height"}))'),
+        ('a = {"x": {0: "b"}}\nf(n, x, p, dynamic_axes=a)', 'a = {"x": {0: "b", 2: "height"}}'),
+        ('k = dict(dynamic_axes={"x": {}})\nf(n, x, p, **k)', '{"x": {2: "height"}})'),
+        ('b = {0: "b"}\nf(n, x, p, dynamic_axes={"x": b, "y": b})', '{**b, 2: "height"}, "y": b}'),
+        ('f(n, x, p, dynamic_axes={"x": [0]} if on else None)', '{"x": [0, 2]} if on'),
+        ('i = ["x"]\nf(n, x, p, dynamic_axes={i[0]: [0]})', "{i[0]: [0, 2]}"),
+        ('f(n, x, p, input_names=["x"], dynamic_axes={"old": [0]})', '{"x": [0, 2]}'),
+        ('f(n, x, p, dynamic_shapes={"image": {0: "b"}})', '{"image": {0: "b", 2: "height"}}'),
+        ('h = Dim("height")\nf(n, x, p, dynamic_shapes=({0: b},))', "({0: b, 2: h},)"),
+        ('f(n, x, p, dynamic_shapes=[("b", None, None, None)])', '("b", None, "height", None)'),
+    ],
+)
+def test_a_missing_axis_is_added_where_the_others_are(before, after):
+    script = "from torch.onnx import export as f\n" + before
+    assert after in scripts(script, symptoms=["frozen"], axes=FROZEN)[0]
+
+
+@pytest.mark.parametrize(
+    ("example", "larger"),
+    [
+        ("x = torch.randn(1, 3, 16, 16).to(device)", "x = torch.randn(2, 3, 16, 16).to(device)"),
+        ("B = 1\nx = (torch.randint(0, 9, (B, 1)),)", "B = 2\n"),
+        ("shape = 1, 3\nx = torch.zeros(*shape)", "shape = 2, 3\n"),
+        ('p.add_argument("--batch-size", default=1)\nx = torch.ones(a.batch_size)', "default=2"),
+        ("x = load_image()", "export(n, torch.cat([x] * 2), p"),
+    ],
+)
+def test_an_example_of_one_sample_is_enlarged_where_it_is_made(example, larger):
+    script = f"{example}\ntorch.onnx.export(n, x, p, dynamic_axes={{'x': [0]}}, dynamo=True)"
+    assert larger in scripts(script, symptoms=["frozen"], axes=[BATCH.but(frozen_at=1)])[0]
+
+
+ADDED_IN_16 = "UnsupportedOperatorError: Support for this operator was added in version 16"
+UNSUPPORTED = "torch.onnx.errors.UnsupportedOperatorError: 'aten::asinh'"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("torch.onnx.export(n, x, p, True, False, t, i, o, e, 11)", "e, 16)"),
+        ("import torch.onnx as o\nOPSET = 11\no.export(n, x, p, opset_version=OPSET)", "= 16\n"),
+        ("def run(v=11):\n  torch.onnx.export(n, x, p, opset_version=v)\nrun(12)", "run(16)"),
+        ("model.to_onnx(p, x)", "(p, x, opset_version=16)"),
+    ],
+)
+def test_the_opset_is_the_one_that_the_exporter_names(before, after):
+    assert after in scripts(before, symptoms=["export"], output=ADDED_IN_16)[0]
+
+
+def test_a_value_that_the_command_gives_is_changed_there():
+    text = "import torch\np.add_argument('--opset')\ntorch.onnx.export(n, opset_version=a.opset)"
+    command = "python e.py --opset 11"
+    config = File(path="trtbot.yml", text=f"export: {command}\n")
+    clues = {"symptoms": ["export"], "output": ADDED_IN_16, "command": command, "config": config}
+    first = proposal(File(path="e.py", text=text), **clues).candidates[0]
+    assert first.texts == {"trtbot.yml": "export: python e.py --opset 16\n"}
+
+
+def test_only_the_failing_models_call_is_edited_and_the_layout_stays():
+    def script(*more):
+        lines = ["\ufeffimport torch", "torch.onnx.export(a, x, 'other.onnx')"]
+        lines += ["torch.onnx.export(", "\tb,", "\tx,", "\t'out/m.onnx',  # ships", *more, ")", ""]
+        return "\r\n".join(lines)
+
+    found = proposal(File(path="e.py", text=script()), symptoms=["export"], output=UNSUPPORTED)
+    assert found.candidates[0].texts["e.py"] == script("\tdynamo=True,", "\texternal_data=False,")
+
+
+def test_the_tracer_replaces_dynamo_unless_the_model_branches_on_data():
+    script = 'torch.onnx.export(n, x, p, dynamic_shapes=[{0: "batch"}], dynamo=True)'
+    clues = {"symptoms": ["export"], "axes": [BATCH]}
+    assert scripts(script, output="torch.onnx.ConversionError", **clues) == [
+        'torch.onnx.export(n, x, p, dynamic_axes={"x": {0: "batch"}}, dynamo=False)'
+    ]
+    assert scripts(script, output="torch.onnx.ExportError: data-dependent", **clues) == []
+    assert scripts(script, output="FileNotFoundError: weights.pt", **clues) == []
+
+
+def test_folding_is_turned_on_for_a_rejected_graph_and_off_where_it_fails():
+    script = "torch.onnx.export(n, x, p, do_constant_folding=%s)"
+    assert scripts(script % False, symptoms=["rejected"])[0] == script % True
+    failed = {"symptoms": ["export"], "output": "_C._jit_pass_onnx_constant_fold("}
+    assert scripts(script % True, **failed)[0] == script % False
+
+
+def test_the_rewrite_follows_the_last_write_of_the_model():
+    text = (
+        "import onnx\ndef main(p):\n\ttorch.onnx.export(n, x, p)\n\tonnx.save(simple, p)  # done\n"
+    )
+    step = GraphRewrite(title="Rewrite", cost="", tensorrt="8.6")
+    file = File(path="e.py", text="import torch\n" + text)
+    first = proposal(file, symptoms=["rejected"], rewrite=step).candidates[0]
+    words = "'trtbot', 'rewrite', p, '-o', p, '--tensorrt', '8.6'".replace("'", '"')
+    run = f"\tsubprocess.run([{words}], check=True)\n"
+    assert first.texts["e.py"] == f"import subprocess\n{file.text}{run}"
+
+
+def test_a_file_that_cannot_be_parsed_is_named_and_the_others_are_searched():
+    good = File(path="net.py", text=forward("n = int(x.shape[0])"), blamed=[5])
+    deep = File(path="deep.py", text="x = " + " + ".join("1" * 900))
+    found = proposal(File(path="bad.py", text="x = 1\ndef f(:\n"), deep, good)
+    assert "line 2" in found.unparsed["bad.py"]
+    assert "nested" in found.unparsed["deep.py"]
+    assert len(found.candidates) == 1

@@ -1,0 +1,211 @@
+"""Repairs through a whole check. The repository has a tiny tracing exporter of its own."""
+
+import os
+
+import pytest
+
+from tests.support.repository import BATCH, by_id, having, model, normal
+from trt_ci.errors import TrtbotError
+from trt_runner.check.request import CheckRequest
+from trt_runner.check.run import run_check
+from trt_runner.workspace.git.local import working_tree
+
+pytestmark = pytest.mark.slow
+
+TRACER = '''
+import warnings
+import numpy, onnx
+
+class TracerWarning(Warning):
+    pass
+
+LINES = []
+
+def node(code):
+    LINES.append(f"[n{len(LINES)}] t{len(LINES)} = {code}")
+    return f"t{len(LINES) - 1}"
+
+class Size:
+    def __init__(self, name, example):
+        self.name, self.example = name, example
+
+    def __int__(self):
+        warnings.warn("Converting a tensor to a Python integer.", TracerWarning, stacklevel=2)
+        return self.example
+
+class Tensor:
+    def __init__(self, name, example):
+        self.name, self.example = name, example
+
+    @property
+    def shape(self):
+        sizes = enumerate(self.example.shape)
+        return [Size(node(f"Shape<start={i}, end={i + 1}>({self.name})"), n) for i, n in sizes]
+
+    def reshape(self, *sizes):
+        names = [getattr(s, "name", None) or node(f"Constant<value_ints=[{s}]>()") for s in sizes]
+        shape = node(f"Concat<axis=0>({', '.join(names)})")
+        example = self.example.reshape([getattr(size, "example", size) for size in sizes])
+        return Tensor(node(f"Reshape({self.name}, {shape})"), example)
+
+    def transpose(self, *order):
+        name = node(f"Transpose<perm={list(order)}>({self.name})")
+        return Tensor(name, self.example.transpose(order))
+
+    def __neg__(self):
+        return Tensor(node(f"Neg({self.name})"), self.example)
+
+    def __matmul__(self, weights):
+        self.weights = Tensor.weights = weights
+        return Tensor(node(f"MatMul({self.name}, w)"), self.example @ weights)
+
+def export(forward, batch):
+    y = forward(Tensor("x", numpy.zeros((batch, 2, 4))))
+    made = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 18]>
+        g (float[batch, 2, 4] x) => (float[batch, 3] y)
+        {{ {" ".join(LINES)} y = Identity({y.name}) }}""")
+    made.graph.initializer.append(onnx.numpy_helper.from_array(Tensor.weights, "w"))
+    onnx.save(made, "m.onnx")
+'''
+NET = """import numpy
+
+W = numpy.arange(24, dtype="f").reshape(8, 3) / 24
+
+
+def forward(x):
+    %s
+    return x @ W
+
+
+def load():
+    return forward
+"""
+SOUND = "x = x.reshape(x.shape[0], -1)"
+
+
+def pull(repo, *lines, example=1, base=SOUND, **settings):
+    script = f"import net, tracer\ntracer.export(net.forward, {example})\n"
+    repo.write("tracer.py", TRACER).write("export.py", script).write(".gitignore", "*.onnx")
+    repo.configure(export="python export.py", dims=BATCH, precisions=["fp32"], **settings)
+    return repo.write("net.py", NET % base).commit().write("net.py", NET % "\n    ".join(lines))
+
+
+def notes(report):
+    return " ".join(note.message for note in report.notes)
+
+
+def test_a_baked_size_is_repaired_in_the_source_and_the_profile_is_not_narrowed(repo):
+    pull(repo, "x = -x.reshape(int(x.shape[0]), -1)  # flat", example=3, reference="net.py:load")
+    repo.write("net.py", (repo.root / "net.py").read_text().replace("\n", "\r\n"))
+    before = (repo.root / "net.py").read_bytes()
+    report = repo.check("main", fix=True)
+    assert report.outcome == "passed"
+    assert (repo.root / "net.py").read_bytes() == before.replace(b"int(x.shape[0])", b"x.shape[0]")
+    assert repo.git("diff", "--name-only").split() == ["net.py"]
+    assert "answers as head's `reference` on" in notes(report)
+    assert "repairing m, trial 1 of at most 6: Keep the size dynamic: drop int()" in repo.steps
+
+
+def test_two_faults_take_two_edits_and_the_verdict_comes_first(repo):
+    pull(repo, "x = -x.reshape(int(x.shape[0]), 4, 2)", "W.sum()", "x = x.reshape(1, -1)")
+    events = []
+    report = run_check(CheckRequest(head=working_tree(repo.root)), events.append, id, events.append)
+    [verdict] = [event for event in events if not isinstance(event, str)]
+    assert (verdict.results, verdict.suggestions) == (report.results, [])
+    assert events[events.index(verdict) + 1].startswith("repairing m, trial 1")
+    first, second = report.suggestions
+    assert first.replacement.strip() == "x = -x.reshape(x.shape[0], 4, 2)"
+    assert second.replacement.strip() == "x = x.reshape(x.shape[0], -1)"
+    assert "Apply all 2 parts" in first.cost
+    assert "for each sample" in first.basis
+    assert first.fixes == [result.id for result in having(report, "failed")]
+
+
+def test_an_edit_that_only_makes_it_run_and_mixes_the_samples_is_no_repair(repo, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "2")
+    rules = {"rules": [{"match": "m/shapes/fp32/batches", "action": "skip", "reason": "slow"}]}
+    pull(repo, "y = x.transpose(1, 0, 2)", "x = y.reshape(1, -1)", top=rules).commit()
+    report = repo.check()
+    assert not report.suggestions
+    assert "with a budget of 2 trials" in notes(report)
+    assert "its samples get other answers than head gives each" in notes(report)
+    assert "The budget left 1 candidate untried" in notes(report)
+
+
+@pytest.mark.parametrize("reference", [None, "net.py:load"])
+def test_only_a_reference_can_overrule_an_answer_of_heads_file(repo, monkeypatch, reference):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    # Head's file fails at odd batch sizes, and at 4 it runs and reorders the samples.
+    line = "x = x.reshape(-1, int(x.shape[0]), 8).transpose(1, 0, 2).reshape(x.shape[0], -1)"
+    report = pull(repo, line, example=2, reference=reference).commit().check()
+    assert [each.path for each in report.suggestions if each.basis] == ["net.py"] * bool(reference)
+    assert ("answers differently from head at batch=4" in notes(report)) != bool(reference)
+
+
+def test_undoing_the_pull_request_is_no_repair(repo, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    report = pull(repo, "x = x.reshape(int(x.shape[0]), -1)").write("README", "").check("main")
+    assert not report.suggestions
+    assert "drop int(): that would only undo the pull request" in notes(report)
+
+
+def test_a_repair_that_cannot_be_written_leaves_the_files_as_they_were(repo, monkeypatch):
+    def full(handle):
+        raise OSError(28, "No space left on device")
+
+    before = (pull(repo, "x = -x.reshape(1, -1)").root / "net.py").read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(TrtbotError, match=r"Cannot write net\.py: No space left"):
+        repo.check("main", fix=True)
+    assert (repo.root / "net.py").read_bytes() == before
+    assert repo.git("status", "--porcelain").split() == ["M", "net.py"]
+
+
+PIXELS = """g (uint8[batch, 4, 4, 3] x) => (float[batch, 3, 4, 4] y)
+    { t = Transpose<perm = [0, 3, 1, 2]>(x) c = Cast<to = 1>(t) y = Mul(c, w) }"""
+
+
+def test_fix_replaces_a_committed_model_with_its_rewrite(repo):
+    repo.holding(model(PIXELS, w=normal(4)), dims=BATCH, precisions=["fp32"]).commit()
+    report = repo.check()
+    [rewrite] = report.rewrites
+    assert rewrite.command == "trtbot rewrite m.onnx -o m.onnx"
+    assert by_id(report, rewrite.fixes[0]).blocks
+    assert not repo.git("status", "--porcelain")
+    fixed = repo.check(fix=True)
+    assert fixed.outcome == "passed"
+    assert "Fixed m.onnx: Rewrite the graph" in notes(fixed)
+
+
+def test_an_exported_model_gets_the_rewrite_as_a_step_of_its_export(repo):
+    script = "import onnx\n\nonnx.save(onnx.load('source.pb'), 'm.onnx')\n"
+    repo.write("source.pb", model(PIXELS, w=normal(4))).write("export.py", script)
+    repo.configure(export="python export.py", dims=BATCH, precisions=["fp32"]).commit()
+    report = repo.check()
+    assert not report.rewrites
+    assert "subprocess.run(['trtbot', 'rewrite', 'm.onnx'" in report.suggestions[-1].replacement
+
+
+TORCH = """import torch
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return x.asinh()
+
+def load():
+    return Net()
+
+if __name__ == "__main__":
+    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
+    torch.onnx.export(load(), (torch.ones(1, 4),), "m.onnx", dynamo=False, **names)
+"""
+
+
+def test_an_export_that_fails_in_pytorch_is_repaired(repo, torch_env, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
+    settings = {"reference": "e.py:load", "dims": BATCH, "precisions": ["fp32"]}
+    report = repo.write("e.py", TORCH).configure(export="python e.py", **settings).commit().check()
+    [repair] = report.suggestions
+    assert "dynamo=True" in repair.replacement
+    assert (repair.fixes, repair.evidence) == (["m/load/export"], "built")
+    assert "as head's `reference`" in repair.basis
