@@ -266,7 +266,7 @@ class _Stages:
         def run(script: str, writable: Sequence[Path]) -> None:
             finished = self._shell.run(script, fetches=True, writable=writable)
             if finished.problem:
-                what = " ".join(wanted.requirements) if wanted else "a layer over the active Python"
+                what = wanted.title if wanted else "a layer over the active Python"
                 raise StageError(Problem("python", what, finished, python.key))
 
         try:

@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 
 from trt_ci.config.file import read_config
+from trt_ci.config.schema import Python
 from trt_ci.diffs import suggestions_between
 from trt_runner.check.local import change_files, edited
-from trt_runner.workspace.python.requirements import read_requirements
+from trt_runner.workspace.python.recipe import Recipe
 from trt_runner.workspace.tree import Tree
 from trt_runner.workspace.watch import stamp
 
@@ -30,5 +31,5 @@ def test_the_first_line_of_a_config_is_fixed(tmp_path, mark, encoding):
 def test_an_environments_key_covers_the_files_that_requirements_include(tmp_path, encoding):
     (tmp_path / "requirements.txt").write_bytes("-r more.txt\r\n# é\r\n".encode(encoding))
     (tmp_path / "more.txt").write_text("numpy")
-    found = read_requirements(Tree(root=tmp_path, files=[]), ["requirements.txt"])
-    assert list(found.digests) == ["requirements.txt", "more.txt"]
+    found = Recipe(Python(requirements=["requirements.txt"]), Tree(root=tmp_path, files=[]))
+    assert "more.txt" in found.files.digests and found.requirements.lines == ["numpy"]
