@@ -89,6 +89,19 @@ def test_a_report_from_before_the_search_says_that_a_repair_may_follow():
     assert "**Next:** fix the failure. A search for a repair is under way.\n" in markdown
 
 
+def test_many_failures_of_one_model_do_not_hide_another_models():
+    many = [result(f"a/contract/{n}", "failed", "regressed", acceptable=True) for n in range(20)]
+    seen = Page(comment(report(*many, TOO_LONG))).unfolded
+    assert TOO_LONG.summary in seen and "… and 9 more" in seen
+    assert "To accept the contract change in a as intended" in seen
+
+
+def test_a_pass_with_a_new_warning_has_a_next_step():
+    assert "**Next:** read the warning." in comment(
+        report(result("m/cost/layers", "warned", "new"))
+    )
+
+
 def test_an_error_shows_its_cause_although_its_summary_has_none():
     lost = result("m/shapes", "error", summary="could not be checked", message="Out of memory.\nx")
     assert "❗ m: Out of memory. · shapes" in Page(comment(report(lost))).unfolded

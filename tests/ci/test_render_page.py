@@ -25,7 +25,7 @@ from trt_ci.render.history import HistoryPoint
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
 from trt_ci.render.plots import error_plots, latency_plots
-from trt_ci.results import AppliedRule, Location, ModelSummary, OperatorCount, Report
+from trt_ci.results import AppliedRule, Failure, Location, ModelSummary, OperatorCount, Report
 
 
 def commits(*days):
@@ -104,6 +104,30 @@ def test_errors_stand_on_either_side_of_their_tolerance(show):
     assert exact < close < limit < center(figure.locator(".row .cross path"))
     expect(figure.locator(".row b")).to_have_text(["0×", "0.8×", "1.3×"])
     expect(figure.locator("figcaption span")).to_have_text(["passed", "regression", "tolerance"])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "works_at", "reading", "stretches"),
+    [
+        ([13, 26, 39], {}, "fails at 13, 26 and 39", 3),
+        ([*range(20, 31), 600], {}, "fails at 20–30 and 600", 2),
+        ([], {"min": 100, "max": 500}, "works only at 100–500", 2),
+        ([], {"min": 200, "max": 600, "multiple_of": 200}, "multiples of 200", 3),
+        ([], {}, "fails at 600", 0),
+    ],
+)
+def test_the_sizes_that_fail_are_drawn_as_stretches(show, sizes, works_at, reading, stretches):
+    failure = TOO_LONG.but(
+        own_precision=True,
+        failure=Failure(kind="run", places=[1], sizes=sizes),
+        profile={"batch": {"min": 8, "max": 8}, "seq": {"min": 1, "max": 600}},
+        works_at={"seq": works_at} if works_at else {},
+    )
+    page = show(render_page(report(probe(1), failure), title="t"))
+    row = page.locator("#shapes .row", has_text="seq 1–600")
+    expect(row.locator("b")).to_contain_text(reading)
+    expect(row.locator(".span.bad")).to_have_count(stretches)
+    expect(row.locator(".span.good")).to_have_count(int(stretches > 0))
 
 
 def test_any_metric_that_changed_is_drawn_against_base(show):

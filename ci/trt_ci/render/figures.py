@@ -12,6 +12,7 @@ _NAMES = {
     "flops": "FLOPs",
     "file_bytes": "file size",
     "plan_bytes": "plan size",
+    "memory_bytes": "engine memory",
 }
 _FORMATS: dict[str, Callable[[float], str]] = {
     "_bytes": wording.file_size,

@@ -93,7 +93,7 @@ def _dimension(
     ]
     extent = _extent(sizes)
     if blamed:
-        reading = "; ".join(dict.fromkeys(_reading(result, name) for result in blamed))
+        reading = "; ".join(dict.fromkeys(_reading(result, name, sizes) for result in blamed))
     elif failing:
         reading = "not the cause"
     else:
@@ -102,10 +102,11 @@ def _dimension(
     return Row(f"{name} {extent}", reading, row_standing, marks, axis.ticks, spans)
 
 
-def _reading(result: Result, name: str) -> str:
+def _reading(result: Result, name: str, sizes: SizeRange) -> str:
     if limit := result.works_at.get(name):
         return f"works only at {_extent(limit)}"
-    return f"fails at {listing(_failing_sizes(result) or [result.shape[name]], 4)}"
+    runs = [_extent(SizeRange(min=low, max=high)) for low, high in _runs(result, name, sizes)]
+    return f"fails at {listing(runs or [str(result.shape[name])], 4)}"
 
 
 def _extent(sizes: SizeRange) -> str:

@@ -14,6 +14,7 @@ from trt_ci.summary.standing import BY_STATUS
 from trt_ci.summary.verdict import next_step, quoted, to_accept, verdict
 from trt_ci.wording import count
 
+_FIRST_FEW = 2
 BY_COMMAND = "someone with write permission can comment `/run-trt accept`"
 BY_OPTION = "run with `--accept`"
 BY_OPTION_OR_LABEL = f"{BY_OPTION}, or add the label that the Action's `accept-label` names"
@@ -69,7 +70,13 @@ class Summary:
 
     @property
     def findings(self) -> list[Check]:
-        return [check for check in self.checks if check.is_finding]
+        """Returns the findings by kind. Many of one model do not push out another's first few."""
+        ranked = [
+            (check.kind.value, place >= _FIRST_FEW, check)
+            for model in self.models
+            for place, check in enumerate(model.findings)
+        ]
+        return [check for *_, check in sorted(ranked, key=lambda each: each[:2])]
 
     @property
     def others(self) -> list[Check]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from trt_ci.results import Report, Result
 from trt_ci.summary.evidence import basis
-from trt_ci.summary.findings import Check, Kind
+from trt_ci.summary.findings import Check, Kind, check_title
 from trt_ci.summary.offers import Offer
 from trt_ci.summary.selection import compared
 from trt_ci.summary.standing import WARNING
@@ -50,8 +50,10 @@ def next_step(report: Report, checks: Sequence[Check], fixes: Sequence[Offer]) -
     fixed = {id for offer in fixes for id in offer.fixes}
     if report.outcome == "passed":
         what = "checking less" if report.checks_less else "what changed"
-        is_open = report.checks_less or _to_review(checks)
-        return f"have a reviewer confirm that {what} is intended." if is_open else ""
+        if report.checks_less or _to_review(checks):
+            return f"have a reviewer confirm that {what} is intended."
+        warnings = _of(checks, Kind.WARNING)
+        return f"read the {'warnings' if warnings[1:] else 'warning'}." if warnings else ""
     if report.outcome == "incomplete":
         return "remove the cause of the error, then run the check again."
     if report.outcome == "invalid_config":
@@ -73,8 +75,11 @@ def next_step(report: Report, checks: Sequence[Check], fixes: Sequence[Offer]) -
 def to_accept(checks: Sequence[Check]) -> str:
     """Returns the words for the failures that may be intended, or nothing if there are none."""
     blocking = _of(checks, Kind.FAILURE)
-    waiting = [result.id for result in blocking if result.acceptable]
-    return "the change" if waiting and len(waiting) == len(blocking) else quoted(waiting)
+    waiting = [result for result in blocking if result.acceptable]
+    if len(waiting) in (0, len(blocking)):
+        return "the change" if waiting else ""
+    what = dict.fromkeys(check_title(result).partition(",")[0] for result in waiting)
+    return f"the {listing(list(what), 3)} change{_place(waiting)}"
 
 
 def _of(checks: Sequence[Check], kind: Kind) -> list[Result]:
