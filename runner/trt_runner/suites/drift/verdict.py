@@ -14,6 +14,8 @@ def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
     result = messages.moved(step, found) if moved else messages.identical(step, found)
     if result.status == "not_run":
         return result
+    if moved and (changed := len(found.weights.changed)):
+        result = result.but(metrics=result.metrics | {"changed_weights": changed})
     if breaches := list(_breaches(gate, found)):
         return messages.beyond_gate(result, breaches, found)
     if moved and all(_is_gated(gate, output) for output in moved):
