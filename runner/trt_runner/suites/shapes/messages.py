@@ -11,6 +11,7 @@ from trt_ci.results import (
     ConfigChange,
     Failure,
     Result,
+    SizeRange,
 )
 from trt_ci.vocabulary import Evidence
 from trt_ci.wording import count, listing
@@ -198,7 +199,15 @@ def runs_throughout(
         message += f" At {split} of them it ran {_SPLIT}."
     if profile.guessed:
         message += f" trtbot guessed {listing(profile.guessed)}."
-    return step.result("passed", evidence, message, profile.name, summary=extent, metrics=metrics)
+    result = step.result("passed", evidence, message, profile.name, summary=extent, metrics=metrics)
+    return result.but(profile=_ranges(profile.dims))
+
+
+def _ranges(dims: Mapping[str, Dim]) -> dict[str, SizeRange]:
+    return {
+        name: SizeRange(min=dim.min, max=dim.max, multiple_of=dim.multiple_of)
+        for name, dim in dims.items()
+    }
 
 
 def runs_at(
@@ -272,6 +281,10 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
         ),
         nodes=[origin.node for origin in origins],
         shape=finding.sizes,
+        profile=_ranges(profile.dims),
+        works_at=_ranges(
+            {it.name: it.narrowed(profile.dims[it.name]) for it in limits if not it.examples}
+        ),
         candidate_fixes=_narrowing_fixes(limits, profile, step),
     )
 

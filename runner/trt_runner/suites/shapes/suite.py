@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator
 
 from trt_ci.judge import spared
-from trt_ci.render.digest import is_probe
 from trt_ci.results import Result
+from trt_ci.summary.selection import is_probe
 from trt_runner.backends.task import Task
 from trt_runner.models.correspondence import pairings, sizes_on_base
 from trt_runner.models.profiles import ShapeProfile, Sizes, code_of, shape_profiles, unused_keys
