@@ -1,7 +1,7 @@
 """The report page in a real browser, for reports that are written by hand."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from playwright.sync_api import expect
@@ -30,7 +30,7 @@ from trt_ci.results import AppliedRule, Failure, Location, ModelSummary, Operato
 
 def commits(*days):
     return [
-        HistoryPoint(f"{day}" * 40, datetime(2026, 3, day, tzinfo=UTC), results)
+        HistoryPoint(f"{day}" * 40, datetime(2026, 3, day, tzinfo=timezone.utc), results)
         for day, results in enumerate(days, 1)
     ]
 
@@ -211,7 +211,7 @@ def test_names_and_messages_stay_text(show):
         rule=AppliedRule(reason=words, link='https://bugs.example/"><img>'),
     )
     model = ModelSummary(name=words, path=words, operators={words: OperatorCount(nodes=1)})
-    history = [HistoryPoint(words, datetime.now(UTC), [failure])]
+    history = [HistoryPoint(words, datetime.now(timezone.utc), [failure])]
     checked = report(
         failure, probe(1), models=[model], target=words, environment=RTX.but(gpu=words)
     )
