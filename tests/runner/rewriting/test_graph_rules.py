@@ -74,6 +74,13 @@ def test_each_reshape_to_a_batch_of_one_is_freed_and_the_output_says_so(rewriter
     assert out.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
 
 
+def test_a_batch_that_was_merged_with_another_axis_is_freed(rewriter):
+    text = """g (float[batch, 6, 8] x) => (float[batch, 6, 8] y) {
+        h = Reshape(x, rows) s = Softmax(h) y = Reshape(s, back) }"""
+    fixed, free = (model(text, rows=[-1, 4], back=[size, 6, 8]) for size in (1, -1))
+    rewriter.applies(fixed, "fixed-batch", like=free)
+
+
 def test_a_freed_batch_whose_samples_would_mix_is_refused(rewriter):
     net = heads(1, "p = Softmax<axis = 0>(f) q = Mul(p, f) y = MatMul(q, w)")
     rewriter.refuses(net, "answers differently at batch=3")
@@ -131,7 +138,14 @@ def test_an_adding_scatter_with_repeated_and_negative_indices(rewriter, indices)
     updates = "float[4, 3, 2] u" if len(indices[0]) == 1 else "float[4, 2] u"
     text = f"""g (float[5, 3, 2] x, {updates}) => (float[5, 3, 2] y) {{
         y = ScatterND<reduction = "add">(x, i, u) }}"""
-    rewriter.applies(model(text, i=indices), "scatter-add")
+    rewriter.applies(model(text, i=indices), "scatter-reduction")
+
+
+@pytest.mark.parametrize(("kind", "reduction"), [("int32", "add"), ("float", "min")])
+def test_other_reductions_of_rows(rewriter, kind, reduction):
+    text = f"""g ({kind}[5, 3] x, {kind}[4, 3] u) => ({kind}[5, 3] y) {{
+        y = ScatterND<reduction = "{reduction}">(x, i, u) }}"""
+    rewriter.applies(model(text, i=[[1], [-1], [1], [4]]), "scatter-reduction")
 
 
 def test_an_infinite_update_stays_in_its_own_row(rewriter):
@@ -139,7 +153,7 @@ def test_an_infinite_update_stays_in_its_own_row(rewriter):
         y = ScatterND<reduction = "add">(x, i, u) }"""
     updates = np.array([np.inf, 1, np.nan, -np.inf, np.inf, 2], "f")
     net = model(text, i=[[0], [0], [1], [2], [2], [3]])
-    rewriter.applies(net, "scatter-add", given=lambda _: {"u": updates})
+    rewriter.applies(net, "scatter-reduction", given=lambda _: {"u": updates})
 
 
 def test_a_scatter_into_very_many_rows_is_left(rewriter):
@@ -152,7 +166,7 @@ def test_a_scatter_into_very_many_rows_is_left(rewriter):
 def test_scatter_elements_with_a_reduction(rewriter, reduction):
     nodes = f"""s = Shape(x) i = Expand(places, s) u = Sin(x)
         y = ScatterElements<axis = -1, reduction = "{reduction}">(x, i, u)"""
-    rewriter.applies(tokens(nodes, places=np.arange(16) % 5 - 2), "scatter-elements")
+    rewriter.applies(tokens(nodes, places=np.arange(16) % 5 - 2), "scatter-reduction")
 
 
 def test_a_bare_squeeze_gets_its_axes_only_if_no_dynamic_axis_can_be_one(rewriter):

@@ -22,7 +22,7 @@ from trt_runner.models.profiles import ShapeProfile, Sizes, label
 from trt_runner.rewriting.worker.probes import is_inside, probes
 
 _MOST_FLOPS = 1e10
-"""A costlier shape is left out, once the cheaper ones have varied every dimension."""
+"""A costlier shape is left out, once the model has run at one with no axis of size 1."""
 
 
 @dataclass
@@ -129,18 +129,15 @@ def _batches(before: ModelSession, after: ModelSession) -> Iterator[tuple[Batch,
     # Only the rewritten graph shows what a fused node takes, such as the size of a table.
     inputs = Inputs(before.task, before.profiles, after.graph, before.reference)
     for index, profile in enumerate(before.profiles):
-        unvaried = {name for name, dim in profile.dims.items() if dim.max > dim.min}
-        ran = False
+        free, ran_varied = [name for name, dim in profile.dims.items() if dim.max > 1], False
         for sizes in probes(profile):
-            if ran and not unvaried and _is_costly(after, profile, sizes):
+            if ran_varied and _is_costly(after, profile, sizes):
                 break
             # Finding another style of inputs takes a run at the profile's opt, so this goes first.
             batch = Batch(inputs.plain_generator.feed(profile, sizes), sizes, index)
             if not (runs := _runs(before, batch)):
                 runs = _runs(before, batch := inputs.generated(sizes, index))
-            if runs:
-                ran = True
-                unvaried -= {name for name in unvaried if sizes[name] > 1}
+            ran_varied |= runs and all(sizes[name] > 1 for name in free)
             yield from ((each, False) for each in inputs.both_ways(batch))
     if inputs.real:
         yield from ((batch, True) for batch in inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES))
