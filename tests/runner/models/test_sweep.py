@@ -56,6 +56,7 @@ NODES = [
     "y = Reshape(e, s)",
     "e = Slice(x, one, most, two) k = Sub(b, one) s = Concat<axis = 0>(last, two, k) "
     "y = Reshape<allowzero = 1>(e, s)",
+    f"e = Slice(x, one, most, zero) {ints('s', 0, -1)} y = Reshape(e, s)",
     "y = Flatten<axis = -1>(x)",
     "y = Squeeze(x, zero)",
     f"{ints('s', -1, 1)} y = Unsqueeze(x, s)",

@@ -55,8 +55,8 @@ def _reshape(op: Operation) -> Tensor:
         op.require(equal(volume, given))
         return data.reshaped(target)
     if empty := equal(given, 0):
-        # Of an empty tensor, ONNX Runtime divides the sizes that are not zero.
-        op.require(negated(empty) | equal(volume, 0))
+        # Of an empty tensor, ONNX Runtime divides the other sizes, but only with `allowzero`.
+        op.require(negated(empty) | (equal(volume, 0) if op.attribute("allowzero") else False))
         volume = where(empty, product(maximum(size, 1) for size in before), volume)
         given = product(maximum(size, 1) for size in after)
     op.require(equal(volume % given, 0))
