@@ -1,7 +1,7 @@
 """One entry of the config's ``models``."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import (
     Field,
@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from typing_extensions import Self
 
 from trt_ci.config.dataset import Dataset
 from trt_ci.config.fields import (
