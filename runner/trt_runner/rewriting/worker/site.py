@@ -124,7 +124,7 @@ class Knowledge:
         tensor, dtype = self.tensor(value), self.dtype(value)
         sizes = (*tensor.shape, *tensor.values) if tensor and tensor.values is not None else None
         if tensor and dtype and sizes and all(isinstance(size, int) for size in sizes):
-            return np.array(tensor.values, dtype.numpy()).reshape(tensor.shape)  # type: ignore[arg-type]
+            return np.array(tensor.values, dtype.numpy()).reshape(tensor.shape)  # type: ignore[arg-type, unused-ignore]
         return self._evaluated(value)
 
     def _evaluated(self, value: ir.Value) -> NDArray[Any] | None:
