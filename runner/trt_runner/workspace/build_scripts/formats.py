@@ -22,15 +22,18 @@ _MOST_REFERENCES = 10_000
 
 def trtexec_commands(path: str, text: str) -> list[Command]:
     """Returns each command that builds an ONNX file, with its words from the first flag on."""
+    return [build for command in commands_in(path, text) for build in _builds(command)]
+
+
+def commands_in(path: str, text: str) -> Iterator[Command]:
+    """Yields each simple command of a file, which is read as its name suggests."""
     name = PurePosixPath(path).name.lower()
     text = text.replace("\r\n", "\n").replace("\0", "")
     if "makefile" in name or name.endswith(".mk"):
-        found = _of_makefile(text)
-    elif "dockerfile" in name or "containerfile" in name:
-        found = _of_dockerfile(text)
-    else:
-        found = commands(text, Variables())
-    return [build for command in found for build in _builds(command)]
+        return _of_makefile(text)
+    if "dockerfile" in name or "containerfile" in name:
+        return _of_dockerfile(text)
+    return commands(text, Variables())
 
 
 def _builds(command: Command) -> Iterator[Command]:
