@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from markupsafe import Markup
 
+from trt_ci.render.escape import visible_lines
 from trt_ci.results import ExcerptNode, GraphExcerpt
 from trt_ci.wording import count
 
@@ -44,12 +45,8 @@ class _Row:
 
 def drawing(excerpt: GraphExcerpt) -> Markup:
     """Returns a figure as wide as its container."""
-    rows, top = [], _TITLE
-    for node in excerpt.nodes:
-        lines = 2 + max(len(_wrapped(node.before)), len(_wrapped(node.after)))
-        rows.append(_Row(node, top, _PADDING + _LINE * lines))
-        top = rows[-1].bottom + _GAP
-    width, height = 2 * _PANEL + _GUTTER, top - _GAP + 2
+    rows = _rows(excerpt.nodes)
+    width, height = 2 * _PANEL + _GUTTER, max((row.bottom for row in rows), default=_TITLE) + 2
     panels = Markup('<g>{}</g><g transform="translate({} 0)">{}</g>').format(
         Markup().join(_panel("Base", rows, excerpt.base_edges)),
         _PANEL + _GUTTER,
@@ -62,12 +59,23 @@ def drawing(excerpt: GraphExcerpt) -> Markup:
         'font-family="ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace" '
         'fill="currentColor">{}</svg>{}</figure>'
     ).format(
-        _description(excerpt),
+        visible_lines(_description(excerpt)),
         width,
         height,
         panels,
         Markup("<figcaption>{}</figcaption>").format(rest) if excerpt.omitted else "",
     )
+
+
+def _rows(nodes: Sequence[ExcerptNode]) -> list[_Row]:
+    """Returns each node's row. What was added lies beside what was removed."""
+    rows, free = [], {"removed": _TITLE, "added": _TITLE}
+    for node in nodes:
+        sides = [node.state] if node.state in free else list(free)
+        lines = 2 + max(len(_wrapped(node.before)), len(_wrapped(node.after)))
+        rows.append(_Row(node, max(free[side] for side in sides), _PADDING + _LINE * lines))
+        free |= dict.fromkeys(sides, rows[-1].bottom + _GAP)
+    return rows
 
 
 def _description(excerpt: GraphExcerpt) -> str:
@@ -129,7 +137,7 @@ def _box(row: _Row, left: int, *, on_base: bool) -> Markup:
     ]
     texts = (
         Markup('<text x="{}" y="{}" font-weight="{}">{}</text>').format(
-            left + 5, row.top + 1 + _LINE * number, weight, text
+            left + 5, row.top + 1 + _LINE * number, weight, visible_lines(text)
         )
         for number, (text, weight) in enumerate(lines, 1)
     )
@@ -138,7 +146,15 @@ def _box(row: _Row, left: int, *, on_base: bool) -> Markup:
         '<g><title>{} ({})</title><rect x="{}" y="{}" width="{}" height="{}" rx="5" stroke="{}" '
         'stroke-width="{}" stroke-dasharray="{}" fill="{}" fill-opacity="{}"/>{}</g>'
     ).format(
-        *(name, node.operator, left, row.top, width, row.height, color),
+        *(
+            visible_lines(name),
+            visible_lines(node.operator),
+            left,
+            row.top,
+            width,
+            row.height,
+            color,
+        ),
         2 if is_own else 1,
         "5 3" if node.state == "removed" else "none",
         color,

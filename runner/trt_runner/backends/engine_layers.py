@@ -12,8 +12,8 @@ from trt_ci.vocabulary import Precision
 
 LOG_HEADING = "Layers:"
 _LINE = re.compile(
-    r"Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: \[(?P<inputs>.*?)\], Constants: .*"
-    r", TacticName: (?P<tactic>.*?), StreamId: .*?, Metadata: ?(?P<metadata>.*)"
+    r"Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: \[(?P<inputs>.*?)\], "
+    r"(?:Constants|Outputs): (?P<details>.*), Metadata: ?(?P<metadata>.*)"
 )
 _NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX Layer: |$)")
 _FURTHER_PROFILE = re.compile(r"\[profile [1-9]\d*\]")
@@ -37,14 +37,27 @@ def from_log(message: str) -> list[EngineLayer]:
     if not (end and all(lines)):
         return []
     layers = []
-    for line in filter(None, lines):
+    for line in _of_first_profile(list(filter(None, lines))):
+        tactic = _field("TacticName", line["details"])
         # Layers that only steer or compute shapes have no tactic, but nor has a fusion just yet.
-        has_kernel = line["tactic"] or _HEAVY.search(line["type"])
-        if has_kernel and not re.search(r"_myl[1-9]\d*_\d+$", line["name"]):
-            datatype = re.search(r", Datatype: (\w+)", line["inputs"])
-            given = datatype[1] if datatype else ""
-            layers.append(_layer(line["type"], line["tactic"], given, line["metadata"]))
+        if tactic or _HEAVY.search(line["type"]):
+            datatype = _field("Datatype", line["inputs"])
+            layers.append(_layer(line["type"], tactic, datatype, line["metadata"]))
     return layers
+
+
+def _of_first_profile(lines: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Only some of a further profile's names say so. Those of one subgraph share a number."""
+    for place, line in enumerate(lines):
+        if _FURTHER_PROFILE.search(line["name"]):
+            subgraph = re.search(r"_myl\d+_", line["name"])
+            return [e for e in lines[:place] if not (subgraph and subgraph[0] in e["name"])]
+    return lines
+
+
+def _field(key: str, text: str) -> str:
+    found = re.search(rf", {key}: (\w*)", text)
+    return found[1] if found else ""
 
 
 def from_inspector(information: str) -> list[EngineLayer]:

@@ -27,7 +27,7 @@ class Edit:
         return COMPUTED in (self.before, self.after)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Difference:
     """One node with its edits or, with no edits, connected nodes that only one side has."""
 

@@ -176,6 +176,8 @@ def test_another_exporter_gives_one_line_and_hides_no_real_change(changes):
         "rewritten in many places, as by another exporter: 7 → 6 nodes, convolutions and matrix "
         "products still 1, now with Erf, without Abs, Exp, Cos and 1 more"
     ]
+    edited = exported("Sin", "Erf", "Elu", "Atan")
+    assert len(changes(exported(*ours), edited, other_exporter=True)) == 4
     head = exported(*theirs, "<strides = [2, 2]>")
     first, rest = texts(changes(exported(*ours), head, other_exporter=True))
     assert first == "stem (Conv): strides 1 → 2" and "many other places" in rest

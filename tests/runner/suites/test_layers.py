@@ -149,7 +149,11 @@ def test_a_log_that_cannot_be_read_is_unknown():
         "Constants: [], Outputs: [], TacticName: t, StreamId: 0, "
         "Metadata: [ONNX Layer: a[0]]\x1f[ONNX Layer: b]"
     )
-    [layer] = engine_layers.from_log(f"Layers:\n{line}\n\nI/O Tensors:\nx")
+    copy = (
+        "Name: [ShapeHostToDeviceCopy 0], LayerType: ShapeHostToDevice, Inputs: [], Outputs: [], "
+        "ParameterType: ShapeH2D, TacticValue: 0x0, StreamId: 0, Metadata: "
+    )
+    [layer] = engine_layers.from_log(f"Layers:\n{copy}\n{line}\n\nI/O Tensors:\nx")
     assert (layer.kind, layer.precision, layer.nodes) == ("heavy", "fp16", ["a[0]", "b"])
     for text in ("", f"Layers:\n{line}", f"Layers:\n{line}\nA new form\nI/O Tensors:"):
         assert engine_layers.from_log(text) == []

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -92,23 +92,25 @@ class _Engines:
         excess = len(self.new) - len(self.old) - explained
         if self._kept or excess < max(_LEAST_JUMP, _LEAST_SHARE * len(self.old)):
             return
-        known = {frozenset(self._successors(layer.nodes)) for layer in self.old}
+        known = {frozenset(map(diff.in_head.get, layer.nodes)) for layer in self.old}
         split = (sorted(layer.nodes) for layer in self.new if layer.nodes not in known)
-        causes = [cause for nodes in split if (cause := self._cause(nodes))]
-        # Repeats of one change have other names, so they are counted by operator.
-        votes = Counter(cause.node.operator for cause in causes)
-        if cause := max(causes, key=lambda each: votes[each.node.operator], default=None):
+        near = [found for nodes in split if (found := self._nearest(nodes)) is not None]
+        # The repeats of one change are counted together, by operator.
+        votes = Counter(diff.head.nodes[index].kind for index in near)
+        likeliest = max(near, key=lambda index: votes[diff.head.nodes[index].kind], default=None)
+        if likeliest is not None and (cause := self._cause([likeliest])):
             sizes = len(self.old), len(self.new), explained
             yield messages.more_layers(self._step, self._task, *sizes, cause)
 
-    def _successors(self, nodes: Iterable[int]) -> set[int]:
+    def _successors(self, nodes: Collection[int]) -> set[int]:
         """Returns head's nodes that are these of base, or that took their place."""
         twins = self._diff.in_head
-        return {new for i in nodes for new in ([twins[i]] if i in twins else self._replaced[i])}
+        regions = {self._regions[index] for index in nodes if index not in twins}
+        return {twins[i] for i in nodes if i in twins}.union(*(each.head for each in regions))
 
     @cached_property
-    def _replaced(self) -> dict[int, Sequence[int]]:
-        return {index: each.head for each in self._diff.differences for index in each.base}
+    def _regions(self) -> dict[int, Difference]:
+        return {index: each for each in self._diff.differences for index in each.base}
 
     @cached_property
     def _changes(self) -> dict[int, Difference]:
@@ -117,13 +119,18 @@ class _Engines:
         return {index: each for each in computing for index in diff.place(each)}
 
     def _cause(self, nodes: Sequence[int]) -> messages.Cause | None:
-        """Returns the change nearest to these nodes, with producers before consumers."""
+        if (index := self._nearest(nodes)) is None:
+            return None
+        diff, change = self._diff, self._changes[index]
+        blamed = lead(diff.nodes(change)[1] or [diff.head.nodes[index]])
+        return messages.Cause(described(diff, change), blamed.node)
+
+    def _nearest(self, nodes: Sequence[int]) -> int | None:
+        """Returns the place of a change nearest to these nodes, with producers before consumers."""
         diff, front, seen = self._diff, list(nodes), set(nodes)
         for _ in range(_NEAR + 1):
             if (index := next((i for i in front if i in self._changes), None)) is not None:
-                change = self._changes[index]
-                blamed = lead(diff.nodes(change)[1] or [diff.head.nodes[index]])
-                return messages.Cause(described(diff, change), blamed.node)
+                return index
             both = diff.head.producers, diff.head.consumers
             near = (edge.node for edges in both for i in front for edge in edges[i])
             front = [i for i in dict.fromkeys(near) if i not in seen and i in diff.head.computing]

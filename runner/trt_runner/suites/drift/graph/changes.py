@@ -27,7 +27,7 @@ def graph_result(step: Step, diff: GraphDiff, *, other_exporter: bool) -> Iterat
     """Yields the result that lists the graph's changes, if there are any."""
     found = [each for each in diff.differences if any(diff.nodes(each))]
     groups = _grouped(diff, list(filter(diff.computes, found)))
-    if other_exporter and len(groups) > _MOST_AFTER_AN_EXPORT:
+    if other_exporter and len(groups) > _MOST_AFTER_AN_EXPORT and _has_other_layout(diff, found):
         groups = _grouped(diff, [each for each in found if _is_more_than_spelling(diff, each)])
         opening = "rewritten in many other places" if groups else "rewritten in many places"
         rest = [_overview(diff, f"{opening}, as by another exporter")]
@@ -52,6 +52,12 @@ def graph_result(step: Step, diff: GraphDiff, *, other_exporter: bool) -> Iterat
             role="difference",
             graph_changes=changes,
         )
+
+
+def _has_other_layout(diff: GraphDiff, differences: Sequence[Difference]) -> bool:
+    """Whether shapes are handled in another way, which a new opset alone does not bring."""
+    nodes = (node for each in differences for side in diff.nodes(each) for node in side)
+    return any(importance(node) == Importance.LAYOUT for node in nodes)
 
 
 def _is_more_than_spelling(diff: GraphDiff, difference: Difference) -> bool:
