@@ -1,18 +1,24 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 # A file's tests stay in one process, so that its fixtures are made once.
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo quick test test-gpu torch lint benchmarks bytecode
+.PHONY: demo quick oldest test test-gpu torch lint benchmarks bytecode
 
 demo: .venv/installed
 	$(BIN)/trtbot demo
 
 quick: .venv/installed-dev bytecode
-	$(PYTEST) -m quick
+	$(BIN)/$(PYTEST) -m quick
+
+# The quick tests on the oldest Python, with the lowest version that each dependency allows.
+oldest: .venv/oldest/installed
+	.venv/oldest/bin/python -m compileall -q bot ci runner
+	.venv/oldest/bin/$(PYTEST) -m quick
 
 test: .venv/installed-dev bytecode
-	$(PYTEST)
+	$(BIN)/$(PYTEST)
 
 # Fails, rather than skips, where there is no GPU.
 test-gpu: .venv/installed-dev
@@ -42,6 +48,16 @@ bytecode: .venv/installed
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The test tools come second, and must leave those versions as they are.
+.venv/oldest/installed: pyproject.toml | .venv/installed
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --resolution lowest-direct \
+		--requirements pyproject.toml --extra postgres
+	$(BIN)/uv pip freeze --quiet --python $(@D) > $(@D)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --constraints $(@D)/lowest.txt \
+		--editable '.[dev]'
 	touch $@
 
 .venv/torch/installed: tests/torch-requirements.txt

@@ -3,10 +3,10 @@
 import re
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 from packaging.requirements import Requirement
 from ruamel.yaml import YAML
 
@@ -47,7 +47,7 @@ def test_runners_cannot_reach_the_database():
 
 def test_the_bots_image_leaves_out_exactly_the_model_libraries(tmp_path):
     def dependencies(folder):
-        project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        project = tomli.loads((folder / "pyproject.toml").read_text())["project"]
         return {Requirement(line).name for line in project["dependencies"]}
 
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
@@ -58,7 +58,7 @@ def test_the_bots_image_leaves_out_exactly_the_model_libraries(tmp_path):
 
 
 def test_the_build_context_holds_all_that_the_wheel_needs():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    settings = tomli.loads((ROOT / "pyproject.toml").read_text())
     packages = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     allowed = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     copied = " ".join(re.findall(r"^COPY (.*) \S+$", steps("source"), re.MULTILINE)).split()

@@ -1,13 +1,13 @@
 """Trouble that leaves no other trace in the database, kept for the operator's page."""
 
 import logging
-from enum import StrEnum
 
 from sqlalchemy import delete
 from sqlalchemy.exc import SQLAlchemyError
 
 from trt_bot.context import Bot
 from trt_bot.store.tables import Notice
+from trt_bot.str_enum import StrEnum
 
 log = logging.getLogger(__name__)
 

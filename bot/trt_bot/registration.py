@@ -11,12 +11,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock, Thread
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
 
 import requests
 from flask import Flask, Response, abort, redirect, request
 from pydantic import BaseModel, Field, ValidationError
+from typing_extensions import Self
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response as AnyResponse
 

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
+from typing_extensions import Self
 
 from trt_ci.errors import UsageError
 from trt_ci.variables import complaints, given_settings, web_address

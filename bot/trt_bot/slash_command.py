@@ -14,7 +14,7 @@ from trt_ci.vocabulary import SUITES
 
 KEYWORDS = ("accept", "cancel", "help", "fresh")
 _LINE = re.compile(rf"^[^\S\n]*{COMMAND}(?![\w/-])[:,]?(.*)$", re.IGNORECASE | re.MULTILINE)
-_CODE_OR_HIDDEN = re.compile(r"(?<!`)(`++)[^`]*+\1|<!--.*?(?:-->|\Z)", re.DOTALL)
+_CODE_OR_HIDDEN = re.compile(r"(?<!`)(`+)(?!`)[^`]*\1|<!--.*?(?:-->|\Z)", re.DOTALL)
 _REMARK = re.compile(r"\s(?:-+\s|[#(@:–—]|//)|[.!?;](?:\s|$)")
 _COURTESY = frozenset(
     ["please", "pls", "thanks", "thank", "you", "again", "now", "and", "check", "run", "this", "it"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parents[2]
 _PACKAGES = ("bot/trt_bot", "ci/trt_ci", "runner/trt_runner")
-_OLDEST_PYTHON = (3, 11)
+_OLDEST_PYTHON = (3, 10)
 # NVIDIA's images set these for their own packages. Their pins conflict with trtbot's.
 _IMAGE_SETTINGS = ("PIP_CONSTRAINT", "PIP_NO_BUILD_ISOLATION")
 
@@ -23,7 +23,7 @@ _IMAGE_SETTINGS = ("PIP_CONSTRAINT", "PIP_NO_BUILD_ISOLATION")
 def main() -> None:
     if sys.version_info < _OLDEST_PYTHON:
         _fail(
-            f"python3 is {platform.python_version()}, and trtbot needs 3.11 or later. "
+            f"python3 is {platform.python_version()}, and trtbot needs 3.10 or later. "
             "Use a newer image, or run actions/setup-python first."
         )
     folder = Path(os.environ["RUNNER_TEMP"], "trtbot")

@@ -22,6 +22,11 @@ class _Root(click.Group):
         return sorted(_subcommands().names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        try:
+            import fcntl  # noqa: F401 - Windows has none.
+        except ImportError:
+            click.echo("trtbot needs Linux. On Windows, install and run it in WSL 2.", err=True)
+            ctx.exit(TrtbotError.exit_status)
         for entry in _subcommands().select(name=cmd_name):
             command: click.Command = entry.load()
             return command

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _SECRET_SHAPES = (
@@ -28,7 +28,9 @@ class JsonFormatter(logging.Formatter):
         fields = {"message": record.getMessage(), **extra}
         return json.dumps(
             {
-                "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
+                "time": datetime.fromtimestamp(record.created, timezone.utc).isoformat(
+                    "T", "milliseconds"
+                ),
                 "level": record.levelname.lower(),
                 "logger": record.name,
                 **{name: self._hide(value) for name, value in fields.items()},

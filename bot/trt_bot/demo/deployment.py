@@ -9,10 +9,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Self
 
 import requests
 from sqlalchemy import Exists, exists, or_, select
+from typing_extensions import Self
 
 from trt_bot import tokens
 from trt_bot.fake_github import GitHub

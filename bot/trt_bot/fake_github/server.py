@@ -5,9 +5,9 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
 
 import flask
+from typing_extensions import Self
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from trt_bot.fake_github import manifest, rest, transport

@@ -20,7 +20,7 @@ from trt_ci.errors import TrtbotError, UsageError
 
 OUTAGES = (OperationalError, InternalError)
 """PostgreSQL raises the second while it is read-only, as during a failover."""
-_MIGRATION_LOCK = int.from_bytes(b"trtbot")
+_MIGRATION_LOCK = int.from_bytes(b"trtbot", "big")
 
 
 class Database:

@@ -2,7 +2,6 @@
 
 import secrets
 import zlib
-from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import (
@@ -20,6 +19,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from trt_bot.str_enum import StrEnum
 from trt_ci.config.schema import Target
 from trt_ci.protocol.messages import Selection
 from trt_ci.results import Report

@@ -1,6 +1,6 @@
 """Renders the bot's own pages, in the report page's style and with no script."""
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import cache
 from importlib import resources
 from urllib.parse import quote
@@ -46,7 +46,7 @@ def own_address() -> str:
 
 
 def _utc(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    return datetime.fromtimestamp(seconds, timezone.utc)
 
 
 def duration(seconds: float) -> str:

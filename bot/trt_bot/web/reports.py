@@ -3,7 +3,7 @@
 The same pages lie below ``/operator``, behind the operator's token, and do not expire there.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from flask import Blueprint, Response, abort, redirect, request
 from sqlalchemy import select
@@ -200,7 +200,7 @@ def history_points(session: Session, job: Job) -> list[HistoryPoint]:
     return [
         HistoryPoint(
             past.run.head_sha,
-            datetime.fromtimestamp(past.run.created_at, UTC),
+            datetime.fromtimestamp(past.run.created_at, timezone.utc),
             report.results if (report := past.report) else [],
             past.problem,
         )

@@ -1,6 +1,6 @@
 """A model's ``dataset``."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import (
     Field,
@@ -11,6 +11,7 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
+from typing_extensions import Self
 
 from trt_ci.config.fields import Amount, AnyCase, CodeRef, RepoPath, Section
 

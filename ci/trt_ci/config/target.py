@@ -1,9 +1,10 @@
 """One entry of the config's ``targets``."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from trt_ci.config.fields import AnyCase, Label, OneOrMore, RepoPath, Section
 from trt_ci.vocabulary import BackendName

@@ -17,9 +17,10 @@ gets ``CheckInReply``. Each request and answer has the header of ``trt_ci.protoc
 A bad or revoked token gets 401, and the runner stops.
 """
 
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from trt_ci.config.schema import Label, Target
 from trt_ci.results import Record, Report

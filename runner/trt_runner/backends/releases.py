@@ -1,6 +1,8 @@
 """The releases of standard TensorRT, and which of them a target deploys to."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from typing_extensions import Self
 
 from trt_ci.config.schema import Target
 

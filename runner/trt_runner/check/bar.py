@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+
+from typing_extensions import Self
 
 from trt_ci.config.file import MAX_CONFIG_BYTES, models_found, valid_part
 from trt_ci.config.schema import Config, Model

@@ -16,6 +16,7 @@ import trt_ci
 import trt_runner
 from trt_ci.errors import UsageError
 from trt_ci.results import Record
+from trt_runner.isolation.hashing import sha256_of
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace import artifacts
 from trt_runner.workspace.git.listing import walk
@@ -40,7 +41,7 @@ def file_digest(path: Path) -> str:
         return "missing"
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return sha256_of(file).hex()
     except OSError:
         return "unreadable"
 

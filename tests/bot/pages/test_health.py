@@ -1,7 +1,7 @@
 """The overview's heading: whether checks get done, and as of when."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from playwright.sync_api import expect
@@ -225,7 +225,9 @@ def test_the_overview_says_when_it_was_made_and_once_that_is_long_ago(story, pag
     story.visit("/operator")
     made = page.locator("header time")
     expect(made).to_have_text(re.compile(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC$"))
-    shown = datetime.strptime(made.inner_text(), "%Y-%m-%d %H:%M:%S UTC").replace(tzinfo=UTC)
+    shown = datetime.strptime(made.inner_text(), "%Y-%m-%d %H:%M:%S UTC").replace(
+        tzinfo=timezone.utc
+    )
     assert story.now() - 600 < shown.timestamp() <= story.now()
     expect(page.locator("#stale")).to_be_hidden()
     page.evaluate("document.getAnimations().forEach((each) => each.finish())")

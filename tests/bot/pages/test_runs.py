@@ -1,7 +1,7 @@
 """The operator's lists of runs, and a repository's page."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from playwright.sync_api import expect
@@ -104,7 +104,9 @@ def test_runs_have_a_date_and_a_title_and_can_be_filtered(serve, page, database,
     story.visit(f"/operator/repositories/{repository.id}")
     rows = page.locator("#runs tbody tr")
     expect(rows).to_contain_text(["main", "Retrain", "Prune 50%", "<b>Quantize to INT8"])
-    expect(rows.first).to_contain_text(f"{datetime.fromtimestamp(story.now(), UTC):%Y-%m-%d}")
+    expect(rows.first).to_contain_text(
+        f"{datetime.fromtimestamp(story.now(), timezone.utc):%Y-%m-%d}"
+    )
 
     def expect_found(text, verdict, *expected):
         page.get_by_role("searchbox").fill(text)

@@ -1,9 +1,10 @@
 """What GitHub accepts in a request's body. An unknown key is rejected here, to catch a typo."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from flask import request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from typing_extensions import Self
 
 from trt_bot.fake_github.records import Rejected
 

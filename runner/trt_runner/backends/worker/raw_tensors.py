@@ -23,9 +23,9 @@ def _element_type(bound_as: str) -> int:
 def to_bytes(array: NDArray[Any], bound_as: str) -> NDArray[np.uint8]:
     """``bound_as`` is TensorRT's name of the type. It binds a float64 input as FLOAT."""
     typed = np.asarray(array, helper.tensor_dtype_to_np_dtype(_element_type(bound_as)))
-    return np.frombuffer(numpy_helper.from_array(typed).raw_data, np.uint8).copy()
+    return np.array(np.frombuffer(numpy_helper.from_array(typed).raw_data, np.uint8))
 
 
 def from_bytes(raw: NDArray[np.uint8], shape: Sequence[int], bound_as: str) -> NDArray[Any]:
     tensor = TensorProto(dims=shape, data_type=_element_type(bound_as), raw_data=raw.tobytes())
-    return numpy_helper.to_array(tensor).copy()
+    return np.array(numpy_helper.to_array(tensor))

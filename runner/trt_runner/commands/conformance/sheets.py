@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError, UsageError
@@ -67,7 +67,7 @@ def write_sheets(
         ("models.csv", "Model", models, model_total),
     ):
         _write(folder / name, _read(folder / name, key).with_column(backend, cells, total))
-    _write(folder / "metadata.csv", [["Latest Update", datetime.now(UTC).isoformat(" ")]])
+    _write(folder / "metadata.csv", [["Latest Update", datetime.now(timezone.utc).isoformat(" ")]])
 
 
 def _word(passed: bool) -> str:

@@ -4,7 +4,6 @@ import json
 import select
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from pydantic import BaseModel
 
 from trt_ci.errors import TrtbotError
 from trt_runner.isolation import limits, sandbox
+from trt_runner.isolation.modules import module_command
 from trt_runner.isolation.workers.channel import NotRunError
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
@@ -63,7 +63,7 @@ class Worker:
         self._socket, theirs = socket.socketpair()
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         command = sandbox.Command(
-            argv=[sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+            argv=module_command(f"{__package__}.worker", str(theirs.fileno())),
             cwd=folder,
             env={**_TUNING, "TMPDIR": str(folder), **dict(worker_env.env)},
             readable=worker_env.readable,

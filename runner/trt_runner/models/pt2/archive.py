@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trt_ci.results import Location
+from trt_runner.isolation.hashing import sha256_of
 from trt_runner.models.files import InvalidModelError
 
 Json = dict[str, Any]
@@ -83,7 +84,9 @@ class Archive:
         if not (content := self._zip.read(self._members[meta["member"]])):
             return np.zeros(shape, dtype)
         offset = meta["storage_offset"]["as_int"] * dtype.itemsize
-        return np.ndarray(shape, dtype, content, offset, [n * dtype.itemsize for n in strides])
+        steps = [n * dtype.itemsize for n in strides]
+        array: NDArray[Any] = np.ndarray(shape, dtype, content, offset, steps)
+        return array
 
     def identity(self) -> str:
         """The same for a re-export, whatever its folder, symbols and example values."""
@@ -97,7 +100,7 @@ class Archive:
         digest = hashlib.sha256(text.encode())
         for name in sorted(self._members.keys() - {_PROGRAM, _EXAMPLES, ".data/serialization_id"}):
             with self._zip.open(self._members[name]) as member:
-                digest.update(name.encode() + hashlib.file_digest(member, "sha256").digest())  # type: ignore[call-overload]
+                digest.update(name.encode() + sha256_of(member))
         return digest.hexdigest()
 
     def write_for_cpu(self, file: Path) -> None:

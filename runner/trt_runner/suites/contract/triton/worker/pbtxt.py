@@ -146,5 +146,6 @@ def _field_lines(text: str) -> tuple[dict[Keys, int], dict[Keys, Keys]]:
         elif token in ("}", ">") and inside:
             inside, field = inside[:-2], str(inside[-2])
         elif field == "key" and token not in ":,;":
-            entries[(*inside[:-1], token.strip("\"'"))] = inside
+            key = (*inside[:-1], token.strip("\"'"))
+            entries[key] = inside
     return lines, entries
