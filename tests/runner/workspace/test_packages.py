@@ -137,14 +137,23 @@ def test_a_project_gets_the_extras_and_groups_that_are_named_and_its_own_code(si
     assert not (made.root / ".venv").exists()
 
 
-def test_a_project_that_cannot_be_built_still_gets_its_packages(side):
-    files = {"app/pyproject.toml": PROJECT, "app/one/__init__.py": "", "more.txt": "d==1"}
-    assert side(files, project="app", requirements=["more.txt"]).packages == "a2 d1"
+def test_a_project_that_cannot_be_built_still_gets_its_packages_by_its_own_settings(side):
+    project = f'{PROJECT}[tool.uv]\nconstraint-dependencies = ["a<2"]'
+    files = {"app/pyproject.toml": project, "app/one/__init__.py": "", "more.txt": "d==1"}
+    assert side(files, project="app", requirements=["more.txt"]).packages == "a1 d1"
+
+
+def test_of_a_pyproject_beside_requirements_only_uvs_settings_count(tmp_path):
+    def digests(text):
+        tree = Tree(root=write(tmp_path, {"pyproject.toml": text}), files=[])
+        return Recipe(Python(requirements=["r.txt"]), tree).files.digests
+
+    assert digests("") == digests(PROJECT) != digests('tool.uv.override-dependencies = ["a<2"]')
 
 
 @pytest.mark.parametrize(
     ("keys", "said"),
-    [({"extras": "nope"}, "nope"), ({"groups": "nope"}, "nope"), ({"project": "x"}, "pyproject")],
+    [({"extras": "nope"}, "nope"), ({"groups": "nope"}, "nope"), ({"project": "x"}, "`x`")],
 )
 def test_what_the_project_lacks_is_named(side, keys, said):
     with pytest.raises(RuntimeError, match=said):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trt_ci.config.python import PROJECT_FILES, Python
+from trt_runner.workspace.cache import digest_of
 from trt_runner.workspace.python.projects import DeclaredFiles, Lock, find_lock
 from trt_runner.workspace.python.requirements import Requirements
 from trt_runner.workspace.tree import Tree
@@ -29,6 +30,9 @@ class Recipe:
         self.package_is_optional = False
         for folder in self.files.upward(settings.project or "."):
             self.files.note(f"{folder}/uv.toml")
+            # uv reads these settings whatever it installs. The rest of the file may play no part.
+            table = DeclaredFiles(tree).table(f"{folder}/pyproject.toml")["tool"]["uv"]
+            self.files.digests[f"{folder}/tool.uv"] = digest_of(repr(table))
         if settings.project:
             self._add_project(settings.project)
         for name in settings.requirements:
@@ -42,6 +46,8 @@ class Recipe:
             if lines:
                 (file := folder / f"{kind}.txt").write_text("\n".join(lines) + "\n", "utf-8")
                 resolved.append(f"--{kind}={file}")
+        if project := self.settings.project:
+            resolved.append(f"--project={project}")  # uv looks for its settings there.
         last = [["pip", "install", *resolved, *listed.options]]
         return self._locked + (last if listed.lines or self._resolved else [])
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from trt_ci.config.python import PROJECT_FILES
 from trt_runner.workspace.python.projects import DeclaredFiles, local_dependencies
-from trt_runner.workspace.tree import Tree
 
 _OPTION = re.compile(
     r"(-[rcefi]|--(?:requirement|constraint|editable|find-links|index-url|trusted-host))[ =]*(.+)"
@@ -117,11 +116,3 @@ class Requirements:
         if editable or re.search(r"^\.|/|\.(whl|gz|zip)$", path):
             self.add_path(path, editable=editable)
         return f"-e {text}" if editable else text
-
-
-def read_requirements(tree: Tree, names: list[str]) -> DeclaredFiles:
-    """Returns the files that decide what these requirements files install."""
-    found = Requirements(DeclaredFiles(tree))
-    for name in names:
-        found.add_file(name)
-    return found.files
