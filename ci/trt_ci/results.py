@@ -1,9 +1,10 @@
 """The one result type, which flows from suite to judgment to report."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from typing_extensions import Self
 
 from trt_ci.vocabulary import Change, Evidence, Precision, Role, Status, SuiteName
 
@@ -90,6 +91,15 @@ class ConfigChange(Record):
     values: list[tuple[list[Key], Any]] = []
     """Each entry's keys from the top of the config, and its new value. None removes it."""
     renames: list[tuple[list[Key], str]] = []
+
+
+class ModelChange(Record):
+    """A new file for a committed model that may fix a failure. It is offered once verified."""
+
+    title: str
+    cost: str
+    file: str
+    """In the check's scratch folder."""
 
 
 class Suggestion(Record):
@@ -280,6 +290,8 @@ class Result(Record):
     constant_operands: bool | None = optional()
     candidate_fixes: list[ConfigChange] = optional([])
     """Candidates for suggestions. Cleared before reporting."""
+    model_fixes: list[ModelChange] = optional([])
+    """Candidates that replace the model's file. Cleared before reporting."""
     line_fixes: list[Suggestion] = optional([])
     """Candidates that edit other files than the config. Cleared before reporting."""
 

@@ -68,7 +68,7 @@ def with_results_of(report: Report, found: Assessment) -> Report:
 def _reported(found: Assessment) -> list[Result]:
     results, sides = with_traced_lines(found), found.sides
     results = [_with_location(result, sides.head) if sides else result for result in results]
-    return [result.but(candidate_fixes=[], line_fixes=[], layers=[]) for result in results]
+    return [r.but(candidate_fixes=[], model_fixes=[], line_fixes=[], layers=[]) for r in results]
 
 
 def _summary(name: str, model: Checked, production: Production) -> ModelSummary:

@@ -27,7 +27,6 @@ from trt_runner.workspace.side import Export, Problem, Side, StageError
 from trt_runner.workspace.tree import Tree
 
 _RELOCATE = "trt_runner.models.onnx.relocation:relocate"
-_KEPT_OUTPUT = 64_000
 _MANIFEST = "manifest.json"
 
 
@@ -37,8 +36,6 @@ class Manifest(Record):
     inputs: Inputs
     written: dict[str, str]
     """The state that it left each path in. A file's digest is also the name of its copy."""
-    output: str
-    """The end of what it printed."""
     warnings: list[TracerWarning] = []
     portable: bool = True
     """False if it also left what serves only its own copy: packages, or that copy's path."""
@@ -129,7 +126,6 @@ class Exporter:
         self.setting = digest_of(self.setting, "" if run.portable else inputs.digest(run.inputs))
         return {
             path: Export(
-                output=run.output,
                 warnings=run.warnings,
                 written=not self._names(path).isdisjoint(run.written),
                 key=key,
@@ -175,7 +171,6 @@ class Exporter:
         manifest = Manifest.model_construct(
             inputs=run.inputs,
             written=written,
-            output=run.finished.output[-_KEPT_OUTPUT:],
             warnings=tracer_warnings(run.finished.output, tuple(side.tree.files)),
         )
         if self.artifacts and any(model.depends_on for model in side.config.models.values()):

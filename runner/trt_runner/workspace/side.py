@@ -48,7 +48,6 @@ class StageError(Exception):
 class Export:
     """How one model's export went."""
 
-    output: str
     warnings: Sequence[TracerWarning]
     written: bool
     key: str

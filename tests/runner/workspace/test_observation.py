@@ -106,7 +106,7 @@ def test_all_that_a_run_did_is_restored(tmp_path):
     run = observed(script, first)
     written = {name: inputs.path_state(first.root / name) for name in run.written}
     artifacts, key = Artifacts(tmp_path / "cache", tmp_path), "a" * 64
-    manifest = exports.Manifest(inputs=run.inputs, written=written, output="")
+    manifest = exports.Manifest(inputs=run.inputs, written=written)
     exports.store(artifacts, key, manifest, first)
 
     [(manifest, folder)] = exports.matching(artifacts, key, second)

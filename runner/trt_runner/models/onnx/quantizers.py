@@ -2,21 +2,25 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from string import digits
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from trt_runner.models.onnx import flops, retype, walk
 from trt_runner.models.onnx.emitter import Emitter
 from trt_runner.models.onnx.expose import FLOAT_TYPES
 from trt_runner.models.onnx.nvidia_operators import named_type
 from trt_runner.models.onnx.retype import Typed
-from trt_runner.models.onnx.working_graph import WorkingGraph
+from trt_runner.models.onnx.working_graph import WorkingGraph, infer_types
+from trt_runner.models.onnx.writing import write_derived
 
 _T = TensorProto
 _QUANTIZES = re.compile(r"\w*QuantizeLinear|TRT_\w+DynamicQuantize")
@@ -165,10 +169,20 @@ class Quantizers:
                 return None
         return Quantizers(self._working, floats) if floats else None
 
-    def float_form(self, *, switched: bool = False) -> Typed:
+    def write_without(self, quantizers: Collection[Quantizer], file: Path) -> None:
+        """Writes the model as one file, with its author's names and without these quantizers."""
+        typed = self.float_form(only=quantizers)
+        _bypass_idle_casts(typed.model, {f"{each.tag}float" for each in quantizers})
+        parts = file.with_name(f"parts-{file.name}")
+        write_derived(self._working.save(typed.model), self._working, parts)
+        onnx.save(onnx.load(parts), file)
+
+    def float_form(
+        self, *, switched: bool = False, only: Collection[Quantizer] | None = None
+    ) -> Typed:
         """Returns the model without these quantizers, or with an input that turns each on."""
         typed = retype.original(self._working)
-        model, by_tag = walk.copy_of(typed.model), {each.tag: each for each in self.all}
+        model, by_tag = walk.copy_of(typed.model), {q.tag: q for q in only or self.all}
         for graph in reversed(list(walk.all_graphs(model.graph))):
             nodes: list[NodeProto] = []
             for node in graph.node:
@@ -282,6 +296,23 @@ class Quantizers:
         tensor = _T(data_type=_T.FLOAT, dims=values.shape, data_location=_T.EXTERNAL)
         tensor.external_data.add(key="location", value=file)
         return tensor
+
+
+def _bypass_idle_casts(model: ModelProto, prefixes: Collection[str]) -> None:
+    """Takes out the Casts with these prefixes that change no type, unless they give an output."""
+    types, graphs = infer_types(model), list(walk.all_graphs(model.graph))
+    outputs = {output.name for graph in graphs for output in graph.output}
+    same: dict[str, str] = {}
+    for node in walk.all_nodes(model.graph.node):
+        node.input[:] = [same.get(name, name) for name in node.input]
+        if node.op_type != "Cast" or node.name.rstrip(digits) not in prefixes:
+            continue
+        source = types.get(node.input[0])
+        is_idle = source and source.tensor_type.elem_type == walk.attribute(node, "to")
+        if is_idle and node.output[0] not in outputs:
+            same[node.output[0]] = node.input[0]
+    for graph in reversed(graphs):
+        walk.prune(graph)
 
 
 def _either(switch: str, dequantizes: NodeProto, values: str, emit: Emitter) -> str:

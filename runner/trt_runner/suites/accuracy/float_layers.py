@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
-from trt_ci.results import ConfigChange, Record, Result
+from trt_ci.results import ConfigChange, ModelChange, Record, Result
 from trt_ci.vocabulary import QUANTIZED, Precision
 from trt_ci.wording import count, listing
 from trt_runner.backends.task import Task
 from trt_runner.suites.coverage.onnx_runtime import is_from_quantizer
 
 MOST_TRIALS, MOST_SECONDS = 32, 300
+_SHORT_NAMES = 50
 _SCORE_MISSED = ("score-below-reference", "score-below-base", "score-unexpected")
 
 
@@ -38,7 +40,8 @@ class Trial(Record):
 
     nodes: list[str]
     """Their names or, for trtbot's own conversion, the entries of ``keep_fp32`` for them."""
-    layers: int
+    layers: list[str]
+    """By their tags."""
     meets: bool
     figures: str
     share: float | None
@@ -47,6 +50,20 @@ class Trial(Record):
     """Some of the nodes have no name, and go by their output's."""
     rounded: bool = False
     """Their weights stayed as the file stores them, for want of the floats."""
+
+
+class FileRequest(Record):
+    """Asks for a quantized file's form that has these layers in float."""
+
+    asked: Question
+    layers: list[str]
+    file: Path
+
+
+def best_of(trials: Sequence[Trial]) -> Trial | None:
+    """Returns the trial with the fewest layers in float that meets the limits, if any does."""
+    passing = (trial for trial in trials[2:] if trial.meets)
+    return min(passing, key=lambda trial: len(trial.layers), default=None)
 
 
 def lost_to_quantization(result: Result) -> bool:
@@ -78,28 +95,34 @@ def question(
     return asked.but(originals=originals) if kinds - {"mismatch"} else None
 
 
-def answered(result: Result, asked: Question, trials: Sequence[Trial], stopped: str) -> Result:
+def answered(
+    result: Result, asked: Question, trials: Sequence[Trial], stopped: str, file: Path | None
+) -> Result:
     """Returns a failure with what the search found.
 
     The first trial leaves no layer in float, and the second all. ``stopped`` says what cut the
-    search short.
+    search short, and ``file`` is the model with the best trial's layers in float.
     """
-    if not (passing := [trial for trial in trials[2:] if trial.meets]):
+    if not (best := best_of(trials)):
         return result.but(message=f"{result.message} {_nothing(trials, stopped)}")
-    before, best = trials[0], min(passing, key=lambda trial: trial.layers)
+    before = trials[0]
     effect = f"{before.figures} becomes {best.figures}"
     if best.share is not None:
         effect += f", and {best.share:.0%} of the FLOPs stay quantized ({before.share:.0%} before)"
-    layers = count(best.layers, "layer")
-    found = f"With {layers} of {trials[1].layers} in float, it meets its limits: {effect}."
+    layers = count(len(best.layers), "layer")
+    named = listing(best.nodes) if len("".join(best.nodes)) <= _SHORT_NAMES else layers
+    found = f"With {layers} of {len(trials[1].layers)} in float, it meets its limits: {effect}."
     if not asked.converts:
+        title = f"Leave {named} in float"
+        cost = f"On the CPU, {effect}. Quantizing again undoes it, unless these nodes are excluded."
         return result.but(
+            model_fixes=[ModelChange(title=title, cost=cost, file=str(file))] if file else [],
             message=f"{result.message} {found} {_for_the_quantizer(asked.task, best)}",
-            summary=f"{result.summary}; passes with {listing(best.nodes, 2)} in float",
+            summary=f"{result.summary}; passes with {named} in float",
         )
     task = asked.task
     fix = ConfigChange(
-        title=f"Keep {listing(best.nodes, 4)} in FP32",
+        title=f"Keep {named} in FP32",
         cost=f"By the CPU's estimate, {effect}. The quantizer that you deploy with must leave the "
         "same nodes in float.",
         values=[(["models", task.name, "keep_fp32"], [*task.model.keep_fp32, *best.nodes])],
@@ -137,11 +160,10 @@ def _nothing(trials: Sequence[Trial], stopped: str) -> str:
         )
     tried = ""
     if len(trials) > 2:
-        last = trials[-1]
+        sizes = listing([len(trial.layers) for trial in trials[2:]])
         tried = (
-            f" Tried were the worst {listing([trial.layers for trial in trials[2:]])} of "
-            f"{count(trials[1].layers, 'layer')}, with which {trials[0].figures} becomes at last "
-            f"{last.figures}."
+            f" Tried were the worst {sizes} of {count(len(trials[1].layers), 'layer')}, and the "
+            f"last gave {trials[-1].figures}."
         )
     return (
         f"No small set of layers to leave in float was found within the budget (half of the "

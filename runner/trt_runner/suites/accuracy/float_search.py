@@ -1,20 +1,27 @@
 """Has a worker search for layers to leave in float, for each model that quantization fails."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from trt_ci.results import Record, Result
 from trt_ci.wording import count
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.isolation.workers.process import WorkerError
+from trt_runner.isolation.workers.process import WorkerEnv, WorkerError
 from trt_runner.suites.accuracy import float_layers
-from trt_runner.suites.accuracy.float_layers import Question, Trial, lost_to_quantization
+from trt_runner.suites.accuracy.float_layers import (
+    FileRequest,
+    Question,
+    Trial,
+    lost_to_quantization,
+)
 from trt_runner.suites.accuracy.quantized_files import may_be_original
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.suite import Checked
 from trt_runner.workspace.cache import key_of
 
-_SEARCH = f"{__package__}.worker.float_layers:search"
+_WORKER = f"{__package__}.worker.float_layers"
 
 
 class _Trials(Record):
@@ -37,8 +44,10 @@ def with_float_layers(
         limits = asked.model_dump(mode="json", exclude={"task", "originals"})
         key = key_of("float layers", model.key, [other.key for other in others], limits)
         trials, stopped = _searched(asked, key, context)
+        best = float_layers.best_of(trials)
+        file = _written(asked, best, context) if best and _is_replaceable(asked, context) else None
         results = [
-            float_layers.answered(r, asked, trials, stopped)
+            float_layers.answered(r, asked, trials, stopped, file)
             if lost_to_quantization(r) and r.group == (name, "accuracy", precision)
             else r
             for r in results
@@ -54,21 +63,46 @@ def _searched(asked: Question, key: str, context: CheckContext) -> tuple[list[Tr
     progress(f"{task.name}: searching for layers to leave in float")
     if repeatable and (known := context.cache.get(key, _Trials)):
         return known.trials, ""
-    env = side.worker_env(context.pool.isolation, "reference")
-    if env.readable:
-        env = replace(env, readable=(*env.readable, *(other.root for other in asked.originals)))
     trials: list[Trial] = []
     try:
-        with context.pool.worker(env) as worker:
+        with context.pool.worker(_env(asked, context)) as worker:
             seconds = min(time_limit(), float_layers.MOST_SECONDS)
-            for trial in worker.call(_SEARCH, asked, Trial, time_limit=seconds):
+            for trial in worker.call(f"{_WORKER}:search", asked, Trial, time_limit=seconds):
                 trials.append(trial)
                 progress(
                     f"{task.name}: trial {len(trials)} of at most {float_layers.MOST_TRIALS}: "
-                    f"{trial.figures} with {count(trial.layers, 'layer')} in float"
+                    f"{trial.figures} with {count(len(trial.layers), 'layer')} in float"
                 )
     except (NotRunError, WorkerError) as error:
         return trials, f"The search ended early: {str(error).removesuffix('.')}."
     if repeatable and side.trusted:
         context.cache.put(key, _Trials(trials=trials))
     return trials, ""
+
+
+def _is_replaceable(asked: Question, context: CheckContext) -> bool:
+    """Whether the quantized model is one committed file, which no command makes."""
+    task, side = asked.task, context.head
+    made = task.model.export or side.tree.from_top(task.model.path) in side.written
+    committed = task.model.path in side.tree.files and not made
+    return committed and not asked.converts and task.file.stat().st_size == task.facts.size
+
+
+def _written(asked: Question, best: Trial, context: CheckContext) -> Path | None:
+    """Returns a new file of the model with these layers in float, if one can be written."""
+    folder, env = Path(tempfile.mkdtemp(dir=context.pool.scratch)), _env(asked, context)
+    request = FileRequest(asked=asked, layers=best.layers, file=folder / "model.onnx")
+    try:
+        with context.pool.worker(
+            replace(env, writable=(folder,)) if env.readable else env
+        ) as worker:
+            list(worker.call(f"{_WORKER}:write", request, Trial))
+    except (NotRunError, WorkerError):
+        return None
+    return request.file
+
+
+def _env(asked: Question, context: CheckContext) -> WorkerEnv:
+    env = context.head.worker_env(context.pool.isolation, "reference")
+    originals = (other.root for other in asked.originals)
+    return replace(env, readable=(*env.readable, *originals)) if env.readable else env

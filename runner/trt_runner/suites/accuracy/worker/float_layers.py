@@ -1,9 +1,10 @@
 """Searches for a small set of layers to leave in float, with which a model meets its limits."""
 
 import math
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
+from pathlib import Path
 
 from trt_ci.wording import cosine
 from trt_runner.backends.worker.backend import RunError
@@ -15,7 +16,7 @@ from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.scoring.evaluation import Evaluation
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.suites.accuracy.float_layers import MOST_TRIALS, Question, Trial
+from trt_runner.suites.accuracy.float_layers import MOST_TRIALS, FileRequest, Question, Trial
 from trt_runner.suites.accuracy.worker import quantization
 from trt_runner.suites.accuracy.worker.causes import single_samples
 from trt_runner.suites.accuracy.worker.evidence import gather
@@ -35,6 +36,13 @@ def search(asked: Question) -> Iterator[Trial]:
             raise NotRunError("ONNX Runtime cannot run all of the model")
         model = _Model(asked, session.repeatable, stack)
         yield from islice(_trials(model), MOST_TRIALS)
+
+
+def write(request: FileRequest) -> Iterable[Trial]:
+    with ExitStack() as stack:
+        session = stack.enter_context(closing(ModelSession(request.asked.task)))
+        _Model(request.asked, session, stack).write(request.layers, request.file)
+    return ()
 
 
 def _trials(model: "_Model") -> Iterator[Trial]:
@@ -120,10 +128,19 @@ class _Model:
                 if samples >= _RANKED_ON and values >= FEW_VALUES:
                     return
 
+    def _left_out(self, layers: Collection[str]) -> set[str]:
+        """Returns the nodes that the quantizer must skip for these layers to be in float."""
+        return {tag for each, tags in self._asking.items() if each.layer in layers for tag in tags}
+
+    def write(self, layers: Collection[str], file: Path) -> None:
+        left_out = self._left_out(layers)
+        gone = [each for each, tags in self._asking.items() if tags <= left_out]
+        self._quantizers.write_without(gone, file)
+
     def trial(self, layers: Collection[str]) -> Trial:
         """Judges the model as its quantizer would make it, if told to leave these layers out."""
         session, asking = self._session, self._asking
-        left_out = {tag for each in asking if each.layer in layers for tag in asking[each]}
+        left_out = self._left_out(layers)
         nodes = {tag: origin.node for tag, origin in session.graph.origins.items()}
         if self._asked.converts:
             names = short_globs(left_out, nodes)
@@ -137,7 +154,7 @@ class _Model:
         total, working = sum(self.work.values()), session.onnx.working
         return Trial(
             nodes=names,
-            layers=len(layers),
+            layers=list(layers),
             meets=all(meets for meets, _ in verdicts),
             figures=" and ".join(figure for _, figure in verdicts),
             share=sum(self.work.get(tag, 0) for tag in quantized) / total if total else None,
