@@ -40,7 +40,8 @@ outputs:
     value: ${{ steps.check.outputs.folder }}
 
 # Inputs reach the scripts as variables, never as shell text. The check runs the pull request's
-# export commands, so it is a step of its own, in which no process holds the token.
+# export commands, so it is a step of its own, in which no process holds the token. It waits, with
+# none of that code running, while its verdict is published before the search for repairs.
 # Each cache is saved by a step, not when the job ends: a regression fails the job, and by then
 # those commands could have changed the install.
 runs:
@@ -112,18 +113,52 @@ runs:
         INPUT_TARGET: ${{ inputs.target }}
         INPUT_SUITES: ${{ inputs.suites }}
         INPUT_CACHE: ${{ inputs.cache }}
+        COMMENT: ${{ inputs.comment }}
         RESULTS_FOLDER: ${{ steps.fetch.outputs.results-folder }}
         MATRIX: ${{ toJSON(matrix) }}
         WORKFLOW_VARIABLES: ${{ toJSON(env) }}
       run: |
         "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH" run_check
+    - id: verdict
+      if: steps.check.outputs.searching == 'true'
+      shell: bash
+      env:
+        TOKEN: ${{ inputs.token }}
+        FOLDER: ${{ steps.check.outputs.folder }}
+        EARLY: "true"
+        COMMENT: ${{ inputs.comment }}
+        QUEUED: ${{ steps.fetch.outputs.queued }}
+        AT_HEAD: ${{ steps.fetch.outputs.at-head }}
+        MATRIX: ${{ toJSON(matrix) }}
+        INPUT_ACCEPT: ${{ inputs.accept }}
+        INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        INPUT_SUITES: ${{ inputs.suites }}
+        VARIANT: ${{ inputs.backend }} ${{ inputs.target }} ${{ inputs.suites }}
+      run: |
+        "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH" publish
+    - id: search
+      if: steps.check.outputs.searching == 'true'
+      shell: bash
+      env:
+        FOLDER: ${{ steps.check.outputs.folder }}
+        INPUT_BASE: ${{ steps.fetch.outputs.tip }}
+        INPUT_BACKEND: ${{ inputs.backend }}
+        INPUT_TARGET: ${{ inputs.target }}
+        INPUT_SUITES: ${{ inputs.suites }}
+        RESULTS_FOLDER: ${{ steps.fetch.outputs.results-folder }}
+        MATRIX: ${{ toJSON(matrix) }}
+        WORKFLOW_VARIABLES: ${{ toJSON(env) }}
+      run: |
+        "$RUNNER_TEMP/trtbot/bin/python" "$GITHUB_ACTION_PATH" search
     - if: inputs.cache != 'false' && steps.check.outputs.worth-saving == 'true'
       uses: actions/cache/save@v5
       with:
         path: ${{ steps.fetch.outputs.results-folder }}
         key: ${{ steps.fetch.outputs.results-key }}
 
+    # Also in a job that is cancelled or times out, whose comment must not say that it searches on.
     - id: publish
+      if: always() && steps.check.outcome == 'success'
       shell: bash
       env:
         TOKEN: ${{ inputs.token }}

@@ -1,6 +1,7 @@
 """Shows the check's report as log, annotations, job summary and comment, and gives its status."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,9 @@ _MESSAGE_CHARACTERS = 4000
 
 
 def main() -> int:
+    if os.environ.get("EARLY"):
+        comment_early()
+        return 0
     folder, status = Path(os.environ["FOLDER"]), int(os.environ["STATUS"])
     event, terms, ledger = read_event(), Terms.of_step(), None
     pull = event.pull_request
@@ -42,6 +46,7 @@ def main() -> int:
             workflow.annotate("error", problem)
             view, status = TargetView("", problem=problem), status if status in (2, 3) else 3
         else:
+            report = report.with_search_stopped("The job's log may say why.")
             report, ledger = _with_acceptances(report, github, event, terms)
             view, status = TargetView("", report), report.exit_status if status == 1 else status
             _show(report, _origin(pull), folder, log)
@@ -53,6 +58,18 @@ def main() -> int:
             if ledger and (pull.from_fork or not commented):
                 accepting.leave_notice(ledger)
     return status
+
+
+def comment_early() -> None:
+    """Shows the verdict in the comment, which the last step edits when the search has ended."""
+    event, folder = read_event(), Path(os.environ["FOLDER"])
+    report = Report.model_validate_json((folder / "report.json").read_bytes())
+    assert event.pull_request
+    # The last step does all of this again, and is the one to tell of any trouble.
+    with connect() as github, suppress(*API_ERRORS):
+        live = LivePull(github, event.pull_request.number)
+        report, ledger = accepting.on_pull(report, live, event, Terms.of_step())
+        _comment(live, event.pull_request, TargetView("", report), ledger)
 
 
 def _with_acceptances(

@@ -22,6 +22,7 @@ from click.testing import CliRunner
 from ruamel.yaml import YAML
 
 from action.__main__ import run_step
+from tests.support.folders import chdir
 from trt_bot.fake_github import payloads
 from trt_bot.fake_github.records import CheckRun
 from trt_bot.fake_github.repository import Repository
@@ -75,7 +76,8 @@ class Job:
         return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: self.values.get(found[1], ""), text)
 
     def holds(self, condition):
-        terms = [re.fullmatch(r"(\S+) ([!=])= '(.*)'", term) for term in condition.split(" && ")]
+        given = condition.removeprefix("always() && ").split(" && ")
+        terms = [re.fullmatch(r"(\S+) ([!=])= '(.*)'", term) for term in given]
         return all((self.values.get(term[1], "") == term[3]) == (term[2] == "=") for term in terms)
 
 
@@ -86,6 +88,8 @@ class ActionsRunner:
         self._temp = tmp_path_factory.mktemp("job")
         self._store = tmp_path_factory.mktemp("cache")
         self._caches = []
+        self.before = {}
+        """By a step's id, a function that gets the job before that step."""
         self._runs = itertools.count(7)
 
     def install(self, source, env):
@@ -165,8 +169,11 @@ class ActionsRunner:
         summary.touch()
         files = {"GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary, "RUNNER_TEMP": self._temp}
         for step in steps:
-            if job.status or ("if" in step and not job.holds(step["if"])):
+            skipped = job.status and not step.get("if", "").startswith("always()")
+            if skipped or ("if" in step and not job.holds(step["if"])):
                 continue
+            if before := self.before.get(step.get("id")):
+                before(job)
             if "uses" in step:
                 outputs = self._use_cache(job, step)
             else:
@@ -214,19 +221,22 @@ def in_this_process(script, folder, env):
     """As ``in_bash``. The check gets only trtbot's variables, so that it can share workers."""
     usual = dict(os.environ)
 
-    @contextlib.contextmanager
-    def check(command, env, stdout, **_):
+    def check(command, env, stdout, stderr, **_):
         own = {name: value for name, value in env.items() if name.startswith("TRTBOT_")}
+        # Only a process of its own can wait for a later step.
+        arguments = [word for word in command[1:] if not word.startswith("--hand-over")]
         with (
             mock.patch.dict(os.environ, usual | own, clear=True),
             mock.patch("trt_runner.commands.check.exit_on_signals"),
         ):
-            ended = CliRunner().invoke(main, command[1:], catch_exceptions=False)
-        stdout.write(ended.stdout_bytes)
-        yield subprocess.CompletedProcess(command, ended.exit_code, None, io.StringIO(ended.stderr))
+            ended = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        for file, printed in ((stdout, ended.stdout_bytes), (stderr, ended.stderr_bytes)):
+            file.write(printed)
+            file.flush()
+        return mock.Mock(returncode=ended.exit_code, poll=lambda: ended.exit_code)
 
     with (
-        contextlib.chdir(folder),
+        chdir(folder),
         contextlib.redirect_stdout(io.StringIO()) as printed,
         mock.patch.dict(os.environ, env),
         mock.patch("action.run_check.Popen", check),

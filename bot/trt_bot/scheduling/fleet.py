@@ -7,8 +7,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trt_bot.context import Bot
+from trt_bot.scheduling.searches import HELD_BY_A_RUNNER
 from trt_bot.settings import DAY
-from trt_bot.store.tables import Job, Runner, RunnerToken, State
+from trt_bot.store.tables import Job, Runner, RunnerToken
 from trt_ci.protocol.messages import Claim
 from trt_ci.protocol.version import PROTOCOL, mismatch
 
@@ -85,7 +86,7 @@ def heard_from(
 def members(bot: Bot, session: Session) -> list[Member]:
     """Those of the last day, with the connected ones first."""
     now = bot.now()
-    working = set(session.scalars(select(Job.runner_id).filter_by(state=State.RUNNING)))
+    working = set(session.scalars(select(Job.runner_id).where(HELD_BY_A_RUNNER)))
     rows = session.execute(
         select(Runner, RunnerToken)
         .outerjoin(RunnerToken, RunnerToken.name == Runner.token_name)

@@ -10,7 +10,8 @@ from sqlalchemy.orm import object_session
 
 from trt_bot import metrics
 from trt_bot.context import Bot
-from trt_bot.scheduling import runs
+from trt_bot.scheduling import runs, searches
+from trt_bot.scheduling.searches import HELD_BY_A_RUNNER
 from trt_bot.scheduling.subjects import touch
 from trt_bot.store.tables import Job, Outcome, Run, Runner, State
 from trt_ci.protocol.messages import Upload
@@ -49,7 +50,7 @@ def changing(bot: Bot, job_id: str) -> Iterator[Job]:
 
 def extend_lease(bot: Bot, job_id: str, attempt: str) -> bool:
     """Returns whether the attempt should go on."""
-    alive = update(Job).filter_by(id=job_id, state=State.RUNNING, attempt=attempt)
+    alive = update(Job).filter_by(id=job_id, attempt=attempt).where(HELD_BY_A_RUNNER)
     renewal = alive.values(due_at=bot.now() + bot.settings.lease_seconds)
     with bot.database.transaction() as session:
         if job := session.execute(renewal.returning(Job.runner_id)).first():
@@ -61,6 +62,8 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
     with changing(bot, job_id) as job:
         if not (job.attempt and hmac.compare_digest(job.attempt.encode(), upload.attempt.encode())):
             raise Stale
+        if searches.is_under_way(job):
+            _end_search(job, upload)
         if job.state in (State.REPORTED, State.FAILED):
             return
         if job.state != State.RUNNING:
@@ -77,12 +80,26 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             session = object_session(job)
             assert session
             runs.finish(session, job.run.subject, job, upload.report, upload.log, bot.now())
+            if upload.report.searching:
+                job.due_at = bot.now() + bot.settings.lease_seconds
             log.info("Ended", extra={"job": job.id, "state": job.state.value})
         else:
             job.keep(None, upload.log)
             job.outcome = Outcome.INVALID_CONFIG if upload.invalid_config else None
             problem = (upload.error or "").replace("\0", "") or "The runner gave no reason."
             end(bot, job, State.FAILED, problem)
+
+
+def _end_search(job: Job, upload: Upload) -> None:
+    """Takes the upload that follows a job's verdict. A repeat of the first changes nothing."""
+    session, report = object_session(job), upload.report
+    assert session
+    if report is None:
+        searches.stop(job, (upload.error or "").replace("\0", ""), upload.log)
+    elif flaw := next(_flaws(report, job), None):
+        raise Refused(422, flaw)
+    elif not report.searching:
+        runs.add_repairs(session, job, report, upload.log)
 
 
 def _flaws(report: Report, job: Job) -> Iterator[str]:
@@ -110,7 +127,7 @@ def expire(bot: Bot) -> None:
     # The runner enforces the time limit itself, and is given a while to say so.
     longest = settings.job_timeout_seconds + 2 * settings.lease_seconds
     overdue = or_(
-        (Job.state == State.RUNNING) & ((Job.due_at < now) | (Job.since < now - longest)),
+        HELD_BY_A_RUNNER & ((Job.due_at < now) | (Job.since < now - longest)),
         (Job.state == State.QUEUED) & (Job.since < now - settings.queue_timeout_seconds),
     )
     with bot.database.session() as session:
@@ -124,7 +141,10 @@ def expire(bot: Bot) -> None:
         with changing(bot, job_id) as job:
             if job.since != since:
                 continue
-            if job.state == State.QUEUED:
+            if job.state == State.REPORTED:
+                if job.since < now - longest or (job.due_at and job.due_at < now):
+                    searches.stop(job, "The runner stopped answering.")
+            elif job.state == State.QUEUED:
                 end(bot, job, State.TIMED_OUT, _untaken(job, settings.queue_timeout_seconds))
             elif job.since < now - longest:
                 limit = _duration(settings.job_timeout_seconds)

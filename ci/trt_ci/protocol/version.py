@@ -2,7 +2,7 @@
 
 import re
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Raise it when the two would misread each other, or an older runner would pass what now fails."""
 HEADER = "Trtbot-Protocol"
 

@@ -23,6 +23,8 @@ from trt_runner.isolation.sandbox import Child, Command, Isolation
 from trt_runner.workspace.git.mirror import Mirror
 
 VERDICT_FILE = "verdict.json"
+JUDGED_FILE = "judged.json"
+"""The report from before the search for repairs, if there is such a search."""
 
 
 class JobSpec(Record):
@@ -77,6 +79,12 @@ class JobProcess:
     def log(self) -> str:
         self._log += self._child.take_output()
         return self._log
+
+    def judged(self) -> Report | None:
+        """Returns the report that the process wrote before it began to search for repairs."""
+        with contextlib.suppress(OSError, ValidationError):
+            return Report.model_validate_json((self._folder / JUDGED_FILE).read_bytes())
+        return None
 
     def verdict(self) -> Verdict:
         status = self._child.poll()
@@ -134,7 +142,11 @@ def main() -> None:
     folder = Path.cwd()
     try:
         request, mirror = prepare(spec, folder)
-        verdict = Verdict(report=mirror.for_head(run_check(request, _log, _log)))
+
+        def hand_over(report: Report) -> None:
+            (folder / JUDGED_FILE).write_bytes(mirror.for_head(report).model_dump_json().encode())
+
+        verdict = Verdict(report=mirror.for_head(run_check(request, _log, _log, hand_over)))
     except (TrtbotError, OSError) as error:
         text = str(error).encode(errors="replace").decode()
         verdict = Verdict(error=text, invalid_config=isinstance(error, UsageError))

@@ -20,6 +20,9 @@ from trt_runner.isolation.sandbox.report_masking import mask_report
 logger = logging.getLogger(__name__)
 
 _MAX_ERROR_CHARACTERS = 4000
+_LOOK_SECONDS = 0.5
+_QUICK_SEARCH_SECONDS = 2
+"""A search that ends so soon is worth no upload and no edit of its own."""
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
 
@@ -72,7 +75,7 @@ class Runner:
         distrust = trust.distrust(job, self._settings.trusted_repositories)
         verdict = None
         try:
-            verdict = self._rejection(job) or self._check(job_id, job, trusted=not distrust)
+            verdict = self._rejection(job) or self._check(job_id, job, distrust)
             if verdict is None:
                 logger.info("Job %s was cancelled", job_id)
             else:
@@ -106,8 +109,9 @@ class Runner:
             )
         return None
 
-    def _check(self, job_id: str, job: Assignment, *, trusted: bool) -> Verdict | None:
+    def _check(self, job_id: str, job: Assignment, distrust: str | None) -> Verdict | None:
         """Runs the job and returns its verdict, or None if the bot cancelled it."""
+        trusted = not distrust
         withheld = [] if trusted else self._private
         if self._process.ended() or self._process.withheld != withheld:
             self._renew(withheld)
@@ -123,13 +127,28 @@ class Runner:
                 rtx_timings=self._settings.rtx_timings,
             )
         )
-        deadline = time.monotonic() + job.time_limit_seconds
-        while (left := deadline - time.monotonic()) > 0:
-            # The jitter keeps runners that started together from calling together.
-            if self._process.ended(min(left, job.heartbeat_seconds * random.uniform(0.7, 1))):
-                return self._process.verdict()
-            if not self._client.still_wanted(job_id, job.attempt):
-                return None
+        verdict = self._await(job_id, job, distrust)
+        # Whatever ends a search, the verdict from before it stands.
+        if verdict and not verdict.report and (judged := self._process.judged()):
+            return Verdict(report=judged.with_search_stopped(verdict.error or ""))
+        return verdict
+
+    def _await(self, job_id: str, job: Assignment, distrust: str | None) -> Verdict | None:
+        """Sends heartbeats until the process ends, and uploads its verdict if it searches on."""
+        process, judged = self._process, None
+        deadline, heartbeat = time.monotonic() + job.time_limit_seconds, _next_heartbeat(job)
+        while (now := time.monotonic()) < deadline:
+            if process.ended(max(0, min(_LOOK_SECONDS, deadline - now, heartbeat - now))):
+                return process.verdict()
+            if not judged and (judged := process.judged()):
+                if process.ended(min(_QUICK_SEARCH_SECONDS, job.heartbeat_seconds)):
+                    return process.verdict()
+                self._upload(job_id, job, Verdict(report=judged), distrust)
+                logger.info("Job %s has its verdict, and searches for a repair", job_id)
+            if time.monotonic() >= heartbeat:
+                if not self._client.still_wanted(job_id, job.attempt):
+                    return None
+                heartbeat = _next_heartbeat(job)
         self._process.kill()
         return Verdict(
             error=f"The check was stopped at the time limit of {job.time_limit_seconds:g} s. "
@@ -168,3 +187,8 @@ class Runner:
             logger.error("The result of job %s was rejected: %s", job_id, rejection)
             error = upload.error or f"The check ran, but its report was rejected: {rejection}"
             self._client.upload(job_id, failure(error, log[-_MAX_ERROR_CHARACTERS:]))
+
+
+def _next_heartbeat(job: Assignment) -> float:
+    # The jitter keeps runners that started together from calling together.
+    return time.monotonic() + job.heartbeat_seconds * random.uniform(0.7, 1)

@@ -59,6 +59,7 @@ class LocalCheck:
     save: Path | None = None
     judged: Callable[[Report], None] = lambda report: None
     """Gets the verdict before fixes are searched for."""
+    waits: bool = False
     log: list[str] = field(default_factory=list)
 
     def run(self) -> Report:
@@ -152,6 +153,7 @@ class LocalCheck:
             reuse_exports=not self.no_cache,
             isolation=Isolation.local(),
             save=self.save,
+            waits=self.waits,
             rewrites=self.scratch / _REWRITES,
         )
 

@@ -27,6 +27,8 @@ class CheckRequest(Record):
     trust_head: bool = True
     """False keeps everything that head's files influence out of the cache."""
     isolation: Isolation = Isolation()
+    waits: bool = False
+    """The caller publishes the verdict meanwhile, so none of the repository's code may live on."""
     hide_rtx_timings: bool = False
     save: Path | None = None
     """The folder that receives head's models as they were checked."""

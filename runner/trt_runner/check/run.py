@@ -59,7 +59,12 @@ def run_check(
         found = with_determinism(check.assess(request.head), request, check.preparer.exported_again)
         formatting, remarks = check.formatting or ([], [])
         report = report_of(found, request, without_overlaps(formatting), remarks)
-        hand_over = cache(partial(judged, report))
+
+        @cache
+        def hand_over() -> None:
+            if request.waits:
+                pool.end_idle()
+            judged(report.but(searching=True))
 
         def searching(text: str) -> None:
             hand_over()

@@ -57,8 +57,15 @@ from trt_runner.isolation.signals import exit_on_signals
     metavar="DIR",
     help="Save each model as it was checked, with its trtexec line.",
 )
+@click.option("--hand-over", type=click.Path(file_okay=False, path_type=Path), hidden=True)
 def check(
-    path: Path, base: str | None, form: str, fix: bool, reproducers: Path | None, **options: Any
+    path: Path,
+    base: str | None,
+    form: str,
+    fix: bool,
+    reproducers: Path | None,
+    hand_over: Path | None,
+    **options: Any,
 ) -> None:
     """Check a repository's working tree, or one .onnx or .pt2 file.
 
@@ -75,10 +82,20 @@ def check(
     from trt_runner.check.local import LocalCheck
     from trt_runner.check.saving import save_reproducers
     from trt_runner.commands.progress import progress_display
+    from trt_runner.commands.verdict_first import VerdictFirst
 
     with tempfile.TemporaryDirectory(prefix="trtbot-") as scratch, progress_display() as progress:
-        local = LocalCheck(path, base, Path(scratch), progress, **options)
-        report = local.run_and_fix() if fix else local.run()
+        first = VerdictFirst(hand_over)
+        local = LocalCheck(
+            path, base, Path(scratch), progress, judged=first, waits=bool(hand_over), **options
+        )
+        try:
+            report = local.run_and_fix() if fix else local.run()
+        except KeyboardInterrupt:
+            # With --fix, the tree may no longer be the one that was judged.
+            if fix or not first.report:
+                raise
+            report = first.report.with_search_stopped("It was interrupted.")
     if reproducers:
         report = save_reproducers(report, reproducers)
     if report.outcome == "invalid_config" and not (form == "text" and sys.stdout.isatty()):
