@@ -2,8 +2,10 @@
 
 from xml.etree import ElementTree
 
+from tests.support.reports import report, result
 from trt_ci.graph_drawing import drawing
-from trt_ci.results import ExcerptNode, GraphExcerpt
+from trt_ci.render.page import render_page
+from trt_ci.results import ExcerptNode, GraphChange, GraphExcerpt
 
 MARKUP = '<script>"a" & b</script>'
 EXCERPT = GraphExcerpt(
@@ -38,11 +40,14 @@ def test_each_side_has_its_own_nodes_settings_and_edges_and_names_stay_text():
 
 
 def test_on_a_phone_each_text_is_legible_and_inside_its_box(show):
-    page = show(f"<!doctype html><title>Graph</title>{drawing(EXCERPT)}")
+    changes = [GraphChange(text="stem (Conv): strides 2 → 1", excerpt=EXCERPT)]
+    changed = result("m/drift/graph", change="new", role="difference", graph_changes=changes)
+    page = show(render_page(report(changed), title="A run"))
     page.set_viewport_size({"width": 390, "height": 740})
-    for node in page.locator("g:has(> rect)").all():
+    svg = page.locator(".graph-excerpt svg")
+    for node in svg.locator("g:has(> rect)").all():
         box = node.locator("rect").bounding_box()
         for text in (each.bounding_box() for each in node.locator("text").all()):
             assert box["x"] < text["x"] < text["x"] + text["width"] < box["x"] + box["width"]
-    assert page.locator("svg").evaluate("svg => svg.getScreenCTM().a") >= 1
-    assert page.locator("rect").count() == 8
+    assert int(svg.get_attribute("font-size")) * svg.evaluate("e => e.getScreenCTM().a") >= 10
+    assert svg.locator("rect").count() == 8
