@@ -48,7 +48,7 @@ def _fingerprint(outline: Outline, node: OutlineNode) -> Hashable:
     values = outline.value(node.weights[0]) if node.weights else None
     if values is None or not values.size:
         return None
-    return node.node.operator, values.size, values.flat[0].item(), values.flat[-1].item()
+    return node.node.operator, values.size, values.item(0), values.item(-1)
 
 
 class _Side:

@@ -47,6 +47,7 @@ class _Engines:
         self.new = _resolved(step.head_layers, head, diff.head)
         kept = head.variants.kept
         self._kept = {index for index, node in enumerate(diff.head.nodes) if node.tag in kept}
+        self._keeps_others = head.task.model.keep_fp32 != base.task.model.keep_fp32
         # On a GPU the builder chooses by timing, so one graph may give two engines.
         self._needs_cause = bool(head.task.environment.gpu)
 
@@ -90,7 +91,7 @@ class _Engines:
         gone = sum(bool(e.nodes) and e.nodes.isdisjoint(diff.in_head) for e in self.old)
         explained = max(0, added - removed, own - gone)
         excess = len(self.new) - len(self.old) - explained
-        if self._kept or excess < max(_LEAST_JUMP, _LEAST_SHARE * len(self.old)):
+        if self._keeps_others or excess < max(_LEAST_JUMP, _LEAST_SHARE * len(self.old)):
             return
         known = {frozenset(map(diff.in_head.get, layer.nodes)) for layer in self.old}
         split = (sorted(layer.nodes) for layer in self.new if layer.nodes not in known)
