@@ -7,7 +7,7 @@ from importlib import resources
 
 def asset(name: str) -> str:
     """A file of the ``templates`` folder."""
-    return resources.files(__package__).joinpath("templates", name).read_text(encoding="utf-8")
+    return (resources.files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
 def hash_source(content: str) -> str:
