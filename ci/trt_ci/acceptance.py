@@ -42,6 +42,7 @@ def accept(report: Report, by: Mapping[str, str]) -> Report:
     return report.but(
         results=[settled(result) for result in report.results],
         suggestions=[s for s in report.suggestions if not (s.fixes and {*s.fixes} <= accepted)],
+        rewrites=[each for each in report.rewrites if not {*each.fixes} <= accepted],
     )
 
 

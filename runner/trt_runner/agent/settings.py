@@ -92,6 +92,8 @@ class Settings(BaseModel):
     max_processes: Annotated[int, Field(ge=1)] = 4096
     time_limit: Annotated[float, Field(gt=0, lt=1e7)] | None = None
     """Seconds for one step, as for ``trtbot check``. The bot limits the job as a whole."""
+    repair_trials: Annotated[int, Field(ge=0, le=999)] | None = None
+    """Patches to try for one failing model, as for ``trtbot check``."""
     rtx_timings: bool = False
 
     @classmethod
@@ -130,6 +132,8 @@ class Settings(BaseModel):
     def job_environment(self) -> dict[str, str]:
         """Returns the variables for a job's process, which inherits no other ``TRTBOT_*``."""
         env = {"TRTBOT_TIME_LIMIT": str(self.time_limit)} if self.time_limit else {}
+        if self.repair_trials is not None:
+            env["TRTBOT_REPAIR_TRIALS"] = str(self.repair_trials)
         if self.device:
             # This order is the one in which nvidia-smi counts.
             env |= {"CUDA_VISIBLE_DEVICES": self.device, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

@@ -35,6 +35,8 @@ def setbacks(before: Assessment, after: Assessment) -> list[Result]:
         # A model that could not be exported has no warnings to go by, and its change may be meant.
         if new.change == "unchanged" or new.status not in ("failed", "error", "warned"):
             return False
+        if new.failure and new.failure.kind == "tracer":
+            return False  # `new_constants` judges these.
         if new.status == "warned" and new.model not in checked:
             return new.suite in ("load", "parity", "shapes")
         # How head differs from base is the pull request's own doing, and shows at more shapes now.
@@ -84,7 +86,6 @@ def basis(
     }
     sentences = []
     for name, task in changed.items():
-        _require_no_new_constant(name, patched, before.sides.both)
         own = before.head[name].task
         if own and _interface(own) != _interface(task):
             raise NoRepairError("it changes the model's inputs or outputs")
@@ -116,15 +117,26 @@ def _interface(task: Task) -> object:
     return [[(spec.name, spec.dtype) for spec in specs] for specs in (facts.inputs, facts.outputs)]
 
 
-def _require_no_new_constant(name: str, patched: Side, sides: Sequence[Side]) -> None:
-    """A trace that records a value may be right on every input that is tried, and on no other."""
-    known = {
-        key for side in sides for w in warnings_of(side, name) for key in (w.place, w.identity)
-    }
-    for warning in warnings_of(patched, name):
-        is_new = known.isdisjoint([warning.place, warning.identity])
-        if warning.is_own and is_new and not warning.code.startswith("assert"):
-            raise NoRepairError(f"the tracer then records a constant at {warning.place}")
+def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bool) -> list[str]:
+    """Returns the lines at which a patched model's trace may have recorded a wrong constant.
+
+    Such a trace may be right on every input that is tried. If the patch ``frees`` sizes, those of
+    head's count too, unless a reference has been compared at the new sizes.
+    """
+    assert before.sides and after.sides
+    head, base = before.sides.head, before.sides.base
+    known = {warning.identity for warning in (warnings_of(base, name) if base else [])}
+    if head.models[name].reference or not frees:
+        known |= {key for w in warnings_of(head, name) for key in (w.place, w.identity)}
+    elif not base:
+        # Most models check their inputs' sizes.
+        known |= {w.place for w in warnings_of(head, name) if "boolean" in w.text}
+    return [
+        warning.place
+        for warning in warnings_of(after.sides.head, name)
+        if warning.is_own and known.isdisjoint([warning.place, warning.identity])
+        if not warning.code.startswith("assert")
+    ]
 
 
 def _agreement(name: str, found: Agreement, task: Task) -> str:

@@ -3,7 +3,7 @@
 import heapq
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import count as counter
 
@@ -42,7 +42,8 @@ class _Patch:
 
     @property
     def title(self) -> str:
-        return ". ".join(clip(edit.title, _TITLE_CHARACTERS) for edit in self.edits)
+        titles = (clip(edit.title, _TITLE_CHARACTERS) for edit in self.edits)
+        return ". ".join(dict.fromkeys(titles))
 
 
 @dataclass
@@ -204,23 +205,34 @@ class _Search:
 
     def _judge(self, patch: _Patch, after: Assessment, builds: bool) -> list[Suggestion]:
         found, name = self._found, self._name
-        left, worse = _failures(after, name, builds), proof.setbacks(found, after)
-        if left or worse:
-            todo = left + [r for r in worse if r.model == name and symptom_of(r) and r not in left]
-            if todo and len(patch.edits) < MAX_EDITS:
-                rank = 0 if self._has_helped(after, builds) else _AFTER_ALL_OTHERS
-                self._propose(patch, after, todo, rank + len(patch.edits) / 2)
-            known = {identity(result) for result in _failures(found, name, builds)}
-            if left and known.issuperset(map(identity, left)):
+        failures, left = _failures(found, name, builds), _failures(after, name, builds)
+        if left or (worse := proof.setbacks(found, after)):
+            troubles = left or worse
+            curable = [r for r in troubles if r.model == name and symptom_of(r)]
+            helped = self._has_helped(after, builds)
+            self._build_on(patch, after, curable, 0 if helped else _AFTER_ALL_OTHERS)
+            known = set(map(identity, failures if left else []))
+            if not (new := next((r for r in troubles if identity(r) not in known), None)):
                 raise NoRepairError("the failure stays")
-            first = next(
-                result for result in (*left, *worse) if identity(result) not in known or not left
-            )
-            raise NoRepairError(f"{first.id} then says “{clip(first.brief, _TITLE_CHARACTERS)}”")
+            raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
+        frees = any(symptom_of(failure) in ("sizes", "frozen") for failure in failures)
+        if places := proof.new_constants(name, found, after, frees=frees):
+            self._build_on(patch, after, failures, 0)
+            raise NoRepairError(f"the tracer then records a constant at {listing(places, 3)}")
         guess = any(edit.guess for edit in patch.edits)
         basis = proof.basis(found, after, self._repairs.pool, self._examples, guess=guess)
+        return self._as_suggestions(patch, after, basis)
+
+    def _build_on(
+        self, patch: _Patch, after: Assessment, failures: Sequence[Result], rank: float
+    ) -> None:
+        if failures and len(patch.edits) < MAX_EDITS:
+            # It goes before the other forms of the edit that it follows.
+            self._propose(patch, after, failures, rank - len(patch.edits) / 2)
+
+    def _as_suggestions(self, patch: _Patch, after: Assessment, basis: str) -> list[Suggestion]:
         remaining = {identity(r) for r in after.results if r.status in ("failed", "warned")}
-        troubles = (result for result in found.results if result.blocks or symptom_of(result))
+        troubles = (r for r in self._found.results if r.blocks or symptom_of(r))
         cured = [result for result in troubles if identity(result) not in remaining]
         parts = [
             part
@@ -244,23 +256,16 @@ class _Search:
         """Whether a patch has removed one fault, so that the failure is now another's."""
         assert after.sides
         name, found = self._name, self._found
-        if not after.head[name].task:
-            return False
+        old, new = found.head[name].task, after.head[name].task
+        if not (old and new):
+            return bool(new)
         if len(warnings_of(after.sides.head, name)) < len(warnings_of(self._head, name)):
             return True
-        old, new = (
-            {
-                (identity(r), tuple(node.name for node in r.nodes))
-                for r in _failures(each, name, builds)
-            }
-            for each in (found, after)
-        )
-        return bool(old - new) and bool(
-            not found.head[name].task or _same_exporter(found, after, name)
-        )
 
+        def places(state: Assessment) -> set[Hashable]:
+            failures = _failures(state, name, builds)
+            return {(identity(r), *(node.name for node in r.nodes)) for r in failures}
 
-def _same_exporter(one: Assessment, other: Assessment, name: str) -> bool:
-    """Whether two exports of a model would give one node the same name."""
-    facts = [task.facts for each in (one, other) if (task := each.head[name].task)]
-    return len({(each.ir_version, str(each.opsets)) for each in facts}) == 1
+        # Another exporter or opset gives the same nodes other names.
+        alike = (old.facts.ir_version, old.facts.opsets) == (new.facts.ir_version, new.facts.opsets)
+        return alike and bool(places(found) - places(after))

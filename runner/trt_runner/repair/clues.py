@@ -105,7 +105,8 @@ def gather(
     output = problem.finished.output[-_MOST_OUTPUT:] if problem else ""
     nodes = [node for result in failures for node in result.nodes]
     blamed = [warning.location for warning in warnings_of(head, name) if warning.is_own]
-    blamed += [frame for raised in raised_in(output, tracked) for frame in raised.frames]
+    raised = raised_in(output, tracked)
+    blamed += [frame for each in raised for frame in each.frames]
     blamed += [frame for node in nodes for frame in own_frames(node.frames, tracked)[-1:]]
     files, unread = _files(head, base, blamed)
     clues = Clues(
@@ -115,6 +116,7 @@ def gather(
         command=model.export or "",
         config=File(path=head.file.path, text=head.file.text) if head.file else None,
         output=output,
+        error="\n".join(each.message for each in raised),
         by_dynamo=_by_dynamo(ours, output),
         operators=[node.operator for node in nodes],
         axes=_axes(ours, theirs, failures),

@@ -55,6 +55,8 @@ class Clues(Record):
     config: File | None = None
     output: str = ""
     """What the export printed, if it failed."""
+    error: str = ""
+    """The messages of the exceptions that ended it."""
     by_dynamo: bool | None = None
     """Whether it went through ``torch.export`` and not the tracer, if that shows."""
     operators: list[str] = []

@@ -95,6 +95,13 @@ def test_only_the_size_that_follows_from_the_failing_axis_is_freed(axis, example
     assert found[:1] == ([f"y = x.view({freed})"] if freed else [])
 
 
+def test_places_that_cannot_run_are_edited_together_and_others_first_alone():
+    fixed = "b, c = x.shape\ny = x.view(%s, c)\nz = y.view(%s, c, 1)"
+    assert bodies(fixed % (1, 1))[0] == fixed % ("b", "b")
+    joined = bodies("y = x.view(1, -1)\nz = x.reshape(1, -1)")
+    assert [each.count("shape[0]") for each in joined[:3]] == [1, 1, 2]
+
+
 def test_the_pull_requests_own_lines_come_first():
     text = forward("a = int(x.shape[1])\nb = int(x.shape[0])\n")
     found = proposal(File(path="net.py", text=text, changed=[6], blamed=[5, 6])).candidates

@@ -1,14 +1,18 @@
 """Repairs through a whole check. The repository has a tiny tracing exporter of its own."""
 
+import json
 import os
 
 import pytest
 
+from tests.support.processes import require_sandbox
 from tests.support.repository import BATCH, by_id, having, model, normal
 from trt_ci.errors import TrtbotError
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
-from trt_runner.workspace.git.local import working_tree
+from trt_runner.isolation.sandbox import Isolation
+from trt_runner.workspace.git.local import checkout_commit, working_tree
+from trt_runner.workspace.git.program import Git
 
 pytestmark = pytest.mark.slow
 
@@ -140,6 +144,28 @@ def test_only_a_reference_can_overrule_an_answer_of_heads_file(repo, monkeypatch
     report = pull(repo, line, example=2, reference=reference).commit().check()
     assert [each.path for each in report.suggestions if each.basis] == ["net.py"] * bool(reference)
     assert ("answers differently from head at batch=4" in notes(report)) != bool(reference)
+
+
+def test_a_size_that_is_baked_in_silently_goes_with_the_one_that_fails(repo):
+    pull(repo, "x = -x.reshape(1, -1)", "x = x.reshape(-1, int(x.shape[0]), 8).reshape(-1, 8)")
+    repaired = "".join(each.replacement for each in repo.check("main").suggestions)
+    assert repaired.count("x.shape[0]") == 2
+    assert "int(" not in repaired
+
+
+def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo, tmp_path):
+    require_sandbox()
+    pull(repo, "x = -x.reshape(1, -1)", reference="net.py:load")
+    config = json.loads((repo.root / "trtbot.yml").read_text())
+    config["models"]["p"] = {"path": "p.onnx", "dims": BATCH, "precisions": ["fp32"]}
+    repo.write("trtbot.yml", json.dumps(config)).write(".gitignore", "")
+    repo.write("p.onnx", model(PIXELS, w=normal(4))).commit()
+    head = checkout_commit(Git(repo.root), repo.git("rev-parse", "HEAD").strip(), tmp_path / "head")
+    report = run_check(CheckRequest(head=head, isolation=Isolation(sandbox=True)), id, id)
+    assert [each.path for each in (*report.suggestions, *report.rewrites)] == ["net.py", "p.onnx"]
+    assert "`reference`" in report.suggestions[0].basis
+    for name in ("net.py", "p.onnx"):
+        assert (head.root / name).read_bytes() == (repo.root / name).read_bytes()
 
 
 def test_undoing_the_pull_request_is_no_repair(repo, monkeypatch):

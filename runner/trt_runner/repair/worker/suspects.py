@@ -1,5 +1,6 @@
 """What each kind of edit is given: the failure's clues, with the source parsed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,10 @@ import libcst as cst
 from trt_runner.repair.records import Clues, Symptom
 from trt_runner.repair.worker.export_call import ExportCall, export_calls
 from trt_runner.repair.worker.source import Source, called
+
+_ABOUT_SIZES = re.compile(
+    "specializ|constraint|static shape|is invalid for input of size|data.dependent", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,4 @@ class Suspects:
     @property
     def baked_size(self) -> bool:
         """Whether a size that was fixed by mistake could cause the failure."""
-        words = ("specialize", "onstraint", "static shape", "is invalid for input of size")
-        return self.shows("sizes", "frozen") or (
-            self.shows("export") and any(word in self.clues.output for word in words)
-        )
+        return self.shows("sizes", "frozen") or bool(_ABOUT_SIZES.search(self.clues.error))

@@ -113,6 +113,9 @@ def onto_head(report: Report, git: Git, merged: str, head: str, folder: str = ""
     moved = [(each, lines.suggestion(each)) for each in report.suggestions]
     # The parts of one edit share a title, and half of an edit was never tried.
     lost = {(old.path, old.title) for old, new in moved if new is None}
+    # A repair may have parts in several files.
+    titles = {title for _, title in lost}
+    lost |= {(old.path, old.title) for old, _ in moved if old.basis and old.title in titles}
     kept = [new for old, new in moved if new and (old.path, old.title) not in lost]
     notes = [note.but(message=lines.text(note.message)) for note in report.notes]
     if lost:

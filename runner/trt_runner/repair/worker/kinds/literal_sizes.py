@@ -32,21 +32,28 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         for size in shapes.get(axis.position or 0, [])[axis.index :][:1]
         if axis.is_batch and size
     }
-    alike: dict[tuple[str, float], list[Edit]] = defaultdict(list)
+    alike: dict[tuple[str, float], list[tuple[_Site, Edit]]] = defaultdict(list)
     for source, call in suspects.calls(*_RESHAPES, *_SPREADS, *_FACTORIES):
         site = _Site(source, call)
         own = list(site.for_batch(batches)) if of_batch else []
         if own and own[0].rank == source.distance(call) + 1:
-            alike[source.file.path, own[0].rank].append(own[0])
+            first = own.pop(0)
+            alike[source.file.path, first.rank].append((site, first))
         yield from own
         for axis in (axis for axis in failing if not axis.is_batch):
             yield from site.for_axis(axis.index, shapes.get(axis.position or 0, []))
-    # A batch size that is assumed once is mostly assumed throughout.
+    # A batch size that is assumed once is often assumed throughout. But `view(1, -1)` may also be
+    # meant to join the samples, so such places are edited together only when one is not enough.
     for (_path, rank), group in alike.items():
-        if len(group) > 1:
-            title = f"Take the batch size from the input in {count(len(group), 'place')}"
-            splices = [splice for edit in group for splice in edit.splices]
-            yield replace(group[0], title=title, splices=splices, rank=rank - 0.25)
+        yield from _together([edit for site, edit in group if site.must_fail], rank - 0.25)
+        yield from (replace(edit, rank=rank + order / 10) for order, (_, edit) in enumerate(group))
+        yield from _together([edit for _, edit in group], rank + 0.15)
+
+
+def _together(group: list[Edit], rank: float) -> Iterator[Edit]:
+    if len(group) > 1:
+        title = f"Take the batch size from the input in {count(len(group), 'place')}"
+        yield Edit(title, [splice for edit in group for splice in edit.splices], rank, guess=True)
 
 
 class _Site:
@@ -60,6 +67,11 @@ class _Site:
         self._sizes = listed_sizes(source, args)
         self._numbers = [_number(source, size) for size in self._sizes]
         self._inputs = activations(source, self._tensor) if self._tensor else []
+
+    @property
+    def must_fail(self) -> bool:
+        """Whether it cannot run at another batch size."""
+        return self._name in _RESHAPES and -1 not in self._numbers
 
     def for_batch(self, batches: set[int]) -> Iterator[Edit]:
         """``batches`` has the example's batch size, if that is known."""
@@ -75,7 +87,9 @@ class _Site:
             own = [f"{name}.shape[0]" for name in self._inputs[:1]]
             free = ["-1"] if reshapes and -1 not in self._numbers else []
             later = [f"{name}.shape[1]" for name in self._inputs[:1]]
-            options = dict.fromkeys(own + self._batch_sizes() + free + later)
+            options = dict.fromkeys(
+                self._batch_name() + own + self._first_argument() + free + later
+            )
             for order, code in enumerate(options):
                 yield self._edit(index, code, 1 + order + (0 if named else 1.5 * index))
 
@@ -107,8 +121,8 @@ class _Site:
         likeliest = same or (list(inner) if len(inner) == 1 else areas if is_image else [])
         return likeliest[0] if len(likeliest) == 1 else None
 
-    def _batch_sizes(self) -> list[str]:
-        """Returns the function's own name for the batch size, or its first argument's."""
+    def _batch_name(self) -> list[str]:
+        """Returns the function's own name for the batch size, if it has one."""
         source, start = self._source, self._source.span(self._call)[0]
         function = source.enclosing(self._call, cst.FunctionDef)
         assert function
@@ -120,6 +134,11 @@ class _Site:
             leading = code.endswith((".shape[0]", ".size(0)", ".size()[0]"))
             if leading and source.span(assign)[1] < start and source.code(target) != "_":
                 return [source.code(target)]
+        return []
+
+    def _first_argument(self) -> list[str]:
+        function = self._source.enclosing(self._call, cst.FunctionDef)
+        assert function
         names = [p.name.value for p in function.params.params if p.name.value != "self"]
         return [f"{name}.shape[0]" for name in names[:1]]
 

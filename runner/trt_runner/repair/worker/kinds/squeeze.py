@@ -16,8 +16,11 @@ _OTHERWISE = ("squeeze(-1)", "squeeze(1)", "flatten(1)", "squeeze(0)")
 
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
-    named = "Squeeze" in suspects.clues.operators or "squeeze" in suspects.clues.output
-    if not (named or suspects.shows("sizes", "frozen", "rejected")):
+    clues = suspects.clues
+    named = "Squeeze" in clues.operators or re.search(r"\bsqueeze", clues.error)
+    # With an example of one sample, the next layer misses an axis.
+    fails = suspects.shows("export") and not re.search(r"\bdim|\dD\b", clues.error, re.IGNORECASE)
+    if not named and (fails or clues.symptoms == ["mismatch"]):
         return
     for source, call in suspects.calls("squeeze"):
         tensor, others = receiver(source, call)
