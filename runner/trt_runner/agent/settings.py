@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import psutil
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
+from typing_extensions import Self
 
 from trt_ci.config.schema import Label
 from trt_ci.errors import UsageError

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError
-from trt_ci.results import Rewrite
+from trt_ci.results import Result, Rewrite
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.check.fixes import evidence_for, identity
 from trt_runner.check.judging import Assessment
 from trt_runner.check.proof import setbacks
+from trt_runner.check.sides import Sides
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.workers.pool import Pool
@@ -62,34 +63,46 @@ def verified_rewrites(
         return
     head, done = found.sides.head, set[str]()
     for name, model in found.head.items():
-        failures = [r for r in found.results if r.model == name and r.blocks and symptom_of(r)]
         path = head.models[name].path
         made = head.models[name].export or head.tree.from_top(path) in head.written
-        if made or path in done or not (model.task and failures and path in head.tree.files):
+        if made or path in done or not (model.task and path in head.tree.files):
             continue
-        progress(f"repairing {name}: rewriting the graph")
-        if not ((new := rewritten(head, model.task, pool)) and new.file):
-            continue
-        try:
-            after = assess(tree.but(patch={path: new.file.read_bytes()}))
-        except (TrtbotError, OSError):
-            continue
-        left = {identity(result) for result in after.results if result.blocks}
-        cured = [r for r in found.results if r.blocks and identity(r) not in left]
-        if setbacks(found, after) or not any(result in cured for result in failures):
-            continue
-        if keep_in:
-            (keep_in / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(new.file, keep_in / path)
-        done.add(path)
-        version = ["--tensorrt", head.target.tensorrt] if head.target.tensorrt else []
-        word = f"./{path}" if path.startswith("-") else path
-        yield Rewrite(
-            path=path,
-            title=title_of(new),
-            command=shlex.join(["trtbot", "rewrite", word, "-o", word, *version]),
-            cost=cost_of(new),
-            evidence=evidence_for(cured, after),
-            basis=new.basis[-1],
-            fixes=[result.id for result in cured],
-        )
+        blocking = [r for r in found.results if r.model == name and r.blocks]
+        for file, offer in _candidates(found.sides, model.task, blocking, pool, progress):
+            try:
+                after = assess(tree.but(patch={path: file.read_bytes()}))
+            except (TrtbotError, OSError):
+                continue
+            left = {identity(result) for result in after.results if result.blocks}
+            cured = [r for r in found.results if r.blocks and identity(r) not in left]
+            if setbacks(found, after) or not any(result.id in offer.fixes for result in cured):
+                continue
+            if keep_in:
+                (keep_in / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, keep_in / path)
+            done.add(path)
+            yield offer.but(evidence=evidence_for(cured, after), fixes=[r.id for r in cured])
+            break
+
+
+def _candidates(
+    sides: Sides, task: Task, blocking: list[Result], pool: Pool, progress: Callable[[str], None]
+) -> Iterator[tuple[Path, Rewrite]]:
+    """Yields each new file to try for a model, with its offer and the failures that it is for."""
+    head, path = sides.head, task.model.path
+    if failures := [result.id for result in blocking if symptom_of(result)]:
+        progress(f"repairing {task.name}: rewriting the graph")
+        if (new := rewritten(head, task, pool)) and new.file:
+            version = ["--tensorrt", head.target.tensorrt] if head.target.tensorrt else []
+            word = f"./{path}" if path.startswith("-") else path
+            command = shlex.join(["trtbot", "rewrite", word, "-o", word, *version])
+            offer = Rewrite(path=path, title=title_of(new), command=command, fixes=failures)
+            yield new.file, offer.but(cost=cost_of(new), basis=new.basis[-1])
+    commit = sides.base.tree.commit if sides.base else None
+    command = shlex.join(["trtbot", "check", *(["--base", commit] if commit else []), "--fix"])
+    for change in dict.fromkeys(change for result in blocking for change in result.model_fixes):
+        if inside(pool.scratch, file := Path(change.file)):
+            progress(f"verifying a fix: {change.title}")
+            fixes = [result.id for result in blocking if change in result.model_fixes]
+            offer = Rewrite(path=path, title=change.title, command=command, fixes=fixes)
+            yield file, offer.but(cost=change.cost)

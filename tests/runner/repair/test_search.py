@@ -146,11 +146,11 @@ def test_only_a_reference_can_overrule_an_answer_of_heads_file(repo, monkeypatch
     assert ("answers differently from head at batch=4" in notes(report)) != bool(reference)
 
 
-def test_a_size_that_is_baked_in_silently_goes_with_the_one_that_fails(repo):
-    pull(repo, "x = -x.reshape(1, -1)", "x = x.reshape(-1, int(x.shape[0]), 8).reshape(-1, 8)")
-    repaired = "".join(each.replacement for each in repo.check("main").suggestions)
-    assert repaired.count("x.shape[0]") == 2
-    assert "int(" not in repaired
+def test_no_size_is_freed_while_the_trace_has_a_new_constant(repo, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    report = pull(repo, "n = int(next(iter(x.shape)))", "x = -x.reshape(1, -1)").check("main")
+    assert not report.suggestions
+    assert "the tracer then records a constant at net.py:7" in notes(report)
 
 
 def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo, tmp_path):
