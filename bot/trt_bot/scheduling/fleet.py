@@ -1,7 +1,6 @@
 """The runners that the bot has heard from, and which of them could take a job now."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -10,6 +9,7 @@ from trt_bot.context import Bot
 from trt_bot.scheduling.searches import HELD_BY_A_RUNNER
 from trt_bot.settings import DAY
 from trt_bot.store.tables import Job, Runner, RunnerToken
+from trt_bot.str_enum import StrEnum
 from trt_ci.protocol.messages import Claim
 from trt_ci.protocol.version import PROTOCOL, mismatch
 

@@ -19,6 +19,7 @@ from trt_ci.results import Record, Report
 from trt_runner.agent.folders import RunnerFolders, holding
 from trt_runner.check.projects import former_project, require_all_checked
 from trt_runner.check.request import CheckRequest
+from trt_runner.isolation.modules import module_command
 from trt_runner.isolation.sandbox import Child, Command, Isolation
 from trt_runner.workspace.git.mirror import Mirror
 
@@ -55,7 +56,7 @@ class JobProcess:
             env = env | {"TMPDIR": str(self._folder / "tmp")}
             theirs, ours = os.pipe()
             self._spec = stack.enter_context(os.fdopen(ours, "wb"))
-            argv = [sys.executable, "-P", "-m", __name__, str(theirs)]
+            argv = module_command(__name__, str(theirs))
             if unset := [f"--unset={name}" for name in withheld if name not in env]:
                 argv = ["/usr/bin/env", *unset, *argv]
             try:
