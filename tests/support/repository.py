@@ -44,7 +44,11 @@ def healthy(seed=0):
 
 def invoke(*arguments, cwd="."):
     """Runs ``trtbot`` in pytest's process, with the shared workers and pytest's own signals."""
-    with chdir(cwd), mock.patch("trt_runner.commands.check.exit_on_signals"):
+    with (
+        chdir(cwd),
+        mock.patch("trt_runner.commands.check.exit_on_signals"),
+        mock.patch("trt_runner.commands.init.command.exit_on_signals"),
+    ):
         done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 

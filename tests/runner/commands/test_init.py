@@ -1,10 +1,7 @@
-import subprocess
-
 import numpy as np
 import pytest
 
-from tests.support.programs import TRTBOT
-from tests.support.repository import Repository, assert_quiet, healthy, model, normal
+from tests.support.repository import Repository, assert_quiet, healthy, invoke, model, normal
 from trt_runner.commands.init.deployment import tensorrt_versions
 from trt_runner.workspace.side import find_config
 from trt_runner.workspace.tree import Tree
@@ -44,7 +41,7 @@ def repo(tmp_path):
 
 
 def init(repo):
-    return subprocess.run([TRTBOT, "init"], cwd=repo.root, capture_output=True, text=True)
+    return invoke("init", cwd=repo.root)
 
 
 @pytest.mark.slow
@@ -82,7 +79,6 @@ def test_a_kv_cache_and_audio_get_sizes_that_someone_would_use(repo):
     assert_quiet(repo.check(suites=["coverage", "shapes"]))
 
 
-@pytest.mark.slow
 def test_an_untracked_model_is_found_and_one_that_is_broken_is_explained(repo):
     repo.write(".github/keep", "").write("m.onnx", healthy()).write("cut.onnx", b"")
     done = init(repo)
@@ -92,7 +88,6 @@ def test_an_untracked_model_is_found_and_one_that_is_broken_is_explained(repo):
     assert set(file.config.models) == {"m", "cut"} and "cut.onnx is empty" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_config_is_never_overwritten(repo):
     done = init(repo.write("m.onnx", healthy()).write("trtbot.yaml", "# mine"))
 
@@ -100,7 +95,6 @@ def test_a_config_is_never_overwritten(repo):
     assert [path.read_text() for path in repo.root.glob("trtbot.*")] == ["# mine"]
 
 
-@pytest.mark.slow
 def test_with_no_model_nothing_is_written(repo):
     done = init(repo)
     assert (
@@ -108,31 +102,6 @@ def test_with_no_model_nothing_is_written(repo):
         and "no .onnx or .pt2 file" in done.stderr
         and not find_config(repo.root)
     )
-
-
-EXPORT = """import shutil
-from nets.layers import WEIGHTS
-# In place of torch.onnx.export
-shutil.copy(WEIGHTS, "m.onnx")
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("tracked", [False, True])
-def test_an_export_is_drafted_with_what_it_reads(repo, tracked):
-    files = {"export.py": EXPORT, "nets/layers.py": "WEIGHTS = 'trained.bin'", "train.py": ""}
-    files |= {"requirements.txt": "# none\n", ".gitignore": "" if tracked else "m.onnx"}
-    for path, content in (files | {"trained.bin": healthy(), "m.onnx": healthy()}).items():
-        repo.write(path, content)
-    assert init(repo.commit()).returncode == 0
-
-    file = find_config(repo.root)
-    assert 'export: "python export.py"' in file.text and "[requirements.txt]" in file.text
-    assert "depends_on: [export.py, nets/, trained.bin]" in file.text
-    assert bool(file.config.models["m"].export) == bool(file.config.python) == (not tracked)
-    if not tracked:
-        (repo.root / "m.onnx").unlink()
-    assert_quiet(repo.check(suites=["load"], backend="ort-cpu"))
 
 
 @pytest.mark.parametrize(
@@ -187,3 +156,55 @@ def test_sizes_come_from_tritons_config_and_targets_from_dockerfiles(repo, path)
     assert [target.tensorrt for target in config.targets.values()] == ["10.3", "10.10"]
     report = repo.check(suites=["contract"])
     assert [r.status for r in report.results if r.detail == ["triton"]] == ["passed"]
+
+
+LINE = "trtexec --onnx=%s --fp16 --minShapes=x:1x16 --optShapes=x:2x16 --maxShapes=x:%sx16"
+BAKED = model(
+    "g (float[batch, 16] x) => (float[1, 16] y) {[to_rows] y = Reshape(x, shape)}", shape=[1, 16]
+)
+
+
+def drafted(repo, content, **files):
+    for name, text in files.items():
+        repo.write(name, text)
+    done = init(repo.write("m.onnx", content).commit())
+    assert done.returncode == 0
+    return find_config(repo.root).config.models["m"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("deploy/build.sh", "MOST=12\n" + LINE % ("$1", "${MOST}")),
+        ("Makefile", "m.plan: m.onnx\n\t" + LINE % ("$<", 12)),
+    ],
+)
+def test_a_build_script_is_named(repo, name, text):
+    entry, said = drafted(repo, healthy(), **{name: text, "README.md": f"`{LINE % ('m.onnx', 3)}`"})
+    assert (entry.trtexec, entry.dims) == (name, {}) and f"those of {name}:2" in said
+
+
+def test_a_readmes_trtexec_line_is_copied(repo):
+    readme = f"It's easy:\n\n```sh\n$ {LINE % ('out/m.onnx', 12)}\n```\n"
+    entry, said = drafted(repo, healthy(), **{"README.md": readme})
+    assert (entry.trtexec, entry.dims["batch"].max) == (None, 12) and "README.md:4" in said
+    assert entry.precisions == ["fp32", "fp16"]
+
+
+@pytest.mark.parametrize(
+    ("line", "remark"),
+    [
+        (LINE % ("m.onnx", "$1"), "build.sh:1: the value of $1"),
+        ("trtexec --onnx=$1 --shapes=images:1x3", "there is no input images"),
+    ],
+)
+def test_a_line_that_cannot_be_used_is_only_mentioned(repo, line, remark):
+    entry, said = drafted(repo, healthy(), **{"build.sh": line})
+    assert entry.trtexec is None and entry.dims["batch"].max > 1 and remark in said
+
+
+@pytest.mark.parametrize("script", ["", LINE % ("m.onnx", 12)])
+def test_a_baked_batch_is_named_with_its_node(repo, script):
+    entry, said = drafted(repo, BAKED, **{"build.sh": script})
+    assert "to_rows" in said and ("the check will fail" in said) == bool(script)
+    assert entry.trtexec if script else entry.dims["batch"].max == 1

@@ -1,1 +1,1 @@
-"""A first config, from the models that a repository holds."""
+"""A first config, from a run of the repository's export and the models that it holds."""

@@ -1,15 +1,23 @@
-"""Finds what a repository deploys to: its TensorRT version, and each model's Triton config."""
+"""Finds what a repository deploys to: its TensorRT, and each model's build and Triton config."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from trt_ci.config.schema import Model
 from trt_ci.config.target import KNOWN_TENSORRT, is_known_tensorrt
+from trt_ci.errors import ConfigError
 from trt_runner.backends.releases import Release
-from trt_runner.commands.init.sources import text_of
+from trt_runner.check.build_scripts import with_shapes
+from trt_runner.commands.init.sources import Sources, kind_of, text_of
+from trt_runner.commands.init.text import Entry
 from trt_runner.models.facts import ModelFacts
+from trt_runner.workspace.build_scripts.formats import trtexec_commands
+from trt_runner.workspace.build_scripts.script import plugins_of, script_of
+from trt_runner.workspace.build_scripts.shell import UNKNOWN
 from trt_runner.workspace.tree import Tree
 
+_SCRIPTS = ("script", "makefile", "dockerfile")
 _MAY_NAME_IT = re.compile(
     r"(docker|container)file[^/]*$|(requirements|constraints)([^/]*|/[^/]*)\.(txt|in)$"
     r"|compose[^/]*\.ya?ml$|(^|/)(pyproject\.toml|environment\.ya?ml)$",
@@ -53,6 +61,47 @@ def tensorrt_versions(tree: Tree) -> tuple[dict[str, str], list[str]]:
             )
             remarks[remark] = None
     return {str(release): versions[release] for release in sorted(versions)}, list(remarks)
+
+
+def with_trtexec(sources: Sources, model: Model, facts: ModelFacts) -> tuple[Model, Entry]:
+    """Returns the model with the shapes of a trtexec line that builds it, and its keys for that.
+
+    A script is named, so that each side's own line counts. A page's or workflow's line is copied.
+    """
+    remarks, name = [], PurePosixPath(model.path).name
+    for path in sorted(sources.documents, key=lambda path: kind_of(path) not in _SCRIPTS):
+        text = sources.shell_text(path)
+        words = (word for command in trtexec_commands(path, text) for word in command.words)
+        built = [re.split("[=/]", word)[-1] for word in words if word.startswith("--onnx=")]
+        if name not in built and not any(map(UNKNOWN.search, built)):
+            continue
+        try:
+            script = script_of(sources.tree.but(patch={path: text.encode()}), path, model.path)
+            list(plugins_of(script, sources.tree, []))
+            sized, misfits = with_shapes(model, script, facts)
+        except ConfigError as error:
+            remarks.append(f"A trtexec line was not used. {error}")
+            continue
+        place, is_script = f"{path}:{script.line}", kind_of(path) in _SCRIPTS
+        if misfits:
+            remarks.append(f"The trtexec line at {place} does not fit: {'; '.join(misfits)}.")
+        # A script that is meant for this very file is named even so, and then fails the check.
+        if is_script and (name in built or not misfits):
+            remark = " ".join([*remarks, f"Shapes and precisions are those of {place}."])
+            return model if misfits else sized, Entry(path=model.path, trtexec=path, remark=remark)
+        if not (misfits or sized.profiles or sized.inputs):
+            ranges = sized.dims.items()
+            return sized, Entry(
+                path=model.path,
+                settings=[
+                    (["dims", k], [d.min, d.opt, d.max])
+                    for k, d in ranges
+                    if not isinstance(d, str)
+                ],
+                precisions=script.build.precisions,
+                remark=" ".join([*remarks, f"Shapes and precisions are copied from {place}."]),
+            )
+    return model, Entry(path=model.path, remark=" ".join(remarks[:2]))
 
 
 def triton_config(tree: Tree, path: str, facts: ModelFacts) -> str | None:

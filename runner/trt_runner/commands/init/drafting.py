@@ -1,42 +1,49 @@
-"""Finds a repository's models, has each one sized in a worker, and writes the config."""
+"""Runs a repository's exports, has each model sized in a worker, and writes the config."""
 
 import os
-from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from trt_ci.config.file import CONFIG_PATHS, read_config
-from trt_ci.config.schema import Target
+from trt_ci.config.file import CONFIG_PATHS, models_found, read_config
+from trt_ci.config.schema import Config, Model, Target
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.results import Environment
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.check.loader import load
 from trt_runner.check.request import CheckRequest
-from trt_runner.commands.init.deployment import tensorrt_versions, triton_config
-from trt_runner.commands.init.recipes import Recipes
-from trt_runner.commands.init.text import Draft, Entry, config_text
+from trt_runner.commands.init.arguments import MODEL_FILE
+from trt_runner.commands.init.deployment import tensorrt_versions, triton_config, with_trtexec
+from trt_runner.commands.init.dialog import Dialog
+from trt_runner.commands.init.exporting import Exporting, chosen_exports
+from trt_runner.commands.init.packages import Packages
+from trt_runner.commands.init.sources import NOT_SHIPPED, Sources
+from trt_runner.commands.init.text import Draft, Entry, Export, config_text
+from trt_runner.commands.init.trial import Setup, Trial, Trials
+from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.limits import time_limit
+from trt_runner.isolation.sandbox import Isolation
 from trt_runner.isolation.workers.pool import Pool, open_pool
 from trt_runner.isolation.workers.process import WorkerError
-from trt_runner.workspace.cache import Cache
-from trt_runner.workspace.git.listing import nameable, walk
+from trt_runner.workspace.artifacts import Artifacts
+from trt_runner.workspace.cache import Cache, default_cache_dir, file_digest
 from trt_runner.workspace.git.local import working_tree
-from trt_runner.workspace.side import Side, open_side
+from trt_runner.workspace.side import Side
 from trt_runner.workspace.tree import Tree
 
 
-def write_config(folder: Path, progress: Callable[[str], None]) -> tuple[Path, Draft]:
+def write_config(folder: Path, exports: list[str], dialog: Dialog) -> tuple[Path, Draft]:
+    """Returns the new config's path and content. ``exports`` replace those that would be found."""
     tree = working_tree(folder)
     if taken := [path for path in CONFIG_PATHS if os.path.lexists(tree.root / path)]:
         raise UsageError(f"{taken[0]} is there already. Edit it, or remove it to start again.")
-    side, request = _with_models(tree), CheckRequest(head=tree)
-    entries = {}
-    with open_pool(request.isolation) as pool:
-        for name, model in side.models.items():
-            progress(f"trying sizes for {model.path}")
-            entries[name] = _entry(name, side, request, pool)
+    with (
+        open_pool(Isolation.local()) as pool,
+        closing(Artifacts(default_cache_dir(), pool.scratch)) as artifacts,
+    ):
+        draft = _draft(Sources(tree), Trials(tree, pool, artifacts), exports, dialog)
     relative = ".github/trtbot.yml" if (tree.root / ".github").is_dir() else "trtbot.yml"
-    draft = _draft(tree, entries)
     content = config_text(draft).encode()
     read_config(content, relative)
     try:
@@ -47,45 +54,89 @@ def write_config(folder: Path, progress: Callable[[str], None]) -> tuple[Path, D
     return tree.root / relative, draft
 
 
-def _draft(tree: Tree, entries: dict[str, Entry]) -> Draft:
-    recipes, (versions, remarks) = Recipes(tree), tensorrt_versions(tree)
-    found = {n: recipes.for_model(e.path, alone=len(entries) == 1) for n, e in entries.items()}
-    return Draft(
-        entries,
-        recipes={name: recipe for name, recipe in found.items() if recipe},
-        tracked=set(tree.files),
-        requirements=recipes.requirements,
-        prepare=recipes.prepare,
-        versions=versions,
-        remarks=remarks,
+def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -> Draft:
+    tree, (versions, remarks) = sources.tree, tensorrt_versions(sources.tree)
+    setup = Setup(fetch="dvc pull" if ".dvc/config" in tree.files else "")
+    exporting, chosen = (
+        Exporting(sources, trials, dialog, setup),
+        chosen_exports(sources, given, dialog),
     )
-
-
-def _with_models(tree: Tree) -> Side:
-    """The tracked models or, in a repository that tracks none yet, those that lie in it."""
-    side = open_side("head", tree, None, None)
-    if not side.models:
-        files = nameable(tree.root, walk(tree.root)[0])
-        side = open_side("head", tree.but(files=files), None, None)
-    if not side.models:
-        scripts = Recipes(tree).scripts
-        how = f" with {listing(scripts, 3)}" if scripts else ""
+    committed = list(filter(MODEL_FILE.search, sources.tree.files))
+    shipped = [path for path in committed if not NOT_SHIPPED.search(path)]
+    made: dict[str, Trial] = {}
+    for candidate in chosen:
+        if (trial := exporting.run(candidate)).failure:
+            dialog.say(trial.failure)
+            # Beside committed models, a wrong guess of trtbot's is no fault of the repository's.
+            if shipped and not (candidate.documented and (trial.problem or given)):
+                remarks.append(f"`{trial.command}` made no model, so the config leaves it out.")
+                continue
+        # Another export's file, or a committed one, must not stand in for the one that is missing.
+        taken = trial.path in made or (trial.path in committed and not trial.problem)
+        missing = f"missing-{len(made) + 1}.onnx" if taken else trial.path
+        made = dict.fromkeys(trial.models or [missing], trial) | made
+    lying = list(filter(MODEL_FILE.search, sources.present))
+    paths = sorted({*made, *shipped}) if made else committed or lying
+    if not paths:
         raise UsageError(
-            f"There is no .onnx or .pt2 file in {tree.root}. Export a model{how}, then try again."
+            f"There is no .onnx or .pt2 file in {tree.root}, and no export was run. "
+            'Give the command that writes one: trtbot init --export "python export.py"'
         )
-    return side
+    if len(paths) > 1:
+        question = "Check which models? Give their numbers"
+        places = dialog.pick(question, paths, list(range(len(paths))))
+        paths = [paths[place] for place in places if isinstance(place, int)] or paths
+    # In the order of the exports, since one may read what another wrote.
+    commands = list(dict.fromkeys(trial.command for trial in reversed(made.values())))
+    models = sorted(
+        models_found(paths).items(),
+        key=lambda item: commands.index(made[item[1].path].command) if item[1].path in made else -1,
+    )
+    entries, exports = {}, {}
+    with progress_display() as progress:
+        for name, model in models:
+            progress(f"trying sizes for {model.path}")
+            run = made.get(model.path)
+            if run:
+                exports[name] = _export(run, model.path, tree)
+            holder = run.side.tree if run and exports[name].active else tree
+            failed = run and run.failure
+            entries[name] = (
+                Entry(path=model.path)
+                if failed
+                else _entry(name, model, holder, sources, trials.pool)
+            )
+    if ignored := sorted({name for trial in made.values() for name in trial.side.copied}):
+        remarks.append(
+            f"The export needs {listing(ignored)}, which git ignores and a runner would lack. "
+            "Add a `prepare` command that fetches it."
+        )
+    first = next(iter(chosen), None)
+    declared = Packages(sources, first.program, first.source).declared() if first else None
+    in_use = any(e.active for e in exports.values()) or not set(paths) <= {*committed, *made}
+    return Draft(entries, exports, exporting.setup, in_use, declared, versions, remarks)
 
 
-def _entry(name: str, side: Side, request: CheckRequest, pool: Pool) -> Entry:
-    model, loaded = side.models[name], load(name, side, request, pool, Cache(None))
+def _export(trial: Trial, path: str, tree: Tree) -> Export:
+    """A committed model is what gets deployed, so only an export that reproduces it is named."""
+    export = Export(trial.command, [] if trial.failure else trial.depends_on(), trial.failure)
+    differs = file_digest(tree.root / path) != file_digest(trial.side.root / path)
+    return replace(export, active=bool(trial.failure) or not (path in tree.files and differs))
+
+
+def _entry(name: str, model: Model, tree: Tree, sources: Sources, pool: Pool) -> Entry:
+    """Returns a model with its sizes. ``tree`` holds its file."""
+    side = Side("head", tree, None, Config(), {name: model})
+    loaded = load(name, side, CheckRequest(head=tree), pool, Cache(None))
     if not (loaded.facts and loaded.file):
         return Entry(path=model.path, remark=loaded.failure.message if loaded.failure else "")
-    triton = triton_config(side.tree, model.path, loaded.facts)
+    triton = triton_config(sources.tree, model.path, loaded.facts)
+    model, entry = with_trtexec(sources, model.model_copy(update={"triton": triton}), loaded.facts)
     task = Task(
         name=name,
         root=side.root,
         file=loaded.file,
-        model=model.model_copy(update={"triton": triton}),
+        model=model,
         configured=False,
         facts=loaded.facts,
         target=Target(),
@@ -93,9 +144,11 @@ def _entry(name: str, side: Side, request: CheckRequest, pool: Pool) -> Entry:
     )
     try:
         with pool.worker(side.worker_env(pool.isolation, "reference")) as worker:
-            [entry] = worker.call(
+            [sized] = worker.call(
                 "trt_runner.commands.init.worker:fit", task, Entry, time_limit=time_limit()
             )
     except WorkerError as error:
-        return Entry(path=model.path, facts=loaded.facts, remark=f"No sizes were found. {error}")
-    return entry.but(triton=triton)
+        sized = Entry(path=model.path, remark=f"No sizes were tried. {error}")
+    remark = f"{entry.remark} {sized.remark}".strip()
+    settings = [*entry.settings, *sized.settings]
+    return entry.but(facts=loaded.facts, triton=triton, settings=settings, remark=remark)

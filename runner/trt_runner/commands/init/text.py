@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from trt_ci.config.python import Python
 from trt_ci.config.schema import DEFAULT_TARGET
 from trt_ci.render.escape import clip, visible
 from trt_ci.results import Key, Record
-from trt_runner.commands.init.recipes import Recipe
+from trt_ci.vocabulary import Conversion
+from trt_runner.commands.init.trial import Setup
 from trt_runner.models.facts import ModelFacts
 
 _PLAIN = re.compile(r"(?!(?:true|false|null)$)[A-Za-z_][\w/.-]*", re.ASCII | re.IGNORECASE)
@@ -17,9 +19,10 @@ _MOST_INPUTS_SHOWN = 8
 _MOST_VERSIONS = 4
 _OPENING = """\
 # What trtbot checks on each pull request. `trtbot check` does the same on this machine.
-# trtbot guessed the sizes, and kept those that run. Put in the ones that you deploy with.
+# Sizes with no source named are guesses that run. Put in the ones that you deploy with.
 models:
 """
+_DIFFERS = "The export writes another file than the committed one, so the committed one is checked."
 _TARGETS = """
 # Each target is one check run. With none, there is one, on any runner.
 # targets:
@@ -39,6 +42,8 @@ class Entry(Record):
     path: str
     facts: ModelFacts | None = None
     triton: str | None = None
+    trtexec: str | None = None
+    precisions: list[Conversion] = []
     settings: list[tuple[list[Key], Any]] = []
     """By their keys below the model: ``dims`` and a name, or ``inputs``, a name and a key."""
     remark: str = ""
@@ -46,20 +51,33 @@ class Entry(Record):
 
 
 @dataclass(frozen=True)
+class Export:
+    command: str
+    depends_on: list[str]
+    failure: str
+    active: bool = True
+    """False if it is only a comment, since it writes another file than the committed one."""
+
+
+@dataclass(frozen=True)
 class Draft:
     entries: dict[str, Entry]
-    recipes: dict[str, Recipe]
+    exports: dict[str, Export]
     """By model."""
-    tracked: Collection[str]
-    """The export of a committed model is only proposed: the file is what gets deployed."""
-    requirements: list[str]
-    prepare: str | None
+    setup: Setup
+    setup_in_use: bool
+    declared: Python | None
+    """What the repository says to install, which the exports may have done without."""
     versions: dict[str, str]
     """Each TensorRT version, with the file that names it."""
     remarks: list[str]
 
-    def exports(self, name: str) -> bool:
-        return name in self.recipes and self.entries[name].path not in self.tracked
+    def all_remarks(self) -> Iterator[str]:
+        for name, entry in self.entries.items():
+            yield from [f"{name}: {entry.remark}"] if entry.remark else []
+            if name in self.exports and not self.exports[name].active:
+                yield f"{name}: {_DIFFERS}"
+        yield from self.remarks
 
 
 def config_text(draft: Draft) -> str:
@@ -72,21 +90,26 @@ def config_text(draft: Draft) -> str:
 
 
 def _export(draft: Draft, name: str) -> Iterator[str]:
-    if recipe := draft.recipes.get(name):
-        off = "" if draft.exports(name) else "# "
-        yield f"  {off}export: {_flow(recipe.export)}  # a guess: it must write `path`"
-        yield f"  {off}depends_on: {_flow(recipe.depends_on)}  # with these, the export is cached"
+    if export := draft.exports.get(name):
+        off = "" if export.active else "# "
+        if remark := export.failure or ("" if export.active else _DIFFERS):
+            yield f"  # {_comment(remark)}"
+        yield f"  {off}export: {_flow(export.command)}"
+        if export.depends_on:
+            yield f"  {off}depends_on: {_flow(export.depends_on)}  # what it was seen to read"
 
 
 def _preparation(draft: Draft) -> Iterator[str]:
-    off = "" if any(map(draft.exports, draft.entries)) else "# "
-    if draft.recipes and draft.requirements:
+    setup, off = draft.setup, "" if draft.setup_in_use else "# "
+    if setup.python:
         yield from ("", "# Each side's exports run with that side's own packages.")
-        yield f"{off}python: {_flow({'requirements': draft.requirements})}"
-    if draft.prepare:
-        untracked = any(entry.path not in draft.tracked for entry in draft.entries.values())
-        yield from ("", "# Fetches each side's weights and data.")
-        yield f"{'' if untracked else '# '}prepare: {_flow(draft.prepare)}"
+        yield f"{off}python: {_flow(setup.python.model_dump(exclude_defaults=True))}"
+    elif draft.exports:
+        yield from ("", "# The export ran in the environment at hand. A runner needs its packages.")
+        if draft.declared and not setup.packages:
+            yield f"# python: {_flow(draft.declared.model_dump(exclude_defaults=True))}"
+    if setup.prepare:
+        yield from ("", "# Fetches what each side lacks.", f"{off}prepare: {_flow(setup.prepare)}")
 
 
 def _targets(draft: Draft) -> Iterator[str]:
@@ -106,8 +129,9 @@ def _comment(text: str) -> str:
 def _lines(name: str, entry: Entry) -> Iterator[str]:
     yield f"{_flow(name)}:"
     yield f"  path: {_flow(entry.path)}"
-    if entry.triton:
-        yield f"  triton: {_flow(entry.triton)}"
+    for key in ("trtexec", "triton", "precisions"):
+        if given := getattr(entry, key):
+            yield f"  {key}: {_flow(['fp32', *given] if key == 'precisions' else given)}"
     inputs = entry.facts.inputs[:_MOST_INPUTS_SHOWN] if entry.facts else []
     remarks = [*(f"Takes {spec.name}: {spec.describe()}" for spec in inputs), entry.remark]
     yield from (f"  # {_comment(remark)}" for remark in remarks if remark)
@@ -115,9 +139,9 @@ def _lines(name: str, entry: Entry) -> Iterator[str]:
         settings = [(keys[1:], value) for keys, value in entry.settings if keys[0] == section]
         if settings:
             yield f"  {section}:  # {hint}"
-        for (key, *below), value in settings:
-            yield f"    {_flow(key)}: {_flow({below[0]: value} if below else value)}"
-    if entry.facts and entry.facts.precision == "fp32":
+        for (first, *below), value in settings:
+            yield f"    {_flow(first)}: {_flow({below[0]: value} if below else value)}"
+    if entry.facts and entry.facts.precision == "fp32" and not (entry.trtexec or entry.precisions):
         yield "  # precisions: [fp32, fp16]  # also bf16 and int8"
 
 

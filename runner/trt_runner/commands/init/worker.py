@@ -58,6 +58,9 @@ _MOST_WIDTHS, _WIDEST = 16, 4096
 
 
 def fit(task: Task) -> Iterator[Entry]:
+    if task.model.trtexec:
+        yield Entry(path=task.model.path, remark="" if task.is_program else _faults(task))
+        return
     if task.is_program:
         yield _as_exported(task)
         return
@@ -67,12 +70,23 @@ def fit(task: Task) -> Iterator[Entry]:
     if profile.dims:
         try:
             profile, limits = _narrowed(profile, session)
-            remark = " ".join(filter(None, [remark, *limits]))
+            left_out = (f"{limit}, so these sizes leave that out." for limit in limits)
+            remark = " ".join(filter(None, [remark, *left_out]))
         except (NotRunError, TrtbotError) as reason:
             remark = f"These sizes are unproven: {str(reason).rstrip('.')}."
     settings = [(keys[2:], value) for keys, value in as_config(task.name, profile, profile.dims)]
     settings += [(["dims", name], dim) for name, dim in guess.dims.items() if isinstance(dim, str)]
     yield Entry(path=task.model.path, facts=task.facts, settings=settings, remark=remark)
+
+
+def _faults(task: Task) -> str:
+    """Returns what fails at the sizes that a trtexec line gives. They are never narrowed."""
+    session = ModelSession(task)
+    try:
+        limits = [each for profile in session.profiles for each in _narrowed(profile, session)[1]]
+    except (NotRunError, TrtbotError) as reason:
+        return f"Those sizes are unproven: {str(reason).rstrip('.')}."
+    return " ".join(f"{limit}, so the check will fail." for limit in dict.fromkeys(limits))
 
 
 def _as_exported(task: Task) -> Entry:
@@ -122,7 +136,7 @@ def _first_guess(guessed: ShapeProfile) -> ShapeProfile:
 
 
 def _narrowed(profile: ShapeProfile, session: ModelSession) -> tuple[ShapeProfile, list[str]]:
-    """Returns the part of the profile that runs, and a sentence on each node that narrowed it."""
+    """Returns the part of the profile that runs, and a clause on each node that narrowed it."""
     trials = Trials(session, 0, session.reference, None)
     weights = session.onnx.working.model.graph.initializer
     widths = list(dict.fromkeys(size for tensor in weights for size in tensor.dims if size))
@@ -144,7 +158,7 @@ def _narrowed(profile: ShapeProfile, session: ModelSession) -> tuple[ShapeProfil
         if origin := session.graph.origins.get(found[0].failure.tag or ""):
             condition = found[0].condition
             at = f"where {condition.words}" if condition else f"at {label(found[0].cause)}"
-            limits.append(f"Node {origin} fails {at}, so these sizes leave that out.")
+            limits.append(f"Node {origin} fails {at}")
         # Where no range can state what works, the dimension keeps one size that does.
         dims = {name: _only(anchor[name]) for name in found[0].cause}
         for name, limit in found[0].limits.items():

@@ -1,0 +1,221 @@
+"""Finds the commands that may export a repository's models. Only a run tells which of them do."""
+
+import ast
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, replace
+
+from trt_runner.commands.init.arguments import MODEL_FILE, completions
+from trt_runner.commands.init.sources import Line, Sources, kind_of
+from trt_runner.workspace.build_scripts.shell import UNKNOWN, as_written
+from trt_runner.workspace.python.toml import Table
+
+_EXPORTS = re.compile(
+    r"onnx\.(dynamo_)?export\b|\.to_onnx\(|\btf2onnx\b|\bonnx\.save|\bexport\.save\b"
+    r"|torch\.onnx import .*export|\bmain_export\(|\.export\(.*onnx"
+)
+_TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(\)")
+_SAYS_SO = re.compile(r"export|(2|to[-_]?)onnx", re.IGNORECASE)
+_OTHER_STAGE = re.compile(r"onnx(2|[-_]?to)|trt|tensorrt|engine|quant|sim|slim|ncnn|tflite|coreml")
+_PUBLISHES = re.compile(r"--?(push|upload|publish)")
+_TOOLS = ("optimum-cli", "yolo", "paddle2onnx")
+_HARMLESS = ("mkdir", "echo", "set", "cp", "mv", "ls", "test", "[", "if", "fi", "exit")
+_PYTHON = re.compile(r"(.*/)?python[\d.]*|\0.*PY.*\0", re.IGNORECASE)
+_RUNNER = re.compile(r"(uv|poetry|pdm|pipenv|hatch|pixi|conda) run ")
+_MOST_BY_DEFAULT = 4
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A command line, and the folder that it runs in."""
+
+    words: tuple[str, ...]
+    folder: str = "."
+    python_path: str = ""
+    guessed: bool = False
+    """trtbot picked the files among its arguments."""
+
+    def __str__(self) -> str:
+        line = " ".join(self.words)
+        if self.python_path:
+            path = shlex.quote(posixpath.relpath(self.python_path, self.folder))
+            line = f"PYTHONPATH={path}:$PYTHONPATH {line}"
+        return line if self.folder == "." else f"cd {shlex.quote(self.folder)} && {line}"
+
+    @property
+    def output(self) -> str:
+        """The last model file that it names, from the repository's root."""
+        names = (
+            word.strip("'\"").rpartition("=")[2] for line in self.words for word in line.split()
+        )
+        paths = (posixpath.normpath(posixpath.join(self.folder, name)) for name in names)
+        return "".join([p for p in paths if re.match(r"\w", p) and MODEL_FILE.search(p)][-1:])
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One export, with the ways to call it in the order to try them."""
+
+    ways: list[Invocation]
+    source: str
+    """The document that shows it, or else its script."""
+    program: str = ""
+    documented: bool = True
+    likely: bool = True
+    """Whether to run it where nobody can be asked."""
+
+
+def candidates(sources: Sources) -> list[Candidate]:
+    """Returns the exports that the repository documents, and then its other export scripts."""
+    scripts = [n for n in sources.files if n.endswith(".py") and _EXPORTS.search(sources.text(n))]
+    shown = {id(line): one for line in sources.lines if (one := _shown(sources, line, scripts))}
+    found = [_wrapped(sources, line, shown) for line in sources.lines if id(line) in shown]
+    found.sort(key=lambda one: (one.program not in scripts, one.ways[0].guessed))
+    others = sorted(set(scripts) - {one.program for one in found}, key=_by_name)
+    found += [_from_options(sources, script) for script in others if _runs(sources.text(script))]
+    unique = {str(one.ways[0]): one for one in reversed(found)}
+    return _with_likely([one for one in found if unique[str(one.ways[0])] is one], scripts)
+
+
+def _with_likely(found: list[Candidate], scripts: list[str]) -> list[Candidate]:
+    """Keeps as likely the first export, and those beside it that write other files."""
+    chosen: dict[str, Candidate] = {}
+    for one in (one for one in found if one.likely):
+        first, output = next(iter(chosen.values()), one), one.ways[-1].output
+        alike = one.source == first.source and (one.program in scripts) == (
+            first.program in scripts
+        )
+        repeats = not output and any(one.program == other.program for other in chosen.values())
+        if alike and not repeats and len(chosen) < _MOST_BY_DEFAULT:
+            chosen.setdefault(output or one.program, one)
+    return [replace(one, likely=one in chosen.values()) for one in found]
+
+
+def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None:
+    """Returns the export that a line of a document runs, if it runs one."""
+    settings = [word for word in line.words if re.match(r"[A-Z_0-9]+=", word)]
+    settings = [word for word in settings if line.words.index(word) < len(settings)]
+    words = line.words[len(settings) :]
+    if _RUNNER.match(" ".join(words)):
+        programs = (n for n, w in enumerate(words) if re.search(r"^python|\.py$", w) or w in _TOOLS)
+        words = words[next(programs, 2) :]
+    if not words or any(map(_PUBLISHES.match, words)):
+        return None
+    if words[0].endswith(".py") or _PYTHON.fullmatch(words[0]):
+        rest = words[not words[0].endswith(".py") :]
+        words = ["python", *(rest[1:] if rest[:1] == ["-u"] else rest)]
+    length = 1 if words[0] != "python" else 3 if words[1:2] == ["-m"] else 2
+    start, given = words[:length], words[length:]
+    folder, script = _script_of(sources, start, line.folders)
+    program, text = script or start[-1], as_written(" ".join(words)).lower()
+    says_so = bool(_SAYS_SO.search(text))
+    if script in scripts:
+        named = says_so or any(re.match("--.*onnx$", word) for word in given)
+        is_export = named or not _TRAINS.search(sources.text(script))
+        is_export &= named or not _OTHER_STAGE.search(posixpath.basename(script))
+    else:
+        entries = Table.parse(sources.text("pyproject.toml"))["project"]["scripts"]
+        own = bool(script) or program in entries
+        known = own or program in _TOOLS or (length == 3 and "onnx" in text)
+        of_onnx = "onnx" in text + sources.text(script).lower() or (own and bool(scripts))
+        is_export = known and says_so and of_onnx and not _OTHER_STAGE.search(text)
+    if not is_export or any(map(UNKNOWN.search, start)):
+        return None
+    # The GPU that a README happens to choose may not exist.
+    start = [w for w in settings if not (UNKNOWN.search(w) or w.startswith("CUDA_"))] + start
+    return Candidate(_ways(sources, script, folder, start, given), line.file, program)
+
+
+def _script_of(sources: Sources, start: list[str], folders: list[str]) -> tuple[str, str]:
+    """Returns the folder in which a call of Python finds a script of ours, and that script."""
+    names = start[1:2]
+    if len(start) == 3:
+        stem = start[2].replace(".", "/")
+        names = [f"{top}{stem}{end}.py" for top in ("", "src/") for end in ("", "/__main__")]
+    places = ((f, posixpath.normpath(f"{f}/{name}")) for f in folders for name in names)
+    found = (place for place in places if place[1].endswith(".py") and sources.has(place[1]))
+    return next(found, (".", ""))
+
+
+def _ways(
+    sources: Sources, script: str, folder: str, start: list[str], given: list[str]
+) -> list[Invocation]:
+    def quoted(word: str) -> str:
+        name, sign, value = word.partition("=")
+        return (
+            name + sign + shlex.quote(value) if value and name.isidentifier() else shlex.quote(word)
+        )
+
+    return [
+        Invocation(tuple(map(quoted, [*start, *each])), folder, guessed=each != given)
+        for each in completions(sources, script, folder, given)
+    ]
+
+
+def _wrapped(sources: Sources, line: Line, shown: dict[int, Candidate]) -> Candidate:
+    """Puts first the make target or shell script around a line, if it does nothing but export.
+
+    A later change to the flags there is then checked too.
+    """
+    inner, kind = shown[id(line)], kind_of(line.file)
+    beside = [other for other in sources.lines if other.file == line.file]
+    if kind == "makefile":
+        text = sources.text(line.file).split("\n")
+        rules = [n for n, each in enumerate(text, 1) if re.match(r"[^\s#][^=]*:(?!=)", each)]
+        top = max((n for n in rules if n < line.number), default=1)
+        end = min((n for n in rules if n > line.number), default=len(text) + 1)
+        beside = [other for other in beside if top < other.number < end]
+        target, _, needed = text[top - 1].partition("#")[0].partition(":")
+        folder, call = posixpath.dirname(line.file) or ".", ["make", target.strip()]
+        # Another target, which it would make first, may train for days.
+        plain = all(sources.has(f"{folder}/{name}") for name in needed.split())
+        plain &= bool(re.fullmatch(r"[\w./-]+", call[1]))
+    elif kind == "script":
+        folder, call, plain = ".", ["bash", line.file], True
+    else:
+        return inner
+    if not plain or any(id(o) not in shown and o.words[0] not in _HARMLESS for o in beside):
+        return inner
+    given = _arguments_of(sources, call)
+    if inner.ways[0].guessed and not given:
+        return inner
+    outer = Invocation(tuple(map(shlex.quote, [*call, *given])), folder)
+    return replace(inner, ways=[outer, *inner.ways])
+
+
+def _arguments_of(sources: Sources, call: list[str]) -> list[str]:
+    """Returns the arguments that a document gives to a make target or a shell script."""
+    for line in sources.lines:
+        words = [word.removeprefix("./") for word in line.words]
+        known = not any(map(UNKNOWN.search, words))
+        if known and call[1] in words[:2] and words[0] in (*call, "sh"):
+            return line.words[words.index(call[1]) + 1 :]
+    return []
+
+
+def _from_options(sources: Sources, script: str) -> Candidate:
+    folder, name = posixpath.split(script)
+    ways = _ways(sources, script, ".", ["python", script], [])
+    if re.search(r"(?m)^from \.", text := sources.text(script)):
+        module = script.removeprefix("src/").removesuffix(".py").replace("/", ".")
+        ways = _ways(sources, script, ".", ["python", "-m", module], [])
+    elif folder:
+        ways += _ways(sources, script, folder, ["python", name], [])[:1]
+    likely = bool(_SAYS_SO.search(name)) or not (_TRAINS.search(text) or _OTHER_STAGE.search(name))
+    return Candidate(ways, script, script, documented=False, likely=likely)
+
+
+def _by_name(script: str) -> tuple[bool, bool, int, str]:
+    name = posixpath.basename(script)
+    return not _SAYS_SO.search(name), bool(_OTHER_STAGE.search(name)), script.count("/"), script
+
+
+def _runs(text: str) -> bool:
+    """Whether a module does more than define things. One that cannot be parsed is taken to."""
+    try:
+        body = ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError):
+        return True
+    calls = (isinstance(each, ast.Expr) and isinstance(each.value, ast.Call) for each in body)
+    return any(calls) or any(isinstance(each, ast.If | ast.With | ast.For) for each in body)

@@ -1,0 +1,147 @@
+"""Runs one export as a check would, in a copy, and tells what it wrote and read."""
+
+import os
+import posixpath
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from trt_ci.config.python import Python
+from trt_ci.config.schema import Config, Model
+from trt_ci.errors import TrtbotError
+from trt_runner.commands.init.arguments import DEFAULT_OUTPUT, MODEL_FILE
+from trt_runner.isolation.workers.pool import Pool
+from trt_runner.suites.load.messages import not_produced
+from trt_runner.workspace.artifacts import Artifacts
+from trt_runner.workspace.inputs import Inputs
+from trt_runner.workspace.preparation import Preparer
+from trt_runner.workspace.side import Problem, Side
+from trt_runner.workspace.tree import Tree
+
+_NO_MODULE = re.compile(
+    r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): .*not found$"
+)
+_MISCALLED = re.compile(r"(?i)^usage:|No such file|FileNotFoundError|not exist|not found", re.M)
+_MOST_IN_A_FOLDER, _MOST_NAMED = 3, 10
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The config's keys for what comes before the exports."""
+
+    python: Python | None = None
+    fetch: str = ""
+    """The command that fetches the weights."""
+    packages: tuple[str, ...] = ()
+    """To add to the environment, which ``python`` has no key for."""
+
+    @property
+    def prepare(self) -> str | None:
+        install = f"python -m pip install -q {' '.join(self.packages)}" if self.packages else ""
+        return " && ".join(filter(None, [install, self.fetch])) or None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of an export."""
+
+    command: str
+    setup: Setup
+    path: str
+    """The model that it was expected to write."""
+    side: Side
+    """Its tree is the copy that the command ran in."""
+    failure: str = ""
+    problem: Problem | None = None
+    models: list[str] = field(default_factory=list)
+    inputs: Inputs = field(default_factory=dict)
+
+    @property
+    def ran(self) -> bool:
+        """Whether it got as far as the export."""
+        return bool(self.side.exports) or bool(self.problem and self.problem.stage == "export")
+
+    @property
+    def missing_module(self) -> str:
+        """The module or program for lack of which it failed, or nothing."""
+        if not self.problem or self.problem.stage == "python":
+            return ""
+        raised = [each.message for each in self.problem.raised(self.side.tree)]
+        lines = raised or self.problem.finished.tail.splitlines()[-2:]
+        return next(("".join(m.groups("")) for m in map(_NO_MODULE.search, lines) if m), "")
+
+    @property
+    def miscalled(self) -> bool:
+        """Whether its arguments or folder may be at fault, and not the code."""
+        if not (self.ran and self.problem):
+            return self.ran
+        return bool(_MISCALLED.search(self.problem.finished.tail))
+
+    def read(self) -> list[str]:
+        """Returns the files that it read and did not write."""
+        files = (i for i, state in self.inputs.items() if state.startswith(("file ", "program ")))
+        return sorted({each.removeprefix("path ") for each in files} - self.side.written)
+
+    def depends_on(self) -> list[str]:
+        """Returns the repository's files that it read, or their folder in place of many."""
+        names = [name for name in self.read() if name not in self.side.copied]
+        counts = Counter(map(posixpath.dirname, names))
+        for depth in (None, 2, 1):
+            folders = {"/".join(f.split("/")[:depth]) + "/" for f in counts if f}
+            full = {f for f in folders if sum(n.startswith(f) for n in names) > _MOST_IN_A_FOLDER}
+            # The cache's key would otherwise cover a model that lies there.
+            full = {f for f in full if not any(model.startswith(f) for model in self.models)}
+            found = {min((f for f in full if n.startswith(f)), default=n) for n in names}
+            if len(found) <= _MOST_NAMED:
+                break
+        return sorted(found)
+
+
+@dataclass(frozen=True)
+class Trials:
+    tree: Tree
+    pool: Pool
+    artifacts: Artifacts
+
+    def run(self, command: str, setup: Setup, path: str, progress: Callable[[str], None]) -> Trial:
+        """Runs the command, and once more if it failed at a model that it was not known to write.
+
+        A check makes the folder of a model's path, and takes an older file there out of the way.
+        """
+        trial = self._once(command, setup, path or DEFAULT_OUTPUT, progress)
+        used = [each.removeprefix("path ") for each in trial.inputs if MODEL_FILE.search(each)]
+        if not trial.models and (others := [name for name in used if name != trial.path]):
+            if trial.miscalled:
+                return self._once(command, setup, others[0], progress)
+            return replace(trial, path=others[0]) if not path else trial
+        return trial
+
+    def _once(
+        self, command: str, setup: Setup, path: str, progress: Callable[[str], None]
+    ) -> Trial:
+        models = {"model": Model.model_construct(path=path, export=command)}
+        config = Config.model_construct(models=models, python=setup.python, prepare=setup.prepare)
+        # A side's name is that of its copy.
+        name = Path(tempfile.mkdtemp(prefix="init-", dir=self.pool.scratch)).name
+        side = Side(name, self.tree, None, config, models)
+
+        def shown(text: str) -> None:
+            progress(text.removeprefix(f"{name}: "))
+
+        preparer = Preparer(self.tree, self.pool, self.artifacts, shown, lambda _: None, False)
+        try:
+            with preparer.prepared([side], shells=False) as [prepared]:
+                trial = Trial(command, setup, path, prepared)
+        except TrtbotError as error:
+            return Trial(command, setup, path, side, str(error))
+        if problem := prepared.problems.get("model"):
+            failure = not_produced("model", problem, prepared).message
+            return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)
+        inputs = prepared.exports["model"].inputs
+        written = (n for n in sorted(prepared.written) if f"path {n}" in inputs)
+        made = [n for n in written if MODEL_FILE.search(n) and os.path.isfile(prepared.root / n)]  # noqa: PTH113
+        failure = "" if made else f"`{command}` wrote no .onnx or .pt2 file into the repository."
+        return replace(trial, failure=failure, models=made, inputs=inputs)

@@ -1,0 +1,143 @@
+"""`trtbot init` on repositories whose export it has to run."""
+
+import os
+import pty
+import subprocess
+import zipfile
+
+import pytest
+
+from tests.support.programs import TRTBOT
+from tests.support.repository import Repository, assert_quiet, healthy, invoke
+from trt_runner.workspace.side import find_config
+
+pytestmark = pytest.mark.slow
+
+EXPORT = """import shutil, sys
+import nets.layers
+# In place of torch.onnx.export
+shutil.copy(*sys.argv[1:3])
+"""
+COMMAND = "python export.py trained.bin out/m.onnx"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Repository(tmp_path).write("export.py", EXPORT).write("trained.bin", healthy())
+    made.write("nets/layers.py", "").write("unused.py", "").write(".gitignore", "out/\n*.ckpt")
+    return made.write("README.md", f"Run `{COMMAND}`.")
+
+
+def init(repo, *arguments):
+    done = invoke("init", *arguments, cwd=repo.commit().root)
+    assert repo.git("status", "--short", "--ignored", ":!*.ckpt") == "?? trtbot.yml\n"
+    return done, find_config(repo.root).config
+
+
+def loads(repo):
+    return repo.check(suites=["load"], backend="ort-cpu")
+
+
+def test_the_export_is_run_in_a_copy_and_its_config_passes(repo):
+    done, config = init(repo.write("requirements.txt", "absent").write("tests/a.onnx", b""))
+
+    [(name, entry)] = config.models.items()
+    assert (done.returncode, name, entry.path, entry.export) == (0, "m", "out/m.onnx", COMMAND)
+    assert entry.depends_on == ["export.py", "nets/layers.py", "trained.bin"]
+    assert entry.dims["batch"].max > 1 and config.python is None
+    assert f"`{COMMAND}`" in done.stderr and done.stdout.endswith("  trtbot check\n")
+    assert_quiet(loads(repo))
+
+
+def test_a_script_that_nothing_documents_gets_its_folder_and_the_repositorys_modules(repo):
+    script = EXPORT.replace("*sys.argv[1:3]", "'../trained.bin', '../build/net.onnx'")
+    (repo.root / "export.py").unlink()
+    imports = "".join(f"import nets.{name}\n" for name in "abcd")
+    for name in "abcd":
+        repo.write(f"nets/{name}.py", "")
+    _, config = init(repo.write("README.md", "").write("tools/to_onnx.py", imports + script))
+
+    assert config.models["net"].export == "cd tools && PYTHONPATH=..:$PYTHONPATH python to_onnx.py"
+    assert config.models["net"].depends_on == ["nets/", "tools/to_onnx.py", "trained.bin"]
+    assert_quiet(loads(repo))
+
+
+def test_weights_that_git_ignores_stand_in_for_the_readmes_and_are_named(repo):
+    repo.write("README.md", "`python export.py gone.ckpt m.onnx`").write("last.ckpt", healthy())
+    done, config = init(repo)
+
+    assert config.models["m"].export == "python export.py last.ckpt m.onnx"
+    assert "needs last.ckpt, which git ignores" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [("{}['scale']", "KeyError at nets/layers.py:1"), ("raise SystemExit", "wrote no .onnx")],
+)
+def test_an_export_that_fails_leaves_a_draft_that_does_not_pass(repo, code, why):
+    repo.write("other_export.py", "# onnx.save\nprint()").write("tests/a.onnx", healthy())
+    done, config = init(repo.write("nets/layers.py", code))
+
+    assert done.returncode == 3 and why in done.stderr and "does not pass" in done.stdout
+    assert [entry.export for entry in config.models.values()] == [COMMAND]
+    assert loads(repo).exit_status
+
+
+def test_a_failure_is_not_hidden_by_another_exports_model(repo):
+    given = ["--export", "cp trained.bin model.onnx", "--export", "false"]
+    done, config = init(repo, *given)
+    assert done.returncode == 3 and len(config.models) == 2 and loads(repo).exit_status
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_committed_model_gets_only_an_export_that_reproduces_it(repo, same):
+    repo.write(".gitignore", "").write("out/m.onnx", healthy(seed=0 if same else 1))
+    done, config = init(repo)
+
+    assert bool(config.models["m"].export) == same == ("another file" not in done.stderr)
+    assert_quiet(loads(repo))
+
+
+def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path):
+    with zipfile.ZipFile(tmp_path / "rare-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("rare.py", "")
+        wheel.writestr("rare-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: rare\nVersion: 1")
+        wheel.writestr("rare-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("rare-1.dist-info/RECORD", "")
+    repo.write("requirements-export.txt", f"--no-index\n-f {tmp_path}\nrare")
+    done, config = init(repo.write("nets/layers.py", "import rare"))
+
+    assert done.returncode == 0 and config.python.requirements == ["requirements-export.txt"]
+    assert_quiet(loads(repo))
+
+
+@pytest.mark.parametrize(
+    ("typed", "exports"),
+    [
+        ("\n", [COMMAND]),
+        ("7\n1 2\n2\n", ["python export.py trained.bin z.onnx"]),
+        ("cp trained.bin own.onnx\n", ["cp trained.bin own.onnx"]),
+        ("no\n", None),
+    ],
+)
+def test_on_a_terminal_it_asks_before_running(repo, tmp_path, typed, exports):
+    repo.write("docs/more.md", "`python export.py trained.bin z.onnx`")
+    repo.write("nets/layers.py", f"open('{tmp_path}/ran', 'w')").commit()
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen([TRTBOT, "init"], cwd=repo.root, **streams) as process:
+        os.close(terminal)
+        shown = b""
+        while b"Run which?" not in shown:
+            shown += os.read(keyboard, 4096)
+        assert f"1. {COMMAND}  (from README.md)".encode() in shown
+        assert not (tmp_path / "ran").exists()
+        os.write(keyboard, typed.encode())
+        with pytest.raises(OSError, match="Input/output error"):
+            while os.read(keyboard, 4096):
+                pass
+    os.close(keyboard)
+
+    file = find_config(repo.root)
+    assert (file and [entry.export for entry in file.config.models.values()]) == exports
+    assert process.returncode == (0 if exports else 2)
