@@ -87,9 +87,11 @@ CASES = [
         options("'checkpoint'", "'--format', choices=['pt', 'onnx']", "'--model-type'"),
         ["python export.py runs/best.pt --format onnx"],
     ),
-    (options("'--ckpt', default='runs/best.pt'", "'--out', default='m.onnx'"), ["python export.py"]),
+    (options("'--ckpt', default='runs/best.pt'", "'--out', default='m.onnx'"),
+     ["python export.py"]),
     (options("'--out', default='/data/m.onnx'"), ["python export.py --out m.onnx"]),
-    (script("@click.option('--ckpt')", "def main(): ..."), ["python export.py --ckpt runs/best.pt"]),
+    (script("@click.option('--ckpt')", "def main(): ..."),
+     ["python export.py --ckpt runs/best.pt"]),
     (
         script("def main(ckpt, output, opset=18): ...", "fire.Fire(main)"),
         ["python export.py runs/best.pt model.onnx"],
@@ -97,7 +99,8 @@ CASES = [
     (script("weights = sys.argv[1]"), ["python export.py runs/best.pt"]),
     ({"export.py": "", "train.py": TRAINS, "tests/test_it.py": EXPORTS}, []),
     ({"export.py": "def save():\n    " + EXPORTS}, []),
-    ({".github/workflows/a.yml": "a: &a [*a", "README.md": "```\ncd\npython\n'"}, ["python export.py"]),
+    ({".github/workflows/a.yml": "a: &a [*a", "README.md": "```\ncd\npython\n'"},
+     ["python export.py"]),
 ]  # fmt: skip
 
 

@@ -58,7 +58,7 @@ def test_a_script_that_nothing_documents_gets_its_folder_and_the_repositorys_mod
     _, config = init(repo.write("README.md", "").write("tools/to_onnx.py", imports + script))
 
     assert config.models["net"].export == "cd tools && PYTHONPATH=..:$PYTHONPATH python to_onnx.py"
-    assert config.models["net"].depends_on == ["nets/", "tools/to_onnx.py", "trained.bin"]
+    assert config.models["net"].depends_on == ["nets", "tools/to_onnx.py", "trained.bin"]
     assert_quiet(loads(repo))
 
 
