@@ -19,7 +19,7 @@ STAGES = {
     name: (parent, body)
     for parent, name, body in re.findall(r"FROM (\S+) AS (\S+)\n((?:(?!FROM ).*\n)*)", DOCKERFILE)
 }
-SERVICES = YAML(typ="safe").load(ROOT / "ci" / "compose.yaml")["services"]
+SERVICES = YAML(typ="safe", pure=True).load(ROOT / "ci" / "compose.yaml")["services"]
 TARGETS = {"bot": BotSettings, "runner": RunnerSettings, "gpu-runner": RunnerSettings}
 
 

@@ -66,7 +66,7 @@ def _settings(workflow: str) -> Iterator[tuple[str, str]]:
     pending, seen = [], set()
     # Such a file does not run. Its variables' names are then unknown, as are another repository's.
     with contextlib.suppress(YAMLError):
-        pending.append(YAML(typ="base").load(workflow))
+        pending.append(YAML(typ="base", pure=True).load(workflow))
     while pending:
         if id(node := pending.pop()) in seen:
             continue

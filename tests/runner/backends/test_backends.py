@@ -193,6 +193,10 @@ def test_provider_options():
         assert [name for name in options if name.encode() not in content] == []
 
 
+with_placement = pytest.mark.skipif(not ort_gpu.TELLS_PLACEMENT, reason="needs ONNX Runtime 1.24")
+
+
+@with_placement
 def test_placement_is_read_from_a_real_session():
     cpu = "CPUExecutionProvider"
     session = Session(healthy().SerializeToString(), ort_gpu.recording_options(), [cpu])
@@ -203,6 +207,7 @@ def test_placement_is_read_from_a_real_session():
     assert [node.operator for node in elsewhere.outside] == ["MatMul", "Tanh"]
 
 
+@with_placement
 def test_a_gpu_session_keeps_the_dequantization_of_its_weights():
     text = "g (float[2, 4] x) => (float[2, 4] y) {d = DequantizeLinear(w, s) y = Add(x, d)}"
     quantized = model(text, w=np.ones((2, 4), np.int8), s=0.1).SerializeToString()

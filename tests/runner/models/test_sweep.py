@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
+import onnxruntime
 import pytest
 import tensorrt_rtx as trt
 from hypothesis import given
@@ -125,6 +127,7 @@ NODES = [
     "c = Greater(b, three) y = If(c) <then_branch = p () => (float[] u) {u = Add(x, row)}, "
     "else_branch = q () => (float[] v) {v = Concat<axis = 2>(x, x)}>",
 ]
+EDGES = 'allowzero|num_outputs|"reflect"'
 DIMS = {"a": Dim(min=1, opt=2, max=7), "b": Dim(min=1, opt=2, max=9)}
 
 
@@ -137,6 +140,8 @@ def swept(tmp_path, nodes, dims=DIMS):
 
 @pytest.mark.parametrize("nodes", NODES)
 def test_a_rule_agrees_with_onnx_runtime_at_every_size(tmp_path, nodes):
+    if onnxruntime.__version__.startswith("1.23.") and re.search(EDGES, nodes):
+        pytest.skip("ONNX Runtime 1.23 treats this edge otherwise than its later releases")
     file, grid, found, _ = swept(tmp_path, nodes)
     fails = any_of(s.where for s in found.suspects if s.kind in ("misfit", "index"))
     session, real, predicted = cpu_session(file), {}, {}

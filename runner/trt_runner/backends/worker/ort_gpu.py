@@ -40,6 +40,8 @@ _NO_PROFILE = "has no associated shape profiles"
 _NO_ENGINE = re.compile(r"(failed to|could not) (create|build) engine", re.IGNORECASE)
 _KEEPS_OPT_AND_MAX = Version("1.32")
 """Earlier releases may swap the two for a shape input, from TensorRT 10.11 on."""
+TELLS_PLACEMENT = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+"""From 1.24 on, which PyPI does not have for Python 3.10."""
 _STDERR = 2
 
 
@@ -68,6 +70,12 @@ class OrtGpu(Backend):
                 f"{'' if gpu else ' (this machine has none)'}{driver} and "
                 f"`pip install 'onnxruntime-gpu[cuda,cudnn]'{more}`."
             ) from error
+        if not TELLS_PLACEMENT:
+            raise BackendUnavailableError(
+                f"The backend {name} needs ONNX Runtime 1.24 or later to tell where each node "
+                f"runs, not {onnxruntime.__version__}. Upgrade it, which on PyPI takes Python "
+                "3.11, or use the backend tensorrt."
+            )
         if target.keep_gpu_memory:
             cuda.keep_memory()
         self.environment = Environment(
