@@ -16,6 +16,7 @@ from typing_extensions import Self
 
 from trt_bot import tokens
 from trt_bot.fake_github import GitHub
+from trt_bot.scheduling.searches import HELD_BY_A_RUNNER
 from trt_bot.settings import StoreSettings
 from trt_bot.store.database import Database
 from trt_bot.store.tables import ACTIVE, Delivery, Job, Subject
@@ -23,6 +24,7 @@ from trt_ci.errors import TrtbotError
 
 STOP_SECONDS = 5
 _SHOWN_LINES = 20
+_AT_WORK = Job.state.in_(ACTIVE) | HELD_BY_A_RUNNER
 START_SECONDS = 120
 _POLL_SECONDS = 0.05
 
@@ -192,13 +194,13 @@ class Deployment:
         self.wait_for(ready, "the bot to start", START_SECONDS)
 
     def jobs_are_over(self) -> bool:
-        return self._none(exists().where(Job.state.in_(ACTIVE)))
+        return self._none(exists().where(_AT_WORK))
 
     def is_idle(self) -> bool:
         """Whether all is done and posted. GitHub cannot tell: the bot may rightly say nothing."""
         return self._none(
             exists().where(Delivery.handled_at.is_(None)),
-            exists().where(Job.state.in_(ACTIVE)),
+            exists().where(_AT_WORK),
             exists().where(Subject.due_at.is_not(None)),
         )
 
