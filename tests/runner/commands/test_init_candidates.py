@@ -67,6 +67,8 @@ CASES = [
     (readme("python export.py --push-to-hub", "python export.py -q"), ["python export.py -q"]),
     (readme("python train.py", "python train.py --onnx") | {"train.py": TRAINS},
      ["python train.py --onnx"]),
+    (readme("python demo.py", "python demo.py --onnx") | {"demo.py": EXPORTS},
+     ["python demo.py --onnx"]),
     (readme("python export_trt.py --onnx m.onnx") | {"export_trt.py": ""}, ["python export.py"]),
     ({"README.md": "Run `python export.py -q`, then `make`."}, ["python export.py -q"]),
     ({"README.rst": "Export::\n\n    $ python export.py -q\n"}, ["python export.py -q"]),

@@ -72,7 +72,7 @@ def test_weights_that_git_ignores_stand_in_for_the_readmes_and_are_named(repo):
 
 @pytest.mark.parametrize(
     ("code", "why"),
-    [("{}['scale']", "KeyError at nets/layers.py:1"), ("raise SystemExit", "wrote no .onnx")],
+    [("{}['scale']", "KeyError at nets/layers.py:1"), ("print('No GPU'); exit()", "No GPU")],
 )
 def test_an_export_that_fails_leaves_a_draft_that_does_not_pass(repo, code, why):
     repo.write("other_export.py", "# onnx.save\nprint()").write("tests/a.onnx", healthy())

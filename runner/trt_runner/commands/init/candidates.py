@@ -65,13 +65,19 @@ class Candidate:
     likely: bool = True
     """Whether to run it where nobody can be asked."""
 
+    @property
+    def named(self) -> bool:
+        """Whether its words speak of an export. A script may have other uses too."""
+        line = str(self.ways[-1])
+        return bool(_SAYS_SO.search(line)) or "onnx" in line.lower()
+
 
 def candidates(sources: Sources) -> list[Candidate]:
     """Returns the exports that the repository documents, and then its other export scripts."""
     scripts = [n for n in sources.files if n.endswith(".py") and _EXPORTS.search(sources.text(n))]
     shown = {id(line): one for line in sources.lines if (one := _shown(sources, line, scripts))}
     found = [_wrapped(sources, line, shown) for line in sources.lines if id(line) in shown]
-    found.sort(key=lambda one: (one.program not in scripts, one.ways[0].guessed))
+    found.sort(key=lambda one: (one.program not in scripts, not one.named, one.ways[0].guessed))
     others = sorted(set(scripts) - {one.program for one in found}, key=_by_name)
     found += [_from_options(sources, script) for script in others if _runs(sources.text(script))]
     unique = {str(one.ways[0]): one for one in reversed(found)}
@@ -87,7 +93,7 @@ def _with_likely(found: list[Candidate], scripts: list[str]) -> list[Candidate]:
             first.program in scripts
         )
         repeats = not output and any(one.program == other.program for other in chosen.values())
-        if alike and not repeats and len(chosen) < _MOST_BY_DEFAULT:
+        if alike and one.named == first.named and not repeats and len(chosen) < _MOST_BY_DEFAULT:
             chosen.setdefault(output or one.program, one)
     return [replace(one, likely=one in chosen.values()) for one in found]
 

@@ -25,7 +25,7 @@ _NO_MODULE = re.compile(
     r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): .*not found$"
 )
 _MISCALLED = re.compile(r"(?i)^usage:|No such file|FileNotFoundError|not exist|not found", re.M)
-_MOST_IN_A_FOLDER, _MOST_NAMED = 3, 10
+_MOST_IN_A_FOLDER, _MOST_NAMED, _LAST_LINES = 3, 10, 5
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,10 @@ class Trials:
         if problem := prepared.problems.get("model"):
             failure = not_produced("model", problem, prepared).message
             return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)
-        inputs = prepared.exports["model"].inputs
+        inputs, output = prepared.exports["model"].inputs, prepared.exports["model"].output
         written = (n for n in sorted(prepared.written) if f"path {n}" in inputs)
         made = [n for n in written if MODEL_FILE.search(n) and os.path.isfile(prepared.root / n)]  # noqa: PTH113
         failure = "" if made else f"`{command}` wrote no .onnx or .pt2 file into the repository."
+        if failure and (last := output.strip().splitlines()[-_LAST_LINES:]):
+            failure = "\n".join([f"{failure} Its output ends:", *last])
         return replace(trial, failure=failure, models=made, inputs=inputs)
