@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +10,7 @@ import onnx
 from click.testing import CliRunner
 from onnx import numpy_helper
 
+from tests.support.folders import chdir
 from tests.support.programs import TRTBOT
 from trt_ci.cli import main
 from trt_runner.check.local import LocalCheck
