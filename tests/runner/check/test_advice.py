@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.support.processes import require_sandbox
 from tests.support.repository import BATCH, by_id, having, model
+from trt_runner.isolation.sandbox import Isolation
 
 pytestmark = pytest.mark.slow
 
@@ -119,8 +121,21 @@ def test_a_change_far_beyond_an_exports_noise_keeps_its_figures(drift_between):
 
 
 @pytest.mark.parametrize(("seed", "exports"), [(2, 2), (3, 3)])
-def test_only_other_weights_cost_a_second_export(drift_between, seed, exports):
+def test_only_other_weights_cost_a_second_export(repo, drift_between, seed, exports):
     drift, runs = drift_between((drawn(1), drawn(2)), (drawn(1), drawn(seed)))
     assert runs == exports
     assert "deterministic" not in drift.message
     assert ("1 of 2 weights changed" in drift.message) == (seed == 3)
+    # That this code is deterministic is now known.
+    (repo.root.parent / "runs").write_text("")
+    repo.check("main", suites=["drift"])
+    assert (repo.root.parent / "runs").read_text() == ".."
+
+
+def test_in_a_sandbox_too_an_unseeded_export_is_found_out(repo, monkeypatch):
+    require_sandbox()
+    monkeypatch.setattr(Isolation, "local", lambda: Isolation(sandbox=True))
+    repo.write("graph.bin", model(LAYERS)).write(".gitignore", "m.onnx")
+    repo.write("export.py", EXPORT.format(log="/dev/null", body=drawn(1), top=drawn()))
+    repo.configure(export="python export.py", dims=BATCH).commit()
+    assert "not deterministic" in by_id(repo.check("main", suites=["drift"]), "m/drift").summary

@@ -5,10 +5,15 @@ import json
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.onnx_runtime_tools import FOR_TENSORRT, quantize_static
+from tests.support.processes import require_sandbox
 from tests.support.repository import BATCH, by_id, having, model, normal
+from trt_runner.isolation.sandbox import Isolation
+
+pytestmark = pytest.mark.slow
 
 X = normal(400, 16, std=1).astype(np.float32)
 NAMES = [f"layer{index}" for index in range(6)]
@@ -110,3 +115,24 @@ def test_a_loss_that_is_not_quantizations_is_said_to_be_so(labeled, tmp_path):
     )
     message = by_id(checked(labeled, "main"), "m/accuracy/int8/dataset").message
     assert "with all of them in float it still misses its limits (top-1 0.0%)" in message
+
+
+def test_fix_replaces_a_committed_file_with_one_that_passes(labeled, tmp_path, monkeypatch):
+    require_sandbox()
+    monkeypatch.setattr(Isolation, "local", lambda: Isolation(sandbox=True))
+    original = network(2)[0]
+    labeled.holding(original, **SCORED).commit()
+    quantized = quantize_static(tmp_path, original, [{"x": X}], extra_options=FOR_TENSORRT)
+    report = labeled.write("m.onnx", quantized).check("main", fix=True)
+    assert report.exit_status == 0
+    assert re.match(
+        r"Fixed m.onnx: Leave .*layer2.* in float\. On the CPU, top-1", report.notes[0].message
+    )
+    written = onnx.load(labeled.root / "m.onnx")
+    made_by = {node.output[0]: node.op_type for node in written.graph.node}
+    weights = {
+        node.name: made_by.get(node.input[1]) for node in written.graph.node if node.name in NAMES
+    }
+    assert weights == dict.fromkeys(NAMES, "DequantizeLinear") | {"layer2": "Constant"}
+    assert "Cast" not in made_by.values()
+    assert not list(labeled.root.glob("*.data"))

@@ -43,6 +43,8 @@ class Trial(Record):
     layers: list[str]
     """By their tags."""
     meets: bool
+    ample: bool
+    """It meets its limits with room for what quantizing again may move."""
     figures: str
     share: float | None
     """Of the FLOPs, what is still quantized."""
@@ -61,9 +63,9 @@ class FileRequest(Record):
 
 
 def best_of(trials: Sequence[Trial]) -> Trial | None:
-    """Returns the trial with the fewest layers in float that meets the limits, if any does."""
+    """Returns the passing trial with the fewest layers in float, an ample one if there is any."""
     passing = (trial for trial in trials[2:] if trial.meets)
-    return min(passing, key=lambda trial: len(trial.layers), default=None)
+    return min(passing, key=lambda trial: (not trial.ample, len(trial.layers)), default=None)
 
 
 def lost_to_quantization(result: Result) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from trt_ci.wording import cosine
 from trt_runner.backends.worker.backend import RunError
@@ -28,6 +29,12 @@ _RANKED_ON = 4
 """So many samples rank the layers, if their outputs have enough values."""
 
 
+class _Verdict(NamedTuple):
+    meets: bool
+    figure: str
+    barely: bool = False
+
+
 def search(asked: Question) -> Iterator[Trial]:
     """Yields each trial as it ends: with no layer in float, with all, and then with the worst."""
     with ExitStack() as stack:
@@ -46,14 +53,21 @@ def write(request: FileRequest) -> Iterable[Trial]:
 
 
 def _trials(model: "_Model") -> Iterator[Trial]:
+    before = model.trial([])
+    yield before
+    if before.meets:
+        return
+    all_in_float = model.trial(model.layers)
+    yield all_in_float
+    if not all_in_float.meets:
+        return
+
     def meets(layers: Sequence[str]) -> Generator[Trial, None, bool]:
         trial = model.trial(layers)
         # With none of the work quantized, it is another model and no fix.
-        yield trial.but(meets=trial.meets and (layers is model.layers or trial.share != 0))
-        return trial.meets
+        yield trial.but(meets=trial.meets and trial.share != 0)
+        return trial.ample if all_in_float.ample else trial.meets
 
-    if (yield from meets([])) or not (yield from meets(model.layers)):
-        return
     ranked, most = model.worst_first(), min(math.ceil(len(model.layers) / 2), len(model.layers) - 1)
     worst: list[str] = []
     too_few = 0
@@ -155,25 +169,30 @@ class _Model:
         return Trial(
             nodes=names,
             layers=list(layers),
-            meets=all(meets for meets, _ in verdicts),
-            figures=" and ".join(figure for _, figure in verdicts),
+            meets=all(verdict.meets for verdict in verdicts),
+            ample=all(verdict.meets and not verdict.barely for verdict in verdicts),
+            figures=" and ".join(verdict.figure for verdict in verdicts),
             share=sum(self.work.get(tag, 0) for tag in quantized) / total if total else None,
             unnamed=any(nodes[tag].name in working.nodes[tag].output for tag in left_out),
             rounded=bool(self._quantizers.stored),
         )
 
-    def _verdicts(self, candidate: Runnable) -> Iterator[tuple[bool, str]]:
+    def _verdicts(self, candidate: Runnable) -> Iterator[_Verdict]:
         """Yields whether each limit is met, with the figure that it is judged by."""
         asked, session, dataset = self._asked, self._session, self._asked.task.model.dataset
         if self._evaluation and dataset:
             value = self._evaluation.score(candidate).value
-            near = all(worsening(dataset, s, value) <= dataset.max_drop for s in asked.scores or [])
+            drop = max((worsening(dataset, each, value) for each in asked.scores or []), default=0)
             off = 0 if dataset.expected is None else round(abs(value - dataset.expected), 9)
-            yield math.isfinite(value) and near and off <= dataset.tolerance, score(dataset, value)
+            meets = math.isfinite(value) and drop <= dataset.max_drop and off <= dataset.tolerance
+            # The author's quantizer rounds a little otherwise than this trial, unlike trtbot's.
+            barely = not asked.converts and drop > dataset.max_drop / 2
+            yield _Verdict(meets, score(dataset, value), barely)
         if asked.tolerance:
             evidence = gather(session, session.comparison(candidate, asked.precision))
             lowest = min(map(lowest_cosine, by_output(evidence.differences).values()), default=0)
-            yield evidence.verdict != "wrong" and not evidence.crashes, f"cosine {cosine(lowest)}"
+            matches = evidence.verdict != "wrong" and not evidence.crashes
+            yield _Verdict(matches, f"cosine {cosine(lowest)}")
         if asked.float_form:
             error, is_close = quantization.distance(self._form, candidate)
-            yield is_close, f"{error:.0%} from float"
+            yield _Verdict(is_close, f"{error:.0%} from float")
