@@ -131,7 +131,8 @@ class Trials:
         def shown(text: str) -> None:
             progress(text.removeprefix(f"{name}: "))
 
-        preparer = Preparer(self.tree, self.pool, self.artifacts, shown, lambda _: None, False)
+        log: list[str] = []
+        preparer = Preparer(self.tree, self.pool, self.artifacts, shown, log.append, False)
         try:
             with preparer.prepared([side], shells=False) as [prepared]:
                 trial = Trial(command, setup, path, prepared)
@@ -140,10 +141,10 @@ class Trials:
         if problem := prepared.problems.get("model"):
             failure = not_produced("model", problem, prepared).message
             return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)
-        inputs, output = prepared.exports["model"].inputs, prepared.exports["model"].output
+        inputs = prepared.exports["model"].inputs
         written = (n for n in sorted(prepared.written) if f"path {n}" in inputs)
         made = [n for n in written if MODEL_FILE.search(n) and os.path.isfile(prepared.root / n)]  # noqa: PTH113
         failure = "" if made else f"`{command}` wrote no .onnx or .pt2 file into the repository."
-        if failure and (last := output.strip().splitlines()[-_LAST_LINES:]):
+        if failure and (last := log[-1].strip().splitlines()[1:][-_LAST_LINES:]):
             failure = "\n".join([f"{failure} Its output ends:", *last])
         return replace(trial, failure=failure, models=made, inputs=inputs)
