@@ -277,6 +277,14 @@ def test_trusted_sides_share_files_and_bytecode_and_others_share_nothing(side, w
             second.run(f"echo >> {second.file('a.py')}")
 
 
+def test_a_package_that_was_fetched_and_then_replaced_ends_no_sharing(side, wheels):
+    write(wheels, dict([wheel("pip", "99", {"pip.py": ""})]))
+    files = {"r.txt": f"a\n{wheels}/pip-99-py3-none-any.whl"}
+    first = side(files, requirements=["r.txt"])
+    second = side({"r.txt": files["r.txt"] + "\nb"}, requirements=["r.txt"])
+    assert first.file("a.py").samefile(second.file("a.py"))
+
+
 @pytest.mark.parametrize("later", ["a", "a\nb"])
 def test_a_file_that_a_command_overwrote_reaches_no_later_check(side, later):
     first = side({"r.txt": "a"}, requirements=["r.txt"])

@@ -11,6 +11,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,7 +74,7 @@ class InstallStep:
     def shared_environment(self, key: str, home: Path) -> Path:
         """Returns the environment with the recipe's packages, from the cache or newly built."""
         for found in self.artifacts.find(key):
-            if all(status.st_mtime == shared.SEALED for status in _files(found)):
+            if not any(_unsealed(found, least_links=1)):
                 return found
             self.artifacts.discard(found)
         store, folder = self._store, self.artifacts.new(key, shared=self.trusted)
@@ -126,14 +127,19 @@ class InstallStep:
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
         project = self.recipe.settings.project or "."
         command = with_pips_settings(f"export {exports} && {script}", self.at_hand, project)
-        self.run(command, [store] if store else [])
+        try:
+            self.run(command, [store] if store else [])
+        finally:
+            # uv also links equal files within its cache, such as those of a build's packages.
+            for file in _unsealed(store / "uv", least_links=2) if store else ():
+                with suppress(OSError):
+                    os.utime(file, (shared.SEALED, shared.SEALED), follow_symlinks=False)
 
     @cached_property
     def _store(self) -> Path:
         key = digest_of("packages", sorted(self.isolation.secrets))
         for found in self.artifacts.find(key) if self.trusted else ():
-            linked = (status for status in _files(found / "uv") if status.st_nlink > 1)
-            if any(status.st_mtime != shared.SEALED for status in linked):
+            if any(_unsealed(found / "uv", least_links=2)):
                 self.artifacts.discard(found)
             elif os.access(found, os.W_OK):
                 return found
@@ -156,17 +162,18 @@ def _uv(call: Call, python: Path) -> list[str]:
     return [find_uv_bin(), *call, "--quiet", f"--python={python}"]
 
 
-def _files(folder: Path) -> Iterator[os.stat_result]:
-    """Yields the status of each regular file, less bytecode. It follows no link."""
+def _unsealed(folder: Path, *, least_links: int) -> Iterator[str]:
+    """Yields the files with that many hard links that are new or were written to, less bytecode."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for name in names:
             try:
-                status = os.lstat(f"{parent}/{name}")
+                status = os.lstat(file := f"{parent}/{name}")
             except OSError:
                 continue
-            if stat.S_ISREG(status.st_mode):
-                yield status
+            counts = stat.S_ISREG(status.st_mode) and status.st_nlink >= least_links
+            if counts and status.st_mtime != shared.SEALED:
+                yield file
 
 
 def _move_contents(source: Path, folder: Path) -> None:
