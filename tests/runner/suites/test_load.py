@@ -72,6 +72,7 @@ def test_what_only_onnxs_checker_dislikes_is_no_fault(repo):
     assert_quiet(repo.holding(unsorted).check())
 
 
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 27, reason="these libraries lack opset 27")
 def test_an_opset_beyond_tensorrts_documented_range_is_a_warning(repo):
     report = repo.holding(model(RELU, opset=27)).check()
     assert report.exit_status == 0

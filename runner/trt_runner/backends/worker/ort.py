@@ -1,5 +1,6 @@
 """ONNX Runtime on the CPU: a backend of its own, and the sessions that serve as the reference."""
 
+import copy
 import ctypes
 import functools
 import re
@@ -47,7 +48,9 @@ class Session(Engine):
                 values = self.session.run(None, feed)
         except Exception as error:
             raise RunError(str(error)) from error
-        return dict(zip(self._outputs, values, strict=True))
+        # For an output that is also an input, ONNX Runtime 1.23 returns the caller's own memory.
+        pairs = zip(self._outputs, values, strict=True)
+        return {name: copy.deepcopy(value) if name in feed else value for name, value in pairs}
 
 
 def _to_value(array: Any) -> Any:
