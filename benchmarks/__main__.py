@@ -11,6 +11,7 @@ NAMES = (
     "minilm",
     "public_models",
     "sweep",
+    "repair",
     "rewrite",
     "last_release",
     "conformance",
