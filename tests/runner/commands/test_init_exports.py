@@ -62,6 +62,24 @@ def test_a_script_that_nothing_documents_gets_its_folder_and_the_repositorys_mod
     assert_quiet(loads(repo))
 
 
+def test_an_export_gets_the_model_of_the_one_before_it(repo):
+    later = "python export.py out/m.onnx out/a.onnx"
+    _, config = init(repo.write("README.md", f"Run `{COMMAND}`, and then `{later}`."))
+
+    assert [entry.export for entry in config.models.values()] == [COMMAND, later]
+    assert_quiet(loads(repo))
+
+
+def test_a_make_target_is_named_although_an_old_model_makes_it_look_done(repo):
+    repo.write("README.md", "").write("Makefile", f"out/m.onnx: trained.bin\n\t{COMMAND}\n")
+    done = invoke("init", cwd=repo.commit().write("out/m.onnx", b"old").root)
+
+    entry = find_config(repo.root).config.models["m"]
+    assert (done.returncode, entry.export) == (0, "make out/m.onnx")
+    assert "Makefile" in entry.depends_on and (repo.root / entry.path).read_bytes() == b"old"
+    assert_quiet(loads(repo))
+
+
 def test_weights_that_git_ignores_stand_in_for_the_readmes_and_are_named(repo):
     repo.write("README.md", "`python export.py gone.ckpt m.onnx`").write("last.ckpt", healthy())
     done, config = init(repo)

@@ -92,7 +92,6 @@ def _files(sources: Sources, role: str, like: str) -> list[str]:
     def rank(name: str) -> tuple[bool, ...]:
         return (
             posixpath.basename(name) != posixpath.basename(like),
-            posixpath.splitext(name)[1] != posixpath.splitext(like)[1],
             bool(re.search(r"backbone|optim|data|sample|\.(npz|bin|pkl|tar)$", name)),
             not re.search("best|final", name),
         )
@@ -100,9 +99,16 @@ def _files(sources: Sources, role: str, like: str) -> list[str]:
     names = (name.removesuffix(".dvc") for name in sources.present)
     found = {n for n in names if _SUFFIXES[role].search(n) and not NOT_SHIPPED.search(n)}
     found = {n for n in found if not re.search(r"(^|/)\.", n)}
+    if _SUFFIXES[role].search(like):
+        found = {name for name in found if _format(name) == _format(like)}
     if role == "config":
         found = {name for name in found if re.search("cfg|conf|param", name.lower())}
     return sorted(sorted(found), key=rank)[:_MOST_TRIED]
+
+
+def _format(name: str) -> str:
+    suffix = posixpath.splitext(name)[1]
+    return {".pth": ".pt", ".ckpt": ".pt", ".tar": ".pt", ".yml": ".yaml"}.get(suffix, suffix)
 
 
 def _lacking(sources: Sources, script: str, folder: str, given: list[str]) -> Iterator[str]:

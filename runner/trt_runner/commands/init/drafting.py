@@ -19,8 +19,8 @@ from trt_runner.commands.init.dialog import Dialog
 from trt_runner.commands.init.exporting import Exporting, chosen_exports
 from trt_runner.commands.init.packages import Packages
 from trt_runner.commands.init.sources import NOT_SHIPPED, Sources
-from trt_runner.commands.init.text import Draft, Entry, Export, config_text
-from trt_runner.commands.init.trial import Setup, Trial, Trials
+from trt_runner.commands.init.text import Draft, Entry, Export, Setup, config_text
+from trt_runner.commands.init.trial import Trial, Trials
 from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.sandbox import Isolation

@@ -10,7 +10,8 @@ from trt_runner.commands.init.candidates import Candidate, Invocation, candidate
 from trt_runner.commands.init.dialog import Dialog
 from trt_runner.commands.init.packages import Packages
 from trt_runner.commands.init.sources import Sources
-from trt_runner.commands.init.trial import Setup, Trial, Trials
+from trt_runner.commands.init.text import Setup
+from trt_runner.commands.init.trial import Trial, Trials
 from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.sandbox.shell import active_environment
 

@@ -11,7 +11,6 @@ from trt_ci.config.schema import DEFAULT_TARGET
 from trt_ci.render.escape import clip, visible
 from trt_ci.results import Key, Record
 from trt_ci.vocabulary import Conversion
-from trt_runner.commands.init.trial import Setup
 from trt_runner.models.facts import ModelFacts
 
 _PLAIN = re.compile(r"(?!(?:true|false|null)$)[A-Za-z_][\w/.-]*", re.ASCII | re.IGNORECASE)
@@ -48,6 +47,22 @@ class Entry(Record):
     """By their keys below the model: ``dims`` and a name, or ``inputs``, a name and a key."""
     remark: str = ""
     """What its author should know."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The config's keys for what comes before the exports."""
+
+    python: Python | None = None
+    fetch: str = ""
+    """The command that fetches the weights."""
+    packages: tuple[str, ...] = ()
+    """To add to the environment, which ``python`` has no key for."""
+
+    @property
+    def prepare(self) -> str | None:
+        install = f"python -m pip install -q {' '.join(self.packages)}" if self.packages else ""
+        return " && ".join(filter(None, [install, self.fetch])) or None
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from trt_ci.config.python import Python
 from trt_ci.config.schema import Config, Model
 from trt_ci.errors import TrtbotError
 from trt_runner.commands.init.arguments import DEFAULT_OUTPUT, MODEL_FILE
+from trt_runner.commands.init.text import Setup
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.suites.load.messages import not_produced
 from trt_runner.workspace.artifacts import Artifacts
@@ -26,22 +26,6 @@ _NO_MODULE = re.compile(
 )
 _MISCALLED = re.compile(r"(?i)^usage:|No such file|FileNotFoundError|not exist|not found", re.M)
 _MOST_IN_A_FOLDER, _MOST_NAMED, _LAST_LINES = 3, 10, 5
-
-
-@dataclass(frozen=True)
-class Setup:
-    """The config's keys for what comes before the exports."""
-
-    python: Python | None = None
-    fetch: str = ""
-    """The command that fetches the weights."""
-    packages: tuple[str, ...] = ()
-    """To add to the environment, which ``python`` has no key for."""
-
-    @property
-    def prepare(self) -> str | None:
-        install = f"python -m pip install -q {' '.join(self.packages)}" if self.packages else ""
-        return " && ".join(filter(None, [install, self.fetch])) or None
 
 
 @dataclass(frozen=True)
@@ -105,24 +89,36 @@ class Trials:
     tree: Tree
     pool: Pool
     artifacts: Artifacts
+    _made: dict[str, str] = field(default_factory=dict)
+    """The models so far, each with the command that wrote it."""
 
     def run(self, command: str, setup: Setup, path: str, progress: Callable[[str], None]) -> Trial:
-        """Runs the command, and once more if it failed at a model that it was not known to write.
+        """Runs the command, and once more if it failed at a model that it was not known to use.
 
-        A check makes the folder of a model's path, and takes an older file there out of the way.
+        A check makes the folder of a model's path, takes an older file there out of the way, and
+        runs the earlier exports first.
         """
-        trial = self._once(command, setup, path or DEFAULT_OUTPUT, progress)
+        trial = self._once(command, setup, path or DEFAULT_OUTPUT, {}, progress)
         used = [each.removeprefix("path ") for each in trial.inputs if MODEL_FILE.search(each)]
-        if not trial.models and (others := [name for name in used if name != trial.path]):
-            if trial.miscalled:
-                return self._once(command, setup, others[0], progress)
-            return replace(trial, path=others[0]) if not path else trial
+        earlier = self._made if not self._made.keys().isdisjoint(used) else {}
+        others = [name for name in used if name != trial.path and name not in earlier]
+        if not trial.models and (earlier or (others and trial.miscalled)):
+            trial = self._once(command, setup, [*others, trial.path][0], earlier, progress)
+        elif not (trial.models or path) and others:
+            trial = replace(trial, path=others[0])
+        self._made.update({name: command for name in trial.models if name not in self._made})
         return trial
 
     def _once(
-        self, command: str, setup: Setup, path: str, progress: Callable[[str], None]
+        self,
+        command: str,
+        setup: Setup,
+        path: str,
+        earlier: dict[str, str],
+        progress: Callable[[str], None],
     ) -> Trial:
-        models = {"model": Model.model_construct(path=path, export=command)}
+        models = {n: Model.model_construct(path=n, export=its) for n, its in earlier.items()}
+        models["model"] = Model.model_construct(path=path, export=command)
         config = Config.model_construct(models=models, python=setup.python, prepare=setup.prepare)
         # A side's name is that of its copy.
         name = Path(tempfile.mkdtemp(prefix="init-", dir=self.pool.scratch)).name
@@ -142,7 +138,9 @@ class Trials:
             failure = not_produced("model", problem, prepared).message
             return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)
         inputs = prepared.exports["model"].inputs
-        written = (n for n in sorted(prepared.written) if f"path {n}" in inputs)
+        written = (
+            n for n in sorted(prepared.written) if f"path {n}" in inputs and n not in earlier
+        )
         made = [n for n in written if MODEL_FILE.search(n) and os.path.isfile(prepared.root / n)]  # noqa: PTH113
         failure = "" if made else f"`{command}` wrote no .onnx or .pt2 file into the repository."
         if failure and (last := log[-1].strip().splitlines()[1:][-_LAST_LINES:]):
