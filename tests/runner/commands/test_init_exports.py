@@ -112,7 +112,7 @@ def test_a_committed_model_gets_only_an_export_that_reproduces_it(repo, same):
     repo.write(".gitignore", "").write("out/m.onnx", healthy(seed=0 if same else 1))
     done, config = init(repo)
 
-    assert bool(config.models["m"].export) == same == ("another file" not in done.stderr)
+    assert bool(config.models["m"].export) == same == ("other bytes" not in done.stderr)
     assert_quiet(loads(repo))
 
 

@@ -69,7 +69,9 @@ def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -
             dialog.say(trial.failure)
             # Beside committed models, a wrong guess of trtbot's is no fault of the repository's.
             if shipped and not (candidate.documented and (trial.problem or given)):
-                remarks.append(f"`{trial.command}` made no model, so the config leaves it out.")
+                remarks.append(
+                    f"`{trial.command}` made no model. Only committed files are checked."
+                )
                 continue
         # Another export's file, or a committed one, must not stand in for the one that is missing.
         taken = trial.path in made or (trial.path in committed and not trial.problem)

@@ -21,7 +21,10 @@ _OPENING = """\
 # Sizes with no source named are guesses that run. Put in the ones that you deploy with.
 models:
 """
-_DIFFERS = "The export writes another file than the committed one, so the committed one is checked."
+_DIFFERS = (
+    "The export writes other bytes than the committed file, so only that file is checked. "
+    "To check each change to its source too, stop tracking it and turn on `export`."
+)
 _TARGETS = """
 # Each target is one check run. With none, there is one, on any runner.
 # targets:
