@@ -1,7 +1,7 @@
 # docker build --target bot|runner|gpu-runner .
 #
 # Build the runner images for your own use and do not publish them: they hold TensorRT, whose
-# licence restricts redistribution. docs/runners.md says what the sandbox needs in a container.
+# licence restricts redistribution. docs/operations.md says what the sandbox needs in a container.
 
 FROM python:3.11-slim-bookworm AS base
 ENV PATH=/opt/trtbot/bin:$PATH \

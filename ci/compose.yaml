@@ -1,5 +1,5 @@
 # The bot on PostgreSQL and Redis, with runners on the same host. Settings go in ci/.env, as
-# docs/runners.md describes. Put a TLS proxy before port 8080.
+# docs/operations.md describes. Put a TLS proxy before port 8080.
 name: trtbot
 
 x-broker: &broker redis://:${REDIS_PASSWORD:?set it in ci/.env}@redis:6379/0

@@ -17,7 +17,7 @@ def runner() -> None:
     TRTBOT_LABELS        the runs_on labels to serve, such as cpu,l4
     TRTBOT_DEVICE        the GPU to use; run one runner for each
 
-    docs/runners.md has the other settings.
+    docs/operations.md has the other settings.
     """
     from trt_ci import logs
     from trt_runner.agent.service import serve
