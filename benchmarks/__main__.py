@@ -22,6 +22,7 @@ NAMES = (
     "large_repository",
     "stored_runs",
     "latency",
+    "environments",
     "libraries",
 )
 
