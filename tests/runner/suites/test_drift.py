@@ -117,7 +117,11 @@ def test_a_change_within_the_limits_passes_with_its_figures(drift):
     base, head = (model(ROWS % "y = Add(x, k)", k=k) for k in (0.0, 0.01))
     result = drift(base, head, drift={"min_cosine": 0.99})
 
-    assert result.status == "passed" and set(result.metrics) == {"cosine", "largest_error"}
+    assert result.status == "passed" and set(result.metrics) == {
+        "cosine",
+        "largest_error",
+        "changed_weights",
+    }
     assert result.metrics["largest_error"] == pytest.approx(0.01, rel=1e-3)
 
 
