@@ -287,3 +287,20 @@ def test_any_limit_is_kept_without_cutting_inside_markup(limit):
     assert page.tags[0] == "h3"
     assert URL in page.links
     assert "`" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("failure", "skipped", "is_folded"),
+    [
+        (UNSUPPORTED, "cost/fp32/engine", True),
+        (UNSUPPORTED, "accuracy/int8/precisions", False),
+        (TOO_LONG, "accuracy/int8/precisions", False),
+        (TOO_LONG.but(change="unchanged"), "drift", False),
+    ],
+)
+def test_a_check_that_did_not_run_is_folded_only_if_a_failure_explains_it(
+    failure, skipped, is_folded
+):
+    page = Page(comment(report(failure, result(f"encoder/{skipped}", "not_run"))))
+    remark = f"encoder/{skipped} did not run"
+    assert remark in page.text and (remark not in page.unfolded) == is_folded

@@ -142,14 +142,20 @@ def _not_run(report: Report, checks: Sequence[Check]) -> Iterator[Remark]:
     not_run = grouped((r for r in others if r.status == "not_run"), lambda r: r.needs_gpu)
     if work := dict.fromkeys(result.summary or result.suite for result in not_run.get(True, [])):
         yield Remark(f"Not run, no GPU available: {', '.join(work)}.")
-    failing = {r.model for r in report.results if r.status in ("failed", "error")}
+    stopped = {result.model for result in report.results if _stops_others(result)}
     for reason, results in grouped(not_run.get(False, []), lambda r: r.message).items():
         names = quoted((result.id for result in results), 2)
-        is_news = any(result.model not in failing for result in results)
+        is_news = any(r.model not in stopped or r.detail == ["precisions"] for r in results)
         text = f"{names} did not run: {reason.removeprefix('Not run: ')}"
         yield Remark(text, is_news, results=results)
     if removed := list(filter(_is_removed, report.results)):
         yield Remark(f"No longer checked: {quoted(r.id for r in removed)}.", results=removed)
+
+
+def _stops_others(result: Result) -> bool:
+    """Returns whether it explains why further checks of its model did not run."""
+    gives_no_engine = result.prerequisite or result.evidence == "built"
+    return result.status == "error" or (result.status == "failed" and gives_no_engine)
 
 
 def _is_removed(result: Result) -> bool:
