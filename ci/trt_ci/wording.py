@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+NOT_REQUIRED = "not required: "
+"""Opens the summary of a property that a model lacks and need not have."""
+
 
 def listing(items: Sequence[object], most: int = 8) -> str:
     """``a, b and c``, or ``a, b and 5 more``."""

@@ -38,6 +38,14 @@ def test_text_ends_with_the_failures_the_next_step_and_the_verdict():
         assert expected in text
 
 
+def test_text_leaves_out_a_property_that_is_not_required():
+    lacking = result("m/shapes/fp32/padding", "skipped", summary="not required: padding counts")
+    checked = report(lacking, result("m/cost/fp32/layers", "skipped", summary="layers unknown"))
+    text = render(checked, "text")
+    assert "layers unknown" in text and "padding" not in text
+    assert "padding counts" in render(checked, "html")
+
+
 def test_text_sums_up_conformance():
     cases = [case(f"test_add_{n}", "Add") for n in range(100)]
     text = render(report(*cases, case("test_det", "Det", change="fixed")), "text")

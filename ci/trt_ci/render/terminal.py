@@ -11,6 +11,7 @@ from trt_ci.summary.models import ModelOutcome
 from trt_ci.summary.offers import Offer
 from trt_ci.summary.standing import AS_ON_BASE, REGRESSION, WARNING
 from trt_ci.summary.summary import Summary, summarize
+from trt_ci.wording import NOT_REQUIRED
 
 
 def render_text(report: Report) -> str:
@@ -40,7 +41,8 @@ def _others(summary: Summary) -> Iterator[str]:
         status = "removed" if result.change == "removed" else result.status
         outcome = check.message if check.standing == WARNING else row.outcome
         evidence = f" ({check.evidence})" if check.evidence else ""
-        if status != "not_run":
+        is_not_required = status == "skipped" and result.summary.startswith(NOT_REQUIRED)
+        if status != "not_run" and not is_not_required:
             yield visible(f"{status:8}{row.name}: {outcome}{evidence}")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import Evidence
+from trt_ci.wording import NOT_REQUIRED
 from trt_runner.models.correspondence import pairings
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked
@@ -17,7 +18,6 @@ from trt_runner.suites.suite import Checked
 CLEAR = 4.0
 """A miss counts as lost from this multiple of what base stayed within, so that noise cannot."""
 
-NOT_REQUIRED = "not required: "
 _Key = tuple[Any, ...]
 
 

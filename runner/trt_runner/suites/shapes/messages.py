@@ -14,7 +14,7 @@ from trt_ci.results import (
     SizeRange,
 )
 from trt_ci.vocabulary import Evidence
-from trt_ci.wording import count, listing
+from trt_ci.wording import NOT_REQUIRED, count, listing
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.task import Task
@@ -28,7 +28,6 @@ from trt_runner.models.profiles import (
     label,
     shape_profiles,
 )
-from trt_runner.suites.guarantees import NOT_REQUIRED
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
