@@ -68,6 +68,9 @@ class LocalCheck:
             report = self._check()
         finally:
             prune_large_entries(default_cache_dir())
+        if report.head == report.base:
+            # All that differs from base is uncommitted, so no commit stands for head.
+            report = report.but(head=None)
         return accept_all(report, "--accept") if self.accept else report
 
     def run_and_fix(self) -> Report:

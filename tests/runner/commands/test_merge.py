@@ -2,6 +2,7 @@
 
 from tests.support import ranker
 from tests.support.repository import BATCH, assert_quiet, healthy
+from trt_ci.render.formats import render
 
 
 def test_a_fix_lands_on_the_working_trees_lines(repo):
@@ -22,7 +23,8 @@ def test_with_a_conflict_it_checks_the_working_tree_and_says_so(repo):
     tip = repo.write("a", "main").commit().git("rev-parse", "HEAD").strip()
     repo.git("checkout", "-q", fork_point)
     report = repo.write("a", "mine").check("main", merge=True)
-    assert (report.head, report.base, report.base_tip) == (fork_point, fork_point, tip)
+    assert (report.head, report.base, report.base_tip) == (None, fork_point, tip)
+    assert f"The working tree against `{fork_point[:7]}`" in render(report, "markdown")
     assert "conflicts with its base" in report.notes[0].message
 
 
