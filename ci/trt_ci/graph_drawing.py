@@ -48,11 +48,13 @@ def drawing(excerpt: GraphExcerpt) -> Markup:
     rows = _rows(excerpt.nodes)
     width, height = 2 * _PANEL + _GUTTER, max((row.bottom for row in rows), default=_TITLE) + 2
     panels = Markup('<g>{}</g><g transform="translate({} 0)">{}</g>').format(
-        Markup().join(_panel("Base", rows, excerpt.base_edges)),
+        Markup().join(_panel("Base", rows, excerpt.base_edges, excerpt.base_paths)),
         _PANEL + _GUTTER,
-        Markup().join(_panel("Head", rows, excerpt.head_edges)),
+        Markup().join(_panel("Head", rows, excerpt.head_edges, excerpt.head_paths)),
     )
     rest = f"Not drawn: {count(excerpt.omitted, 'more node')}."
+    if excerpt.base_paths or excerpt.head_paths:
+        rest += " A dotted edge passes through what is not drawn."
     return Markup(
         '<figure class="graph-excerpt"><svg role="img" aria-label="{}" viewBox="0 0 {} {}" '
         'width="100%" font-size="11" '
@@ -83,23 +85,24 @@ def _description(excerpt: GraphExcerpt) -> str:
     return f"Base's graph beside head's: {', '.join(own)}"
 
 
-def _panel(side: str, rows: Sequence[_Row], edges: _Edges) -> Iterator[Markup]:
+def _panel(side: str, rows: Sequence[_Row], edges: _Edges, paths: _Edges) -> Iterator[Markup]:
     absent = "added" if side == "Base" else "removed"
     shown = [place for place, row in enumerate(rows) if row.node.state != absent]
     following = dict(pairwise(shown))
-    known = [(a, b) for a, b in edges if a in shown and b in shown]
+    known = [(a, b) for a, b in (*edges, *paths) if a in shown and b in shown]
     lanes = _lanes([(a, b) for a, b in known if following.get(a) != b])
     left = 4 + _LANE * max(lanes.values(), default=0)
     yield Markup('<text x="{}" y="14" font-size="13" font-weight="bold">{}</text>').format(
         left, side
     )
     for a, b in known:
+        dashes = "2 2" if (a, b) in paths else "none"
         if lane := lanes.get((a, b)):
             start, end, x = rows[a].bottom - 8, rows[b].top + 10, left - 2 - _LANE * lane + 1
-            yield _arrow(f"M{left} {start}H{x}V{end}H{left}", f"M{left} {end}l-5 -3v6z")
+            yield _arrow(f"M{left} {start}H{x}V{end}H{left}", f"M{left} {end}l-5 -3v6z", dashes)
         else:
             x, end = (left + _PANEL) // 2, rows[b].top
-            yield _arrow(f"M{x} {rows[a].bottom}V{end}", f"M{x} {end}l-3.5 -6h7z")
+            yield _arrow(f"M{x} {rows[a].bottom}V{end}", f"M{x} {end}l-3.5 -6h7z", dashes)
     yield from (_box(rows[place], left, on_base=side == "Base") for place in shown)
 
 
@@ -117,10 +120,11 @@ def _lanes(edges: _Edges) -> dict[tuple[int, int], int]:
     return lanes
 
 
-def _arrow(line: str, tip: str) -> Markup:
+def _arrow(line: str, tip: str, dashes: str) -> Markup:
     return Markup(
-        '<g opacity="0.6"><path d="{}" fill="none" stroke="currentColor"/><path d="{}"/></g>'
-    ).format(line, tip)
+        '<g opacity="0.6"><path d="{}" fill="none" stroke="currentColor" stroke-dasharray="{}"/>'
+        '<path d="{}"/></g>'
+    ).format(line, dashes, tip)
 
 
 def _box(row: _Row, left: int, *, on_base: bool) -> Markup:

@@ -196,6 +196,9 @@ class GraphExcerpt(Record):
     base_edges: Annotated[list[tuple[int, int]], Field(max_length=72)]
     """The producer and the consumer, by their places in ``nodes``."""
     head_edges: Annotated[list[tuple[int, int]], Field(max_length=72)]
+    base_paths: list[tuple[int, int]] = optional([], max_length=72)
+    """The same for two nodes that are connected only through omitted ones."""
+    head_paths: list[tuple[int, int]] = optional([], max_length=72)
     omitted: int = optional(0)
     """How many further nodes the change has."""
 

@@ -39,6 +39,12 @@ def test_each_side_has_its_own_nodes_settings_and_edges_and_names_stay_text():
     assert not list(figure.iter("script")) and "2 more nodes" in figure.findtext("figcaption")
 
 
+def test_an_edge_through_omitted_nodes_is_dotted():
+    figure = ElementTree.fromstring(drawing(EXCERPT.but(head_paths=[(0, 4)])))
+    dotted = [len(side.findall(".//path[@stroke-dasharray='2 2']")) for side in figure.find("svg")]
+    assert dotted == [0, 1] and "dotted edge" in figure.findtext("figcaption")
+
+
 def test_on_a_phone_each_text_is_legible_and_inside_its_box(show):
     changes = [GraphChange(text="stem (Conv): strides 2 → 1", excerpt=EXCERPT)]
     changed = result("m/drift/graph", change="new", role="difference", graph_changes=changes)

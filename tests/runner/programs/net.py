@@ -62,6 +62,15 @@ class Overflowing(torch.nn.Module):
         return (x * 300 * 3000) / 900 / 1000  # beyond FP16
 
 
+class Gain(torch.nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.tensor(value))
+
+    def forward(self, x):
+        return x * self.gain
+
+
 class Cached(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -147,6 +156,7 @@ if __name__ == "__main__":
     for example, side in enumerate(("base", "head")):
         Path(side).mkdir()
         save(f"{side}/dense.pt2", Dense(), (torch.full((2, 16, 8), float(example)),))
+        save(f"{side}/gain.pt2", Gain(2.5 + example))
     save("head/relu.pt2", Dense(torch.relu))
     save("base/gamma.pt2", Dense(OneGamma()))
     save("head/gamma.pt2", Dense(TwoGammas()))

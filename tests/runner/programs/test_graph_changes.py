@@ -12,6 +12,7 @@ from trt_runner.suites.step import Step
     ("base", "head", "expected"),
     [
         ("dense", "narrow", ""),
+        ("gain", "gain", ""),
         ("dense", "relu", "added relu (aten.relu.default) after linear"),
         ("decaying", "decaying", "other 0.9 → -5"),
     ],

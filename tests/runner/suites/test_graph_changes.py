@@ -136,6 +136,26 @@ def test_training_and_calibration_are_no_change(changes):
     assert not changes(trained(1), trained(2))
 
 
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_a_retrained_scalar_parameter_is_no_change_but_a_literal_is(changes, exporter):
+    body = "m = Mul(x, gain) [shift] y = Add(m, c)"
+
+    def exported(gain, offset):
+        if exporter == "dynamo":
+            made = small(f"c = Identity(val_0) {body}", val_0=offset, gain=gain)
+            signature = "# inputs\np_gain: PARAMETER target='gain'\nx: USER_INPUT"
+            key = "pkg.torch.export.ExportedProgram.graph_signature"
+            made.graph.metadata_props.add(key=key, value=signature)
+        else:
+            made = small(f"c = Constant<value_float = {offset}>() {body}", gain=gain)
+            made.ir_version = 8
+        made.producer_name = "pytorch"
+        return made
+
+    assert not changes(exported(2.5, 1.0), exported(2.7, 1.0))
+    assert texts(changes(exported(2.5, 1.0), exported(2.7, 2.0))) == ["shift (Add): constant 1 → 2"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_names_order_and_retraining_hide_nothing_and_add_nothing(changes, seed):
     def found(**head):
@@ -196,6 +216,18 @@ def test_an_excerpt_has_the_neighbors_and_each_side_s_edges(changes):
     assert states == {"up1": "same", "act1": "removed", "new": "added", "sum1": "same"}
     for edges, own in ((change.excerpt.base_edges, "act1"), (change.excerpt.head_edges, "new")):
         assert {(nodes[a].name, nodes[b].name) for a, b in edges} == {("up1", own), (own, "sum1")}
+
+
+@pytest.mark.parametrize("side", ["base", "head"])
+def test_an_excerpt_stays_connected_through_the_nodes_that_it_omits(changes, side):
+    chain = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(12))
+    pair = small("y = Relu(x)"), small(f"t0 = Conv(x, k) {chain} y = Neg(t12)")
+    [change] = changes(*(pair if side == "head" else pair[::-1]))
+    excerpt, names = change.excerpt, [node.name for node in change.excerpt.nodes]
+    [(start, end)] = getattr(excerpt, f"{side}_paths")
+    assert excerpt.omitted and len(excerpt.base_paths + excerpt.head_paths) == 1
+    assert (excerpt.nodes[start].operator, excerpt.nodes[end].operator) == ("Sin", "output")
+    assert start < end == len(names) - 1
 
 
 def test_a_check_reports_the_change_with_its_source_line(repo):

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
@@ -37,6 +38,7 @@ _UNSTATED_DEFAULTS: dict[str, dict[str, Hashable]] = {
 """Those that the schemas give only in prose."""
 _LEARNED = ("Conv", "Gemm", "MatMul", "Norm", "PRelu", "LSTM", "GRU", "RNN")
 """Parts of the names of operators whose float constants are weights, however small."""
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _ROLES = {"W": "weight", "B": "bias", "Scale": "scale", "input_mean": "mean", "input_var": "var"}
 _OWN_ROLES = {
     **dict.fromkeys(("Add", "Mul", "And", "Or", "Equal", "Max", "Min"), ("constant", "constant")),
@@ -72,6 +74,7 @@ class _Reader:
         self._working, self._opset = working, walk.opset(working.model)
         self._stored = {n: _Stored(n, tuple(t.dims)) for n, t in working.constants.items()}
         self._aliases: dict[str, str] = {}
+        self._parameters = _parameters(working.model)
 
     def nodes(self) -> Iterator[OutlineNode]:
         graph = self._working.model.graph
@@ -169,6 +172,8 @@ class _Reader:
             return False
         if math.prod(stored.dims) != 1 or any(part in node.op_type for part in _LEARNED):
             return True
+        if stored.name in self._parameters:
+            return True
         producers = self._working.producers
         after_product = any(producers[n].op_type == "MatMul" for n in node.input if n in producers)
         return node.op_type == "Add" and bool(stored.dims) and after_product
@@ -177,6 +182,17 @@ class _Reader:
         if entry.type == AttributeProto.TENSOR and math.prod(entry.t.dims) <= MOST_VALUES:
             return setting(entry.name, values_of(entry.t, self._working.folder).ravel().tolist())
         return _plain_attribute(entry)
+
+
+def _parameters(model: onnx.ModelProto) -> set[str]:
+    """Returns the initializers that PyTorch's exporters have made of a module's parameters."""
+    for entry in model.graph.metadata_props:
+        if entry.key == _SIGNATURE:
+            return set(re.findall(r"PARAMETER\b[^'\n]{0,300}target='([^']+)'", entry.value))
+    # TorchScript's writes a literal as a node, and names a parameter by its path in the module.
+    is_torchscript = model.producer_name == "pytorch" and model.ir_version < 10
+    names = (tensor.name for tensor in model.graph.initializer) if is_torchscript else ()
+    return {name for name in names if re.fullmatch(r"[A-Za-z][\w.]*", name)}
 
 
 def _plain_attribute(entry: AttributeProto) -> Hashable:

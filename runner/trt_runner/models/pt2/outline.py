@@ -107,7 +107,8 @@ def _node(operation: Operation, program: Program, value: Callable[[str], Any]) -
 
 def _constant(name: str, program: Program, value: Callable[[str], Any]) -> object:
     is_small = not is_weight(program, name) and elements_of(program, name) <= MOST_VALUES
-    if is_small and not name.endswith(("weight", "bias")) and (values := value(name)) is not None:
+    is_learned = name in program.parameters or name.endswith(("weight", "bias"))
+    if is_small and not is_learned and (values := value(name)) is not None:
         return values.ravel().tolist()
     return f"of shape {program.tensors[name].example}"
 

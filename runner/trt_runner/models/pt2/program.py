@@ -72,6 +72,8 @@ class Program:
         self.inputs: list[str] = []
         self.stored: dict[str, str] = {}
         """Each stored tensor's name in the archive."""
+        self.parameters: set[str] = set()
+        """The stored tensors that training changes."""
         self.in_file: dict[str, str] = {}
         """The name of each tensor's node, once the program is loaded."""
         self.custom: set[str] = set()
@@ -97,6 +99,8 @@ class Program:
                 name, target = spec["arg"]["name"], spec[_STORED[kind]]
                 scope[name] = name if target in self.inputs else target
                 self.stored[scope[name]] = target
+                if kind == "parameter":
+                    self.parameters.add(scope[name])
         self.in_file |= {ours: theirs for theirs, ours in scope.items()}
         return scope
 

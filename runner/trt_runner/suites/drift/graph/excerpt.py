@@ -1,9 +1,11 @@
 """Cuts the nodes of one difference, with their neighbors, out of both graphs."""
 
+from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from trt_ci.results import ExcerptNode, GraphExcerpt
 from trt_runner.models.graph_diff import READS, Difference, GraphDiff
+from trt_runner.models.outline import Outline
 from trt_runner.suites.drift.graph.importance import importance
 from trt_runner.suites.drift.graph.wording import shown
 
@@ -40,15 +42,23 @@ def excerpt(diff: GraphDiff, difference: Difference) -> GraphExcerpt:
         )
         for side, outline in enumerate(outlines)
     ]
-    order = _ordered(list(chosen), [*edges[0], *edges[1]])
-    base_edges, head_edges = (
-        [(order.index(a), order.index(b)) for a, b in each][:_MOST_EDGES] for each in edges
+    paths = []
+    for side, whole in enumerate((difference.base, difference.head)):
+        drawn = {index: node for node in chosen if (index := node[side]) is not None}
+        found = ((drawn[a], drawn[b]) for a, b in _paths(outlines[side], whole, drawn))
+        paths.append(dict.fromkeys(path for path in found if path not in edges[side]))
+    order = _ordered(list(chosen), [*edges[0], *edges[1], *paths[0], *paths[1]])
+    base_edges, head_edges, base_paths, head_paths = (
+        [(order.index(a), order.index(b)) for a, b in each][:_MOST_EDGES]
+        for each in (*edges, *paths)
     )
     every = {pair(0, i) for i in difference.base} | {pair(1, i) for i in difference.head}
     return GraphExcerpt(
         nodes=[_node(diff, difference, *node) for node in order],
         base_edges=base_edges,
         head_edges=head_edges,
+        base_paths=base_paths,
+        head_paths=head_paths,
         omitted=len(every - chosen.keys()),
     )
 
@@ -64,6 +74,22 @@ def _core(diff: GraphDiff, side: int, difference: Difference) -> list[int]:
                 rest.remove(edge.node)
                 found.append(edge.node)
     return sorted(found)
+
+
+def _paths(
+    outline: Outline, own: Sequence[int], drawn: Collection[int]
+) -> Iterator[tuple[int, int]]:
+    """Yields each drawn producer and consumer that the difference's other nodes connect."""
+    omitted = set(own).difference(drawn)
+    for consumer in drawn:
+        reached, seen = [consumer], {consumer}
+        for index in reached:
+            for producer in dict.fromkeys(edge.node for edge in outline.producers[index]):
+                if producer not in seen and producer in omitted:
+                    reached.append(producer)
+                elif producer not in seen and producer in drawn:
+                    yield producer, consumer
+                seen.add(producer)
 
 
 def _ordered(nodes: list[_Pair], edges: list[tuple[_Pair, _Pair]]) -> list[_Pair]:
