@@ -219,6 +219,15 @@ def test_a_precision_that_a_quantized_file_cannot_have_is_named(page):
     assert "FP32 of precisions, since the file is INT8 already" in remark.inner_text()
 
 
+def test_an_error_at_one_shape_is_told_apart_from_the_largest_of_all(page, report):
+    card = page.locator("#attention article", has_text="norm_square").inner_text()
+    pattern = r"at batch=1: .*max absolute error ([\d.]+),.* the largest error is ([\d.]+)\."
+    here, largest = map(float, re.search(pattern, card).groups())
+    errors = [r.metrics.get("max_abs_error", 0) for r in report.results if r.model == "norm"]
+    assert here < largest == pytest.approx(max(errors), rel=0.005)
+    assert re.search(r"reaches \d+,\d+, beyond 65,504", card)
+
+
 def test_the_comment_fits_one_screen_and_agrees_with_the_page(browser, page, report):
     markdown = render_comment([TargetView("t", report)], head_sha=report.head, base_ref="main")
     html = cmarkgfm.github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE)
@@ -230,6 +239,7 @@ def test_the_comment_fits_one_screen_and_agrees_with_the_page(browser, page, rep
         seen = comment.locator("body").inner_text()
     for shared in ("h1", "#next"):
         assert page.locator(shared).inner_text() in seen
+    assert "since the file is INT8 already" in seen
     assert "FLOPs are those" not in markdown
 
 

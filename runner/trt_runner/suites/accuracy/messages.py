@@ -155,7 +155,7 @@ def constants_beyond_fp16(step: Step, readers: Mapping[str, Origin]) -> Result:
     return step.result(
         "warned",
         "static",
-        f"Constants beyond FP16's range: {named}. trtbot clamps them to ±{FP16_MAX:.0f}, as most "
+        f"Constants beyond FP16's range: {named}. trtbot clamps them to ±{FP16_MAX:,.0f}, as most "
         "converters do, which changes what is computed from them; a plain cast makes them "
         "infinite, which can give NaN. For a mask, use -1e4.",
         "constants",
@@ -276,7 +276,8 @@ class Candidate:
             culprit = f"The {kind} {brief}, read by node {origin},"
         further = [graph.origins[tag] for tag in overflow.further]
         sentences = [
-            f"{culprit} overflows FP16: it reaches {figure(overflow.peak)}, beyond {FP16_MAX:.0f}.",
+            f"{culprit} overflows FP16: it reaches {figure(overflow.peak)}, "
+            f"beyond {FP16_MAX:,.0f}.",
             f"So does {listing(further, 2)}." if further else "",
             mismatch.message,
             "Rescale it, or use a fused operator such as LayerNormalization.",
