@@ -75,10 +75,13 @@ def verified_fixes(
 
 def evidence_for(cured: list[Result], after: Assessment) -> Evidence:
     """Returns the strongest evidence on which the checks that had failed now pass."""
-    asked = {result.group for result in cured}
+    passed, ids = passes(after.results), {result.id for result in cured}
+    same = {result.id for result in passed} & ids
+    # A check that has no successor with its id, such as a probe, is answered by its group.
+    groups = {result.group for result in cured if result.id not in same}
     # A model that did not load has now passed all of its checks.
     models = {result.model for result in cured if result.prerequisite}
-    rungs = [r.evidence for r in passes(after.results) if r.group in asked or r.model in models]
+    rungs = [r.evidence for r in passed if r.id in same or r.group in groups or r.model in models]
     return max(rungs, key=_RUNGS.index, default=None) or "static"
 
 

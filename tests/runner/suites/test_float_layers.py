@@ -53,6 +53,8 @@ def test_the_layers_that_cost_the_score_become_a_verified_keep_fp32(labeled):
     report = checked(labeled)
     [fix] = report.suggestions
     assert (fix.title, fix.verified) == ("Keep layer1 and layer4 in FP32", True)
+    assert by_id(report, "m/accuracy/int8/build").evidence == "built"
+    assert fix.evidence == "cpu"
     assert set(fix.fixes) == {result.id for result in having(report, "failed")}
     before, after = map(float, re.findall(r"top-1 ([\d.]+)%", fix.cost))
     assert before == pytest.approx(
