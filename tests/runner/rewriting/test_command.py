@@ -38,7 +38,7 @@ def fused():
 def test_a_model_is_rewritten_in_place_at_its_configs_sizes(repo, rewrite):
     net = fused()
     repo.holding(net, dims={"batch": [2, 3, 5], "seq": [4, 9, 20]})
-    (repo.root / "m.onnx").chmod(0o640)
+    (repo.root / "m.onnx").chmod(0o750)
     done = rewrite("m.onnx", "-o", "m.onnx")
     assert done.returncode == 0
     assert "fused-gelu: Write a fused Gelu in standard operators, at act (BiasGelu)." in done.stdout
@@ -52,7 +52,7 @@ def test_a_model_is_rewritten_in_place_at_its_configs_sizes(repo, rewrite):
         net.metadata_props,
         net.graph.initializer,
     )
-    assert (repo.root / "m.onnx").stat().st_mode & 0o777 == 0o640
+    assert (repo.root / "m.onnx").stat().st_mode & 0o777 == 0o750
     assert names_in(repo) == [".git", "m.onnx", "trtbot.yml"]
     assert "needs no rewrite" in rewrite("m.onnx", "-o", "m.onnx").stdout
 

@@ -67,7 +67,7 @@ class Output:
                     _copy(source, handle)
                     mode = (target if target.exists() else self._model).stat().st_mode
                     drafts[target] = Path(name)
-                    drafts[target].chmod(mode & 0o666 if target.exists() else mode & 0o666 | 0o200)
+                    drafts[target].chmod(mode & 0o777 if target.exists() else mode & 0o666 | 0o200)
                 for target, draft in drafts.items():
                     draft.replace(target)
         except OSError as error:
