@@ -70,7 +70,10 @@ def run_check(
             hand_over()
             progress(text)
 
-        return _with_fixes(report, found, check, searching)
+        try:
+            return _with_fixes(report, found, check, searching)
+        except (TrtbotError, OSError) as error:
+            return report.but(searching=True).with_search_stopped(str(error))
 
 
 def _with_fixes(report: Report, found: Assessment, check: "_Check", progress: Sink) -> Report:
@@ -105,7 +108,8 @@ class _Check:
         self._cache = Cache(request.cache_dir, fresh=request.selection.fresh)
         self._scheduler = Scheduler(pool, self._cache, progress)
         reuse = request.reuse_exports and not request.selection.fresh
-        self.preparer = Preparer(request.head.working_tree, pool, artifacts, progress, log, reuse)
+        own = request.head.working_tree
+        self.preparer = Preparer(own, pool, artifacts, progress, log, reuse, request.only_file)
         self._known: dict[Hashable, Any] = {}
         self.formatting: tuple[list[Suggestion], list[Note]] | None = None
 

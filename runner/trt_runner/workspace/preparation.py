@@ -17,8 +17,9 @@ from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import digest_of
 from trt_runner.workspace.exports import Exporter
 from trt_runner.workspace.git.copies import scratch_copy
+from trt_runner.workspace.git.program import is_repository
 from trt_runner.workspace.ignored_files import IgnoredFiles
-from trt_runner.workspace.model_files import calls_code, data_files
+from trt_runner.workspace.model_files import calls_code, data_files, external_data
 from trt_runner.workspace.python.environment import PythonEnvironment, packages_in
 from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Export, Problem, Side, StageError
@@ -34,6 +35,7 @@ class Preparer:
     progress: Callable[[str], None]
     log: Callable[[str], None]
     reuse_exports: bool = True
+    only_file: str | None = None
     _sides: list[Side] = field(default_factory=list)
     _copy_of_head: Side | None = None
 
@@ -59,10 +61,7 @@ class Preparer:
                 yield [*base, prepare(replace(new, tree=tree))]
             return
         if patch.keys() - CONFIG_PATHS and not head.tree.disposable:
-            if self._copy_of_head is None:
-                tree = self._unprepared_copy(head.tree, head)
-                self._copy_of_head = prepare(replace(head, tree=tree))
-            head = self._copy_of_head
+            head = self._copy_of_head = self._copy_of_head or self._copied(head, prepare)
         with _patched(head.tree, patch if head.tree.disposable else {}):
             settings = {key: getattr(new, key) for key in ("file", "config", "models", "target")}
             yield [*base, replace(head, tree=head.tree.but(patch=patch), **settings)]
@@ -98,6 +97,15 @@ class Preparer:
         if ignored:
             side = _with_ignored_data(side, ignored)
         return replace(side, missing_parts=missing_parts + (ignored.withheld() if ignored else []))
+
+    def _copied(self, head: Side, prepare: Callable[[Side], Side]) -> Side:
+        """Returns the user's own side as a prepared copy, in which a patch may be written."""
+        if self.only_file and not (head.file or is_repository(head.root)):
+            # A lone file may lie in a home folder, the rest of which is none of our business.
+            names = [self.only_file, *external_data(head.root, self.only_file)]
+            into = Path(tempfile.mkdtemp(dir=self.pool.scratch), "head")
+            return replace(head, tree=scratch_copy(head.tree, into, names))
+        return prepare(replace(head, tree=self._unprepared_copy(head.tree, head)))
 
     def _unprepared_copy(self, tree: Tree, prepared: Side) -> Tree:
         """Returns a copy of a tree, without what its commands have added to it."""

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -52,12 +52,17 @@ def _copy(root: Path, names: Iterable[str], into: Path) -> None:
     drop_escaping_links(into, links)
 
 
-def scratch_copy(tree: Tree, into: Path) -> Tree:
-    """Copies the tree with its untracked files, but without .git and what git ignores."""
+def scratch_copy(tree: Tree, into: Path, only: Sequence[str] = ()) -> Tree:
+    """Copies the tree with its untracked files, but without .git and what git ignores.
+
+    ``only`` limits the copy to these paths from the repository's root.
+    """
     tree.contents.need_all()
     top = tree.top
+    if only:
+        names = list(only)
     # A .git in a disposable tree can only be the work of an export.
-    if tree.disposable or not is_repository(top):
+    elif tree.disposable or not is_repository(top):
         names = walk(top)[0]
     else:
         git = _git(top)
