@@ -118,6 +118,9 @@ def onto_head(report: Report, git: Git, merged: str, head: str, folder: str = ""
     lost |= {(old.path, old.title) for old, _ in moved if old.basis and old.title in titles}
     kept = [new for old, new in moved if new and (old.path, old.title) not in lost]
     notes = [note.but(message=lines.text(note.message)) for note in report.notes]
+    # A rewrite of base's newer model must not replace head's older one.
+    rewrites = [each for each in report.rewrites if not lines.differs(each.path)]
+    lost |= {(each.path, each.title) for each in report.rewrites if each not in rewrites}
     if lost:
         message = (
             f"Left out {count(len(lost), 'suggested change')} to "
@@ -126,7 +129,7 @@ def onto_head(report: Report, git: Git, merged: str, head: str, folder: str = ""
         )
         notes.append(Note(kind="info", message=message))
     results = [lines.result(result) for result in report.results]
-    return report.but(head=head, results=results, suggestions=kept, notes=notes)
+    return report.but(head=head, results=results, suggestions=kept, rewrites=rewrites, notes=notes)
 
 
 class _HeadLines:
@@ -137,6 +140,9 @@ class _HeadLines:
         self._changes = self._diff("--no-renames")
         self._renames = cache(lambda: self._diff("--find-renames"))
         self._file = cache(self._read)
+
+    def differs(self, path: str) -> bool:
+        return posixpath.normpath(self._prefix + path) in self._changes
 
     def result(self, result: Result) -> Result:
         nodes = [node.but(source=node.source and self._exact(node.source)) for node in result.nodes]
