@@ -1,6 +1,7 @@
 """Decides whether a patch is a repair, and says what that rests on."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from trt_ci.judge import covers
@@ -48,6 +49,14 @@ def setbacks(before: Assessment, after: Assessment) -> list[Result]:
     return list(filter(is_worse, after.results))
 
 
+def gone(troubles: Iterable[Result], after: Assessment, statuses: Sequence[str]) -> list[Result]:
+    """Returns the troubles that have none of the statuses now, though their check ran again."""
+    ran = {r.group for r in after.results if r.status not in ("not_run", "skipped")}
+    unasked = {r.group for r in after.results} - ran
+    left = {identity(r) for r in after.results if r.status in statuses}
+    return [r for r in troubles if identity(r) not in left and r.group not in unasked]
+
+
 def undoes(head: Side, base: Side | None, texts: dict[str, str]) -> bool:
     """Whether a patch leaves nothing of the pull request in the files that the exports read."""
     if base is None:
@@ -56,12 +65,17 @@ def undoes(head: Side, base: Side | None, texts: dict[str, str]) -> bool:
     others = (path for path in (*files_read(head), *config) if path not in texts)
     try:
         return all(
-            text.split() == text_of(base, path).split() for path, text in texts.items()
+            _words(text) == _words(text_of(base, path)) for path, text in texts.items()
         ) and all(
             content_digest(head.root, path) == content_digest(base.root, path) for path in others
         )
     except UnicodeDecodeError:
         return False
+
+
+def _words(text: str) -> list[str]:
+    """Returns Python or YAML without its layout and comments."""
+    return re.sub(r"(?<!\S)#.*", "", text).split()
 
 
 def basis(

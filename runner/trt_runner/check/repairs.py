@@ -231,9 +231,8 @@ class _Search:
             self._propose(patch, after, failures, rank - len(patch.edits) / 2)
 
     def _as_suggestions(self, patch: _Patch, after: Assessment, basis: str) -> list[Suggestion]:
-        remaining = {identity(r) for r in after.results if r.status in ("failed", "warned")}
         troubles = (r for r in self._found.results if r.blocks or symptom_of(r))
-        cured = [result for result in troubles if identity(result) not in remaining]
+        cured = proof.gone(troubles, after, ("failed", "warned"))
         parts = [
             part
             for path, text in patch.texts.items()

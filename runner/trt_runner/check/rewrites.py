@@ -11,9 +11,9 @@ from trt_ci.errors import TrtbotError
 from trt_ci.results import Result, Rewrite
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
-from trt_runner.check.fixes import evidence_for, identity
+from trt_runner.check.fixes import evidence_for
 from trt_runner.check.judging import Assessment
-from trt_runner.check.proof import setbacks
+from trt_runner.check.proof import gone, setbacks
 from trt_runner.check.sides import Sides
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import inside
@@ -73,8 +73,7 @@ def verified_rewrites(
                 after = assess(tree.but(patch={path: file.read_bytes()}))
             except (TrtbotError, OSError):
                 continue
-            left = {identity(result) for result in after.results if result.blocks}
-            cured = [r for r in found.results if r.blocks and identity(r) not in left]
+            cured = gone((r for r in found.results if r.blocks), after, ("failed",))
             if setbacks(found, after) or not any(result.id in offer.fixes for result in cured):
                 continue
             if keep_in:

@@ -170,7 +170,8 @@ def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo,
 
 def test_undoing_the_pull_request_is_no_repair(repo, monkeypatch):
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    report = pull(repo, "x = x.reshape(int(x.shape[0]), -1)").write("README", "").check("main")
+    line = "x = x.reshape(int(x.shape[0]), -1)  # a plain number"
+    report = pull(repo, line).write("README", "").check("main")
     assert not report.suggestions
     assert "drop int(): that would only undo the pull request" in notes(report)
 

@@ -30,12 +30,14 @@ class _DisagreementError(Exception):
 def compare(versions: Versions) -> Iterator[Agreement]:
     """Yields at how many shapes each witness agrees, or the first shape at which one does not."""
     with ExitStack() as stack:
+        witnesses = _Witnesses(versions, stack)
         try:
-            yield _Witnesses(versions, stack).agreement()
+            yield witnesses.agreement()
         except _DisagreementError as disagreement:
             yield Agreement(objection=str(disagreement))
-        except NotRunError:
-            yield Agreement()
+        except NotRunError as reason:
+            unproven = f"it cannot be compared with head: {reason}"
+            yield Agreement(objection=unproven if witnesses.can_answer() else "")
 
 
 class _Witnesses:
@@ -48,11 +50,25 @@ class _Witnesses:
 
     def agreement(self) -> Agreement:
         for batch in self._batches():
-            with suppress(RunError):  # The shapes suite has judged where the patched model runs.
+            try:
                 self._ask_about(batch, self._patched.reference.run(batch))
+            except RunError:
+                if self._heads_outputs(batch) is not None:
+                    raise _DisagreementError(f"it fails {_at(batch)}, where head runs") from None
         for batch in self._as_head[:1]:
             self._compare_by_sample(batch)
         return Agreement(as_head=len(self._as_head), **self._counts)
+
+    def can_answer(self) -> bool:
+        """Whether head has a reference, or a file that the CPU loads."""
+        if self._versions.meant or not (head := self._head):
+            return bool(self._versions.meant)
+        try:
+            with suppress(RunError):
+                head.reference.run(head.inputs.generated(head.profiles[0].corner("min"), 0))
+        except NotRunError:
+            return False
+        return True
 
     def _batches(self) -> Iterator[Batch]:
         inputs = self._patched.inputs
@@ -74,8 +90,7 @@ class _Witnesses:
         yield from corners
 
     def _ask_about(self, batch: Batch, actual: Tensors) -> None:
-        at = f"at {label(batch.sizes)}" if batch.sizes else "on the same inputs"
-        expected = self._heads_answer(batch, actual)
+        at, expected = _at(batch), self._heads_answer(batch, actual)
         if expected is not None and self._agree(batch, expected):
             self._as_head.append(batch)
             expected = None
@@ -88,13 +103,14 @@ class _Witnesses:
         elif expected is not None:
             raise _DisagreementError(f"it answers differently from head {at}")
 
+    def _heads_outputs(self, batch: Batch) -> Tensors | None:
+        with suppress(RunError, NotRunError):
+            return self._head.reference.run(batch) if self._head else None
+        return None
+
     def _heads_answer(self, batch: Batch, like: Tensors) -> Tensors | None:
         """Returns None where head fails, or gives other shapes than it declares."""
-        if not self._head:
-            return None
-        try:
-            answer = self._head.reference.run(batch)
-        except (RunError, NotRunError):
+        if not self._head or (answer := self._heads_outputs(batch)) is None:
             return None
         tensors = {name: value for name, value in answer.items() if isinstance(value, np.ndarray)}
         if all(value.shape == np.shape(like[name]) for name, value in tensors.items()):
@@ -178,6 +194,10 @@ class _Witnesses:
             if measure(name, ours, expected[name], tolerance).problem:
                 return False
         return True
+
+
+def _at(batch: Batch) -> str:
+    return f"at {label(batch.sizes)}" if batch.sizes else "on the same inputs"
 
 
 def _sizes_in(profile: ShapeProfile, shapes: Sequence[Sequence[int | str | None]]) -> Sizes:
