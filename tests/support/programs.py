@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(sys.executable).parent
-TOOLS = SCRIPTS.parent / "tools/bin"
+TOOLS = Path(__file__).parents[2] / ".venv/tools/bin"
 """Where `.ci/run` installs programs from conda-forge."""
 TRTBOT = str(SCRIPTS / "trtbot")
 
