@@ -91,3 +91,13 @@ def test_samples_that_mix_are_found(repo):
     report = checked(repo, "h = MatMul(x, w) [mixer] y = Softmax<axis = 0>(h)", "shapes")
     assert [node.name for node in by_id(report, "m/shapes/fp32/batches").nodes] == ["mixer"]
     assert not split_sizes(report)
+
+
+@pytest.mark.parametrize(("last", "samples"), [("Identity", 4), ("Softmax<axis = 0>", 8)])
+def test_the_longest_inputs_run_with_fewer_samples_only_where_none_mix(repo, last, samples):
+    text = f"""g (float[batch, seq, 256] x) => (float[batch, seq, 512] y) {{
+        h = MatMul(x, w) y = {last}(h) }}"""
+    dims = {"batch": [1, 4, 8], "seq": [1, 16, 512]}
+    report = repo.holding(model(text, w=normal(256, 512)), dims=dims).check(suites=["shapes"])
+    longest = [r.shape["batch"] for r in report.results if r.shape.get("seq") == 512]
+    assert max(longest) == samples

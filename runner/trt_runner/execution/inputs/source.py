@@ -17,7 +17,7 @@ from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.inputs.generate import STYLES, Generator
 from trt_runner.execution.inputs.padding import Padding, paddings
 from trt_runner.execution.later_calls import later_calls, smallest_filled
-from trt_runner.execution.runnable import Runnable
+from trt_runner.execution.reference import OnCpu
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Graph
@@ -31,7 +31,7 @@ _SHORT = 7
 
 class Inputs:
     def __init__(
-        self, task: Task, profiles: list[ShapeProfile], graph: Graph, reference: Runnable
+        self, task: Task, profiles: list[ShapeProfile], graph: Graph, reference: OnCpu
     ) -> None:
         self._task, self._profiles, self._graph, self._reference = task, profiles, graph, reference
         self._archives: dict[str, Tensors] = {}
@@ -102,11 +102,24 @@ class Inputs:
         }
         return [batch, replace(batch, feed=batch.feed | flipped)] if flipped else [batch]
 
+    def corner_sizes(self, profile_index: int = 0) -> list[Sizes]:
+        """Returns min, opt and max, once each.
+
+        Where the CPU would only run the samples of max in turn, it gets no more than opt has.
+        """
+        profile = self._profiles[profile_index]
+        low, opt, high = map(profile.corner, ("min", "opt", "max"))
+        if (axis := batch_dimension(profile)) and not self._task.executes:
+            fewer = high | {axis: min(max(opt[axis], 2), high[axis])}
+            only_longer = fewer | {axis: opt[axis]} != opt and fewer != high
+            if only_longer and self._reference.split_of(self.generated(high, profile_index)):
+                high = fewer
+        return list({tuple(sizes.values()): sizes for sizes in (low, opt, high)}.values())
+
     def corners(self) -> Iterator[Batch]:
-        """Generated inputs at min, opt and max of each profile, once each."""
-        for index, profile in enumerate(self._profiles):
-            distinct = {tuple(s.values()): s for s in map(profile.corner, ("min", "opt", "max"))}
-            yield from (self.generated(sizes, index) for sizes in distinct.values())
+        """Generated inputs at the corners of each profile."""
+        for index in range(len(self._profiles)):
+            yield from (self.generated(sizes, index) for sizes in self.corner_sizes(index))
 
     def archive(self, relative: str) -> Tensors:
         """A user's arrays by input. Of a folder, those of its first file."""

@@ -32,6 +32,7 @@ def search(profile: ShapeProfile, trials: Trials) -> Search:
     corners = plan.corners(profile)
     anchor = next((sizes for sizes in corners if not trials.at(sizes)), profile.corner("opt"))
     likeliest = corners + plan.beyond_corners(profile, anchor, task.model.probes)
+    to_run = trials.session.inputs.corner_sizes(trials.profile_index)
     swept = None if task.is_program else plan_of(profile.dims)
     by_place: dict[tuple[object, ...], list[Finding]] = {}
     undecided: list[str] = []
@@ -44,11 +45,13 @@ def search(profile: ShapeProfile, trials: Trials) -> Search:
         inside = [sizes for sizes in sampled if grid.holds(sizes)]
         explained += [sizes for sizes in inside if grid.at(sweeper.failing, sizes)]
         undecided += sweeper.undecided
-        for sizes in (s for s in corners if s in inside and s not in explained):
+        for sizes in (s for s in to_run if grid.holds(s) and not grid.at(sweeper.failing, s)):
             producers = map(trials.session.graph.flow.producer, sweeper.mispredicted(sizes))
             undecided += filter(None, producers)
     # With every shape known to fit, runs are for the values: a NaN, or an engine's wrong answer.
     probes = likeliest if trials.engine else plan.cheapest(likeliest, len(corners))
+    if not trials.engine and not any(sizes in explained for sizes in corners):
+        probes = [*to_run, *(s for s in probes[len(corners) :] if s not in to_run)]
     probes = [s for s in (sampled if undecided or not swept else probes) if s not in explained]
     _up_and_down(probes, trials)
     # Between a large profile's grids, a probe can meet a failure that is already known.
