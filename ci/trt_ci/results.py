@@ -161,7 +161,7 @@ class Failure(Record):
     places: list[int] = optional([])
     """The dimensions that it depends on, by position. A further place is a regression."""
     sizes: list[int] = optional([])
-    """Those at which it occurs, if it has one place. A further size is a regression."""
+    """The least 1,024 at which it occurs, hashed if it has several places. A new one regresses."""
     extent: float = optional(0.0)
     """How many nodes, outputs or shapes it affects. More than on base is a regression."""
     errors: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = optional({})

@@ -68,7 +68,7 @@ def cosine(value: float) -> str:
 
 def agreement(share: float) -> str:
     """Returns the share of predictions that agree, rounded down as a cosine is."""
-    return f"{100 * _rounded_down(share, 3):g}%"
+    return score(_rounded_down(share, 3), is_share=True)
 
 
 def _rounded_down(value: float, digits: int) -> float:

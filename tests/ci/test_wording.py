@@ -29,7 +29,7 @@ from trt_ci.wording import agreement, cosine, figure, growth, quantity, score
         (cosine(nan), "nan"),
         (agreement(0.6578), "65.7%"),
         (agreement(0.99999), "99.9%"),
-        (agreement(0.29), "29%"),
+        (agreement(0.29), "29.0%"),
     ],
 )
 def test_a_number_reads_as_expected(shown, expected):

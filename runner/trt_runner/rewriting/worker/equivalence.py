@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trt_ci.wording import count, listing
+from trt_ci.wording import count, figure, listing
 from trt_runner.backends.worker.backend import Engine, RunError, Tensors
 from trt_runner.backends.worker.ort import cpu_session
 from trt_runner.execution.batch import Batch, has_nan
@@ -39,7 +39,7 @@ class Verdict:
         by_sample = " Larger batches were compared sample by sample." if self.by_sample else ""
         return (
             f"On ONNX Runtime's CPU it answers as the original does, with a max absolute error of "
-            f"{self.max_error:.2g}, at {count(len(self.shapes), 'shape')} "
+            f"{figure(self.max_error)}, at {count(len(self.shapes), 'shape')} "
             f"({'; '.join(self.shapes)}){real}.{by_sample}"
         )
 

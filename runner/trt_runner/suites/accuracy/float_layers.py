@@ -51,7 +51,7 @@ class Trial(Record):
     unnamed: bool = False
     """Some of the nodes have no name, and go by their output's."""
     rounded: bool = False
-    """Their weights stayed as the file stores them, for want of the floats."""
+    """Their weights stayed as the file stores them, since the floats are not at hand."""
 
 
 class FileRequest(Record):

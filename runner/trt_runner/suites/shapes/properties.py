@@ -8,7 +8,7 @@ from typing import Literal
 
 from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import Evidence
-from trt_ci.wording import listing
+from trt_ci.wording import figure, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Origin
@@ -132,7 +132,7 @@ def padding_leaks(
         step,
         "cpu",
         f"Where {marker} marks padding, a sample's answer in {listing(list(misses), 3)} changes by "
-        f"up to {error:.3g} with {_VARIATIONS[variation]}."
+        f"up to {figure(error)} with {_VARIATIONS[variation]}."
         + _at(origin, "Its real places first change at"),
         marker,
         variation,
@@ -185,9 +185,9 @@ def samples_mix(
     return guarantees.lacking(
         step,
         "cpu",
-        f"One sample's {listing(list(misses), 3)} changed by up to {error:.3g} when only the other "
-        f"samples along {axis} were replaced, so a server that batches requests gives varying "
-        "answers. Look for a wrong axis, or a layer exported in training mode."
+        f"One sample's {listing(list(misses), 3)} changed by up to {figure(error)} when only "
+        f"the other samples along {axis} were replaced, so a server that batches requests gives "
+        "varying answers. Look for a wrong axis, or a layer exported in training mode."
         + _at(origin, "The samples first meet at"),
         kind="samples-mix",
         # Its size varies with the weights, and says nothing of whether the mixing grew.
@@ -206,7 +206,7 @@ def place_matters(
         step,
         "cpu",
         f"Not each sample of a batch gets its own answer: that in {listing(list(misses), 3)} "
-        f"changes by up to {error:.3g} with the sample's place along {axis}."
+        f"changes by up to {figure(error)} with the sample's place along {axis}."
         + _at(origin, "That starts at"),
         kind="samples-differ",
         misses=misses,
