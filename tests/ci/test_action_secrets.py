@@ -80,7 +80,7 @@ models:
     depends_on: [source.bin]
   clean:
     path: clean/m.onnx
-    export: echo using $STORE_TOKEN; cp m.onnx clean/m.onnx
+    export: 'echo "net.py:1: TracerWarning: using $STORE_TOKEN"; cp m.onnx clean/m.onnx'
     depends_on: [m.onnx]
 """
     repository.commit({"trtbot.yml": config, "source.bin": model()})
