@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 
 import psutil
 import pytest
@@ -66,7 +67,9 @@ def test_ctrl_c_during_the_search_still_gives_the_report(repo):
     repo.commit()
     command = [TRTBOT, "check", "--suite=accuracy", "--backend=ort-cpu", "--format=json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=repo.root, text=True, **pipes) as check:
+    # Tests that run in a shell's background inherit a SIGINT that is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=repo.root, text=True, preexec_fn=heed, **pipes) as check:
         shown = []
         while "verifying a fix" not in (line := next(check.stderr)):
             shown.append(line)

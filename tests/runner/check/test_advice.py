@@ -27,7 +27,9 @@ sys.exit("No weights were found.")
 """
 
 
-def test_a_failed_export_shows_its_exception_at_the_repositorys_own_line(repo):
+def test_a_failed_export_shows_its_exception_at_the_repositorys_own_line(repo, monkeypatch):
+    # Under `make test` it would be a sub-make, which prints its folder last.
+    monkeypatch.delenv("MAKELEVEL", raising=False)
     commands = {"m": "make", "logs": "python logs.py", "plain": "echo no disk; false"}
     models = {name: {"path": f"{name}.onnx", "export": line} for name, line in commands.items()}
     repo.write("Makefile", "all:\n\tcd tools && python export.py\n").write("logs.py", GOES_ON)

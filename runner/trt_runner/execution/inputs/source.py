@@ -102,12 +102,11 @@ class Inputs:
         }
         return [batch, replace(batch, feed=batch.feed | flipped)] if flipped else [batch]
 
-    def corner_sizes(self, profile_index: int = 0) -> list[Sizes]:
+    def corner_sizes(self, profile: ShapeProfile, profile_index: int) -> list[Sizes]:
         """Returns min, opt and max, once each.
 
         Where the CPU would only run the samples of max in turn, it gets no more than opt has.
         """
-        profile = self._profiles[profile_index]
         low, opt, high = map(profile.corner, ("min", "opt", "max"))
         if (axis := batch_dimension(profile)) and not self._task.executes:
             fewer = high | {axis: min(max(opt[axis], 2), high[axis])}
@@ -118,8 +117,8 @@ class Inputs:
 
     def corners(self) -> Iterator[Batch]:
         """Generated inputs at the corners of each profile."""
-        for index in range(len(self._profiles)):
-            yield from (self.generated(sizes, index) for sizes in self.corner_sizes(index))
+        for index, profile in enumerate(self._profiles):
+            yield from (self.generated(s, index) for s in self.corner_sizes(profile, index))
 
     def archive(self, relative: str) -> Tensors:
         """A user's arrays by input. Of a folder, those of its first file."""

@@ -32,7 +32,7 @@ def search(profile: ShapeProfile, trials: Trials) -> Search:
     corners = plan.corners(profile)
     anchor = next((sizes for sizes in corners if not trials.at(sizes)), profile.corner("opt"))
     likeliest = corners + plan.beyond_corners(profile, anchor, task.model.probes)
-    to_run = trials.session.inputs.corner_sizes(trials.profile_index)
+    to_run = trials.session.inputs.corner_sizes(profile, trials.profile_index)
     swept = None if task.is_program else plan_of(profile.dims)
     by_place: dict[tuple[object, ...], list[Finding]] = {}
     undecided: list[str] = []
