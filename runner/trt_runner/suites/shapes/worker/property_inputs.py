@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trt_ci.results import Result
 from trt_ci.vocabulary import Evidence
@@ -82,11 +84,22 @@ def _pairs(session: ModelSession, spec: TensorSpec) -> Iterator[tuple[Batch, Bat
                 variants = [shown := domain.unpadded(own), domain.marks(own != shown)]
             else:
                 variants = [inputs.generated(sizes, index, seed).feed[name] for seed in _SEEDS]
+                variants = [*_second_sample(session, plain, name), *variants]
             if not (domain.is_mask or domain.tables or inputs.generator.stated_range(name)):
                 # A guessed range may lie wholly beyond a Clip's bound.
                 variants += [own // 2, own * _LOUDER]
             for values in variants:
                 yield plain, replace(plain, feed=plain.feed | {name: np.asarray(values, own.dtype)})
+
+
+def _second_sample(session: ModelSession, plain: Batch, name: str) -> Iterator[NDArray[Any]]:
+    """Yields the input of a sample that has run alone already, if it has this batch's shape."""
+    index = plain.profile_index
+    usual = session.inputs.generated(session.profiles[index].corner("opt"), index)
+    if split := session.reference.split_of(usual):
+        values = split.sample(usual.feed, 1)[name]
+        if values.shape == plain.feed[name].shape:
+            yield values
 
 
 def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> str | None:
