@@ -6,8 +6,9 @@ PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo quick oldest test test-gpu torch lint benchmarks bytecode
 
-demo: .venv/installed
-	$(BIN)/trtbot demo
+# The example is a PyTorch model, so the demo runs with that environment active.
+demo: .venv/installed .venv/torch/exporter
+	VIRTUAL_ENV=$(CURDIR)/.venv/torch $(BIN)/trtbot demo
 
 quick: .venv/installed-dev bytecode
 	$(BIN)/$(PYTEST) -m quick
@@ -58,6 +59,12 @@ bytecode: .venv/installed
 	$(BIN)/uv pip freeze --quiet --python $(@D) > $(@D)/lowest.txt
 	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --constraints $(@D)/lowest.txt \
 		--editable '.[dev]'
+	touch $@
+
+# What the demo needs of that environment.
+.venv/torch/exporter: tests/torch-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint $< torch onnx
 	touch $@
 
 .venv/torch/installed: tests/torch-requirements.txt

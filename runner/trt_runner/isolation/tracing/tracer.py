@@ -5,6 +5,8 @@ kernel allows no tracing, it reports nothing and the command runs all the same.
 
 A seccomp filter stops the command only at the system calls that take a path. The tracer uses
 ptrace, since a signal would make a call that waits for a seccomp listener fail with EINTR.
+Access times and inotify would miss a file that was looked for in vain, and strace cannot pause a
+command.
 """
 
 from __future__ import annotations

@@ -19,11 +19,13 @@ from trt_runner.isolation.modules import module_command
 from trt_runner.isolation.workers.channel import NotRunError
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
-_TUNING = {
+_VARIABLES = {
     # NumPy's thread pool only costs start-up time here.
     "OPENBLAS_NUM_THREADS": "1",
     # Huge pages are slow to get on a virtual machine that hands free ones back to its host.
     "NUMPY_MADVISE_HUGEPAGE": "0",
+    # ONNX Runtime would send trace events to Microsoft, and keep a device id in the home folder.
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 _Answer = TypeVar("_Answer", bound=BaseModel)
 
@@ -65,7 +67,7 @@ class Worker:
         command = sandbox.Command(
             argv=module_command(f"{__package__}.worker", str(theirs.fileno())),
             cwd=folder,
-            env={**_TUNING, "TMPDIR": str(folder), **dict(worker_env.env)},
+            env={**_VARIABLES, "TMPDIR": str(folder), **dict(worker_env.env)},
             readable=worker_env.readable,
             writable=[folder, *worker_env.writable],
             gpu=worker_env.gpu,
