@@ -1,22 +1,30 @@
-"""Tries each candidate fix as a patch to head's tree, and keeps those that do what they should."""
+"""Searches for edits to the config, or to a Triton config, that remove a failure."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from trt_ci.config.edit import EditError, edit_config
 from trt_ci.config.file import CONFIG_PATHS, ConfigFile, decode, read_config
 from trt_ci.config.schema import Model
 from trt_ci.diffs import apply_suggestions, suggestions_between
-from trt_ci.errors import ConfigError, TrtbotError
+from trt_ci.errors import ConfigError
 from trt_ci.results import ConfigChange, Result, Suggestion
-from trt_ci.summary.selection import grouped, is_probe, passes
-from trt_ci.vocabulary import Evidence
+from trt_ci.summary.selection import grouped, is_probe
 from trt_runner.backends.task import Task
 from trt_runner.check.judging import Assessment
+from trt_runner.check.trials import (
+    NoRepairError,
+    Search,
+    Trial,
+    evidence_for,
+    identity,
+    without_overlaps,
+)
 from trt_runner.isolation.paths import locate
 from trt_runner.models.correspondence import pairings
 from trt_runner.models.profiles import shape_profiles
@@ -27,7 +35,6 @@ from trt_runner.workspace.triton_layout import layout_of
 
 MAX_CANDIDATES = 12
 """Of the config's changes, and of each model's failures in other files."""
-_RUNGS: list[Evidence | None] = [None, "static", "cpu", "built", "executed"]
 _TROUBLE = ("failed", "error", "warned")
 
 
@@ -40,61 +47,36 @@ class _Candidate:
     """What it is to fix."""
 
 
-def verified_fixes(
-    tree: Tree,
-    found: Assessment,
-    assess: Callable[[Tree], Assessment],
-    progress: Callable[[str], None],
-    repaired: Collection[str],
-) -> list[Suggestion]:
+def verified_fixes(search: Search, repaired: Collection[str]) -> list[Suggestion]:
     """Returns the edits with which their failure is gone, and nothing breaks or is given up.
 
     The results with an id in ``repaired`` need none, since their model is to change.
     """
     fixes: list[Suggestion] = []
-    for candidate in _candidates(tree, found):
-        first, ids = candidate.edits[0], [result.id for result in candidate.targets]
-        done = first.path not in CONFIG_PATHS and any(fix.fixes == ids for fix in fixes)
-        if done or all(each in repaired for each in ids):
-            continue
-        if len(without_overlaps([*fixes, first])) == len(fixes):
-            continue
-        progress(f"verifying a fix: {first.title}")
-        patch = {first.path: apply_suggestions(candidate.text, candidate.edits).encode()}
-        try:
-            after = assess(tree.but(patch=patch))
-        except (TrtbotError, OSError):
-            continue  # The verdict stands without a fix, as on a disk with no room for a copy.
-        if _is_fixed(candidate, found.results, after.results) and not _gives_up(
-            found, after, {result.model for result in candidate.targets}
-        ):
-            evidence = evidence_for(candidate.targets, after)
-            fixes += [e.but(evidence=e.evidence or evidence, fixes=ids) for e in candidate.edits]
+
+    def trials() -> Iterator[Trial[list[Suggestion]]]:
+        for candidate in _candidates(search.tree, search.found):
+            first, ids = candidate.edits[0], [result.id for result in candidate.targets]
+            done = first.path not in CONFIG_PATHS and any(fix.fixes == ids for fix in fixes)
+            overlaps = len(without_overlaps([*fixes, first])) == len(fixes)
+            if not (done or overlaps or all(each in repaired for each in ids)):
+                search.progress(f"verifying a fix: {first.title}")
+                patch = {first.path: apply_suggestions(candidate.text, candidate.edits).encode()}
+                yield Trial(first.title, patch, partial(_verified, candidate, search.found))
+
+    for edits in search.verified(trials()):
+        fixes += edits
     return fixes
 
 
-def evidence_for(cured: list[Result], after: Assessment) -> Evidence:
-    """Returns the strongest evidence on which the checks that had failed now pass."""
-    passed, ids = passes(after.results), {result.id for result in cured}
-    same = {result.id for result in passed} & ids
-    # A check that has no successor with its id, such as a probe, is answered by its group.
-    groups = {result.group for result in cured if result.id not in same}
-    # A model that did not load has now passed all of its checks.
-    models = {result.model for result in cured if result.prerequisite}
-    rungs = [r.evidence for r in passed if r.id in same or r.group in groups or r.model in models]
-    return max(rungs, key=_RUNGS.index, default=None) or "static"
-
-
-def without_overlaps(suggestions: list[Suggestion]) -> list[Suggestion]:
-    """Returns the first of the suggestions for any one line. The next run offers the others."""
-    kept: list[Suggestion] = []
-    taken: set[tuple[str, int]] = set()
-    for suggestion in suggestions:
-        lines = {(suggestion.path, n) for n in suggestion.lines}
-        if not lines & taken:
-            kept.append(suggestion)
-            taken |= lines
-    return kept
+def _verified(candidate: _Candidate, before: Assessment, after: Assessment) -> list[Suggestion]:
+    targets = candidate.targets
+    if not _is_fixed(candidate, before.results, after.results):
+        raise NoRepairError("the failure stays, or another appears")
+    if _gives_up(before, after, {result.model for result in targets}):
+        raise NoRepairError("it checks less")
+    evidence, ids = evidence_for(targets, after), [result.id for result in targets]
+    return [edit.but(evidence=edit.evidence or evidence, fixes=ids) for edit in candidate.edits]
 
 
 def _candidates(tree: Tree, found: Assessment) -> Iterator[_Candidate]:
@@ -217,16 +199,6 @@ def _drops_a_shape(head: Task, edited: Model, base: Checked | None) -> bool:
         if any(p.admits(shapes) for p in before) and not any(p.admits(shapes) for p in after):
             return True
     return False
-
-
-def identity(result: Result) -> Hashable:
-    """Returns what is equal for one trouble before and after a patch."""
-    if (failure := result.failure) is None:
-        # A key that already asks less must not be lowered further.
-        return result.group, result.id, result.asks_less and result.content
-    # A probe's id changes with the shapes, all but its profile's name.
-    profile = result.parent_id if result.shape else ""
-    return result.group, failure.kind, failure.subject, tuple(failure.places), profile
 
 
 def _is_fixed(candidate: _Candidate, before: list[Result], after: list[Result]) -> bool:

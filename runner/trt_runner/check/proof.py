@@ -8,8 +8,8 @@ from trt_ci.judge import covers
 from trt_ci.results import Result
 from trt_ci.wording import count, listing
 from trt_runner.backends.task import Task
-from trt_runner.check.fixes import identity
 from trt_runner.check.judging import Assessment
+from trt_runner.check.trials import NoRepairError, identity
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.repair.clues import files_read, text_of, warnings_of
@@ -18,10 +18,6 @@ from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.side import Side
 
 _COMPARE = "trt_runner.repair.worker.answers:compare"
-
-
-class NoRepairError(Exception):
-    """A patch is no repair. The message says why, in words that follow its title."""
 
 
 def setbacks(before: Assessment, after: Assessment) -> list[Result]:

@@ -1,10 +1,10 @@
 """Searches for an edit to an exported model's source or export call that removes its failure."""
 
 import heapq
-import shutil
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count as counter
 
 from trt_ci.diffs import suggestions_between
@@ -13,14 +13,18 @@ from trt_ci.render.escape import clip
 from trt_ci.results import Note, Result, Suggestion
 from trt_ci.wording import count, listing
 from trt_runner.check import proof, rewrites
-from trt_runner.check.fixes import evidence_for, identity, without_overlaps
 from trt_runner.check.judging import Assessment
-from trt_runner.check.proof import NoRepairError
+from trt_runner.check.trials import (
+    NoRepairError,
+    Search,
+    Trial,
+    evidence_for,
+    identity,
+    without_overlaps,
+)
 from trt_runner.isolation.limits import repair_trials
-from trt_runner.isolation.workers.pool import Pool
 from trt_runner.repair.clues import gather, symptom_of, text_of, warnings_of
 from trt_runner.repair.records import Candidate, GraphRewrite, Proposal
-from trt_runner.workspace.tree import Tree
 
 MAX_SECONDS = 600
 """No trial starts later than this after the first search began."""
@@ -50,38 +54,34 @@ class _Patch:
 class Repairs:
     """Finds verified repairs of a tree's exported models, within a budget for each."""
 
-    tree: Tree
-    found: Assessment
-    assess: Callable[[Tree], Assessment]
-    pool: Pool
-    progress: Callable[[str], None]
+    search: Search
     suggestions: list[Suggestion] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     cured: set[str] = field(default_factory=set)
     """The ids of the results that the suggestions fix."""
     deadline: float = field(default_factory=lambda: time.monotonic() + MAX_SECONDS)
 
-    def search(self) -> None:
+    def find(self) -> None:
         """Fills ``suggestions``, and ``notes`` for each model that is left with none."""
-        results, sides = self.found.results, self.found.sides
+        results, sides = self.search.found.results, self.search.found.sides
         # A repair would follow a config that asks less than base's down.
         lowered = {result.model for result in results if result.asks_less}
         for name, model in sides.head.models.items() if sides and repair_trials() else ():
             if model.export and name not in lowered:
-                search = _Search(self, name)
+                own = _ModelSearch(self.search, name, self.deadline)
                 # What TensorRT rejects and what fails at some sizes are mostly separate faults.
                 for builds in (False, True):
-                    failures = _failures(self.found, name, builds)
+                    failures = _failures(self.search.found, name, builds)
                     if any(failure.id not in self.cured for failure in failures):
-                        self._keep(search.run(builds))
-                self.notes += search.notes()
+                        self._keep(own.run(builds))
+                self.notes += own.notes()
 
     def _keep(self, parts: list[Suggestion]) -> None:
         both = self.suggestions + parts
         if without_overlaps(both) == both:
             self.cured |= {cured for part in parts for cured in part.fixes}
             # A repair is withdrawn once the failures that it names are accepted.
-            blocking = {result.id for result in self.found.results if result.blocks}
+            blocking = {result.id for result in self.search.found.results if result.blocks}
             for part in parts:
                 named = [cured for cured in part.fixes if cured in blocking] or part.fixes
                 self.suggestions.append(part.but(fixes=named))
@@ -93,13 +93,14 @@ def _failures(found: Assessment, name: str, builds: bool) -> list[Result]:
     return [r for r in own if (symptom := symptom_of(r)) and (symptom == "rejected") == builds]
 
 
-class _Search:
+class _ModelSearch:
     """Tries one model's candidates, the likeliest first. One that helps is built upon."""
 
-    def __init__(self, repairs: Repairs, name: str) -> None:
-        assert repairs.found.sides
-        self._repairs, self._name, self._found = repairs, name, repairs.found
-        self._head, self._base = repairs.found.sides.head, repairs.found.sides.base
+    def __init__(self, search: Search, name: str, deadline: float) -> None:
+        assert search.found.sides
+        self._search, self._name, self._found = search, name, search.found
+        self._head, self._base = search.found.sides.head, search.found.sides.base
+        self._deadline = deadline
         self._queue: list[tuple[float, int, _Patch]] = []
         self._order = counter()
         self._seen: list[dict[str, str]] = []
@@ -113,18 +114,9 @@ class _Search:
         """Returns the parts of a repair of one of the model's two groups of failures, or none."""
         self._queue, refused = [], len(self._refused)
         self._propose(_Patch(), self._found, _failures(self._found, self._name, builds), 0)
-        while self._queue and self._trials < repair_trials():
-            if time.monotonic() > self._repairs.deadline:
-                break
-            patch = heapq.heappop(self._queue)[2]
-            try:
-                parts = self._try(patch, builds)
-            except (NoRepairError, TrtbotError, OSError) as reason:
-                # The verdict stands without a repair, as on a disk with no room for a copy.
-                self._refused.append(f"{patch.title}: {str(reason).rstrip('.')}.")
-            else:
-                del self._refused[refused:]
-                return parts
+        for parts in self._search.verified(self._next_trials(builds), self._refused.append):
+            del self._refused[refused:]
+            return parts
         self._untried += sum(len(patch.edits) == 1 for _, _, patch in self._queue)
         self._failed = True
         return []
@@ -148,14 +140,14 @@ class _Search:
     ) -> None:
         """Queues the edits that may cure a patched tree's failures, each added to its patch."""
         assert state.sides
-        name, pool, side = self._name, self._repairs.pool, state.sides.head
+        name, pool, side = self._name, self._search.pool, state.sides.head
         task, on_base = state.head[name].task, state.base.get(name)
         # Without a file of its own, a patched export is still to make head's.
         other = (on_base and on_base.task) or self._found.head[name].task
         clues, unread = gather(name, failures, (side, self._base), (task, other))
         self._unread |= unread
         if task and "rejected" in clues.symptoms and not patch.edits:
-            self._repairs.progress(f"repairing {name}: rewriting the graph")
+            self._search.progress(f"repairing {name}: rewriting the graph")
             if graph := rewrites.rewritten(side, task, pool):
                 title, cost = rewrites.title_of(graph), rewrites.cost_of(graph)
                 step = GraphRewrite(title=title, cost=cost, tensorrt=side.target.tensorrt)
@@ -185,25 +177,20 @@ class _Search:
         file = self._head.file
         return file.text if file and file.path == path else text_of(self._head, path)
 
-    def _try(self, patch: _Patch, builds: bool) -> list[Suggestion]:
-        """Returns the patch as suggestions. Raises ``NoRepairError``."""
-        repairs, texts = self._repairs, patch.texts
-        if proof.undoes(self._head, self._base, texts):
-            raise NoRepairError("that would only undo the pull request")
-        self._trials += 1
-        of_budget = f"trial {self._trials} of at most {repair_trials()}"
-        repairs.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
-        after = repairs.assess(repairs.tree.but(patch={p: t.encode() for p, t in texts.items()}))
-        try:
-            return self._judge(patch, after, builds)
-        finally:
-            if after.sides and (copy := after.sides.head.tree.top) != self._head.tree.top:
-                shutil.rmtree(copy, ignore_errors=True)
-            # In a sandbox, each copy has workers of its own.
-            if repairs.pool.isolation.sandbox:
-                repairs.pool.end_idle()
+    def _next_trials(self, builds: bool) -> Iterator[Trial[list[Suggestion]]]:
+        """Yields the best patch of the queue, for as long as the budget lasts."""
+        while self._queue and self._trials < repair_trials() and time.monotonic() <= self._deadline:
+            patch = heapq.heappop(self._queue)[2]
+            if proof.undoes(self._head, self._base, patch.texts):
+                self._refused.append(f"{patch.title}: that would only undo the pull request.")
+                continue
+            self._trials += 1
+            of_budget = f"trial {self._trials} of at most {repair_trials()}"
+            self._search.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
+            files = {path: text.encode() for path, text in patch.texts.items()}
+            yield Trial(patch.title, files, partial(self._judge, patch, builds))
 
-    def _judge(self, patch: _Patch, after: Assessment, builds: bool) -> list[Suggestion]:
+    def _judge(self, patch: _Patch, builds: bool, after: Assessment) -> list[Suggestion]:
         found, name = self._found, self._name
         failures, left = _failures(found, name, builds), _failures(after, name, builds)
         if left or (worse := proof.setbacks(found, after)):
@@ -220,7 +207,7 @@ class _Search:
             self._build_on(patch, after, failures, 0)
             raise NoRepairError(f"the tracer then records a constant at {listing(places, 3)}")
         guess = any(edit.guess for edit in patch.edits)
-        basis = proof.basis(found, after, self._repairs.pool, self._examples, guess=guess)
+        basis = proof.basis(found, after, self._search.pool, self._examples, guess=guess)
         return self._as_suggestions(patch, after, basis)
 
     def _build_on(

@@ -3,18 +3,18 @@
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from trt_ci.errors import TrtbotError
 from trt_ci.results import Result, Rewrite
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
-from trt_runner.check.fixes import evidence_for
 from trt_runner.check.judging import Assessment
 from trt_runner.check.proof import gone, setbacks
 from trt_runner.check.sides import Sides
+from trt_runner.check.trials import NoRepairError, Search, Trial, evidence_for
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.workers.pool import Pool
@@ -22,7 +22,6 @@ from trt_runner.isolation.workers.process import WorkerError
 from trt_runner.repair.clues import symptom_of
 from trt_runner.rewriting.records import REWRITE, RewriteCall, Rewritten
 from trt_runner.workspace.side import Side
-from trt_runner.workspace.tree import Tree
 
 
 def rewritten(side: Side, task: Task, pool: Pool) -> Rewritten | None:
@@ -50,17 +49,17 @@ def cost_of(found: Rewritten) -> str:
     return " ".join(dict.fromkeys(rule.caveat for rule in found.applied if rule.caveat))
 
 
-def verified_rewrites(
-    tree: Tree,
-    found: Assessment,
-    assess: Callable[[Tree], Assessment],
-    pool: Pool,
-    progress: Callable[[str], None],
-    keep_in: Path | None,
-) -> Iterator[Rewrite]:
+def verified_rewrites(search: Search, keep_in: Path | None) -> Iterator[Rewrite]:
     """Yields a rewrite for each committed model that it cures. ``keep_in`` gets the new files."""
-    if not found.sides:
+    if not (found := search.found).sides:
         return
+
+    def verify(file: Path, offer: Rewrite, after: Assessment) -> tuple[Path, Rewrite]:
+        cured = gone((r for r in found.results if r.blocks), after, ("failed",))
+        if setbacks(found, after) or not any(result.id in offer.fixes for result in cured):
+            raise NoRepairError("the failure stays, or another appears")
+        return file, offer.but(evidence=evidence_for(cured, after), fixes=[r.id for r in cured])
+
     head, done = found.sides.head, set[str]()
     for name, model in found.head.items():
         path = head.models[name].path
@@ -68,27 +67,24 @@ def verified_rewrites(
         if made or path in done or not (model.task and path in head.tree.files):
             continue
         blocking = [r for r in found.results if r.model == name and r.blocks]
-        for file, offer in _candidates(found.sides, model.task, blocking, pool, progress):
-            try:
-                after = assess(tree.but(patch={path: file.read_bytes()}))
-            except (TrtbotError, OSError):
-                continue
-            cured = gone((r for r in found.results if r.blocks), after, ("failed",))
-            if setbacks(found, after) or not any(result.id in offer.fixes for result in cured):
-                continue
+        trials = (
+            Trial(offer.title, {path: file.read_bytes()}, partial(verify, file, offer))
+            for file, offer in _candidates(found.sides, model.task, blocking, search)
+        )
+        for file, offer in search.verified(trials):
             if keep_in:
                 (keep_in / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, keep_in / path)
             done.add(path)
-            yield offer.but(evidence=evidence_for(cured, after), fixes=[r.id for r in cured])
+            yield offer
             break
 
 
 def _candidates(
-    sides: Sides, task: Task, blocking: list[Result], pool: Pool, progress: Callable[[str], None]
+    sides: Sides, task: Task, blocking: list[Result], search: Search
 ) -> Iterator[tuple[Path, Rewrite]]:
     """Yields each new file to try for a model, with its offer and the failures that it is for."""
-    head, path = sides.head, task.model.path
+    head, path, pool, progress = sides.head, task.model.path, search.pool, search.progress
     if failures := [result.id for result in blocking if symptom_of(result)]:
         progress(f"repairing {task.name}: rewriting the graph")
         if (new := rewritten(head, task, pool)) and new.file:

@@ -14,7 +14,7 @@ from trt_ci.results import Environment, Note, Report, Suggestion
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check import environments, judging, pairing
 from trt_runner.check.determinism import with_determinism
-from trt_runner.check.fixes import verified_fixes, without_overlaps
+from trt_runner.check.fixes import verified_fixes
 from trt_runner.check.judging import Assessment, config_error
 from trt_runner.check.loader import Loaded, load
 from trt_runner.check.needed_files import need_files
@@ -26,6 +26,7 @@ from trt_runner.check.request import CheckRequest
 from trt_runner.check.rewrites import verified_rewrites
 from trt_runner.check.scheduler import Scheduler
 from trt_runner.check.sides import Sides, open_sides
+from trt_runner.check.trials import Search, without_overlaps
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool, open_pool, side_by_side
 from trt_runner.suites.context import CheckContext
@@ -85,12 +86,12 @@ def _with_fixes(report: Report, found: Assessment, check: "_Check", progress: Si
             results = suite_named(name).search_fixes(results, found.head, found.base, context)
         found = replace(found, results=results)
         report = with_results_of(report, found)
-    head, assess = request.head, partial(check.assess, like=found)
-    rewrites = list(verified_rewrites(head, found, assess, pool, progress, request.rewrites))
-    repairs = Repairs(head, found, assess, pool, progress)
-    repairs.search()
+    search = Search(request.head, found, partial(check.assess, like=found), pool, progress)
+    rewrites = list(verified_rewrites(search, request.rewrites))
+    repairs = Repairs(search)
+    repairs.find()
     repaired = repairs.cured.union(*(each.fixes for each in rewrites))
-    fixes = repairs.suggestions + verified_fixes(head, found, assess, progress, repaired)
+    fixes = repairs.suggestions + verified_fixes(search, repaired)
     return report.but(
         suggestions=without_overlaps(fixes + report.suggestions),
         rewrites=rewrites,
