@@ -75,6 +75,7 @@ def test_serve_names_every_setting_that_is_missing_or_wrong(github, data_dir):
 
 
 @pytest.mark.slow
+@pytest.mark.no_forks
 def test_serve_works_in_the_background_logs_json_and_stops_cleanly(github, data_dir):
     address = f"127.0.0.1:{free_port()}"
     env = os.environ | variables(github, data_dir) | {"TRTBOT_BIND": address}

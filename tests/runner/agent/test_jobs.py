@@ -74,6 +74,7 @@ def take(bot, cache):
 
 
 @pytest.mark.slow
+@pytest.mark.no_forks
 def test_a_model_is_checked_and_cached_for_its_repository(repository, take, cache):
     pull = repository.open_pull({"net.onnx": MODEL})
     upload = take(assignment(pull)).result()
@@ -101,6 +102,7 @@ def test_own_tests_run_in_the_sandbox_and_get_no_secret(repository, take, cache)
 
 
 @pytest.mark.slow
+@pytest.mark.no_forks
 def test_a_forks_export_sees_no_token_and_cannot_write_verdict_or_cache(
     repository, take, cache, monkeypatch
 ):
@@ -222,6 +224,7 @@ def test_a_job_is_stopped_at_its_time_limit(repository, take):
 
 
 @pytest.mark.slow
+@pytest.mark.no_forks
 def test_a_killed_check_is_a_clear_error(repository, take, cache):
     future = take(assignment(repository.open_pull(HANGS)))
     await_daemon(cache).close()

@@ -160,6 +160,7 @@ def test_a_second_signal_stops_it_at_once(site):
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.no_forks
 def test_kill_9_leaves_no_process_and_the_next_runner_tidies(site, sandbox):
     runner = site.start(sandbox=sandbox)
     site.queue("slow", WAITS)

@@ -50,6 +50,7 @@ def test_a_runner_uploads_the_verdict_keeps_its_lease_and_uploads_the_fix(reposi
     assert "heartbeat" in verbs[verbs.index("result") :]
 
 
+@pytest.mark.no_forks
 def test_a_search_that_dies_leaves_the_verdict(repository, take, bot, cache):  # noqa: F811
     future, first = begin(take, bot, repository, 60)
     for child in psutil.Process().children(recursive=True):
