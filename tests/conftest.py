@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from collections import defaultdict
 from itertools import chain
 from statistics import mean
@@ -8,8 +9,10 @@ import pytest
 from hypothesis import settings
 
 from tests.support.compiling import lazy_url_builders  # noqa: F401
+from tests.support.forks.fixtures import forks, no_forks_where_marked  # noqa: F401
 from tests.support.gpu import lacking_for_gpu
 from tests.support.markers import is_quick, mark_by_needs
+from tests.support.report_page import browser, show, tab, window  # noqa: F401
 from tests.support.shared_workers import own_workers_where_marked, shared_workers  # noqa: F401
 from tests.support.torch_env import torch_env  # noqa: F401
 from trt_runner.backends.gpu import find_gpu
@@ -17,6 +20,11 @@ from trt_runner.backends.gpu import find_gpu
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Tests load ONNX Runtime in this process too, and nothing may leave the machine.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# Else pytest rewrites the assertions of each file on every run.
+sys.dont_write_bytecode = False
 # Importing makes many objects and no garbage.
 gc.set_threshold(100_000)
 

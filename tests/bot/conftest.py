@@ -9,7 +9,6 @@ from sqlalchemy import Pool, event
 from tests.bot.story import Story
 from tests.support.github import strict_github
 from tests.support.markers import service
-from tests.support.report_page import browser, show, window  # noqa: F401
 from tests.support.services import postgres_server, postgres_url, redis_server  # noqa: F401
 from trt_bot.github import client
 from trt_bot.store.database import Database

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.actions import ActionsRunner
-from tests.support.report_page import browser, show, window  # noqa: F401
 
 
 @pytest.fixture

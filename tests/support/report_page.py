@@ -1,34 +1,68 @@
 """Opens a report page in a real browser, served with the policy that the bot sends."""
 
+import contextlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support.programs import require
 from trt_ci.render.page import CONTENT_SECURITY_POLICY
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 360, "height": 740}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def window(browser):
-    """Opens pages as tabs. A window for each would take Chromium ten times as long."""
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.new_page()  # The window would close with its last tab.
+    """Has one tab. Opening another takes Chromium longer than most tests."""
+    permissions = ["clipboard-read", "clipboard-write"]
+    with browser.new_context(permissions=permissions, viewport=DESKTOP) as context:
+        context.new_page()
         yield context
 
 
 @pytest.fixture
-def show(window):
+def tab(window):
+    """The window's tab, as if it were new."""
+    page = window.pages[0]
+    yield page
+    for other in window.pages[1:]:
+        other.close()
+    page.goto("about:blank")
+    session = window.new_cdp_session(page)
+    session.send("Page.resetNavigationHistory")
+    session.detach()
+    page.set_viewport_size(DESKTOP)
+    page.set_extra_http_headers({})
+    page.emulate_media(media="null", color_scheme="light")
+    page.mouse.move(0, 0)
+    window.clear_cookies()
+
+
+@contextlib.contextmanager
+def listening(page, **listeners):
+    """Passes each of these events of the page to its function."""
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    try:
+        yield
+    finally:
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+
+
+@pytest.fixture
+def show(tab):
     """Opens HTML, and fails the test if the page logs an error or asks for anything more."""
     served, requests, complaints = [], [], []
 
@@ -42,18 +76,20 @@ def show(window):
 
     def open_page(html):
         served.append(html)
-        page.goto(address)
-        return page
+        tab.goto(address)
+        return tab
 
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
-        window.new_page() as page,
+        listening(
+            tab,
+            request=lambda request: requests.append(request.url),
+            console=lambda message: complaints.append(message.text),
+            pageerror=lambda error: complaints.append(error),
+        ),
     ):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         address = f"http://127.0.0.1:{server.server_port}/"
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
         yield open_page
         server.shutdown()
     assert set(requests) == {address}

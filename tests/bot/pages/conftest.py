@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from werkzeug.serving import make_server
 
-from tests.support.report_page import overflow
+from tests.support.report_page import listening, overflow
 from tests.support.services import free_port
 from trt_bot.web.app import create_app
 
@@ -16,20 +16,18 @@ TOKEN = "open-sesame"
 
 
 @pytest.fixture
-def page(window, request):
+def page(tab, request):
     """Whatever a test leaves on show must fit a phone, and have broken no security policy."""
     complaints = []
-    with window.new_page() as page:
-        page.set_default_timeout(20_000)
-        page.on("console", lambda said: "Policy" in said.text and complaints.append(said.text))
-        yield page
+    with listening(
+        tab, console=lambda said: "Policy" in said.text and complaints.append(said.text)
+    ):
+        yield tab
         for name, width in WIDTHS.items():
-            page.set_viewport_size({"width": width, "height": 500})
+            tab.set_viewport_size({"width": width, "height": 500})
             if folder := os.environ.get("TRTBOT_TEST_SCREENSHOTS"):
-                page.screenshot(
-                    path=Path(folder, f"{request.node.name}-{name}.png"), full_page=True
-                )
-            assert overflow(page) == []
+                tab.screenshot(path=Path(folder, f"{request.node.name}-{name}.png"), full_page=True)
+            assert overflow(tab) == []
     assert complaints == []
 
 
