@@ -16,7 +16,7 @@ _MOST_PERMUTED = 4
 
 
 def pairings(head: Sequence[TensorSpec], base: Sequence[TensorSpec]) -> list[Names]:
-    """The likeliest first. There are several only where renamed tensors look alike."""
+    """Returns the ways to pair tensors, the likeliest first. Renamed ones may look alike."""
     shared = {spec.name for spec in head} & {spec.name for spec in base}
     ours, theirs = ([spec for spec in specs if spec.name not in shared] for specs in (head, base))
     renamed: list[tuple[TensorSpec, TensorSpec]] = []
@@ -54,7 +54,7 @@ def _unlikeness(new: TensorSpec, old: TensorSpec) -> tuple[bool, ...]:
 
 
 def batch_dimension(profile: ShapeProfile, *, likely: bool = False) -> str | None:
-    """The dimension that counts samples, where its name or place leaves little doubt.
+    """Returns the dimension that counts samples, where its name or place leaves little doubt.
 
     With ``likely``, any unnamed first axis that all inputs share will do.
     """
@@ -73,7 +73,7 @@ def batch_dimension(profile: ShapeProfile, *, likely: bool = False) -> str | Non
 
 
 def shared_sizes(head: ShapeProfile, base: ShapeProfile, inputs: Names, which: str) -> Sizes:
-    """Head's ``min``, ``opt`` or ``max``, moved into base's ranges wherever the two overlap."""
+    """Returns head's ``min``, ``opt`` or ``max``, moved into base's ranges where they overlap."""
     sizes, settled = head.corner(which), dict[str, int]()
     for ours, theirs in _axes(head, base, inputs):
         if not (isinstance(ours, str) and (dim := head.dims.get(ours))):
@@ -92,7 +92,7 @@ def shared_sizes(head: ShapeProfile, base: ShapeProfile, inputs: Names, which: s
 
 
 def sizes_on_base(head: ShapeProfile, base: ShapeProfile, inputs: Names, sizes: Sizes) -> Sizes:
-    """The same shapes, by the names of base's dimensions."""
+    """Returns the same shapes, by the names of base's dimensions."""
     return base.corner("opt") | {
         str(theirs): size
         for ours, theirs in _axes(head, base, inputs)
@@ -112,7 +112,7 @@ def _axes(
 
 
 def _nearest(size: int, ours: Dim, theirs: Dim) -> int:
-    """The closest size that both allow, or ``size`` if there is none."""
+    """Returns the closest size that both allow, or ``size`` if there is none."""
     step = math.lcm(ours.multiple_of, theirs.multiple_of)
     low = -(-max(ours.min, theirs.min) // step) * step
     high = min(ours.max, theirs.max) // step * step

@@ -1,11 +1,12 @@
 """Follows tensors through a model's nodes, whatever its file's format."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
-ElementKind = Literal["fp16", "bf16", "other float", "other number", "no number"]
+State = TypeVar("State")
+ElementKind = Literal["fp16", "bf16", "other float", "bool", "other number", "no number"]
 _FLOATS = ("fp16", "bf16", "other float")
 
 
@@ -15,8 +16,11 @@ class FlowNode:
 
     tag: str
     operator: str
-    """ONNX's name, at least for the operators by which outputs are judged."""
+    """ONNX's name, as far as there is one."""
+    operands: Sequence[str]
+    """In the order that ONNX has for its operator."""
     reads: Sequence[str]
+    """The tensors among them, and those that its subgraphs read."""
     outputs: Sequence[str]
     moved: Sequence[str] | None
     """If it only rearranges or casts values, the tensors that hold them."""
@@ -86,6 +90,26 @@ class Dataflow:
             tensors, lambda node: () if by_value and node.reads_only_shape else node.reads
         )
 
+    def onward(
+        self,
+        starts: Iterable[str],
+        state: State,
+        step: Callable[[FlowNode, int, State], State | None],
+    ) -> Iterator[tuple[FlowNode, int, State]]:
+        """Yields each consumer, the position of its operand, and the state that reaches it.
+
+        ``step`` takes those three, and returns the state of the node's outputs, or None to stop.
+        """
+        pending = [(name, state) for name in starts]
+        seen = {name for name, _ in pending}
+        while pending:
+            tensor, state = pending.pop()
+            for node in map(self.nodes.__getitem__, self.consumers(tensor)):
+                yield node, (position := list(node.operands).index(tensor)), state
+                if (later := step(node, position, state)) is not None:
+                    pending += [(name, later) for name in node.outputs if name not in seen]
+                    seen.update(node.outputs)
+
     def carrying(self, sources: Iterable[str]) -> set[str]:
         """Returns the tensors that depend on these tensors' values, not only on their shapes."""
         found = set(sources)
@@ -140,3 +164,21 @@ class Dataflow:
                 if node := self._producers.get(name):
                     pending += step(node)
         return found
+
+
+def producers_first(
+    reads: Sequence[Sequence[str]], outputs: Sequence[Sequence[str]], roots: Iterable[int] = ()
+) -> list[int]:
+    """Returns the nodes' indices with each after its producers, depth first from ``roots``."""
+    producer = {name: index for index, names in enumerate(outputs) for name in names}
+    pending = [(index, False) for index in reversed([*roots, *range(len(reads))])]
+    seen, order = set(), []
+    while pending:
+        index, is_ready = pending.pop()
+        if is_ready:
+            order.append(index)
+        elif index not in seen:
+            seen.add(index)
+            pending.append((index, True))
+            pending += [(producer[n], False) for n in reversed(reads[index]) if n in producer]
+    return order

@@ -1,9 +1,7 @@
 """The values that an input may take, as far as a model's graph tells."""
 
-import math
-import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.formulas import evaluate
@@ -12,9 +10,8 @@ from trt_runner.models.profiles import ShapeProfile, Sizes
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MASK = re.compile("[a-z]*masks?")
-_LENGTH = re.compile("[a-z]*lengths?|(seq)?lens?")
-_PIXEL_SCALES = (255, 127.5)
+    from trt_runner.models.usage import Usage
+
 HIDING_SCORE = -10_000
 """What an additive mask holds at a hidden place. FP16 can add a score to it."""
 
@@ -28,34 +25,6 @@ class EmbeddingTable:
     offset: int = 0
 
 
-class Usage:
-    """What a longer walk through the graph tells of an input. Each format answers what it can."""
-
-    def positions(self) -> int | str | None:
-        """Returns the size or the dimension whose positions a length is compared with."""
-        return None
-
-    def padding_token(self) -> int | None:
-        """Returns the index that the graph looks for in it, as models do to find their padding."""
-        return None
-
-    def is_added_to_scores(self) -> bool:
-        """Returns whether it is added, as it is, to what a Softmax reads."""
-        return False
-
-    def hiding_value(self) -> int | None:
-        """Returns the value, 0 or 1, that the graph makes a large negative number of."""
-        return None
-
-    def scales_pixels(self) -> bool:
-        """Returns whether the graph scales it as if it held values from 0 to 255."""
-        return False
-
-    def stays_finite(self) -> bool:
-        """Returns whether it reaches no node that can make a NaN or an infinity of small values."""
-        return False
-
-
 @dataclass(frozen=True)
 class Domain:
     tables: tuple[EmbeddingTable, ...] = ()
@@ -65,7 +34,7 @@ class Domain:
     """What makes it a mask or a length, such as its ``type`` or its ``name and use``."""
     is_added: bool = False
     """It is an additive mask: zero where it shows a place, and far below where it hides one."""
-    usage: Usage = field(default_factory=Usage, compare=False)
+    usage: "Usage" = field(default=cast("Usage", None), compare=False)
 
     @property
     def one_hides(self) -> bool:
@@ -91,7 +60,7 @@ class Domain:
         return min((each.size for each in self.tables if isinstance(each.size, int)), default=None)
 
     def index_range(self, sizes: Sizes) -> tuple[int, int]:
-        """The widest range that stays inside every table."""
+        """Returns the widest range that stays inside every table."""
         lows, highs = [0], []
         for table in self.tables:
             size = table.size if isinstance(table.size, int) else evaluate(table.size, sizes) or 1
@@ -125,50 +94,3 @@ def counted_axis(spec: TensorSpec, domain: Domain, profile: ShapeProfile) -> tup
         static = {at: axis for at, axis in later.items() if isinstance(axis, int)}
         return max(static, key=static.__getitem__, default=None)
     return max(later, key=lambda at: isinstance(later[at], str), default=None)
-
-
-def is_pixel_scale(divisor: float) -> bool:
-    """Returns whether dividing by this brings values up to 255 into the range of 1 or 2."""
-    return any(math.isclose(divisor, scale, rel_tol=1e-3) for scale in _PIXEL_SCALES)
-
-
-def unindexed_domain(
-    spec: TensorSpec, usage: Usage, *, switches: bool, gates: bool, counts: bool
-) -> Domain:
-    """Returns the domain of an input that indexes no table, from what the graph does with it.
-
-    ``switches``: it is cast to a boolean or taken from 1. ``gates``: compared or multiplied.
-    ``counts``: compared with the positions along an axis.
-    """
-    if counts:
-        return Domain(is_length=True, evidence="type and use", usage=usage)
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", spec.name).lower())
-    if evidence := _mask_evidence(spec, words, switches=switches, gates=gates):
-        return Domain(is_mask=True, evidence=evidence, usage=usage)
-    if usage.hiding_value() is not None:
-        return Domain(is_mask=True, evidence="use", usage=usage)
-    if "float" in spec.dtype and any(map(_MASK.fullmatch, words)) and usage.is_added_to_scores():
-        return Domain(is_mask=True, is_added=True, evidence="name and use", usage=usage)
-    if "int" in spec.dtype and any(map(_LENGTH.fullmatch, words)):
-        return Domain(is_length=True, evidence="name and type", usage=usage)
-    return Domain(usage=usage)
-
-
-def may_count(spec: TensorSpec) -> bool:
-    """Returns whether it has the form of a length: at most one integer for each sample."""
-    return "int" in spec.dtype and all(dim == 1 for dim in (spec.dims or [])[1:])
-
-
-def _mask_evidence(spec: TensorSpec, words: list[str], *, switches: bool, gates: bool) -> str:
-    """A name counts only beside a type or a use: ``masked_image`` and ``mask_logits`` are data."""
-    if spec.dtype == "bool":
-        return "type"
-    is_integer = "int" in spec.dtype and spec.dtype != "uint8"
-    if switches and is_integer:
-        return "type and use"
-    named = [bool(_MASK.fullmatch(word)) for word in words]
-    if switches and any(named):
-        return "name and use"
-    if not any(named[-1:]):
-        return ""
-    return "name and use" if gates else "name and type" if is_integer else ""

@@ -29,7 +29,7 @@ class TensorSpec(Record):
 
     @property
     def true_dims(self) -> list[int | str | None]:
-        """As declared, but with a size wherever the graph fixes one."""
+        """The declared dimensions, with a size wherever the graph fixes one."""
         sizes = (
             self.inferred if len(self.inferred) == len(self.dims or []) else itertools.repeat(None)
         )
@@ -58,7 +58,7 @@ class AxisRange(Record):
 
     @property
     def least(self) -> int:
-        """PyTorch records 2 where it only assumed that a size is not 1, and still takes 1."""
+        """The least size that it takes. PyTorch records 2 where it only assumed it is not 1."""
         return self.step if self.min == 2 * self.step != self.max else self.min
 
     def lacks(self, dim: Dim) -> int:
@@ -103,6 +103,11 @@ class ModelFacts(Record):
     """The buffers that a program writes, so that one call may change the next one's answer."""
     topology: str = ""
     """A digest of all in an ONNX graph that decides shapes. Retraining leaves it the same."""
+
+    @property
+    def axes(self) -> dict[str, int | str | None]:
+        """Each axis of each input as declared, by a key such as ``x:0``."""
+        return {f"{s.name}:{i}": dim for s in self.inputs for i, dim in enumerate(s.dims or [])}
 
     @property
     def has_cache(self) -> bool:

@@ -9,11 +9,16 @@ from dataclasses import dataclass
 class Flops:
     """The work of a model's convolutions and matrix products, as far as its graph tells."""
 
-    total: int
+    by_node: dict[str, int]
+    """By tag, counting two for a multiply-add."""
     uncounted: set[str]
     """The operators that may do much work, and that the total lacks."""
     needs_run: bool = False
     """A run would tell more."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_node.values())
 
 
 def einsum_multiply_adds(equation: str, shapes: Sequence[Sequence[int]]) -> int:

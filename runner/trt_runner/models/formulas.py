@@ -22,7 +22,7 @@ _AXIS = re.compile(r"(\w+):(\d+)")
 
 
 def evaluate(expression: str, sizes: Mapping[str, int]) -> int | None:
-    """The size of a dimension named like ``seq`` or ``past + seq``, if ``sizes`` settles it."""
+    """Returns the size of a dimension like ``seq`` or ``past + seq``, if ``sizes`` settle it."""
 
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
@@ -44,7 +44,7 @@ def evaluate(expression: str, sizes: Mapping[str, int]) -> int | None:
 def formulas(
     facts: ModelFacts, ranges: Mapping[str, Dim], given: Mapping[str, str]
 ) -> dict[str, str]:
-    """The formula of each dimension that has one: the config's, its name, or an evident sum."""
+    """Returns each dimension's formula, if it has one: the config's, its name, or a plain sum."""
     named = {
         dim: spec.name for spec in facts.inputs for dim in spec.dims or [] if isinstance(dim, str)
     }

@@ -7,7 +7,13 @@ from collections.abc import Iterable
 
 from trt_ci.results import Location
 
+_FRAME = re.compile(r'File "([^"<][^"]*)", line ([1-9]\d{0,8})')
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/|.*/lib/python[\d.]*/", re.I)
+
+
+def frames_of(stack_trace: str) -> list[Location]:
+    """Returns the frames of a stack trace that an exporter recorded, less generated code's."""
+    return [Location(path=path, line=int(line)) for path, line in _FRAME.findall(stack_trace)]
 
 
 def own_frames(frames: Iterable[Location], files: tuple[str, ...]) -> list[Location]:

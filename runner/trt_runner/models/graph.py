@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from trt_ci.results import Node
 from trt_ci.vocabulary import Precision
@@ -31,25 +31,31 @@ KEPT_PREFIX = "keep_fp32/"
 
 
 def shown_as(name: str) -> str:
-    """The output under which a network shows an inner tensor. A float comes as FP32."""
+    """Returns the name of the output that shows an inner tensor. A float comes as FP32."""
     return f"trtbot_shown_{name}"
 
 
 def peak_of(name: str) -> str:
-    """The output that holds a tensor's largest magnitude, or NaN if any value is."""
+    """Returns the name of the output with a tensor's largest magnitude, or NaN if it has one."""
     return f"trtbot_peak_{name}"
 
 
 def size_of(name: str) -> str:
-    """The output, beside a tensor's peak, that holds how many values it has."""
-    return f"{peak_of(name)}_size"
+    """Returns the name of the output, beside a tensor's peak, that counts its values."""
+    return f"trtbot_size_{name}"
 
 
-class Origin(Protocol):
+@dataclass(frozen=True)
+class Origin:
     """A node as its author knows it. As text, it is how a message names the node."""
 
-    @property
-    def node(self) -> Node: ...
+    node: Node
+    inside: str = ""
+    """The function or control-flow node that holds it, if any."""
+
+    def __str__(self) -> str:
+        inside = f", in {self.inside}" if self.inside else ""
+        return f"{self.node.name} ({self.node.operator}{inside})"
 
 
 @dataclass(frozen=True)
@@ -82,28 +88,28 @@ class Network(ABC):
     def save(
         self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, output_shapes: bool = True
     ) -> Path:
-        """A file with these further outputs. ``output_shapes`` keeps those that it declares."""
+        """Writes it with these further outputs. ``output_shapes`` keeps the declared shapes."""
 
     @abstractmethod
     def for_cpu(self) -> Network:
-        """With the quantization operators that only TensorRT has as plain arithmetic."""
+        """Returns it with plain arithmetic for the quantization that only TensorRT has."""
 
     @abstractmethod
     def in_fp32(
         self, precision: Precision, *, rounding: bool, only: Collection[str] | None = None
     ) -> Network:
-        """Its FP16 or BF16 nodes in FP32, or ``only`` those with these tags.
+        """Returns it with its FP16 or BF16 nodes in FP32, or ``only`` those with these tags.
 
         ``rounding`` rounds each result as if it were stored.
         """
 
     @abstractmethod
     def following(self, choices: Sequence[Choice]) -> Network:
-        """With each of these choices made by its caller."""
+        """Returns it with each of these choices taken from a new input."""
 
     @abstractmethod
     def as_floats(self, names: Collection[str]) -> Network:
-        """It shows these tensors as FP32, whatever their types, and need compute nothing else."""
+        """Returns it showing these tensors as FP32, and with no need to compute its outputs."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from trt_runner.models.dataflow import Dataflow, FlowNode
 from trt_runner.models.facts import TensorSpec
 
-_APPENDS = re.compile(r"Concat|aten\.(cat|concat|concatenate)\..*")
-_WRITES = re.compile(r"(Tensor)?Scatter.*|aten\.(index_put|index_copy|\w*scatter)_?\..*")
 _PAST, _PRESENT = re.compile("past|cache", re.I), re.compile("present|past|cache", re.I)
 _LEAST_RANK = 3
 
@@ -64,9 +62,9 @@ def _contents(flow: Dataflow, output: str) -> tuple[set[str], list[str]]:
 
 def _joined_by(flow: Dataflow, node: FlowNode, result: str) -> Sequence[str]:
     """Returns the operands that may be a cache, if this result of the node may extend one."""
-    if _APPENDS.fullmatch(node.operator):
+    if node.operator == "Concat":
         return node.reads
-    if _WRITES.fullmatch(node.operator):
+    if node.operator.startswith(("Scatter", "TensorScatter")):
         return node.reads[:1]
     if node.operator.endswith("Attention") and result != node.outputs[0]:
         return node.reads
@@ -86,7 +84,7 @@ def _is_extended(flow: Dataflow, past: str, added: Sequence[str]) -> bool:
 
 
 def _by_name(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> dict[str, str]:
-    """A plugin hides the structure, and the cache of cross-attention is only passed through."""
+    """Pairs by names what a plugin hides, and cross-attention's cache, which only passes."""
     free, pairs = [spec for spec in outputs if _PRESENT.search(spec.name)], {}
     for past in (spec for spec in inputs if _PAST.search(spec.name)):
         place = re.findall(r"\d+", past.name)

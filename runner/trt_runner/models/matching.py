@@ -1,5 +1,6 @@
 """Finds each of base's nodes in head, whatever their names and their order in the file.
 
+Names change with each export, and graph edit distance is too slow.
 Inputs, outputs and unchanged weights are anchors. A match spreads from them along the edges, and an
 alignment of both sides' canonical orders bridges the gaps. Only then may settings differ.
 """

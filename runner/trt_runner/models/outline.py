@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trt_ci.results import Node
+from trt_runner.models.dataflow import producers_first
 
 INPUT, OUTPUT = "input", "output"
 """The kinds of the nodes that stand for the graph's own inputs and outputs."""
@@ -75,7 +76,13 @@ class Outline:
         rank: Callable[[str], int | None],
     ) -> None:
         """``value`` returns a weight's values, and ``rank`` a tensor's rank if it is known."""
-        self.nodes, self.value, self.rank = _in_canonical_order(list(nodes)), value, rank
+        listed, self.value, self.rank = list(nodes), value, rank
+        order = producers_first(
+            [[name for _, name in node.reads] for node in listed],
+            [node.outputs for node in listed],
+            (index for index, node in enumerate(listed) if node.kind == OUTPUT),
+        )
+        self.nodes = [listed[index] for index in order]
         given = {
             name: (index, position)
             for index, node in enumerate(self.nodes)
@@ -127,21 +134,3 @@ def setting(name: str, value: object) -> Hashable:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, int | str | None) else str(value)
-
-
-def _in_canonical_order(nodes: list[OutlineNode]) -> list[OutlineNode]:
-    """Returns each node after its operands, depth first from the outputs."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.outputs}
-    roots = [index for index, node in enumerate(nodes) if node.kind == OUTPUT]
-    pending = [(index, False) for index in reversed([*roots, *range(len(nodes))])]
-    seen, order = set(), []
-    while pending:
-        index, is_ready = pending.pop()
-        if is_ready:
-            order.append(nodes[index])
-        elif index not in seen:
-            seen.add(index)
-            pending.append((index, True))
-            operands = reversed(nodes[index].reads)
-            pending += [(producer[name], False) for _, name in operands if name in producer]
-    return order

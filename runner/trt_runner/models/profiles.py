@@ -7,7 +7,7 @@ import functools
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ _PRIME = 2**31 - 1
 Sizes = dict[str, int]
 """The size of each dynamic dimension, which settles the shapes of all inputs."""
 ConfigKeys = tuple[str, ...]
+Shapes = dict[str, tuple[int, ...]]
 Bounds = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
@@ -56,7 +57,7 @@ class ShapeProfile:
         return [name for name in self.dims if name not in self.sources]
 
     def corner(self, which: str) -> Sizes:
-        """Every dimension at its ``min``, ``opt`` or ``max``."""
+        """Returns every dimension at its ``min``, ``opt`` or ``max``."""
         return {name: getattr(dim, which) for name, dim in self.dims.items()}
 
     def with_every_size(self) -> "ShapeProfile":
@@ -67,11 +68,26 @@ class ShapeProfile:
         return replace(self, dims=self.dims | finer)
 
     def size_of(self, axis: int | str | None, sizes: Sizes) -> int | None:
-        """None for an axis that the inputs do not settle."""
+        """Returns the size of an axis, or None if these sizes do not settle it."""
         return evaluate(self.formulas.get(axis, axis), sizes) if isinstance(axis, str) else axis
 
     def shape_of(self, spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
         return tuple(self.size_of(axis, sizes) or 0 for axis in self.axes[spec.name])
+
+    def shapes(self, sizes: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+        """Returns each input's shape. A size may be a number, or a sweep's vector."""
+        return {spec.name: self.shape_of(spec, sizes) for spec in self.inputs}
+
+    def values(self, sizes: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+        """Returns each shape input's values."""
+        return {spec.name: values_of(spec, sizes) for spec in self.inputs if spec.is_shape}
+
+    def allows(self, sizes: Sizes) -> bool:
+        """Returns whether each dimension has a size, and that size is in its range."""
+        return all(
+            dim.min <= sizes.get(name, -1) <= dim.max and sizes[name] % dim.multiple_of == 0
+            for name, dim in self.dims.items()
+        )
 
     def admits(self, shapes: Mapping[str, tuple[int, ...]], *, guesses: bool = False) -> bool:
         """Whether the config's ranges, and with ``guesses`` trtbot's, allow these shapes."""
@@ -81,29 +97,21 @@ class ShapeProfile:
             sizes |= {
                 str(a): n for a, n in zip(axes, shapes.get(name, ()), strict=False) if a in known
             }
-        inside = all(
-            dim.min <= sizes.get(name, -1) <= dim.max and sizes[name] % dim.multiple_of == 0
-            for name, dim in self.dims.items()
-        )
-        return inside and all(self.shape_of(s, sizes) == shapes.get(s.name) for s in self.inputs)
+        return self.allows(sizes) and self.shapes(sizes).items() <= shapes.items()
 
     def for_builder(self, pinned: Sizes | None = None) -> OptimizationProfile:
-        """For the builder: the whole range, or only the ``pinned`` sizes."""
-        low, opt, high = (pinned or self.corner(which) for which in ("min", "opt", "max"))
+        """Returns the builder's profile for the whole range, or for only the ``pinned`` sizes."""
+        corners = [pinned or self.corner(which) for which in ("min", "opt", "max")]
 
-        def bounds(
-            measure: Callable[[TensorSpec, Sizes], tuple[int, ...]], s: TensorSpec
-        ) -> Bounds:
-            return measure(s, low), measure(s, opt), measure(s, high)
+        def bounds(low: Shapes, opt: Shapes, high: Shapes) -> dict[str, Bounds]:
+            return {name: (low[name], opt[name], high[name]) for name in opt}
 
+        shapes = bounds(*map(self.shapes, corners))
+        dynamic = (n for n, axes in self.axes.items() if any(isinstance(a, str) for a in axes))
         return OptimizationProfile(
-            shapes={
-                spec.name: bounds(self.shape_of, spec)
-                for spec in self.inputs
-                if any(isinstance(axis, str) for axis in self.axes[spec.name])
-            },
-            values={spec.name: bounds(values_of, spec) for spec in self.inputs if spec.is_shape},
-            ranges=self.ranges,
+            {name: shapes[name] for name in dynamic},
+            bounds(*map(self.values, corners)),
+            self.ranges,
         )
 
 
@@ -119,7 +127,7 @@ def code_of(sizes: Iterable[Any]) -> Any:
 
 
 def elements(spec: TensorSpec) -> list[str]:
-    """The names of the dimensions that stand for a shape input's values."""
+    """Returns the names of the dimensions that stand for a shape input's values."""
     count = math.prod(size for size in spec.dims or [] if isinstance(size, int))
     return [spec.name] if count == 1 else [f"{spec.name}[{index}]" for index in range(count)]
 
@@ -129,7 +137,7 @@ def values_of(spec: TensorSpec, sizes: Sizes) -> tuple[int, ...]:
 
 
 def is_anonymous(dim: int | str | None) -> bool:
-    """Converters invent names such as ``unk__12``, which tie nothing together."""
+    """Whether an axis has no name, or a converter's such as ``unk__12``, which ties nothing."""
     return dim is None or (isinstance(dim, str) and bool(re.fullmatch(r"unk__\d+|\?|-1|", dim)))
 
 
@@ -138,15 +146,14 @@ def shape_profiles(facts: ModelFacts, model: Model) -> list[ShapeProfile]:
 
 
 def unused_keys(facts: ModelFacts, model: Model) -> list[str]:
-    """The dimensions, inputs and outputs that the config names and the model does not have."""
+    """Returns the dimensions, inputs and outputs that the config names and the model lacks."""
     known = {spec.name for spec in facts.inputs}
     unused = [f"inputs.{name}" for name in model.inputs if name not in known]
     axes = {
         key
-        for spec in facts.inputs
-        for index, dim in enumerate(spec.dims or [])
+        for place, dim in facts.axes.items()
         if not isinstance(dim, int) and (not facts.ranges or dim in facts.ranges)
-        for key in (dim, f"{spec.name}:{index}")
+        for key in (dim, place)
     }
     configured = [*model.dims, *(name for dims in model.profiles.values() for name in dims)]
     unused += [
@@ -161,22 +168,22 @@ def unused_keys(facts: ModelFacts, model: Model) -> list[str]:
 def configured_dims(
     facts: ModelFacts, model: Model, profile: str
 ) -> dict[str, tuple[Dim | str, ConfigKeys]]:
-    """Each with its place in the config. Any axis of a program stands for those tied to it."""
+    """Returns each dimension's entry and its keys. A program's axis stands for those tied to it."""
     given = {name: (dim, ("dims", name)) for name, dim in model.dims.items()} | {
         name: (dim, ("profiles", profile, name))
         for name, dim in model.profiles.get(profile, {}).items()
     }
     if not facts.ranges:
         return dict(given)
-    axes = {f"{s.name}:{i}": str(dim) for s in facts.inputs for i, dim in enumerate(s.dims or [])}
+    axes = facts.axes
     own_last = sorted(given.items(), key=lambda entry: entry[0] in facts.ranges)
-    return {axes[key]: entry for key, entry in own_last if axes.get(key) in facts.ranges}
+    return {str(axes[key]): entry for key, entry in own_last if axes.get(key) in facts.ranges}
 
 
 def _with_own_ranges(
     facts: ModelFacts, configured: dict[str, tuple[Dim | str, ConfigKeys]]
 ) -> dict[str, tuple[Dim | str, ConfigKeys]]:
-    """A program's ranges are the default. The contract suite reports what is cut off here."""
+    """Fits the config into a program's own ranges. The contract suite reports what is cut off."""
     settled = dict(configured)
     for name, own in facts.ranges.items():
         dim, keys = configured.get(name, (None, ("dims", name)))
@@ -186,7 +193,7 @@ def _with_own_ranges(
 
 
 def _within(own: AxisRange, dim: Dim | None) -> Dim:
-    """With no ``dim``, all of the range or, if that has no end, a guess."""
+    """Returns the part of ``dim`` in the range. With none, all of it, or a guess if it is open."""
     if own.min % own.step:
         # No profile can state the sizes of an axis such as 2 * n + 1.
         return Dim(min=own.example, opt=own.example, max=own.example)
@@ -270,7 +277,7 @@ def _guess(spec: TensorSpec, index: int) -> Dim:
 def as_config(
     model: str, profile: ShapeProfile, dims: Mapping[str, Dim]
 ) -> list[tuple[list[Key], object]]:
-    """The entries of the config that would give these dimensions these ranges."""
+    """Returns the entries of the config that would give these dimensions these ranges."""
     entries: list[tuple[list[Key], object]] = []
     remaining = dict(dims)
     for spec in profile.inputs:
@@ -289,7 +296,7 @@ def as_config(
 
 
 def extent_of(profile: ShapeProfile) -> str:
-    """Each dimension with its range, in words."""
+    """Returns each dimension with its range, in words."""
     ranges = [
         f"{name} {dim.min}" + (f"–{dim.max}" if dim.max > dim.min else "")
         for name, dim in profile.dims.items()

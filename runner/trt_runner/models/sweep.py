@@ -120,11 +120,4 @@ class Suspect:
     """The one that shows it in a run that does not fail."""
 
 
-@dataclass(frozen=True)
-class Sweep:
-    suspects: list[Suspect]
-    """In the order in which their nodes run."""
-    shapes: Mapping[str, Dims]
-    """Of each tensor whose rank is known."""
-    undecided: list[str]
-    """The tags of the nodes whose shapes only a run can tell or check."""
+Sweep = Any

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.repository import BATCH, assert_quiet, by_id, model, only_failure
 from trt_runner.backends.worker.ort import cpu_session
-from trt_runner.models.onnx import retype, walk
+from trt_runner.models.onnx import conversion, walk
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 ROWS = "float[batch, 8]"
@@ -134,7 +134,7 @@ def test_each_tensor_has_its_own_name_and_the_interface_is_kept(tmp_path, case):
 def test_the_working_graph_and_its_fp16_variant_compute_the_same(tmp_path, case):
     source, *expected = CASES[case]
     working = working_graph(source, tmp_path)
-    half = retype.at_precision(working, "fp16", set())
+    half = conversion.at_precision(working, "fp16", set())
     assert TensorProto.FLOAT16 in half.types.values()
     for variant in (working.model, half.model):
         onnx.checker.check_model(variant, full_check=True)

@@ -15,8 +15,7 @@ from tests.support.repository import (
 from trt_ci.config.schema import ToleranceConfig
 from trt_runner.execution.comparison.agreement import measure
 from trt_runner.execution.comparison.tolerance import Tolerance
-from trt_runner.models.onnx import quantize, retype
-from trt_runner.models.onnx.expose import exposing
+from trt_runner.models.onnx import conversion
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 ALL = ["fp32", "fp16", "bf16", "int8"]
@@ -72,11 +71,12 @@ def test_a_derived_model_is_valid_and_keeps_interface_and_metadata(tmp_path, pre
         onnx.ModelProto.FromString(original.SerializeToString()), tmp_path, tmp_path
     )
     if precision == "int8":
-        derived = exposing(quantize.quantized(working, set(), {"image": 1.0, "f": 2.0}))
+        file = conversion.quantized(working, set(), {"image": 1.0, "f": 2.0}).save()
     else:
-        derived = exposing(retype.at_precision(working, precision, set()))
+        file = conversion.at_precision(working, precision, set()).save()
 
-    onnx.checker.check_model(working.save(derived), full_check=True)
+    onnx.checker.check_model(file, full_check=True)
+    derived = onnx.load(file, load_external_data=False)
     assert len(derived.graph.node) > len(original.graph.node)
     assert (derived.graph.input, derived.graph.output) == (
         original.graph.input,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.repository import BATCH, assert_quiet, by_id, model, normal, only_failure
-from trt_runner.models.onnx.static_shapes import static_graph
+from trt_runner.models.onnx.sweep.propagation import at_one_shape
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 
@@ -83,10 +83,10 @@ def test_shapes_follow_computed_reshapes_shape_inputs_and_branches(tmp_path):
     }"""
     weights = {"divisors": [1, 2, 1], "lowest": np.int64(1), "factors": [1, 1, 2]}
     working = WorkingGraph(model(text, **weights), tmp_path, None)
-    known = static_graph(
+    known = at_one_shape(
         working, {"x": (3, 10, 8), "repeats": (3,), "c": ()}, {"repeats": (2, 1, 1)}
-    ).tensors
-    assert (known["folded"].shape, known["t"].shape) == ((3, 5, 16), (6, 5, 16))
+    ).static_shapes
+    assert (known["folded"], known["t"]) == ((3, 5, 16), (6, 5, 16))
     assert not known.keys() & {"y", "found"}
 
 
@@ -98,8 +98,8 @@ def test_nodes_that_are_nearly_alike_each_get_their_own_shape(tmp_path):
         rounded = Cast<to = 7>(x) same = Relu(x) whole = Relu(rounded)
     }"""
     working = WorkingGraph(model(text, by_twelve=[-1, 12], by_two=[-1, 2]), tmp_path, None)
-    known = static_graph(working, {"x": (4, 6)}, {}).tensors
+    known = at_one_shape(working, {"x": (4, 6)}).static_shapes
     shapes = {"wide": (2, 12), "narrow": (12, 2), "again": (12, 2), "rows": (8, 6)}
     shapes |= {"columns": (4, 12), "thrice": (4, 18), "of_wide": (2, 24)}
-    assert {name: known[name].shape for name in shapes} == shapes
-    assert (known["same"].bytes, known["whole"].bytes) == (96, 192)
+    assert {name: known[name] for name in shapes} == shapes
+    assert [working.bytes_of(name, known[name]) for name in ("same", "whole")] == [96, 192]

@@ -38,8 +38,8 @@ def test_flops_are_twice_the_multiply_adds(tmp_path, node, shapes, multiply_adds
     inputs = dict(zip("abc", shapes, strict=False))
     declared = ", ".join(f"float{list(shape)} {name}" for name, shape in inputs.items())
     made = model(f"g ({declared}) => (float[] y) {{ y = {node}({', '.join(inputs)}) }}", 23)
-    [execution] = flops.inferred_executions(WorkingGraph(made, tmp_path, None), inputs)
-    assert flops.flops_of(execution) == 2 * multiply_adds
+    [count] = flops.inferred(WorkingGraph(made, tmp_path, None), inputs).by_node.values()
+    assert count == 2 * multiply_adds
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,8 @@ def test_flops_need_no_run_after_a_computed_shape_or_a_declared_one(tmp_path, ma
     made = model(text, halves=np.array([2, 1]), twice=np.array([1, 2]))
     working = WorkingGraph(made, tmp_path, None)
 
-    [execution] = flops.inferred_executions(working, {"a": (4, 3), "b": (6, 5)})
-    assert flops.flops_of(execution) == 2 * 2 * 6 * 5
+    [count] = flops.inferred(working, {"a": (4, 3), "b": (6, 5)}).by_node.values()
+    assert count == 2 * 2 * 6 * 5
 
 
 def test_each_turn_of_a_loop_is_counted(repo):

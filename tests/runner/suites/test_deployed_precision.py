@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto
 
 from tests.support.repository import BATCH, assert_quiet, by_id, having, model, normal, only_failure
-from trt_runner.models.onnx.retype import at_precision
+from trt_runner.models.onnx.conversion import at_precision
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 HEADS = "float[batch, 4, 32, 64]"

@@ -10,10 +10,9 @@ from tests.support.repository import BATCH, Repository, by_id, healthy, model, n
 from trt_ci.config.schema import Model, Target
 from trt_ci.results import Environment
 from trt_runner.backends.task import Task
-from trt_runner.suites.latency.benchmark import Timing, Timings
-from trt_runner.suites.latency.messages import timed
+from trt_runner.suites.latency.messages import Timing, timed
 from trt_runner.suites.latency.statistics import compare, describe, median_interval
-from trt_runner.suites.latency.worker.timing import interleave
+from trt_runner.suites.latency.worker import interleave
 from trt_runner.suites.step import Step
 
 ON_CPU = {"backend": "ort-cpu", "suites": ["latency"]}
@@ -38,9 +37,9 @@ def result_for(*head_medians, hidden=False, budget=None):
         hide_timings=hidden,
     )
     sizes = {"plan_bytes": 2000, "memory_bytes": 3000}
-    timings = Timings(Timing(times(head_medians[-1], 0), sizes), Timing(times(7.77, 0), sizes))
+    head, base = Timing(times(head_medians[-1], 0), sizes), Timing(times(7.77, 0), sizes)
     step = Step(model="m", suite="latency", precision="fp16", repeated=len(head_medians) > 1)
-    return timed(step, task, {}, timings)
+    return timed(step, task, {}, head, base)
 
 
 def test_the_interval_of_a_median_is_the_textbooks():
@@ -132,6 +131,16 @@ def test_both_sides_run_at_a_size_that_both_allow(repo):
 
     result = by_id(repo.check("main", **ON_CPU), "m/latency/fp32")
     assert result.shape == {"batch": 4} and result.base
+
+
+@pytest.mark.parametrize(("axis", "dims"), [("2", {}), ("n", {"n": [1, 2, 3]})])
+def test_a_static_or_renamed_axis_of_base_decides_the_size_too(repo, axis, dims):
+    text = "g (float[{0}, 16] x) => (float[{0}, 32] y) {{y = MatMul(x, w)}}"
+    repo.holding(model(text.format(axis), w=normal(16, 32)), dims=dims).commit()
+    repo.holding(model(text.format("batch"), w=normal(16, 32)), dims=BATCH)
+
+    result = by_id(repo.check("main", **ON_CPU), "m/latency/fp32")
+    assert result.shape == {"batch": 2} and result.base
 
 
 def test_head_is_timed_alone_if_base_does_not_run(repo):

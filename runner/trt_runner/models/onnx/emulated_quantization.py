@@ -10,8 +10,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.emitter import Emitter
+from trt_runner.models.onnx.emitter import Emitter, rewritten
 from trt_runner.models.onnx.nvidia_operators import is_nvidia, named_type
+from trt_runner.models.onnx.weights import point_to
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _T = TensorProto
@@ -25,23 +26,20 @@ _E8M0_BIAS = 127
 
 
 def emulated(model: ModelProto, working: WorkingGraph) -> ModelProto:
-    """``model`` is ``working``'s, at any precision."""
+    """Returns ``model``, which is ``working``'s at any precision, with those nodes replaced."""
     nodes = working.nodes.values()
     if not any(is_nvidia(n) or _quantized_type(n, working) == _T.FLOAT4E2M1 for n in nodes):
         return model
-    model = walk.copy_of(model)
-    for graph in reversed(list(walk.all_graphs(model.graph))):
-        emitted: list[NodeProto] = []
-        for node in graph.node:
-            # The operators of one model share tensors, so all of these types change together.
-            if is_nvidia(node) or _quantized_type(node, working) in _NARROW:
-                emitted += _Emulation(node, working, walk.opset(model)).nodes()
-            else:
-                emitted.append(node)
-        walk.set_nodes(graph, emitted)
-        kept = [v for v in graph.value_info if not _is_replaced(v.name, working)]
-        graph.ClearField("value_info")
-        graph.value_info.extend(kept)
+
+    def emulate(node: NodeProto, emit: Emitter) -> None:
+        # The operators of one model share tensors, so all of these types change together.
+        if is_nvidia(node) or _quantized_type(node, working) in _NARROW:
+            _Emulation(node, working, emit).write()
+
+    model = rewritten(model, "emulated", emulate)
+    replaced = {name for node in nodes if is_nvidia(node) for name in node.output}
+    for graph in walk.all_graphs(model.graph):
+        walk.set_field(graph, "value_info", [v for v in graph.value_info if v.name not in replaced])
     return model
 
 
@@ -50,21 +48,16 @@ def _quantized_type(node: NodeProto, working: WorkingGraph) -> int:
     return working.element_type(ends[0]) if ends else 0
 
 
-def _is_replaced(name: str, working: WorkingGraph) -> bool:
-    return name in working.producers and is_nvidia(working.producers[name])
-
-
 class _Emulation:
-    def __init__(self, node: NodeProto, working: WorkingGraph, opset: int) -> None:
-        self._node, self._working = node, working
-        self._emit = Emitter(f"{node.name}emulated", opset)
+    def __init__(self, node: NodeProto, working: WorkingGraph, emit: Emitter) -> None:
+        self._node, self._working, self._emit = node, working, emit
         dynamic = "Dynamic" in node.op_type or "MX" in node.op_type
         usual_axis = -1 if dynamic else 0 if named_type(node) else 1
         self._axis: int = walk.attribute(node, "axis", usual_axis)
         usual_block = 0 if not dynamic else 32 if "MX" in node.op_type else 16
         self._block: int = walk.attribute(node, "block_size", usual_block)
 
-    def nodes(self) -> list[NodeProto]:
+    def write(self) -> None:
         node, emit = self._node, self._emit
         values = self._read(node.input[0])
         if "Dequantize" in node.op_type:
@@ -74,14 +67,13 @@ class _Emulation:
             product = emit("Mul", values, self._spread(scales, values))
             wanted = self._working.element_type(node.output[0]) or _T.FLOAT
             emit("Cast", product, output=node.output[0], to=wanted)
-            return emit.nodes
+            return
         scales = (
             self._own_scales(values) if "Dynamic" in node.op_type else self._read(node.input[1])
         )
         kind = named_type(node) or _quantized_type(node, self._working)
         rounded = self._rounded(emit("Div", values, self._spread(scales, values)), kind)
         emit("Identity", rounded, output=node.output[0])
-        return emit.nodes
 
     def _read(self, name: str) -> str:
         """Older opsets have no Cast from the narrow types, so their constants are widened here."""
@@ -95,12 +87,11 @@ class _Emulation:
         if not file.exists():
             values = np.asarray(working.value(name))
             values.astype(helper.tensor_dtype_to_np_dtype(wide)).tofile(file)
-        tensor = _T(data_type=wide, dims=working.constants[name].dims, data_location=_T.EXTERNAL)
-        tensor.external_data.add(key="location", value=file.name)
+        point_to(tensor := _T(data_type=wide, dims=working.constants[name].dims), file.name, 0)
         return emit.as_float(emit("Constant", value=tensor))
 
     def _spread(self, scales: str, values: str) -> str:
-        """The scales of a tensor, of its channels or of its blocks, in a shape that broadcasts."""
+        """Emits the scales of a tensor, its channels or its blocks, in a shape that broadcasts."""
         emit, axis, constants = self._emit, self._axis, self._working.constants
         given = None if "Dynamic" in self._node.op_type else constants.get(self._node.input[1])
         if given is not None and math.prod(given.dims) == 1:
@@ -117,7 +108,7 @@ class _Emulation:
         return emit("Reshape", scales, emit("Concat", emit.integers([-1]), ones, axis=0))
 
     def _own_scales(self, values: str) -> str:
-        """Each block's scale, from its largest magnitude. The node's second output stores it."""
+        """Emits each block's scale, from its peak. The node's second output stores it."""
         node, emit, axis = self._node, self._emit, self._axis
         shape, block = emit("Shape", values), emit.integers([self._block])
         rest = emit.cut(shape, axis)
@@ -140,7 +131,7 @@ class _Emulation:
         return self._emit("Div", self._emit("Log", values), self._emit.floats(math.log(2)))
 
     def _rounded(self, values: str, kind: int) -> str:
-        """To the type's nearest value, with ties to even, saturating."""
+        """Emits a rounding to the type's nearest value, with ties to even, saturating."""
         emit = self._emit
         if kind not in _FLOAT_GRIDS:
             return emit("Round", emit("Clip", values, emit.floats(-8), emit.floats(7)))

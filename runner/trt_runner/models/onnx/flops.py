@@ -4,14 +4,15 @@ A multiply-add is two FLOPs. Elementwise operators, normalization, pooling and s
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto
 
 from trt_runner.models.flops import Flops, einsum_multiply_adds
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.static_shapes import static_graph
+from trt_runner.models.onnx.sweep.propagation import at_one_shape
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
 Shape = Sequence[int]
@@ -34,7 +35,7 @@ def is_weight(tensor: TensorProto) -> bool:
 
 
 def count_parameters(working: WorkingGraph) -> int:
-    """The elements of the float and quantized constants that some node reads."""
+    """Counts the elements of the float and quantized constants that some node reads."""
     aliases = {n.output[0] for n in working.nodes.values() if n.op_type == "Identity"}
     unpacked = {
         node.input[1]: walk.attribute(node, "K") * walk.attribute(node, "N")
@@ -48,44 +49,38 @@ def count_parameters(working: WorkingGraph) -> int:
     )
 
 
-def total_of(executions: Sequence["Execution"], working: WorkingGraph) -> Flops:
-    counts = [(execution.node.op_type, flops_of(execution)) for execution in executions]
-    missed = {operator for operator, count in counts if count is None}
-    return Flops(sum(count or 0 for _, count in counts), missed | set(unknown_operators(working)))
-
-
 def counted_nodes(working: WorkingGraph) -> list[NodeProto]:
     return [node for node in working.nodes.values() if node.op_type in _MULTIPLY_ADDS]
 
 
-def unknown_operators(working: WorkingGraph) -> list[str]:
-    """Custom operators, such as plugins, whose work there is no formula for."""
-    custom = {node.op_type for node in working.nodes.values() if not is_standard(node)}
-    return sorted(
-        name for name in custom - _MULTIPLY_ADDS.keys() if not any(p in name for p in _LIGHT)
-    )
-
-
-def flops_of(execution: Execution) -> int | None:
-    """None where the shapes are not those that the operator's formula is for."""
-    try:
-        return 2 * _MULTIPLY_ADDS[execution.node.op_type](execution)
-    except (IndexError, ValueError, TypeError, ZeroDivisionError):
-        return None
-
-
-def inferred_executions(working: WorkingGraph, inputs: Mapping[str, Shape]) -> list[Execution]:
-    """The main graph's counted nodes whose shapes follow from those of the model's inputs."""
-    shapes = {
-        name: tensor.shape for name, tensor in static_graph(working, inputs, {}).tensors.items()
-    }
-    found = []
-    for node in (node for node in working.model.graph.node if node.op_type in _MULTIPLY_ADDS):
+def inferred(working: WorkingGraph, inputs: Mapping[str, Shape]) -> Flops:
+    """Counts the main graph's nodes whose shapes follow from those of the model's inputs."""
+    nodes, runs, missed = counted_nodes(working), [], set()
+    shapes = at_one_shape(working, inputs).static_shapes if nodes else {}
+    main = {node.name for node in working.model.graph.node}
+    for node in nodes:
         names = [name for name in (*node.input, next(filter(None, node.output))) if name]
-        if all(name in shapes for name in names):
+        if node.name in main and all(name in shapes for name in names):
             *operands, output = (shapes[name] for name in names)
-            found.append(Execution(node, operands, output))
-    return found
+            runs.append(Execution(node, operands, output))
+        else:
+            missed.add(node.op_type)
+    found = total_of(runs, working)
+    return Flops(found.by_node, found.uncounted | missed, needs_run=bool(missed))
+
+
+def total_of(runs: Iterable[Execution], working: WorkingGraph) -> Flops:
+    """Counts these runs. There is no formula for the work of a plugin."""
+    custom = {node.op_type for node in working.nodes.values() if not is_standard(node)}
+    missed = {n for n in custom - _MULTIPLY_ADDS.keys() if not any(part in n for part in _LIGHT)}
+    by_node = Counter[str]()
+    for run in runs:
+        try:
+            by_node[run.node.name] += 2 * _MULTIPLY_ADDS[run.node.op_type](run)
+        except (IndexError, ValueError, TypeError, ZeroDivisionError):
+            # The shapes are not those that the operator's formula is for.
+            missed.add(run.node.op_type)
+    return Flops(by_node, missed)
 
 
 def _conv(run: Execution) -> int:
@@ -111,7 +106,7 @@ def _recurrent(run: Execution) -> int:
 
 
 def _attention(run: Execution) -> int:
-    """Scores, then their weighted sum. A causal mask saves nothing here."""
+    """Counts the scores, and then their weighted sum. A causal mask saves nothing here."""
     query, key = run.inputs[:2]
     if len(key) == 2:
         # ONNX Runtime's own Attention takes the hidden states, and the weights of Q, K and V.

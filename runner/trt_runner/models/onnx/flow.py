@@ -1,14 +1,14 @@
-"""Describes an ONNX graph as a ``Dataflow``, and tells which tensors decide shapes."""
+"""What kinds of ONNX operators do: move values, draw numbers, make choices or decide shapes."""
 
 from __future__ import annotations
 
-import re
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from onnx import NodeProto, TensorProto
 
 from trt_runner.models.dataflow import Dataflow, ElementKind, FlowNode
+from trt_runner.models.graph import Choice
 from trt_runner.models.onnx import walk
 
 if TYPE_CHECKING:
@@ -33,20 +33,32 @@ _ONLY_MOVES = frozenset(
     {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
     | {"Concat", "Split", "Slice", "Gather"}
 )
-_RANDOM = re.compile("Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?")
+RANDOM = {"Bernoulli", "Multinomial"}
+RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _KINDS: dict[int, ElementKind] = {
     TensorProto.FLOAT16: "fp16",
     TensorProto.BFLOAT16: "bf16",
     TensorProto.FLOAT: "other float",
     TensorProto.DOUBLE: "other float",
+    TensorProto.BOOL: "bool",
     TensorProto.STRING: "no number",
 }
 
 
+_COMPARES = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
+_ROUNDS: dict[str, Literal["round", "floor", "ceil", "sign", "trunc"]] = {
+    "Round": "round",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    "Sign": "sign",
+    "Cast": "trunc",
+}
+_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+
+
 def dataflow_of(working: WorkingGraph) -> Dataflow:
     nodes = {tag: _flow_node(node, working) for tag, node in working.nodes.items()}
-    inputs = [value.name for value in working.model.graph.input]
-    return Dataflow(nodes, inputs, working.constants, partial(_kind, working))
+    return Dataflow(nodes, list(working.inputs), working.constants, partial(_kind, working))
 
 
 def _flow_node(node: NodeProto, working: WorkingGraph) -> FlowNode:
@@ -55,6 +67,7 @@ def _flow_node(node: NodeProto, working: WorkingGraph) -> FlowNode:
     return FlowNode(
         node.name,
         operator,
+        node.input,
         reads,
         list(node.output),
         moved if operator in _ONLY_MOVES else None,
@@ -69,7 +82,7 @@ def _flow_node(node: NodeProto, working: WorkingGraph) -> FlowNode:
 def _is_random(node: NodeProto, working: WorkingGraph) -> bool:
     if node.op_type == "Dropout":
         return len(node.input) > 2 and bool(working.value(node.input[2]))
-    return bool(_RANDOM.fullmatch(node.op_type))
+    return node.op_type in RANDOM
 
 
 def _kind(working: WorkingGraph, tensor: str) -> ElementKind:
@@ -90,3 +103,19 @@ def shape_deciding(working: WorkingGraph) -> set[str]:
     """Returns the tensors whose values end up in some tensor's shape."""
     operands = (name for node in working.nodes.values() for name in shape_operands(node))
     return working.flow.upstream(operands, by_value=True)
+
+
+def choice_of(node: NodeProto, working: WorkingGraph) -> Choice | None:
+    """Returns what a node decides by, if its result jumps at a tie or a threshold."""
+    operator, output = node.op_type, node.output[-1]
+    if operator in ("TopK", "ArgMax", "ArgMin"):
+        axis = walk.attribute(node, "axis", -1 if operator == "TopK" else 0)
+        in_order = bool(walk.attribute(node, "sorted", 1))
+        return Choice(node.name, "select", [node.input[0]], output, axis, in_order)
+    if not node.input or working.element_type(node.input[0]) not in walk.FLOAT_TYPES:
+        return None
+    if operator in _COMPARES:
+        return Choice(node.name, "compare", list(node.input), output)
+    if operator in _ROUNDS and (operator != "Cast" or walk.attribute(node, "to") in _INDEX_TYPES):
+        return Choice(node.name, _ROUNDS[operator], list(node.input), output)
+    return None

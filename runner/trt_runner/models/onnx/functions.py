@@ -27,7 +27,7 @@ def inlined(model: ModelProto) -> ModelProto:
 
 
 def _move_to_opset(function: FunctionProto, opset: int) -> None:
-    """Only if each of its operators is the same in both opsets, as ONNX's checker demands."""
+    """Moves a function to an opset in which all its operators are the same, as ONNX demands."""
     operators = {
         n.op_type for n in walk.all_nodes(function.node) if n.domain in walk.STANDARD_DOMAINS
     }

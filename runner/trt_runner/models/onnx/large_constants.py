@@ -1,13 +1,16 @@
-"""Whether a constant that a cast makes infinite can do harm, or only hides scores as before."""
+"""Finds the constants that a cast makes infinite, and tells if they only hide scores as before."""
 
 import numpy as np
-from onnx import NodeProto
+from onnx import TensorProto
 
+from trt_ci.vocabulary import Precision
+from trt_runner.models.dataflow import FlowNode
 from trt_runner.models.graph import FP16_MAX
 from trt_runner.models.onnx import flow
-from trt_runner.models.onnx.domains import REARRANGES
 from trt_runner.models.onnx.working_graph import WorkingGraph
+from trt_runner.models.usage import REARRANGES
 
+LARGEST: dict[Precision, float] = {"fp16": FP16_MAX, "bf16": 3.3895313892515355e38}
 _KEEPS_INFINITY = {"Add", "Concat", "Max", "Min", "Sum", "Trilu", "Where", "CastLike", "Clip"}
 _IGNORES_SIZE = {
     *("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
@@ -17,8 +20,18 @@ _DROPS_THE_LOWEST = {"Attention", "Exp", "Max", "MaxPool", "ReduceMax", "Relu", 
 _DROPS_THE_HIGHEST = {"Min", "ReduceMin"}
 
 
+def exceeds(working: WorkingGraph, name: str, precision: Precision) -> bool:
+    """Whether a constant has a finite value beyond the precision's range."""
+    largest = LARGEST[precision]
+    value = working.value(name) if working.element_type(name) == TensorProto.FLOAT else None
+    # Two passes that allocate nothing clear nearly all weights.
+    if value is None or -largest <= value.min(initial=0) <= value.max(initial=0) <= largest:
+        return False
+    return bool(np.abs(value).max(initial=0, where=np.isfinite(value)) > largest)
+
+
 def is_harmless(working: WorkingGraph, constant: str) -> bool:
-    """As in ``Where(mask, scores, -1e9)`` before a Softmax. Times zero, it would give NaN."""
+    """Whether it may be infinite, as in ``Where(mask, scores, -1e9)`` before a Softmax."""
     values = working.value(constant)
     assert values is not None
     signs = set(np.sign(values[np.abs(values) > FP16_MAX]).tolist())
@@ -26,36 +39,31 @@ def is_harmless(working: WorkingGraph, constant: str) -> bool:
 
 
 def _is_absorbed(working: WorkingGraph, constant: str, positive: bool) -> bool:
-    outputs = {value.name for value in working.model.graph.output}
-    deciding, carrying = flow.shape_deciding(working), working.flow.data
-    pending, seen = [constant], {constant}
-    while pending:
-        tensor = pending.pop()
-        # In an output, minus infinity is a masked score as well.
-        if tensor in outputs and positive:
-            return False
-        for node in working.consumers.get(tensor, []):
-            on_shapes = deciding.intersection(node.output) and not carrying.intersection(
-                node.output
-            )
-            if on_shapes or _absorbs(node, tensor, positive):
-                continue
-            if not _passes_on(node, tensor):
+    """Whether it ends in nodes that an infinity does not harm. Times zero, it would give NaN."""
+    deciding, data, reached = flow.shape_deciding(working), working.flow.data, {constant}
+
+    def goes_on(node: FlowNode, position: int, _: bool) -> bool | None:
+        on_shapes = deciding.intersection(node.outputs) and data.isdisjoint(node.outputs)
+        return None if on_shapes or _absorbs(node, position, positive) else True
+
+    for node, position, _ in working.flow.onward([constant], True, goes_on):
+        if goes_on(node, position, True):
+            if not _passes_on(node, position):
                 return False
-            pending += [name for name in node.output if name not in seen]
-            seen.update(node.output)
-    return True
+            reached.update(node.outputs)
+    # In an output, minus infinity is a masked score as well.
+    return not (positive and reached.intersection(working.outputs))
 
 
-def _absorbs(node: NodeProto, tensor: str, positive: bool) -> bool:
-    if node.op_type == "Clip":
-        bound = node.input[2:3] if positive else node.input[1:2]
-        return any(bound) and tensor in (node.input[0], *bound)
+def _absorbs(node: FlowNode, position: int, positive: bool) -> bool:
+    if node.operator == "Clip":
+        bound = node.operands[2:3] if positive else node.operands[1:2]
+        return any(bound) and node.operands[position] in (node.operands[0], *bound)
     dropping = _DROPS_THE_HIGHEST if positive else _DROPS_THE_LOWEST
-    return node.op_type in _IGNORES_SIZE or node.op_type in dropping
+    return node.operator in _IGNORES_SIZE or node.operator in dropping
 
 
-def _passes_on(node: NodeProto, tensor: str) -> bool:
-    if node.op_type == "Sub":
-        return tensor != node.input[1]
-    return node.op_type in REARRANGES or node.op_type in _KEEPS_INFINITY
+def _passes_on(node: FlowNode, position: int) -> bool:
+    if node.operator == "Sub":
+        return node.operands[position] != node.operands[1]
+    return node.operator in REARRANGES or node.operator in _KEEPS_INFINITY

@@ -1,14 +1,15 @@
 """Finds the tensors whose deployed type may not hold their values, and the forms that tell."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from trt_runner.models.onnx import retype, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.emitter import Emitter
-from trt_runner.models.onnx.retype import Typed
+from trt_runner.models.onnx.network import OnnxNetwork
+from trt_runner.models.onnx.retype import Retyping
 from trt_runner.models.onnx.value_ranges import FP32_INTEGERS, Bounds
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
@@ -40,7 +41,6 @@ class Narrowing:
         self._working, self._bounds = working, bounds
         graph = working.model.graph
         self._outer = walk.given_names(graph) | {name for n in graph.node for name in n.output}
-        self._outputs = {value.name for value in graph.output}
         self._holds = {kind: _integers_of(kind) for kind in _WIDER}
         if not has_int64:
             self._holds[_T.INT64] = self._holds[_T.INT32]
@@ -53,14 +53,14 @@ class Narrowing:
         """In the order of computing."""
 
     def _at_risk(self, node: NodeProto) -> list[str]:
-        """A huge constant that only ends a Slice, say, means the same once it is clamped."""
+        """Returns the tensors whose values count. A Slice's huge end, say, may be clamped."""
         working, computes = self._working, node.op_type in _ARITHMETIC
         given = [
             name
             for name in node.input
             if name in working.flow.inputs or (computes and name in working.constants)
         ]
-        return given + [name for name in node.output if computes or name in self._outputs]
+        return given + [name for name in node.output if computes or name in working.outputs]
 
     def _suspect(self, name: str, node: NodeProto) -> Suspect | None:
         kind, bounds = self._working.element_type(name), self._bounds.get(name)
@@ -94,13 +94,15 @@ class Narrowing:
             if node.input and _T.DOUBLE in map(working.element_type, node.output):
                 yield node
 
-    def in_fp32(self) -> Typed:
-        """Returns the model with float64 computed as TensorRT does."""
-        return retype.without_float64(self._working)
+    def in_fp32(self) -> OnnxNetwork:
+        """Returns the model as TensorRT parses it: float64 in FP32, with constants clamped."""
+        bound = dict.fromkeys(self._working.constants, float(np.finfo(np.float32).max)).get
+        retyping = Retyping(_T.DOUBLE, _T.FLOAT, lambda _: True, bound)
+        return OnnxNetwork.of(self._working).retyped(retyping)
 
-    def exact(self) -> Typed:
+    def exact(self) -> OnnxNetwork:
         """Returns the model with the suspects, and the arithmetic after them, in wide types."""
-        working, typed = self._working, retype.original(self._working)
+        working, network = self._working, OnnxNetwork.of(self._working)
         after = working.flow.carrying(each.tensor for each in self.suspects) & self._bounds.keys()
         tags = {
             tag
@@ -110,32 +112,25 @@ class Narrowing:
         }
         kinds = {each.tensor: working.element_type(each.tensor) for each in self.suspects}
         for kind in sorted(_WIDER.keys() & kinds.values()):
-            typed = retype.widened(typed, kind, _WIDER[kind], tags)
+            network = network.retyped(Retyping(kind, _WIDER[kind], lambda node: node.name in tags))
         # A suspect is to be shown with its exact values.
-        wide = {name: _WIDER[kind] for name, kind in kinds.items() if name in typed.unrounded}
-        return Typed(typed.model, typed.types | wide, typed.unrounded)
+        wide = {name: _WIDER[kind] for name, kind in kinds.items() if name in network.unrounded}
+        return replace(network, types=network.types | wide)
 
-    def in_int32(self) -> Typed:
+    def in_int32(self) -> OnnxNetwork:
         """Returns the model with its INT64 suspects wrapped, or clamped if they are constants."""
-        typed, working = retype.original(self._working), self._working
-        model = walk.copy_of(typed.model)
         names = {each.tensor for each in self.suspects if each.dtype == "int64"}
-        for graph in reversed(list(walk.all_graphs(model.graph))):
-            nodes: list[NodeProto] = []
-            for node in graph.node:
-                emit = Emitter(f"{node.name}int32", walk.opset(model))
-                for index, name in enumerate(node.input):
-                    if name not in names:
-                        continue
-                    if (values := working.value(name)) is not None:
-                        node.input[index] = emit.integers(values.clip(*self._holds[_T.INT32]))
-                    else:
-                        node.input[index] = emit(
-                            "Cast", emit("Cast", name, to=_T.INT32), to=_T.INT64
-                        )
-                nodes += [*emit.nodes, node]
-            walk.set_nodes(graph, nodes)
-        return Typed(model, typed.types)
+
+        def narrowed(name: str, emit: Emitter) -> str:
+            if (values := self._working.value(name)) is not None:
+                return emit.integers(values.clip(*self._holds[_T.INT32]))
+            return emit("Cast", emit("Cast", name, to=_T.INT32), to=_T.INT64)
+
+        def narrow(node: NodeProto, emit: Emitter) -> None:
+            node.input[:] = [narrowed(n, emit) if n in names else n for n in node.input]
+            emit.nodes.append(node)
+
+        return OnnxNetwork.of(self._working).rewritten("int32", narrow)
 
 
 def _integers_of(kind: int) -> tuple[int, int]:

@@ -1,16 +1,19 @@
 """Makes a random model repeatable, so that two forms of it can be compared."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, helper
 
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.emitter import Emitter
+from trt_runner.models.onnx.emitter import Emitter, rewritten
+from trt_runner.models.onnx.flow import RANDOM
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _DRAWS = 8191
 """A prime, so that no axis of a tensor is likely to repeat with them."""
 _FIRST_OPSET = 11
-_OPERATORS = ("Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_OPERATORS = RANDOM - {"Multinomial"}
 
 
 def with_fixed_noise(working: WorkingGraph) -> WorkingGraph | None:
@@ -18,23 +21,17 @@ def with_fixed_noise(working: WorkingGraph) -> WorkingGraph | None:
 
     A seed is not enough, since ONNX Runtime draws on from one run to the next.
     """
-    model, replaced = walk.copy_of(working.model), dict[str, str]()
-    if (opset := walk.opset(model)) < _FIRST_OPSET:
+    has_noise = any(node.op_type in _OPERATORS for node in working.nodes.values())
+    if not has_noise or walk.opset(working.model) < _FIRST_OPSET:
         return None
     rng = np.random.default_rng(0)
-    for graph in reversed(list(walk.all_graphs(model.graph))):
-        nodes: list[NodeProto] = []
-        for node in graph.node:
-            if node.op_type not in _OPERATORS:
-                nodes.append(node)
-                continue
-            emit = Emitter(f"{node.name}noise", opset)
+
+    def fix(node: NodeProto, emit: Emitter) -> None:
+        if node.op_type in _OPERATORS:
             kind = working.element_type(node.output[0]) or TensorProto.FLOAT
             emit("Cast", _drawn(node, emit, rng), output=node.output[0], to=kind)
-            replaced |= {new.name: node.name for new in emit.nodes}
-            nodes += emit.nodes
-        walk.set_nodes(graph, nodes)
-    return working.derived(model, replaced) if replaced else None
+
+    return working.derived(rewritten(working.model, "noise", fix))
 
 
 def _drawn(node: NodeProto, emit: Emitter, rng: np.random.Generator) -> str:
@@ -47,10 +44,14 @@ def _drawn(node: NodeProto, emit: Emitter, rng: np.random.Generator) -> str:
     shape = (
         emit("Shape", *node.input) if node.input else emit.integers(walk.attribute(node, "shape"))
     )
-    count = emit("ReduceProd", shape, keepdims=0)
-    places = emit("Range", emit.integers(0), count, emit.integers(1))
-    values = emit("Gather", emit.floats(table), emit("Mod", places, emit.integers(_DRAWS)))
-    noise = emit("Reshape", values, shape)
+    noise = emit.repeated(table, shape)
     return (
         emit("Less", noise, emit.as_float(node.input[0])) if node.op_type == "Bernoulli" else noise
     )
+
+
+def seed_nodes(working: WorkingGraph, tags: Sequence[str]) -> None:
+    """Makes these random nodes draw, in each new session, what their place in the list decides."""
+    for place, node in enumerate(map(working.nodes.__getitem__, tags), 1):
+        seed = helper.make_attribute("seed", place if node.op_type == "Dropout" else float(place))
+        walk.set_field(node, "attribute", [*(a for a in node.attribute if a.name != "seed"), seed])

@@ -63,8 +63,7 @@ class _Stored:
 
 def outline_of(working: WorkingGraph) -> Outline:
     def rank(tensor: str) -> int | None:
-        known = tensor in working.types and working.types[tensor].tensor_type.HasField("shape")
-        return len(working.types[tensor].tensor_type.shape.dim) if known else None
+        return None if (dims := working.dims(tensor)) is None else len(dims)
 
     return Outline(_Reader(working).nodes(), working.value, rank)
 
@@ -77,14 +76,13 @@ class _Reader:
         self._parameters = _parameters(working.model)
 
     def nodes(self) -> Iterator[OutlineNode]:
-        graph = self._working.model.graph
         kept = [node for node in self._working.nodes.values() if not self._folds(node)]
-        yield from (input_node(value.name, value.name) for value in graph.input)
+        yield from (input_node(name, name) for name in self._working.inputs)
         for node in kept:
             yield self._node(node)
             for value in (value for body in walk.subgraphs(node) for value in body.input):
                 yield input_node(value.name, self._working.untagged(value.name))
-        yield from (output_node(self._aliases.get(v.name, v.name), v.name) for v in graph.output)
+        yield from (output_node(self._aliases.get(n, n), n) for n in self._working.outputs)
 
     def _folds(self, node: NodeProto) -> bool:
         """Whether a node only names or lays out a constant, or passes a tensor on."""

@@ -7,9 +7,9 @@ from onnx import NodeProto, TensorProto
 
 from trt_ci.vocabulary import PRECISIONS, Precision
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.expose import FLOAT_TYPES
 from trt_runner.models.onnx.nvidia_operators import named_type
 from trt_runner.models.onnx.retype import ELEMENT_TYPES
+from trt_runner.models.onnx.walk import FLOAT_TYPES
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 _CONVERTS = re.compile(r"\w*(Quantize|Dequantize)Linear|TRT_\w+Quantize|Cast|CastLike|Identity")
@@ -26,7 +26,7 @@ _NAMES: dict[int, Precision] = {
 
 
 def precisions_of(working: WorkingGraph) -> tuple[Precision, list[Precision]]:
-    """The precision of the file as a whole, and the other reduced ones that some nodes have."""
+    """Returns the file's precision as a whole, and the other reduced ones that nodes have."""
     carrying = working.flow.data
     nodes = [
         node
@@ -52,7 +52,7 @@ def precisions_of(working: WorkingGraph) -> tuple[Precision, list[Precision]]:
 
 
 def _quantized_as(working: WorkingGraph) -> Precision:
-    """The type that most quantized tensors have. Of two that are as common, the coarser."""
+    """Returns the type that most quantized tensors have. Of two as common, it is the coarser."""
     found = Counter[Precision]()
     for node in working.nodes.values():
         if node.op_type == "MatMulNBits":

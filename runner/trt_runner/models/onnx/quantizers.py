@@ -14,11 +14,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from trt_runner.models.onnx import flops, retype, walk
+from trt_runner.models.onnx import flops, walk
 from trt_runner.models.onnx.emitter import Emitter
-from trt_runner.models.onnx.expose import FLOAT_TYPES
+from trt_runner.models.onnx.network import OnnxNetwork
 from trt_runner.models.onnx.nvidia_operators import named_type
-from trt_runner.models.onnx.retype import Typed
+from trt_runner.models.onnx.walk import FLOAT_TYPES
+from trt_runner.models.onnx.weights import point_to
 from trt_runner.models.onnx.working_graph import WorkingGraph, infer_types
 from trt_runner.models.onnx.writing import write_derived
 
@@ -107,8 +108,7 @@ class Quantizers:
 
     def work(self, shapes: Mapping[str, flops.Shape]) -> dict[str, int]:
         """Returns the FLOPs of each node whose shapes follow from these of the inputs."""
-        runs = flops.inferred_executions(self._working, shapes)
-        return {run.node.name: flops.flops_of(run) or 0 for run in runs}
+        return flops.inferred(self._working, shapes).by_node
 
     def asked_by(self, quantizer: Quantizer, outputs_too: bool) -> set[str]:
         """Returns the tags of the nodes that must all be left in float for a quantizer to go.
@@ -164,41 +164,41 @@ class Quantizers:
             steps = self._steps(name, node)
             if found := next(_rounding_to(steps, original, unused), None):
                 unused.append(unused.pop(unused.index(found[0])))
-                floats[name] = self._saved(found[1], f"float-{len(floats)}-{id(original)}")
+                file = self._working.folder / f"float-{len(floats)}-{id(original)}"
+                found[1].astype(np.float32).tofile(file)
+                floats[name] = _T(data_type=_T.FLOAT, dims=steps.shape)
+                point_to(floats[name], file.name, 0)
             elif steps.ndim > 1:
                 return None
         return Quantizers(self._working, floats) if floats else None
 
     def write_without(self, quantizers: Collection[Quantizer], file: Path) -> None:
         """Writes the model as one file, with its author's names and without these quantizers."""
-        typed = self.float_form(only=quantizers)
-        _bypass_idle_casts(typed.model, {f"{each.tag}float" for each in quantizers})
+        model = self.float_form(only=quantizers).model
+        _bypass_idle_casts(model, {f"{each.tag}float" for each in quantizers})
         parts = file.with_name(f"parts-{file.name}")
-        write_derived(self._working.save(typed.model), self._working, parts)
+        write_derived(self._working.save(model), self._working, parts)
         onnx.save(onnx.load(parts), file)
 
     def float_form(
         self, *, switched: bool = False, only: Collection[Quantizer] | None = None
-    ) -> Typed:
+    ) -> OnnxNetwork:
         """Returns the model without these quantizers, or with an input that turns each on."""
-        typed = retype.original(self._working)
-        model, by_tag = walk.copy_of(typed.model), {q.tag: q for q in only or self.all}
-        for graph in reversed(list(walk.all_graphs(model.graph))):
-            nodes: list[NodeProto] = []
-            for node in graph.node:
-                if not (quantizer := by_tag.get(node.name)):
-                    nodes.append(node)
-                    continue
-                emit, result = Emitter(f"{node.name}float", walk.opset(model)), node.output[0]
-                values = self._unrounded(node.input[0], emit)
+        working, by_tag = self._working, {each.tag: each for each in only or self.all}
+
+        def unquantize(node: NodeProto, emit: Emitter) -> None:
+            if quantizer := by_tag.get(node.name):
+                values, result = self._unrounded(node.input[0], emit), quantizer.result
                 if switched:
                     values = _either(quantizer.switch, node, values, emit)
-                emit("Cast", values, output=result, to=typed.types.get(result) or _T.FLOAT)
-                nodes += emit.nodes
-            walk.set_nodes(graph, nodes)
-        for quantizer in self.all if switched else ():
-            model.graph.input.append(helper.make_tensor_value_info(quantizer.switch, _T.BOOL, []))
-        return Typed(model, typed.types)
+                emit("Cast", values, output=result, to=working.element_type(result) or _T.FLOAT)
+
+        network = OnnxNetwork.of(working).rewritten("float", unquantize)
+        for each in self.all if switched else ():
+            network.model.graph.input.append(
+                helper.make_tensor_value_info(each.switch, _T.BOOL, [])
+            )
+        return network
 
     def _quantizer_of(self, name: str) -> NodeProto | None:
         node = self._working.producers.get(name)
@@ -290,12 +290,6 @@ class Quantizers:
         if block := walk.attribute(node, "block_size", 0):
             return np.asarray(steps - zero.take(np.arange(steps.shape[axis]) // block, axis))
         return np.asarray(steps - zero.reshape(-1, *[1] * (steps.ndim - axis - 1)))
-
-    def _saved(self, values: NDArray[Any], file: str) -> TensorProto:
-        values.astype(np.float32).tofile(self._working.folder / file)
-        tensor = _T(data_type=_T.FLOAT, dims=values.shape, data_location=_T.EXTERNAL)
-        tensor.external_data.add(key="location", value=file)
-        return tensor
 
 
 def _bypass_idle_casts(model: ModelProto, prefixes: Collection[str]) -> None:

@@ -6,7 +6,7 @@ Node by node, with the shapes for one sample and for all, each tensor is shown t
 - batched: along one axis it has a block for each sample, which no other sample affects;
 - a small tensor with known values, which may give another tensor its shape and nothing else.
 
-A node that no rule here covers ends the proof.
+A node that no rule here covers ends the proof. A trial at one size would say nothing of others.
 """
 
 import math
@@ -16,21 +16,23 @@ from onnx import NodeProto
 
 from trt_runner.models.graph import Shape
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.static_shapes import static_graph
+from trt_runner.models.onnx.sweep.propagation import at_one_shape
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
 
 def sample_axes(
     working: WorkingGraph, one: Mapping[str, Shape], batch: Mapping[str, Shape], samples: int
 ) -> dict[str, int] | None:
-    """Gives the proof for ``OnnxGraph.sample_axes``. No node may be random."""
-    proof, graph = _Proof(working, one, batch, samples), working.model.graph
+    """Gives the proof for ``OnnxGraph.sample_axes``."""
+    if any(node.random for node in working.flow.nodes.values()):
+        return None
+    proof = _Proof(working, one, batch, samples)
     holds = (
-        all(proof.takes(value.name) for value in graph.input)
-        and all(map(proof.follows, graph.node))
-        and all(value.name in proof.same or value.name in proof.axis for value in graph.output)
+        all(map(proof.takes, working.inputs))
+        and all(map(proof.follows, working.model.graph.node))
+        and all(name in proof.same or name in proof.axis for name in working.outputs)
     )
-    ends = (value.name for value in (*graph.input, *graph.output))
+    ends = (*working.inputs, *working.outputs)
     return {name: proof.axis[name] for name in ends if name in proof.axis} if holds else None
 
 
@@ -43,23 +45,23 @@ class _Proof:
         samples: int,
     ) -> None:
         self._samples = samples
-        self._one, self._batch = (static_graph(working, shapes, {}) for shapes in (one, batch))
+        self._one, self._batch = (at_one_shape(working, shapes) for shapes in (one, batch))
         self.opset = walk.opset(working.model)
         self.same = {"", *working.constants}
         self.axis: dict[str, int] = {}
         """Of each batched tensor."""
 
     def shape(self, name: str) -> Shape:
-        return self._batch.tensors[name].shape
+        return self._batch.static_shapes[name]
 
     def numbers(self, node: NodeProto, position: int, attribute: str) -> list[int] | None:
-        """An operand, or the attribute that older opsets have for it. None if it is not known."""
+        """Returns an operand, or the attribute that older opsets have for it, if it is known."""
         if not (name := "".join(node.input[position : position + 1])):
             return list(walk.attribute(node, attribute, []))
-        return self._batch.values.get(name) if name in self.same else None
+        return self._batch.static_values(name) if name in self.same else None
 
     def takes(self, name: str) -> bool:
-        if self._is_known(name) and self._one.tensors[name].shape == self.shape(name):
+        if self._is_known(name) and self._one.static_shapes[name] == self.shape(name):
             self.same.add(name)
         return name in self.same or self._grows(name)
 
@@ -76,10 +78,10 @@ class _Proof:
             return True
         for name in outputs:
             self.axis.pop(name, None)
-        one, batch = self._one.values, self._batch.values
-        if not all(name in one and name in batch for name in outputs):
+        values = {n: (self._one.static_values(n), self._batch.static_values(n)) for n in outputs}
+        if any(None in both for both in values.values()):
             return False
-        self.same.update(name for name in outputs if one[name] == batch[name])
+        self.same.update(name for name, (one, batch) in values.items() if one == batch)
         return True
 
     def _batches(self, node: NodeProto, outputs: list[str]) -> bool:
@@ -90,20 +92,20 @@ class _Proof:
         return all(map(self._grows, outputs)) and rule(self, node)
 
     def _is_known(self, name: str) -> bool:
-        return name in self._one.tensors and name in self._batch.tensors
+        return name in self._one.static_shapes and name in self._batch.static_shapes
 
     def _grows(self, name: str) -> bool:
         """Whether its shape is that of a batched tensor. If so, its axis is noted."""
         if not self._is_known(name):
             return False
-        one = self._one.tensors[name].shape
+        one = self._one.static_shapes[name]
         for axis, size in enumerate(one):
             if size and self.shape(name) == (*one[:axis], size * self._samples, *one[axis + 1 :]):
                 self.axis[name] = axis
         return name in self.axis
 
     def from_end(self, name: str) -> int | None:
-        """A batched tensor's axis as a negative number, which is how broadcasting counts."""
+        """Returns a batched tensor's axis as a negative number, as broadcasting counts."""
         return self.axis[name] - len(self.shape(name)) if name in self.axis else None
 
     def is_along(self, name: str, axes: Sequence[float]) -> bool:
@@ -155,7 +157,7 @@ def _on_one_axis(default: int) -> Callable[[_Proof, NodeProto], bool]:
 
 
 def _on_last_axes(proof: _Proof, node: NodeProto, default: int = -1) -> bool:
-    """From its ``axis`` on."""
+    """The rule of a node that works on all axes from its ``axis`` on."""
     data, first = node.input[0], walk.attribute(node, "axis", default)
     if data not in proof.axis or proof.axis[data] >= first % len(proof.shape(data)):
         return False

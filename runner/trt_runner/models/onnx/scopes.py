@@ -16,7 +16,7 @@ _SUFFIX = re.compile(r"_trtbot_scope_\d+_")
 
 
 def make_names_unique(main: GraphProto) -> None:
-    """Takes sorted nodes. An invalid reuse of a name is left for the checker to find."""
+    """Renames the tensors of a sorted graph. An invalid reuse is left for the checker to find."""
     taken, scopes = set[str](), itertools.count()
 
     def rename(graph: GraphProto, outer: ChainMap[str, str]) -> None:

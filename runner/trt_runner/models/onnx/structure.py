@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto
 
 from trt_runner.models.graph import Structure
 from trt_runner.models.onnx import walk
@@ -49,14 +49,3 @@ def _attributes(node: NodeProto) -> frozenset[bytes]:
     branches = (entry.name for entry in node.attribute if entry.type == AttributeProto.GRAPH)
     order = f"{','.join(branches)} {[bool(name) for name in node.output]}".encode()
     return frozenset([order, *(entry.SerializeToString() for entry in plain)])
-
-
-def seed_nodes(working: WorkingGraph, tags: list[str]) -> None:
-    """Makes these random nodes draw, in each new session, what their place in the list decides."""
-    for place, tag in enumerate(tags, 1):
-        node = working.nodes[tag]
-        kept = [entry for entry in node.attribute if entry.name != "seed"]
-        seed = helper.make_attribute("seed", place if node.op_type == "Dropout" else float(place))
-        holder = NodeProto(attribute=[*kept, seed])
-        node.ClearField("attribute")
-        node.attribute.extend(holder.attribute)

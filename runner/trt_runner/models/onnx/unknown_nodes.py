@@ -1,7 +1,7 @@
 """The parts of a model that the CPU can run, where it has no kernel for some nodes."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,8 @@ from onnx import NodeProto, TensorProto, helper
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import FP16_MAX
 from trt_runner.models.onnx import flow, walk
-from trt_runner.models.onnx.expose import FLOAT_TYPES
-from trt_runner.models.onnx.placeholders import placeholders
+from trt_runner.models.onnx.emitter import Emitter
+from trt_runner.models.onnx.walk import FLOAT_TYPES
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
 _T = TensorProto
@@ -23,6 +23,15 @@ _NO_KERNEL = re.compile(
 _COMPARABLE = (*FLOAT_TYPES, _T.INT32, _T.INT64, _T.BOOL)
 _RUNS_BY_VALUE = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "If", "Loop", "RoiAlign")
 _ENDS_A_MASK = ("Softmax", "Sigmoid", "Exp", "Clip", "Max", "Attention", "Shape")
+
+
+_Axis = int | tuple[str, int]
+"""A size, or the axis of another tensor that has it."""
+_DYNAMIC_SLICE = 10
+"""The first opset in which a Slice takes its ends from a tensor."""
+_NOISE = np.random.default_rng(0).uniform(0.05, 1, 1009)
+"""Positive, so that a root or a logarithm is a number. No row's length is likely to share a
+factor with that prime."""
 
 
 class UnknownNodes:
@@ -44,7 +53,7 @@ class UnknownNodes:
 
     @cached_property
     def lost_outputs(self) -> list[str]:
-        return [value.name for value in self._graph.output if self._is_later(value.name)]
+        return list(filter(self._is_later, self._working.outputs))
 
     @property
     def has_nodes_after(self) -> bool:
@@ -56,7 +65,7 @@ class UnknownNodes:
         working, graph = self._working, self._graph
         carrying = working.flow.data
         pending = [n for node in graph.node if node.name in self.later for n in walk.reads(node)]
-        seen, found, masks = {value.name for value in graph.output}, [], self._masks()
+        seen, found, masks = set(working.outputs), [], self._masks()
         while pending:
             name = pending.pop(0)
             if name in carrying and name in working.producers and name not in seen:
@@ -70,7 +79,7 @@ class UnknownNodes:
         return found
 
     def before(self) -> WorkingGraph:
-        """All that needs no unknown node, with ``boundary`` as further outputs."""
+        """Returns all that needs no unknown node, with ``boundary`` as further outputs."""
         model = walk.copy_of(self._working.model)
         model.graph.ClearField("output")
         model.graph.output.extend(v for v in self._graph.output if v.name not in self.lost_outputs)
@@ -78,12 +87,12 @@ class UnknownNodes:
             kind = self._working.element_type(name)
             model.graph.output.append(helper.make_tensor_value_info(name, kind, None))
         walk.prune(model.graph)
-        return self._working.derived(model, {})
+        return self._working.derived(model)
 
     @cached_property
     def with_placeholders(self) -> WorkingGraph:
         """The whole model, with placeholder tensors for what the unknown nodes give."""
-        model, replaced = walk.copy_of(self._working.model), dict[str, str]()
+        model = walk.copy_of(self._working.model)
         types = {name: self._working.element_type(name) for name in self._working.types}
         nodes = []
         for node in self._graph.node:
@@ -95,12 +104,11 @@ class UnknownNodes:
                 continue
             for name in (name for name in node.output if name and not types.get(name)):
                 types[name] = self._type_by_readers(name) or _first_float(node, types)
-            made, guessed = placeholders(node, self._working, types)
+            made, guessed = _placeholders(node, self._working, types)
             self._guessed.update([node.name] if guessed else [])
-            replaced |= {new.name: node.name for new in made}
             nodes += made
         walk.set_nodes(model.graph, nodes)
-        return self._working.derived(model, replaced)
+        return self._working.derived(model)
 
     @cached_property
     def certain(self) -> set[str]:
@@ -117,7 +125,7 @@ class UnknownNodes:
         return self._working.nodes.keys() - self._downstream(self._guessed | by_value)
 
     def _deciding_operands(self, node: NodeProto) -> list[str]:
-        """Those whose values can make the node fail, or change the shape of its result."""
+        """Returns the operands whose values can make a node fail, or change its result's shape."""
         if node.op_type in _RUNS_BY_VALUE:
             return walk.reads(node)
         if node.op_type == "Concat":
@@ -147,7 +155,7 @@ class UnknownNodes:
         return found
 
     def _masks(self) -> set[str]:
-        """Tensors that hold a mask's huge negative value, which FP16 clamps and does no harm by."""
+        """Returns the tensors that hold a mask's huge negative value, which FP16 may clamp."""
         working = self._working
         masks = {name for name in working.constants if _is_mask_value(working, name)}
         for node in self._graph.node:
@@ -158,19 +166,17 @@ class UnknownNodes:
         return masks
 
     def _spec(self, name: str) -> TensorSpec:
-        """Of its shape, it declares only the axes that it shares with an input."""
-        tensor = self._working.types[name].tensor_type
-        named = {d.dim_param for v in self._graph.input for d in v.type.tensor_type.shape.dim}
-        dims = [d.dim_param if d.dim_param in named - {""} else None for d in tensor.shape.dim]
+        """Returns a tensor's spec, which declares only the axes that it shares with an input."""
+        working, dims = self._working, self._working.dims(name)
         return TensorSpec(
             name=name,
-            dtype=helper.tensor_dtype_to_np_dtype(tensor.elem_type).name,
-            dims=[*dims] if tensor.HasField("shape") else None,
+            dtype=helper.tensor_dtype_to_np_dtype(working.element_type(name)).name,
+            dims=dims and [dim if dim in working.input_axes else None for dim in dims],
         )
 
 
 def without_kernel(working: WorkingGraph, error: str) -> set[str]:
-    """The node that ONNX Runtime's error says it cannot run, and those that are like it."""
+    """Returns the node that ONNX Runtime's error says it cannot run, and those like it."""
     if not (found := _NO_KERNEL.search(error)):
         return set()
     operator = next(filter(None, found.groups()))
@@ -191,3 +197,105 @@ def _is_mask_value(working: WorkingGraph, name: str) -> bool:
     if working.element_type(name) not in FLOAT_TYPES:
         return False
     return bool(np.asarray(working.value(name)).min(initial=0) <= -FP16_MAX)
+
+
+def _placeholders(
+    node: NodeProto, working: WorkingGraph, types: Mapping[str, int]
+) -> tuple[list[NodeProto], bool]:
+    """Returns nodes that invent an unknown node's outputs, and whether any shape is a guess.
+
+    Integers are zero, which is a valid index.
+    """
+    emit = Emitter(f"{node.name}placeholder", walk.opset(working.model))
+    operands = [name for name in walk.reads(node) if name not in working.constants]
+    first = next(iter(operands or walk.reads(node)), None)
+    documented, guessed = _documented(node), False
+    returned = {v.name for graph in walk.all_graphs(working.model.graph) for v in graph.output}
+    for index, name in enumerate(node.output):
+        if not (name and (name in working.consumers or name in returned)):
+            continue
+        if index < len(documented):
+            kind, axes = documented[index]
+            shape = _shape(emit, axes)
+        else:
+            declared, certain = _declared(name, node, first, working)
+            kind, guessed = types[name], guessed or not certain
+            same = declared is None and first is not None
+            shape = emit("Shape", str(first)) if same else _shape(emit, declared or [])
+        values = _noise(emit, shape) if kind in FLOAT_TYPES else emit("ConstantOfShape", shape)
+        if first:
+            # A zero that depends on the operand, so that later nodes count as computing on data.
+            total = emit("ReduceSum", emit.as_float(first), keepdims=0)
+            zero = emit("Mul", emit.as_float(emit("IsNaN", total)), emit.floats(0))
+            values = emit("Add", values, zero)
+        declared_type = working.element_type(name)
+        emit("Cast", values, output=name, to=declared_type or kind)
+    return emit.nodes, guessed
+
+
+def _documented(node: NodeProto) -> Sequence[tuple[int, list[_Axis]]]:
+    """Returns the types and shapes that NVIDIA's documentation gives for a plugin's outputs."""
+    most = walk.attribute(node, "max_output_boxes")
+    if node.op_type != "EfficientNMS_TRT" or not isinstance(most, int) or not node.input:
+        return []
+    batch, integer, real = (node.input[0], 0), TensorProto.INT32, TensorProto.FLOAT
+    return [
+        (integer, [batch, 1]),
+        (real, [batch, most, 4]),
+        (real, [batch, most]),
+        (integer, [batch, most]),
+    ]
+
+
+def _declared(
+    name: str, node: NodeProto, first: str | None, working: WorkingGraph
+) -> tuple[list[_Axis] | None, bool]:
+    """Returns a tensor's declared shape with gaps filled from ``first``, and if it is certain.
+
+    An exporter often declares the sizes that it traced. So a shape is certain only if it names
+    every dynamic axis of the inputs that the node depends on.
+    """
+    if (dims := working.dims(name)) is None:
+        return None, False
+    sources = working.flow.upstream(walk.reads(node))
+    dynamic = [
+        (dim, tensor, axis)
+        for tensor, own in working.inputs.items()
+        for axis, dim in enumerate(own)
+        if not _fixed(dim)
+    ]
+    named = {dim: (tensor, axis) for dim, tensor, axis in dynamic if dim}
+    reaching = {dim for dim, tensor, _ in dynamic if tensor in sources}
+    certain = all(_fixed(dim) or dim in named for dim in dims) and reaching <= {*filter(None, dims)}
+    beside = working.dims(first) if first else []
+
+    def size(axis: int, dim: int | str | None) -> _Axis:
+        if dim in named:
+            return named[dim]
+        alike = beside is not None and len(beside) == len(dims)
+        traced = not certain and beside and alike and not _fixed(beside[axis])
+        if _fixed(dim) and not traced:
+            return _fixed(dim)
+        return (first, axis) if first and (beside is None or axis < len(beside)) else 1
+
+    return [size(axis, dim) for axis, dim in enumerate(dims)], certain
+
+
+def _fixed(dim: int | str | None) -> int:
+    return dim if isinstance(dim, int) else 0
+
+
+def _shape(emit: Emitter, axes: Sequence[_Axis]) -> str:
+    sizes = [
+        emit.integers([axis])
+        if isinstance(axis, int)
+        else emit("Gather", emit("Shape", axis[0]), emit.integers([axis[1]]))
+        for axis in axes
+    ]
+    return emit("Concat", *sizes, axis=0) if sizes else emit.integers([])
+
+
+def _noise(emit: Emitter, shape: str) -> str:
+    if emit.opset < _DYNAMIC_SLICE:
+        return emit("Add", emit("ConstantOfShape", shape), emit.floats(_NOISE.mean()))
+    return emit.repeated(_NOISE, shape)

@@ -1,17 +1,24 @@
-"""Decides whether a graph is valid, and allows all that TensorRT accepts."""
+"""Raises ``InvalidModelError`` for a file that is no whole model. What TensorRT takes is valid."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, helper
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, helper
+from onnx.external_data_helper import uses_external_data
 
 from trt_ci.wording import listing
-from trt_runner.models.files import InvalidModelError
+from trt_runner.isolation.paths import OutsideRepositoryError, locate
+from trt_runner.models.facts import ModelFile
+from trt_runner.models.files import LFS_ADVICE, InvalidModelError, is_lfs_pointer, require_content
 from trt_runner.models.onnx import walk
+from trt_runner.models.onnx.weights import byte_size, place_of, read_model
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
 
+_LARGEST_PROTOBUF = 2**31
 _CUSTOM = "trtbot.custom"
 _ALWAYS_TAKEN = 21
 """By every release of ONNX Runtime that trtbot installs with."""
@@ -20,8 +27,81 @@ Loads = Callable[[Path | bytes], bool]
 """Whether ONNX Runtime opens a model."""
 
 
+def read(file: Path) -> ModelProto:
+    """Returns the model, in which each tensor has a valid type, shape and offset."""
+    require_content(file)
+    if (size := file.stat().st_size) >= _LARGEST_PROTOBUF:
+        cause = "exceeds ONNX's 2 GB a file. Save it with external data."
+        raise InvalidModelError("file-too-large", cause)
+    try:
+        model = read_model(file)
+    except DecodeError:
+        model = ModelProto()
+    # The opsets come last in the file, so a cut between two fields loses them.
+    if not (model.HasField("graph") and model.opset_import):
+        raise InvalidModelError(
+            "damaged-file",
+            f"({size:,} bytes) is truncated or corrupt, or is no ONNX file. Export or copy it "
+            "again, and check that git treats it as binary.",
+        )
+    for tensor in walk.stored_tensors(model):
+        with suppress(KeyError, ValueError):
+            if min([*tensor.dims, place_of(tensor)[1]]) >= 0:
+                continue
+        raise _invalid(f"the tensor {tensor.name} has no valid type, shape or offset")
+    return model
+
+
+def check_data(model: ModelProto, where: ModelFile) -> None:
+    """Checks that each tensor has all its data, in the model or in a file beside it."""
+    needed: dict[str, int] = {}
+    for tensor in walk.stored_tensors(model):
+        if uses_external_data(tensor):
+            location, offset, length = place_of(tensor)
+            needed[location] = max(needed.get(location, 0), offset + length)
+        elif not _is_whole(tensor):
+            raise _invalid(f"the tensor {tensor.name} does not have the data for its shape")
+    for location, end in needed.items():
+        if problem := _data_file_problem(where, location, end):
+            keeps = f"keeps its weights in the external data file {location}"
+            raise InvalidModelError(problem[0], f"{keeps}, which {problem[1]}")
+
+
+def _data_file_problem(where: ModelFile, location: str, end: int) -> tuple[str, str] | None:
+    """Returns the kind and the text of what is wrong with a file that must have ``end`` bytes."""
+    try:
+        if Path(location).is_absolute() or ".." in re.split(r"[/\\]", location):
+            raise OutsideRepositoryError
+        file = locate(where.root, str(where.file.parent.relative_to(where.root) / location))
+    except OutsideRepositoryError:
+        cause = "lies outside the model's folder or the repository. Put it beside the model."
+        return "external-data-outside", cause
+    if not file.is_file():
+        return "missing-external-data", "is missing. Commit it beside the model."
+    if is_lfs_pointer(file):
+        return "LFS-pointer", f"is a Git LFS pointer. {LFS_ADVICE}"
+    if (size := file.stat().st_size) < end:
+        cause = f"is truncated: it has {size:,} of {end:,} bytes. Export both again."
+        return "truncated-external-data", cause
+    return None
+
+
+def _is_whole(tensor: TensorProto) -> bool:
+    if tensor.HasField("raw_data"):
+        return len(tensor.raw_data) == byte_size(tensor)
+    try:
+        onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def _invalid(cause: str, advice: str = "Export it again.") -> InvalidModelError:
+    return InvalidModelError("invalid-graph", f"is an invalid graph: {cause}. {advice}")
+
+
 def check_versions(model: ModelProto, loads: Loads) -> None:
-    """TensorRT builds any version without a word, so ONNX's own libraries must set the limit."""
+    """Holds the versions to ONNX's own libraries, since TensorRT builds any without a word."""
     if model.ir_version > onnx.IR_VERSION:
         raise InvalidModelError(
             "IR-too-new",
@@ -46,12 +126,11 @@ def _runtime_takes(version: int, loads: Loads) -> bool:
 
 
 def check_graph(working: WorkingGraph, file: Path, loads: Loads) -> None:
-    graph = working.model.graph
-    made = {*working.producers, *working.constants, *(value.name for value in graph.input)}
-    lost = [value.name for value in graph.output if value.name not in made]
-    if lost or not graph.output:
-        cause = f"nothing makes its output {listing(lost)}" if graph.output else "it has no outputs"
-        raise InvalidModelError("invalid-graph", f"is an invalid graph: {cause}. Export it again.")
+    if not working.outputs:
+        raise _invalid("it has no outputs")
+    made = {*working.producers, *working.constants, *working.inputs}
+    if lost := [name for name in working.outputs if name not in made]:
+        raise _invalid(f"nothing makes its output {listing(lost)}")
     try:
         lenient = _lenient(working.model)
         onnx.checker.check_model(lenient)
@@ -61,12 +140,11 @@ def check_graph(working: WorkingGraph, file: Path, loads: Loads) -> None:
         if not loads(file):
             cause = re.sub(r"\[\w+Error\] |Inference error\(s\): |==> Context: ", "", str(error))
             cause = " ".join(working.untagged(cause).split())[:500].rstrip(".")
-            text = f"is an invalid graph: {cause}. Fix the export or the tool that edited it."
-            raise InvalidModelError("invalid-graph", text) from None
+            raise _invalid(cause, "Fix the export or the tool that edited it.") from None
 
 
 def _lenient(model: ModelProto) -> ModelProto:
-    """Plugin operators and the shapes of outputs are for other suites to judge."""
+    """Returns a copy without what other suites judge: plugins, and the shapes of outputs."""
     model = walk.copy_of(model)
     model.graph.name = model.graph.name or "unnamed"
     model.opset_import.append(helper.make_opsetid(_CUSTOM, 1))

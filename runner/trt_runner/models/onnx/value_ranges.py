@@ -13,7 +13,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.expose import FLOAT_TYPES
+from trt_runner.models.onnx.walk import FLOAT_TYPES
 from trt_runner.models.onnx.working_graph import WorkingGraph
 
 FP32_INTEGERS = 2**24
@@ -148,8 +148,8 @@ class _Walker:
         )
 
     def _dims(self, name: str) -> list[int]:
-        types = self._working.types
-        return [dim.dim_value for dim in types[name].tensor_type.shape.dim] if name in types else []
+        """Returns a tensor's shape, with zero for a dynamic axis."""
+        return [dim if isinstance(dim, int) else 0 for dim in self._working.dims(name) or []]
 
     def _length(self, name: str) -> int:
         """Returns a bound on the longest axis of a tensor."""

@@ -1,13 +1,14 @@
-"""Walks a model, subgraphs and functions included."""
+"""Reads and edits the protos of a model, subgraphs and functions included."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+
+from trt_runner.models.dataflow import producers_first
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -18,7 +19,7 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """Each node, followed by those inside it."""
+    """Yields each node, followed by those inside it."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):
@@ -48,13 +49,13 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def given_names(graph: GraphProto) -> set[str]:
-    """The names of a graph's own tensors that none of its nodes makes."""
+    """Returns the names of a graph's inputs and initializers."""
     tensors = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
     return {value.name for value in graph.input} | {tensor.name for tensor in tensors}
 
 
 def reads(node: NodeProto) -> list[str]:
-    """A node's inputs, and what its subgraphs take from outside themselves."""
+    """Returns a node's inputs, and what its subgraphs take from outside themselves."""
     names = list(node.input)
     for graph in subgraphs(node):
         own = given_names(graph)
@@ -69,6 +70,16 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     return default if found is None else helper.get_attribute_value(found)
 
 
+def dims_of(kind: TypeProto | None) -> list[int | str | None] | None:
+    """Returns each axis as a size, a name or None. Returns None if the rank is unknown."""
+    if kind is None or not kind.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in kind.tensor_type.shape.dim
+    ]
+
+
 def opset(model: ModelProto) -> int:
     return next((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), 0)
 
@@ -79,36 +90,29 @@ def copy_of(model: ModelProto) -> ModelProto:
     return copy
 
 
+def set_field(
+    message: GraphProto | NodeProto | ModelProto, field: str, items: Iterable[Any]
+) -> None:
+    """Replaces a repeated field. The items may be its own."""
+    holder = type(message)(**{field: items})  # type: ignore[arg-type]
+    message.ClearField(field)
+    getattr(message, field).extend(getattr(holder, field))
+
+
 def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
-    holder = GraphProto(node=nodes)
-    graph.ClearField("node")
-    graph.node.extend(holder.node)
+    set_field(graph, "node", nodes)
 
 
 def sort_nodes(graph: GraphProto) -> None:
-    """Into an order in which they can run, moving as few as it can. A cycle is left as it is."""
+    """Puts the nodes into an order in which they can run, unless they have one."""
     nodes = list(graph.node)
-    producers = {output: index for index, node in enumerate(nodes) for output in node.output}
-    waits = [{producers[name] for name in reads(node) if name in producers} for node in nodes]
-    if all(max(wait, default=-1) < index for index, wait in enumerate(waits)):
-        return
-    waiting = defaultdict(list)
-    for index, wait in enumerate(waits):
-        for earlier in wait:
-            waiting[earlier].append(index)
-    ready, order = [index for index, wait in enumerate(waits) if not wait], []
-    while ready:
-        order.append(index := heapq.heappop(ready))
-        for later in waiting[index]:
-            waits[later].remove(index)
-            if not waits[later]:
-                heapq.heappush(ready, later)
-    if len(order) == len(nodes):
+    order = producers_first([reads(node) for node in nodes], [node.output for node in nodes])
+    if order != sorted(order):
         set_nodes(graph, [nodes[index] for index in order])
 
 
 def prune(graph: GraphProto) -> None:
-    """Remove the nodes and initializers that no output depends on."""
+    """Removes the nodes and initializers that no output depends on."""
     needed, kept = {output.name for output in graph.output}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):

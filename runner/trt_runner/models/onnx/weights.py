@@ -15,7 +15,7 @@ from onnx.external_data_helper import uses_external_data
 
 from trt_runner.models.onnx.walk import stored_tensors
 
-NOWHERE = "#nowhere"
+_NOWHERE = "#nowhere"
 """ONNX's checker does not look for a file whose name starts with a hash sign."""
 _INLINE_ELEMENTS = 256
 _ALIGNMENT = 64
@@ -26,7 +26,7 @@ _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_da
 
 
 def read_model(file: Path) -> ModelProto:
-    """Without its external data. Mapping the file saves a copy of the weights inside it."""
+    """Reads a model without its external data. Mapping the file saves a copy of its weights."""
     with (
         file.open("rb") as stream,
         mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
@@ -42,9 +42,13 @@ def byte_size(tensor: TensorProto) -> int:
 
 
 def place_of(tensor: TensorProto) -> tuple[str, int, int]:
-    """The file, offset and length of an external tensor."""
+    """Returns the file, offset and length of an external tensor."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     return entries.get("location", ""), int(entries.get("offset") or 0), byte_size(tensor)
+
+
+def is_dropped(tensor: TensorProto) -> bool:
+    return uses_external_data(tensor) and place_of(tensor)[0] == _NOWHERE
 
 
 def point_to(tensor: TensorProto, location: str, offset: int) -> None:
@@ -69,7 +73,7 @@ class WeightsFile:
         path.write_bytes(b"")
 
     def add(self, tensor: TensorProto, folder: Path) -> None:
-        """Makes it point here."""
+        """Gives a tensor its place in this file."""
         offset = self._end + -self._end % _ALIGNMENT
         self._end = offset + byte_size(tensor)
         if uses_external_data(tensor):
@@ -102,20 +106,30 @@ class WeightsFile:
 
 
 def externalize_weights(model: ModelProto, folder: Path, weights: WeightsFile | None) -> ModelProto:
-    """Takes the model apart. Without ``weights`` to add them to, the large tensors are dropped."""
+    """Takes over a model, and moves its large tensors to ``weights``. With none, it drops them."""
     for tensor in stored_tensors(model):
         if math.prod(tensor.dims) <= _INLINE_ELEMENTS or tensor.data_type == TensorProto.STRING:
             if uses_external_data(tensor):
                 # Shape inference needs small constants at hand.
-                tensor.raw_data = read_external(tensor, folder)
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
+                make_inline(tensor, folder)
         elif weights:
             weights.add(tensor, folder)
         else:
-            point_to(tensor, NOWHERE, 0)
+            point_to(tensor, _NOWHERE, 0)
     # Protobuf frees cleared fields only with the whole message.
     return ModelProto.FromString(model.SerializeToString())
+
+
+def data_files(model: ModelProto) -> list[str]:
+    """Returns the model's external data files, relative to its folder."""
+    return sorted({place_of(t)[0] for t in stored_tensors(model) if uses_external_data(t)})
+
+
+def make_inline(tensor: TensorProto, folder: Path) -> None:
+    """Reads an external tensor's data into it."""
+    tensor.raw_data = read_external(tensor, folder)
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
 
 
 def read_external(tensor: TensorProto, folder: Path) -> bytes:

@@ -8,9 +8,9 @@ No two scopes share a tensor's name. ``untagged`` restores the author's names of
 import contextlib
 import copy
 import itertools
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,30 +28,23 @@ from onnx import (
     numpy_helper,
 )
 
-from trt_ci.results import Location, Node
+from trt_ci.results import Node
 from trt_runner.models.dataflow import Dataflow
+from trt_runner.models.frames import frames_of
+from trt_runner.models.graph import Origin
 from trt_runner.models.onnx import nvidia_operators, scopes, walk
 from trt_runner.models.onnx.flow import dataflow_of
 from trt_runner.models.onnx.functions import inlined
-from trt_runner.models.onnx.weights import WeightsFile, externalize_weights, values_of
+from trt_runner.models.onnx.weights import (
+    WeightsFile,
+    byte_size,
+    externalize_weights,
+    is_dropped,
+    values_of,
+)
 
 _TAG = re.compile(r"trtbot_node_\d+_")
-_FRAME = re.compile(r'File "([^"]+)", line ([1-9]\d*)')
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A node as its author knows it."""
-
-    node: Node
-    inside: str
-    """The function or control-flow node that holds it, if any."""
-
-    def __str__(self) -> str:
-        return (
-            f"{self.node.name} ({self.node.operator}{f', in {self.inside}' if self.inside else ''})"
-        )
 
 
 class WorkingGraph:
@@ -64,33 +57,29 @@ class WorkingGraph:
         graph = self.model.graph
         # Before IR 4 every initializer had to be listed as an input too.
         constant = {tensor.name for tensor in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in constant]
-        graph.ClearField("input")
-        graph.input.extend(inputs)
+        walk.set_field(graph, "input", [v for v in graph.input if v.name not in constant])
         self.model.ir_version = max(self.model.ir_version, 4)
         for part in walk.all_graphs(graph):
             walk.sort_nodes(part)
             _drop_stale_shapes(part)
         scopes.make_names_unique(graph)
 
-    def derived(self, model: ModelProto, replaced: Mapping[str, str]) -> "WorkingGraph":
-        """Of a rewritten copy. ``replaced`` has, for each new node, the tag that it stands for."""
+    def derived(self, model: ModelProto) -> "WorkingGraph":
+        """Returns that of a rewritten copy, whose new nodes' names start with their old tags."""
         _drop_stale_shapes(model.graph)
         other = copy.copy(self)
         for name, member in vars(WorkingGraph).items():
             if isinstance(member, cached_property):
                 vars(other).pop(name, None)
         other.model = model
-        other.origins = {tag: self.origins[replaced.get(tag, tag)] for tag in other.nodes}
-        # An error is searched for tags alone, and a new node's name starts with one.
-        other.origins |= {tag: self.origins[tag] for tag in replaced.values()}
+        first = next(iter(self.origins), "")
+        tags = {name: next(iter(self.tags_in(name)), first) for name in other.nodes}
+        other.origins = {name: self.origins[tag] for name, tag in tags.items()}
+        # An error is searched for tags alone.
+        other.origins |= {tag: self.origins[tag] for tag in tags.values()}
         return other
 
-    def converted(self, model: ModelProto) -> "WorkingGraph":
-        """Of a conversion, each of whose new nodes stands for the one that its name starts with."""
-        added = [node.name for node in model.graph.node if node.name not in self.origins]
-        stand_for = {name: (self.tags_in(name) or list(self.origins))[0] for name in added}
-        return self.derived(walk.copy_of(model), stand_for)
+    converted = derived
 
     @cached_property
     def nodes(self) -> dict[str, NodeProto]:
@@ -133,12 +122,36 @@ class WorkingGraph:
         return constants
 
     def element_type(self, name: str) -> int:
-        """Zero where it is not known."""
+        """Returns a tensor's ``TensorProto.DataType``, or zero if it is not known."""
         return self.types[name].tensor_type.elem_type if name in self.types else 0
 
-    def value(self, name: str) -> NDArray[Any] | None:
-        """A constant's values."""
-        if (tensor := self.constants.get(name)) is None:
+    def bytes_of(self, name: str, shape: Sequence[int]) -> int:
+        """Returns a tensor's size at a shape. An unknown type counts as the smallest."""
+        kind = self.element_type(name) or TensorProto.UINT8
+        return byte_size(TensorProto(data_type=kind, dims=shape))
+
+    def dims(self, name: str) -> list[int | str | None] | None:
+        """Returns a tensor's shape as declared or inferred, or None if its rank is unknown."""
+        return walk.dims_of(self.types.get(name))
+
+    @cached_property
+    def inputs(self) -> dict[str, list[int | str | None]]:
+        """The shape that each input declares."""
+        return {value.name: walk.dims_of(value.type) or [] for value in self.model.graph.input}
+
+    @cached_property
+    def input_axes(self) -> set[str]:
+        """The names of the inputs' dynamic axes."""
+        return {dim for dims in self.inputs.values() for dim in dims if isinstance(dim, str)}
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.model.graph.output]
+
+    def value(self, name: str, most: float = math.inf) -> NDArray[Any] | None:
+        """Returns a constant's values, unless it has more than ``most`` or they were not kept."""
+        tensor = self.constants.get(name)
+        if tensor is None or math.prod(tensor.dims) > most or is_dropped(tensor):
             return None
         return self._weights.values(tensor) if self._weights else values_of(tensor, self.folder)
 
@@ -153,7 +166,7 @@ class WorkingGraph:
         return [tag for tag in dict.fromkeys(_TAG.findall(text)) if tag in self.origins]
 
     def untagged(self, text: str) -> str:
-        """A tensor's name or a native library's words, with the author's names for ours."""
+        """Returns a tensor's name or a native library's words, with the author's names for ours."""
         text = scopes.with_original_names(text)
         text = re.sub(rf"{re.escape(str(self.folder))}/[\w.-]*", "the model", text)
         return _TAG.sub(
@@ -161,7 +174,7 @@ class WorkingGraph:
         )
 
     def named_in(self, text: str) -> str | None:
-        """The tag of the node that a complaint about the original file names."""
+        """Returns the tag of the node that a complaint about the original file names."""
         names = {tag: origin.node.name for tag, origin in self.origins.items()}
         found = [
             tag
@@ -177,7 +190,7 @@ def is_standard(node: NodeProto) -> bool:
 
 
 def infer_types(model: ModelProto) -> dict[str, TypeProto]:
-    """The types and shapes that can be inferred, for subgraphs too."""
+    """Returns the types and shapes that can be inferred, for subgraphs too."""
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(nvidia_operators.for_inference(model))
     types = {}
@@ -196,9 +209,7 @@ def _drop_stale_shapes(graph: GraphProto) -> None:
     ONNX Runtime trusts a declared shape, and would reject a stale one.
     """
     custom = {name for node in graph.node if not is_standard(node) for name in node.output}
-    kept = [value for value in graph.value_info if value.name in custom]
-    graph.ClearField("value_info")
-    graph.value_info.extend(kept)
+    walk.set_field(graph, "value_info", [v for v in graph.value_info if v.name in custom])
 
 
 def _tagged(model: ModelProto) -> tuple[ModelProto, dict[str, Origin]]:
@@ -208,13 +219,11 @@ def _tagged(model: ModelProto) -> tuple[ModelProto, dict[str, Origin]]:
         for node in nodes:
             name = node.name or next(iter(node.output), "") or node.op_type
             trace = next((p.value for p in node.metadata_props if p.key == _STACK_TRACE), "")
-            frames = [Location(path=path, line=int(line)) for path, line in _FRAME.findall(trace)]
+            known = Node(name=name, operator=node.op_type, frames=frames_of(trace)[-20:])
             # The inliner renames nodes, but copies their doc strings.
             node.doc_string = str(len(written))
             node.ClearField("metadata_props")
-            written.append(
-                Origin(Node(name=name, operator=node.op_type, frames=frames[-20:]), inside)
-            )
+            written.append(Origin(known, inside))
             for graph in walk.subgraphs(node):
                 note(graph.node, f"the {node.op_type} {name}")
 

@@ -21,7 +21,7 @@ def write_exported(source: Path, file: Path) -> None:
 
 
 def write_derived(source: Path, working: WorkingGraph, file: Path) -> None:
-    """``source`` is a network that was saved from ``working``."""
+    """Writes a network that was saved from ``working`` as ``source``."""
     model = read_model(source)
     _fold_casts(model.graph, working)
     taken: set[str] = set()

@@ -13,9 +13,9 @@ import ml_dtypes  # noqa: F401 - teaches NumPy the names of bfloat16 and the lik
 import numpy as np
 from numpy.typing import NDArray
 
-from trt_ci.results import Location
 from trt_runner.isolation.hashing import sha256_of
 from trt_runner.models.files import InvalidModelError
+from trt_runner.models.frames import frames_of as frames_of
 
 Json = dict[str, Any]
 DTYPES = {
@@ -33,13 +33,8 @@ _TENSOR_LISTS = (
     "data/constants/model_constants_config.json",
 )
 _LARGEST_JSON = 500_000_000
-_FRAME = re.compile(r'File "([^"<][^"]*)", line ([1-9]\d{0,8})')
 _SYMBOL = re.compile(r"(?<=Symbol\(')\w+")
 _EXPORT_AGAIN = "Export it again with `torch.export.save` of PyTorch 2.14."
-
-
-def frames_of(stack_trace: str) -> list[Location]:
-    return [Location(path=path, line=int(line)) for path, line in _FRAME.findall(stack_trace)]
 
 
 class Archive:
@@ -89,7 +84,7 @@ class Archive:
         return array
 
     def identity(self) -> str:
-        """The same for a re-export, whatever its folder, symbols and example values."""
+        """Returns a digest that a re-export keeps, whatever its folder, symbols and examples."""
         program = json.loads(json.dumps(self.program), object_hook=_without_folders)
         numbers: dict[str, str] = {}
         ranges = program.pop("range_constraints")
@@ -104,7 +99,7 @@ class Archive:
         return digest.hexdigest()
 
     def write_for_cpu(self, file: Path) -> None:
-        """A copy that loads with no GPU, and without the pickle that ``identity`` leaves out."""
+        """Writes a copy that loads with no GPU, less the pickle that ``identity`` leaves out."""
         with zipfile.ZipFile(file, "w") as copy:
             for name, member in self._members.items():
                 place = f"program/{name}"

@@ -21,22 +21,20 @@ _HEAVY = re.compile(
 
 
 def count_flops(program: Program, symbols: Mapping[str, int]) -> Flops:
-    total, uncounted = 0, set()
+    by_node, uncounted = {}, set()
     for operation in program.operations.values():
         if not any(_is_heavy(each, program) for each in operation.with_inner()):
             continue
         try:
-            total += 2 * _multiply_adds(operation, program, symbols)
+            by_node[operation.tag] = 2 * _multiply_adds(operation, program, symbols)
         except LookupError:
             uncounted.add(operation.node.operator)
-    return Flops(total, uncounted)
+    return Flops(by_node, uncounted)
 
 
 def _is_heavy(operation: Operation, program: Program) -> bool:
-    if operation.node.operator.partition(".")[0] in program.custom:
-        return True
-    kind = operation.kind
-    return kind in _LEFT_FACTOR or (bool(_HEAVY.search(kind)) and "upsample" not in kind)
+    named = bool(_HEAVY.search(operation.kind)) and "upsample" not in operation.kind
+    return named or operation.kind in _LEFT_FACTOR or program.is_custom(operation)
 
 
 def _multiply_adds(operation: Operation, program: Program, symbols: Mapping[str, int]) -> int:

@@ -17,18 +17,17 @@ from trt_runner.models.dataflow import Dataflow, ElementKind
 from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.flops import Flops
-from trt_runner.models.graph import FP16_MAX, Choice, Graph, Network, Structure
+from trt_runner.models.graph import FP16_MAX, Choice, Graph, Network, Origin, Structure
 from trt_runner.models.outline import Outline
 from trt_runner.models.pt2 import operators
 from trt_runner.models.pt2.archive import Archive
-from trt_runner.models.pt2.domains import domain_of
+from trt_runner.models.pt2.domains import ProgramUsage
 from trt_runner.models.pt2.flops import count_flops
 from trt_runner.models.pt2.interface import Interface
 from trt_runner.models.pt2.outline import outline_of
 from trt_runner.models.pt2.program import Program
 from trt_runner.models.pt2.recipe import SUFFIX, Form, Host, Recipe
-from trt_runner.models.pt2.state import written_by
-from trt_runner.models.pt2.structure import elements_of, is_weight, structure_of
+from trt_runner.models.pt2.structure import structure_of
 
 _BLAME = re.compile(r"trtbot_node_(\w+): ")
 HALVES: dict[str, Literal["fp16", "bf16"]] = {"float16": "fp16", "bfloat16": "bf16"}
@@ -73,7 +72,7 @@ class ProgramGraph(Graph):
         self.archive = Archive(file)
         self.program = Program(self.archive)
         self.interface = Interface(self.archive, self.program)
-        self.origins = self.program.operations
+        self.origins = {tag: Origin(each.node) for tag, each in self.program.operations.items()}
         self._folder, self._host = folder, host
         self._seeded, self._saved = False, itertools.count()
 
@@ -90,7 +89,7 @@ class ProgramGraph(Graph):
             namespaces=sorted(self.program.custom),
             form=form,
             seeded=self._seeded,
-            written=written_by(self.program),
+            written=operators.written_by(self.program),
             outputs={name: output.place for name, output in outputs.items()},
             shown={name: in_file.get(resolved(name), name) for name in shown},
             peaks={name: in_file.get(resolved(name), name) for name in peaks},
@@ -125,11 +124,11 @@ class ProgramGraph(Graph):
             # One with no positive value is taken for a mask's.
             return bool(peak > FP16_MAX and not np.all(values <= 0))
 
-        read = self.flow.floats(self.program.consumers)
+        read = self.flow.floats(dict.fromkeys(n for e in self.flow.nodes.values() for n in e.reads))
         return [name for name in read if name in self.flow.constants and does_harm(name)]
 
     def domain(self, spec: TensorSpec) -> Domain:
-        return domain_of(spec, self.program, self.interface)
+        return ProgramUsage(spec, self.flow, self._operand, self.program, self.interface).domain()
 
     def choices_before(self, outputs: Sequence[str]) -> list[Choice]:
         before = self.flow.upstream(outputs) & self.flow.data
@@ -137,7 +136,7 @@ class ProgramGraph(Graph):
         return [c for each in deciding if (c := operators.choice_of(each, self.program))]
 
     def value(self, tensor: str, most: float = math.inf) -> NDArray[Any] | None:
-        fits = tensor in self.flow.constants and elements_of(self.program, tensor) <= most
+        fits = tensor in self.flow.constants and self.program.elements(tensor) <= most
         return self.archive.value(self.program.stored[tensor]) if fits else None
 
     def structure(self) -> Structure:
@@ -147,13 +146,13 @@ class ProgramGraph(Graph):
         return outline_of(self.program, self.interface, self.value)
 
     def count_parameters(self) -> int:
-        """Tied weights have several names and one place."""
+        """Counts tied weights once, since they have several names and one place."""
         program, places = self.program, {}
         for name, stored in program.stored.items():
-            if name in program.consumers and is_weight(program, name):
+            if self.flow.consumers(name) and program.is_weight(name):
                 meta = self.archive.tensors.get(stored, {})
                 place = meta.get("member", name), str(meta.get("storage_offset"))
-                places[place] = elements_of(program, name)
+                places[place] = program.elements(name)
         return sum(places.values())
 
     def flops(self, shapes: Mapping[str, tuple[int, ...]]) -> Flops:
@@ -171,10 +170,19 @@ class ProgramGraph(Graph):
     def untagged(self, text: str) -> str:
         return _BLAME.sub("", text)
 
+    def _operand(self, name: str, most: float) -> NDArray[Any] | None:
+        """Returns the values of a stored tensor, or of a number among a node's arguments."""
+        tag, _, key = name.rpartition("/")
+        nodes = self.program.operations
+        literal = nodes[tag].arguments.get(key) if tag in nodes else None
+        return np.array(literal) if type(literal) in (int, float) else self.value(name, most)
+
     def _kind(self, name: str) -> ElementKind:
         tensor = self.program.tensors.get(name)
         if tensor is None or "complex" in tensor.dtype:
             return "no number"
         if tensor.dtype in HALVES:
             return HALVES[tensor.dtype]
+        if tensor.dtype == "bool":
+            return "bool"
         return "other float" if "float" in tensor.dtype else "other number"

@@ -13,8 +13,7 @@ from trt_runner.models.facts import Inspection, ModelFacts, ModelFile, TensorSpe
 from trt_runner.models.files import WEIGHT_ATOL, WEIGHT_RTOL, InvalidModelError, require_content
 from trt_runner.models.kv_cache import with_cache_marked
 from trt_runner.models.pt2.graph import HALVES, ProgramGraph
-from trt_runner.models.pt2.state import written_by
-from trt_runner.models.pt2.structure import elements_of
+from trt_runner.models.pt2.operators import written_by
 
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RecursionError, SyntaxError),
@@ -38,7 +37,7 @@ def inspect(where: ModelFile) -> Inspection:
 
 
 def difference(first: Path, second: Path) -> str:
-    """What differs, as in "its weights". Empty if nothing does, or if that cannot be told."""
+    """Returns what differs, as in "its weights". Empty if nothing is seen to."""
     try:
         ours, theirs = _read(first), _read(second)
         if _interface(ours) != _interface(theirs):
@@ -96,14 +95,14 @@ def _facts(graph: ProgramGraph, file: Path) -> ModelFacts:
 
 
 def _precisions(graph: ProgramGraph) -> tuple[Precision, list[Precision]]:
-    """That of most of its weights or, with none, of its tensors; and the other reduced ones."""
+    """Returns the precision of most weights or else tensors, and the other reduced ones."""
     program = graph.program
     floats: dict[str, Precision] = {
         n: HALVES.get(t.dtype, "fp32") for n, t in program.tensors.items() if "float" in t.dtype
     }
     weights = Counter[Precision]()
     for name in (name for name in program.stored if name in floats):
-        weights[floats[name]] += elements_of(program, name)
+        weights[floats[name]] += program.elements(name)
     counts = weights or Counter(floats.values())
     own: Precision = max(counts, key=counts.__getitem__, default="fp32")
     used = set(floats.values())

@@ -55,7 +55,7 @@ class Interface:
         return self._named.get(str(size)) or formula_of(size, self._formulas)
 
     def symbols(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
-        """Their values for inputs of these shapes."""
+        """Returns the symbols' values for inputs of these shapes."""
         sizes = {f"{name}:{i}": n for name, shape in shapes.items() for i, n in enumerate(shape)}
         values = {symbol: evaluate(formula, sizes) for symbol, formula in self._formulas.items()}
         return {symbol: value for symbol, value in values.items() if value is not None}
@@ -74,7 +74,7 @@ class Interface:
                 self._name_axis(name, size, symbols.pop(), example or 2)
 
     def _name_axis(self, name: str, size: str, symbol: str, example: int) -> None:
-        """PyTorch allows an input's axis to be ``scale * symbol + offset``."""
+        """Notes the range and formula of an axis, which may be ``scale * symbol + offset``."""
         offset, at_one = (value_of(size, {symbol: n}) or 0 for n in (0, 1))
         scale, bounds = max(1, at_one - offset), self._bounds.get(symbol, {})
         low, high = bounds.get("min_val") or 0, bounds.get("max_val")
@@ -100,7 +100,7 @@ class Interface:
 
 
 def _paths(tree: Json) -> Iterator[tuple[str, ...]]:
-    """The keys that lead to each leaf of a stored pytree."""
+    """Yields the keys that lead to each leaf of a stored pytree."""
     if tree["type"] is None:
         yield ()
         return
@@ -109,7 +109,7 @@ def _paths(tree: Json) -> Iterator[tuple[str, ...]]:
 
 
 def _keys(tree: Json) -> Sequence[object]:
-    """A range, for a container that goes by position."""
+    """Returns a container's keys, or a range if it goes by position."""
     children = tree["children_spec"]
     try:
         keys = json.loads(tree["context"])
@@ -122,7 +122,7 @@ def _keys(tree: Json) -> Sequence[object]:
 
 
 def _call(given: Json, returned: Json, signature: Json) -> str:
-    """As ``(Tensor, None, scale=2.0) -> [Tensor]``. Keys are sorted, since any order works."""
+    """Returns a text like ``(Tensor, scale=2.0) -> [Tensor]``. Keys are sorted: any order works."""
     specs = (*signature["input_specs"], *signature["output_specs"])
     leaves = (
         _leaf(spec.get("arg") or spec["value"])
@@ -148,7 +148,7 @@ def _call(given: Json, returned: Json, signature: Json) -> str:
 
 
 def _arguments(given: Json, names: list[str], signature: Json) -> Json | None:
-    """As ``ModelFacts.arguments``. None if one is of a class, or is a number that may vary."""
+    """Returns ``ModelFacts.arguments``, or None if one is of a class, or a number that varies."""
     specs = (
         each.get("user_input") or each.get("constant_input") for each in signature["input_specs"]
     )

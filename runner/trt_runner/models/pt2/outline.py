@@ -1,6 +1,5 @@
 """Describes a program as an ``Outline``."""
 
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -17,7 +16,6 @@ from trt_runner.models.pt2.archive import DTYPES
 from trt_runner.models.pt2.interface import Interface
 from trt_runner.models.pt2.operators import flow_node
 from trt_runner.models.pt2.program import Operation, Program
-from trt_runner.models.pt2.structure import elements_of, is_weight
 
 _DEFAULTS: dict[str, Hashable] = {
     **dict.fromkeys(("stride", "dilation", "groups", "alpha", "beta", "step"), 1),
@@ -32,21 +30,6 @@ _DEFAULTS: dict[str, Hashable] = {
 """A program leaves out trailing arguments that have their default, and has no schemas."""
 _NO_EFFECT = ("cudnn_enable", "cudnn_enabled", "device", "pin_memory", "layout", "momentum")
 _ASSERTIONS = ("assert", "sym_constrain")
-_AS_IN_ONNX = {
-    r"conv_transpose.*": "ConvTranspose",
-    r"conv(\dd|olution)": "Conv",
-    r"linear|matmul|b?mm|addmm|baddbmm": "MatMul",
-    r"scaled_dot_product.*": "Attention",
-    r"nonzero|masked_select|unique.*": "NonZero",
-    r"grid_sampler.*": "GridSample",
-    r"upsample.*": "Resize",
-    r"to|to_copy|type_as": "Cast",
-    r"(fake_)?(de)?quantize.*": "QuantizeLinear",
-    r"lstm": "LSTM",
-    r"gru": "GRU",
-    r"topk": "TopK",
-    r"cumsum": "CumSum",
-}
 
 
 def outline_of(
@@ -76,8 +59,8 @@ def _node(operation: Operation, program: Program, value: Callable[[str], Any]) -
         reads += [name for name in names if name not in stored]
         if stored:
             given[key] = setting(key, [_constant(name, program, value) for name in stored])
-            weights += [name for name in stored if is_weight(program, name)]
-            if is_weight(program, stored[0]):
+            weights += [name for name in stored if program.is_weight(name)]
+            if program.is_weight(stored[0]):
                 given["type"] = program.tensors[stored[0]].dtype
         elif names and not isinstance(argument, list):
             defaults[key] = COMPUTED
@@ -87,11 +70,10 @@ def _node(operation: Operation, program: Program, value: Callable[[str], Any]) -
             given[key] = setting(key, plain)
     # Nothing else connects a body to its node.
     reads += [name for last in operation.inner[-1:] for name in last.outputs]
-    flow, kind = flow_node(operation), operation.kind
-    as_onnx = (name for pattern, name in _AS_IN_ONNX.items() if re.fullmatch(pattern, kind))
+    flow = flow_node(operation)
     return OutlineNode(
         operation.node,
-        next(as_onnx, kind.title().replace("_", "")),
+        flow.operator,
         list(enumerate(reads)),
         operation.outputs,
         {key: each for key, each in given.items() if each != defaults.get(key)},
@@ -101,12 +83,12 @@ def _node(operation: Operation, program: Program, value: Callable[[str], Any]) -
         moves=flow.moved is not None and not weights,
         reads_only_shape=flow.reads_only_shape,
         has_subgraphs=bool(operation.inner),
-        custom=operation.node.operator.partition(".")[0] in program.custom,
+        custom=program.is_custom(operation),
     )
 
 
 def _constant(name: str, program: Program, value: Callable[[str], Any]) -> object:
-    is_small = not is_weight(program, name) and elements_of(program, name) <= MOST_VALUES
+    is_small = not program.is_weight(name) and program.elements(name) <= MOST_VALUES
     is_learned = name in program.parameters or name.endswith(("weight", "bias"))
     if is_small and not is_learned and (values := value(name)) is not None:
         return values.ravel().tolist()

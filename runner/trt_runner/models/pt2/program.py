@@ -4,13 +4,14 @@ An input goes by its own name, a stored tensor by its name in the module, and a 
 ``%name``, as FX prints it.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from trt_ci.results import Node
-from trt_runner.models.pt2.archive import DTYPES, Archive, Json, frames_of
+from trt_runner.models.frames import frames_of
+from trt_runner.models.pt2.archive import DTYPES, Archive, Json
 from trt_runner.models.pt2.symbols import Size
 
 _STORED = {
@@ -19,6 +20,7 @@ _STORED = {
     "tensor_constant": "tensor_constant_name",
 }
 _WRAPPERS = ("higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast")
+_INDEX_TYPES = ("int32", "int64", "bool")
 _BUILT_IN = ("aten", "prims", "higher_order")
 
 
@@ -32,8 +34,6 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Operation:
-    """As text, it is how a message names the node."""
-
     node: Node
     operands: dict[str, list[str]]
     """The tensors and sizes that it reads, by the names of its operator's parameters."""
@@ -42,9 +42,6 @@ class Operation:
     outputs: list[str]
     inner: list["Operation"]
     """Those in its branches or its body."""
-
-    def __str__(self) -> str:
-        return f"{self.node.name} ({self.node.operator})"
 
     @property
     def tag(self) -> str:
@@ -80,11 +77,25 @@ class Program:
         """The namespaces of the operators that PyTorch itself lacks."""
         self.scope = self._placeholders()
         self.operations = {each.tag: each for each in self._read(module["graph"], self.scope)}
-        self.producers = {n: each for each in self.operations.values() for n in each.outputs}
-        self.consumers: dict[str, list[Operation]] = defaultdict(list)
-        for operation in self.operations.values():
-            for name in dict.fromkeys(operation.reads):
-                self.consumers[name].append(operation)
+
+    def elements(self, constant: str) -> int:
+        return math.prod(size or 0 for size in self.tensors[constant].example)
+
+    def is_weight(self, constant: str) -> bool:
+        """Whether it holds several values, and no indices."""
+        return self.tensors[constant].dtype not in _INDEX_TYPES and self.elements(constant) > 1
+
+    def is_custom(self, operation: Operation) -> bool:
+        return operation.node.operator.partition(".")[0] in self.custom
+
+    def write_backs(self) -> list[tuple[str, str]]:
+        """Returns each tensor that a decomposed program replaces after a call, and its value."""
+        specs = (pair for spec in self.signature["output_specs"] for pair in spec.items())
+        return [
+            (spec.get("buffer_name") or spec["parameter_name"], self.scope[spec["arg"]["name"]])
+            for kind, spec in specs
+            if kind in ("buffer_mutation", "parameter_mutation")
+        ]
 
     def _placeholders(self) -> dict[str, str]:
         specs = [next(iter(spec.items())) for spec in self.signature["input_specs"]]
@@ -105,7 +116,7 @@ class Program:
         return scope
 
     def _read(self, graph: Json, scope: dict[str, str], prefix: str = "%") -> list[Operation]:
-        """``scope`` has our name for each of the graph's own, and gets those that it defines."""
+        """Reads a graph. ``scope`` has our name for each of its tensors, and gets the new ones."""
         operations = []
         for node in graph["nodes"]:
             operator = node["target"].removeprefix("torch.ops.")
@@ -146,7 +157,7 @@ class Program:
 
 
 def names_in(argument: Any) -> Iterator[str]:
-    """Of the tensors and symbolic numbers in a stored argument, in order."""
+    """Yields the names of the tensors and symbolic numbers in a stored argument, in order."""
     if isinstance(argument, list):
         yield from (name for item in argument for name in names_in(item))
     elif isinstance(argument, Mapping) and "graph" not in argument:

@@ -1,7 +1,6 @@
 """A program's graph apart from the names of its nodes, which any edit of its code may change."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,16 +8,14 @@ from trt_runner.models.graph import Structure
 from trt_runner.models.pt2.archive import Archive
 from trt_runner.models.pt2.interface import Interface
 from trt_runner.models.pt2.program import Program
-from trt_runner.models.pt2.state import write_backs
 
-_NO_WEIGHTS = ("int32", "int64", "bool")
 _NOT_COMPUTED = ("metadata", "tensor_values", "sym_int_values")
 
 
 def structure_of(archive: Archive, program: Program, interface: Interface) -> Structure:
     constants = {name for name, stored in program.stored.items() if stored in archive.tensors}
     operations = program.operations.values()
-    numbers = {name: number for number, name in enumerate(program.producers)}
+    numbers = {name: n for n, name in enumerate(o for each in operations for o in each.outputs)}
 
     def label(name: str) -> int | str | None:
         return None if name in constants else numbers.get(name, name)
@@ -26,7 +23,7 @@ def structure_of(archive: Archive, program: Program, interface: Interface) -> St
     wiring = (
         tuple((name, program.tensors[name].dtype) for name in program.inputs),
         tuple((name, label(output.tensor)) for name, output in interface.outputs.items()),
-        tuple((target, label(value)) for target, value in write_backs(program)),
+        tuple((target, label(value)) for target, value in program.write_backs()),
         tuple(
             (each.node.operator, json.dumps(_nameless(each.arguments)), *map(label, each.reads))
             for each in operations
@@ -45,21 +42,13 @@ def structure_of(archive: Archive, program: Program, interface: Interface) -> St
         ],
         [(name, each.tag) for each in operations for name in each.reads if name in constants],
         None if hidden else wiring,
-        {name for name in constants if is_weight(program, name)},
+        {name for name in constants if program.is_weight(name)},
         {each.tag for each in operations if each.kind == "embedding"},
     )
 
 
-def is_weight(program: Program, name: str) -> bool:
-    return program.tensors[name].dtype not in _NO_WEIGHTS and elements_of(program, name) > 1
-
-
-def elements_of(program: Program, constant: str) -> int:
-    return math.prod(size or 0 for size in program.tensors[constant].example)
-
-
 def _nameless(value: Any, *, in_body: bool = False) -> Any:
-    """A body keeps its names, since nothing else tells how its nodes are connected."""
+    """Returns arguments without names, but for a body's, which alone connect its nodes."""
     if isinstance(value, list):
         return [_nameless(item, in_body=in_body) for item in value]
     if not isinstance(value, Mapping):

@@ -42,7 +42,7 @@ def symbols_in(size: str) -> set[str]:
 
 
 def value_of(size: Size, symbols: Mapping[str, int]) -> int | None:
-    """None where these symbols do not settle it, as when it depends on data."""
+    """Returns a size, or None where these symbols do not settle it, as when data decides it."""
 
     def value(node: ast.expr) -> Any:
         name, operands = _call(node)
@@ -57,7 +57,7 @@ def value_of(size: Size, symbols: Mapping[str, int]) -> int | None:
 
 
 def formula_of(size: Size, symbols: Mapping[str, str]) -> Size | None:
-    """With each symbol spelled as given. None if that takes more than ``+``, ``*`` and ``//``."""
+    """Returns it with the symbols spelled so, or None if ``+``, ``*`` and ``//`` cannot say it."""
 
     def spelled(node: ast.expr) -> str:
         name, operands = _call(node)

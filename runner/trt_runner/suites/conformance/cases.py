@@ -39,7 +39,7 @@ def case_work(
     label: str,
     trusted: bool,
 ) -> Work:
-    """``prepare`` is called only if the case must run."""
+    """Returns the work of one case. ``prepare`` is called only if the case must run."""
 
     def call(step: Step) -> Call:
         setup, env = prepare()

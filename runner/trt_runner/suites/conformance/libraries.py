@@ -33,7 +33,7 @@ class Libraries:
 
     @cached_property
     def key(self) -> str:
-        """Equal for equal libraries. Exact versions need not be installed to tell."""
+        """A digest of the libraries. Exact versions need not be installed for it."""
         settings = self._settings
         if settings.pin and not (settings.build or settings.libraries):
             lines = self._pin().read_text(errors="replace").splitlines()
@@ -43,7 +43,7 @@ class Libraries:
 
     @cached_property
     def folders(self) -> list[Path]:
-        """Outside every tree, so that they hold all that a sandboxed worker can load."""
+        """Copies outside every tree, which so hold all that a sandboxed worker can load."""
         settings, found = self._settings, []
         if settings.build and not settings.libraries:
             raise LibrariesError("`build` needs `libraries`, the folder that it writes. Add it.")
@@ -53,11 +53,11 @@ class Libraries:
             self._pin()
             command = target_install(self._build_copy, settings.pin, _PINNED)
             self._run(command, f"Installing {settings.pin}")
-            found.append(self._copied(self._build_tree, _PINNED, "pinned"))
+            found.append(self._copied(self._build_copy.root, _PINNED, "pinned"))
         if settings.build:
             self._run(settings.build, f"The build `{settings.build}`")
         if settings.libraries:
-            root = self._build_tree if settings.build else self._side.root
+            root = self._build_copy.root if settings.build else self._side.root
             found.insert(0, self._copied(root, settings.libraries, "built"))
         return found
 
@@ -65,7 +65,7 @@ class Libraries:
         return [_inside(self._side.root, plugin) for plugin in self._side.target.plugins]
 
     def variables(self) -> dict[str, str]:
-        """The target's variables, with these libraries first on both search paths."""
+        """Returns the target's variables, with these libraries first on both search paths."""
         env = dict(self._side.target.env)
         # A parser that was built alone needs the rest of TensorRT from its wheel.
         wheels = map(importlib.util.find_spec, ("tensorrt_libs", "tensorrt_rtx_libs"))
@@ -85,19 +85,15 @@ class Libraries:
 
     @cached_property
     def _build_copy(self) -> Tree:
-        """Without what git ignores: an old build folder would point into the user's own tree."""
+        """A copy without what git ignores, since an old build folder points into the user's."""
         return scratch_copy(self._side.tree, self._home / "tree")
-
-    @property
-    def _build_tree(self) -> Path:
-        return self._build_copy.root
 
     def _run(self, command: str, title: str) -> None:
         side, context = self._side, self._context
         context.progress(f"{side.name}: preparing the backend's libraries")
         finished = sandbox.run_shell(
             command,
-            self._build_tree,
+            self._build_copy.root,
             context.pool.isolation,
             time_limit=time_limit(),
             env=side.target.env,

@@ -40,7 +40,7 @@ class Conformance(Suite):
 
 
 def _plan(side: Side, context: CheckContext) -> Plan:
-    """Head's config decides for both sides, or base would lack the failures that head has."""
+    """Plans a side's cases. Head's config selects both sides', or base would lack failures."""
     if context.environment.backend == "torch-tensorrt":
         return [Step(suite="conformance").not_run("Torch-TensorRT takes no ONNX models")]
     settings = context.head.config.conformance or Settings()

@@ -111,7 +111,7 @@ def _frozen(old: TensorSpec, new: TensorSpec) -> list[tuple[int, int | str | Non
 
 
 def _moved(before: Dims, after: Dims) -> bool:
-    """PyTorch's own names, such as s77, may swap places from one export to the next."""
+    """Whether named axes changed places. PyTorch's own names, such as s77, swap freely."""
     chosen = [
         d
         for d in before
@@ -165,7 +165,7 @@ def _changes(
 
 
 def _tied(pairs: list[Pair]) -> Iterator[Break]:
-    """TensorRT takes input dimensions with one name to be equal, and rejects other sizes."""
+    """Yields the axes that now share a name, and so must have one size in TensorRT."""
     formerly: dict[str, dict[str, str]] = defaultdict(dict)
     for old, new in pairs:
         if len(old.dims or []) != len(new.dims or []) or _moved(old.dims or [], new.dims or []):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from trt_ci.config.schema import Dim
 from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
-from trt_runner.models.facts import ModelFacts, TensorSpec
+from trt_runner.models.facts import AxisRange, ModelFacts, TensorSpec
+from trt_runner.models.profiles import configured_dims, shape_profiles
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.contract import messages, ranges
+from trt_runner.suites.contract import messages
 from trt_runner.suites.contract.grouping import grouped
 from trt_runner.suites.contract.interface import Break, breaks, counterparts
 from trt_runner.suites.contract.triton import messages as triton_messages
@@ -22,13 +24,13 @@ class Contract(Suite):
     needs_base = ("contract",)
 
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
-        yield from ranges.against_config(Step(model=task.name, suite="contract"), task)
+        yield from _ranges_against_config(Step(model=task.name, suite="contract"), task)
         if task.kind.on_gpu and not task.is_program:
             yield Step(
                 model=task.name,
                 suite="contract",
                 name="types",
-                function=f"{__package__}.worker.bindings:check_types",
+                function=f"{__package__}.worker:check_types",
                 group="engine",
             )
         if layout := layout_of(task):
@@ -46,7 +48,7 @@ class Contract(Suite):
         self, head: Task, base: Task | None, context: CheckContext
     ) -> Iterator[Step | Result]:
         if base and _declarations_may_mislead(base.facts, head.facts):
-            function = f"{__package__}.worker.output_shapes:check"
+            function = f"{__package__}.worker:check_output_shapes"
             yield Step(model=head.name, suite="contract", name="output", function=function)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
@@ -59,7 +61,7 @@ class Contract(Suite):
         ]
         broken = _by_real_shapes(list(breaks(before, after)), of_shapes)
         found = [messages.interface_broken(step, each) for each in grouped(broken, before, after)]
-        found += ranges.against_base(step, head.task, base.task)
+        found += _ranges_against_base(step, head.task, base.task)
         found = found or [messages.interface_kept(step)]
         found += [
             messages.declares_one_batch(step, new)
@@ -120,3 +122,42 @@ def _harmless_changes(base: ModelFacts, head: ModelFacts) -> Iterator[str]:
     keys = sorted(base.metadata.keys() | head.metadata.keys())
     if edited := [key for key in keys if base.metadata.get(key) != head.metadata.get(key)]:
         yield f"metadata {listing(edited, 4)}"
+
+
+def _ranges_against_config(step: Step, task: Task) -> Iterator[Result]:
+    """Yields each range of the config that the program was not exported for."""
+    if not task.is_program:
+        return
+    model, axes = task.model, task.facts.axes
+    entries = [(["dims", name], dim) for name, dim in model.dims.items()]
+    entries += [
+        (["profiles", p, n], d) for p, dims in model.profiles.items() for n, d in dims.items()
+    ]
+    for keys, dim in entries:
+        size = axes.get(keys[-1])
+        fixed = AxisRange(min=size, max=size, example=size) if isinstance(size, int) else None
+        own = fixed or task.facts.ranges.get(str(size))
+        if own and isinstance(dim, Dim) and not own.allows(dim):
+            yield messages.outside_range(step, task, keys, dim, own)
+
+
+def _ranges_against_base(step: Step, head: Task, base: Task) -> Iterator[Result]:
+    """Yields each narrowed range. It fails if base's ``dims``, or all with none, do not fit."""
+    now = head.facts.axes
+    for name, old in base.facts.ranges.items():
+        if (new := head.facts.ranges.get(str(now.get(name)))) is None or new.covers(old):
+            continue
+        if _in_use(base, name, new):
+            message = f"The program narrowed the range of {name} from {old} to {new}."
+            change = Break(("dim", name, "narrowed"), f"{name}: {old} → {new}", message)
+            yield messages.interface_broken(step, change)
+        else:
+            yield messages.range_narrowed_unused(step, name, old, new)
+
+
+def _in_use(base: Task, name: str, new: AxisRange) -> bool:
+    return any(
+        name not in configured_dims(base.facts, base.model, profile.name)
+        or (name in profile.dims and not new.allows(profile.dims[name]))
+        for profile in shape_profiles(base.facts, base.model)
+    )

@@ -1,12 +1,11 @@
 """The figures that make up a model's cost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from trt_ci.config.gates import Limit
 from trt_ci.wording import file_size, quantity
 from trt_runner.backends.task import Task
-from trt_runner.models.profiles import Sizes
 
 _NOTABLE = 0.03
 
@@ -26,14 +25,6 @@ class Figure:
 
     def moved(self, before: float, after: float) -> bool:
         return abs(after - before) > max(self.least, _NOTABLE * before)
-
-
-@dataclass(frozen=True)
-class FlopCount:
-    total: int
-    sizes: Sizes
-    uncounted: Sequence[str]
-    """Operators that may do much work, and that the total lacks."""
 
 
 PARAMETERS = Figure("parameters", "parameters", "parameters", quantity)

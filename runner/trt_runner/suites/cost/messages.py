@@ -8,7 +8,8 @@ from trt_ci.results import BaseOutcome, Failure, Result
 from trt_ci.vocabulary import Precision
 from trt_ci.wording import file_size, growth, listing, quantity
 from trt_runner.backends.kinds import Kind
-from trt_runner.models.profiles import label
+from trt_runner.models.flops import Flops
+from trt_runner.models.profiles import Sizes, label
 from trt_runner.suites.cost.figures import (
     FILE_SIZE,
     FLOPS,
@@ -16,7 +17,6 @@ from trt_runner.suites.cost.figures import (
     PARAMETERS,
     UNCOUNTED,
     Figure,
-    FlopCount,
 )
 from trt_runner.suites.step import Step
 
@@ -55,9 +55,9 @@ class Move:
         return f"{title} {text(self.before)} → {text(self.after)} ({self.growth})"
 
 
-def model_measured(step: Step, parameters: int, count: FlopCount, size: int) -> Result:
-    at = f" at {label(count.sizes)}" if count.sizes else ""
-    lacking = f" The work of {listing(count.uncounted)} could not be counted."
+def model_measured(step: Step, parameters: int, count: Flops, sizes: Sizes, size: int) -> Result:
+    at = f" at {label(sizes)}" if sizes else ""
+    lacking = f" The work of {listing(sorted(count.uncounted))} could not be counted."
     return step.result(
         "passed",
         "static",
@@ -66,20 +66,20 @@ def model_measured(step: Step, parameters: int, count: FlopCount, size: int) -> 
         f"multiply-add.{lacking if count.uncounted else ''}",
         summary=f"{quantity(parameters)} parameters, {'at least ' if count.uncounted else ''}"
         f"{quantity(count.total)} FLOPs, {file_size(size)}",
-        shape=count.sizes,
+        shape=sizes,
         metrics={PARAMETERS.metric: parameters, FILE_SIZE.metric: size} | _metrics(count),
     )
 
 
-def counted_at_one_shape(step: Step, before: FlopCount, after: FlopCount) -> Result:
+def counted_at_one_shape(step: Step, before: Flops, after: Flops, sizes: Sizes) -> Result:
     old, new = (f"{quantity(count.total)} FLOPs" for count in (before, after))
     return step.result(
         "passed",
         "static",
-        f"The opt shape changed, so both sides were counted again. At {label(after.sizes)}, head's "
+        f"The opt shape changed, so both sides were counted again. At {label(sizes)}, head's "
         f"convolutions and matrix products take {new}, and base's take {old}.",
         summary=new,
-        shape=after.sizes,
+        shape=sizes,
         metrics=_metrics(after),
         base=BaseOutcome(status="passed", summary=old, metrics=_metrics(before)),
     )
@@ -133,7 +133,7 @@ def against_base(step: Step, limit: Limit, move: Move) -> Result:
 
 
 def partly_counted(result: Result) -> Result:
-    """Too much is too much, whatever is missing from the count."""
+    """Makes a warning of a pass whose count lacks some work. Too much is too much anyway."""
     if result.status != "passed":
         return result
     return result.but(
@@ -222,6 +222,6 @@ def _keys(step: Step, figure: Figure) -> list[str]:
     return ["models", step.model, "budget", figure.key]
 
 
-def _metrics(count: FlopCount) -> dict[str, float]:
+def _metrics(count: Flops) -> dict[str, float]:
     lacking = {UNCOUNTED: len(count.uncounted)} if count.uncounted else {}
     return {FLOPS.metric: count.total, **lacking}

@@ -37,7 +37,7 @@ class Cost(Suite):
             yield Step(model=head.name, suite="cost", name=_ONE_SHAPE, function=function)
 
     def follow_up_steps(self, head: Checked, base: Checked) -> Iterator[Step | Result]:
-        """Only engines whose layers differ are worth loading both graphs for."""
+        """Compares the layers of engines that differ in them, and so costs retraining nothing."""
         if not (head.task and base.task) or head.task.is_program or head.key == base.key:
             return
         for precision in head.task.precisions:
@@ -89,7 +89,7 @@ def _layers(model: Checked, precision: Precision) -> list[EngineLayer] | None:
 
 
 def _deployed_on_base(precision: Precision, head: Task, base: Task) -> Precision:
-    """A file that loses enough of its Q/DQ or FP16 nodes counts as one of another precision."""
+    """Returns base's precision to compare with. A file's own changes as it loses Q/DQ or FP16."""
     own = base.facts.precision
     has_moved = own in base.precisions and own not in head.precisions
     is_new = precision == head.facts.precision and precision not in base.precisions
@@ -106,11 +106,11 @@ def _has_plans(task: Task) -> bool:
 
 def _opt_shapes(task: Task) -> list[tuple[int, ...]]:
     profile = shape_profiles(task.facts, task.model)[0]
-    return sorted(profile.shape_of(spec, profile.corner("opt")) for spec in profile.inputs)
+    return sorted(profile.shapes(profile.corner("opt")).values())
 
 
 def _move(figure: Figure, step: Step, head: Checked, base: Checked) -> messages.Move | None:
-    """Any result that has the figure will do, such as another suite's build."""
+    """Returns a figure on both sides, from any result that has it, such as another's build."""
     ours = [r for r in head.results if r.precision == step.precision and figure.metric in r.metrics]
     theirs = {r.precision: r.metrics for r in base.results if figure.metric in r.metrics}
     if not (ours and base.task):

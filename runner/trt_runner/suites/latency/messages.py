@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 from trt_ci.config.gates import Limit, allowed_slowdown
-from trt_ci.results import BaseOutcome, Failure, Result
+from trt_ci.results import BaseOutcome, Failure, Node, Result
 from trt_ci.wording import duration, file_size, growth, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import Sizes, label
-from trt_runner.suites.latency.benchmark import Timing, Timings
 from trt_runner.suites.latency.statistics import compare, describe
 from trt_runner.suites.step import Step
+
+
+@dataclass(frozen=True)
+class Timing:
+    milliseconds: list[float]
+    metrics: Mapping[str, float]
+    """Of the build."""
 
 
 def timed_alone(result: Result) -> Result:
@@ -43,15 +52,25 @@ def budget_not_measured(result: Result, limit: Limit) -> Result:
     return result.but(status="error", message=message, summary="latency not measured")
 
 
-def timed(step: Step, task: Task, sizes: Sizes, timings: Timings) -> Result:
-    """Hidden timings leave out every time, and every ratio of two."""
+def timed(
+    step: Step,
+    task: Task,
+    sizes: Sizes,
+    head: Timing,
+    base: Timing | None,
+    suspects: Sequence[Node] = (),
+) -> Result:
+    """Judges head's timing. Hidden timings leave out every time, and every ratio of two.
+
+    ``suspects`` are head's nodes with data-dependent shapes, of operators that base has fewer of.
+    """
     kind, hidden = task.kind, task.hide_timings
-    limit, times = task.model.budget and task.model.budget.latency, timings.head.milliseconds
+    limit, times = task.model.budget and task.model.budget.latency, head.milliseconds
     allowed = allowed_slowdown(task.model.budget)
-    found = compare(timings.base.milliseconds, times, allowed.amount) if timings.base else None
+    found = compare(base.milliseconds, times, allowed.amount) if base else None
     regressed = bool(found and found.slower)
     over = bool(limit and not limit.relative and not limit.allows(describe(times)["median_ms"]))
-    metrics = _metrics(timings.head, hidden)
+    metrics = _metrics(head, hidden)
     where = f"{kind.title} in {str(step.precision).upper()}"
     where += f" at {label(sizes)}" if sizes else ""
     if hidden:
@@ -74,9 +93,9 @@ def timed(step: Step, task: Task, sizes: Sizes, timings: Timings) -> Result:
         plan, memory = file_size(metrics["plan_bytes"]), file_size(metrics["memory_bytes"])
         sentences.append(f"The plan has {plan}, and needs {memory} of memory.")
     if over or (regressed and allowed is limit):
-        sentences += [f"It was over the budget of {limit} in both of two runs.", _advice(timings)]
+        sentences += [f"It was over the budget of {limit} in both of two runs.", _advice(suspects)]
     elif regressed:
-        sentences += ["It was slower than base in both of two runs.", _advice(timings)]
+        sentences += ["It was slower than base in both of two runs.", _advice(suspects)]
     elif step.repeated:
         sentences.append("A first run was too slow, but that did not repeat.")
     result = step.result(
@@ -86,13 +105,13 @@ def timed(step: Step, task: Task, sizes: Sizes, timings: Timings) -> Result:
         summary=summary,
         failure=Failure(kind="slower") if regressed or over else None,
         acceptable=regressed or over,
-        nodes=timings.data_dependent if regressed else [],
+        nodes=suspects if regressed else [],
         shape=sizes,
         metrics=metrics,
     )
-    if timings.base is None:
+    if base is None:
         return result
-    before = _metrics(timings.base, hidden)
+    before = _metrics(base, hidden)
     brief = "timed" if hidden else duration(before["median_ms"])
     return result.but(base=BaseOutcome(status="passed", summary=brief, metrics=before))
 
@@ -101,10 +120,10 @@ def _metrics(timing: Timing, hidden: bool) -> dict[str, float]:
     return dict(timing.metrics) | ({} if hidden else describe(timing.milliseconds))
 
 
-def _advice(timings: Timings) -> str:
-    if not timings.data_dependent:
+def _advice(suspects: Sequence[Node]) -> str:
+    if not suspects:
         return "Look for the work that the change adds, or accept it if it is intended."
-    nodes = listing([f"{node.name} ({node.operator})" for node in timings.data_dependent], 3)
+    nodes = listing([f"{node.name} ({node.operator})" for node in suspects], 3)
     return (
         f"The likely cause came with it: {nodes}, whose data-dependent shapes make a GPU wait for "
         "the host. Use a fixed-size TopK or mask, move them out of the engine, or try the "

@@ -13,7 +13,7 @@ _SURE = 0.99
 
 
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
-    """The narrowest symmetric pair of order statistics that holds the median so surely."""
+    """Returns the narrowest symmetric pair of order statistics that holds the median so surely."""
     ordered, size = sorted(values), len(values)
     rank, tail = 0, 1 / 2**size
     while (tail := tail + math.comb(size, rank + 1) / 2**size) <= (1 - confidence) / 2:

@@ -27,7 +27,7 @@ class Latency(Suite):
         if not (head.kind.on_gpu or "latency" in context.asked_for):
             yield from [messages.not_timed_on_cpu(step, limit)] if limit else []
             return
-        function = f"{__package__}.worker.timing:check"
+        function = f"{__package__}.worker:check"
         for precision in head.precisions:
             yield step.but(precision=precision, function=function, group="engine", measured=True)
         if limit and limit.relative and not base:

@@ -21,36 +21,39 @@ from trt_runner.models.onnx.sweep.operation import (
     static,
 )
 from trt_runner.models.onnx.working_graph import WorkingGraph, is_standard
-from trt_runner.models.sweep import Dims, Suspect, Sweep
+from trt_runner.models.sweep import Dims, Suspect
 from trt_runner.models.vectors import UNKNOWN, Size, Vector, any_of, equal, negated, where
 
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 """What a rule raises for a node that does not match its operator. A run reports that node."""
+_Given = tuple[tuple[str, Dims], ...]
 _UNINFERRED = (
     *(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError),
     *(RuntimeError, ValueError),
 )
 
 
-def sweep(
+def at_one_shape(
     working: WorkingGraph,
-    shapes: Mapping[str, Dims],
-    values: Mapping[str, Dims],
-    bounds: Mapping[str, tuple[Size, Size]],
-) -> Sweep:
-    """Returns what ``OnnxGraph.sweep`` does."""
-    done = Propagation(working, shapes, values, bounds)
-    found = {name: tensor.shape for name, tensor in done.tensors.items()}
-    given_none = any_of(equal(size, 0) for shape in shapes.values() for size in shape)
-    for output in (value.name for value in working.model.graph.output):
-        sizes = (size for size in found.get(output, ()) if isinstance(size, Vector))
-        empty = any_of(equal(size, 0) for size in sizes if size is not UNKNOWN)
-        if (producer := working.producers.get(output)) and (at := empty & negated(given_none)):
-            done.suspects.append(Suspect(producer.name, "empty", at, output))
-    return Sweep(done.suspects, found, done.undecided)
+    shapes: Mapping[str, Sequence[int]],
+    values: Mapping[str, Sequence[int]] | None = None,
+) -> "Propagation":
+    """Returns the propagation of one shape of the inputs. Suites ask for the same few."""
+    given = (tuple((n, tuple(own)) for n, own in each.items()) for each in (shapes, values or {}))
+    return _kept(working, *given)
+
+
+@functools.lru_cache(maxsize=4)
+def _kept(working: WorkingGraph, shapes: _Given, values: _Given) -> "Propagation":
+    return Propagation(working, dict(shapes), dict(values), {})
 
 
 class Propagation:
+    """Each tensor's shape, as far as it follows from those of the inputs.
+
+    It lacks those in a Loop, and those after a plugin whose outputs have no declared shape.
+    """
+
     def __init__(
         self,
         working: WorkingGraph,
@@ -58,10 +61,13 @@ class Propagation:
         values: Mapping[str, Dims],
         bounds: Mapping[str, tuple[Size, Size]],
     ) -> None:
+        """Takes the inputs' shapes, the shape inputs' values, and the bounds of any indices."""
         self._working, self._opset = working, walk.opset(working.model)
         self._answers: dict[Hashable, tuple[Operation, Sequence[Tensor | None]]] = {}
         self.suspects: list[Suspect] = []
+        """In the order in which their nodes run."""
         self.undecided: list[str] = []
+        """The tags of the nodes whose shapes only a run can tell or check."""
         self.tensors = {name: _constant(tensor) for name, tensor in working.constants.items()}
         for given in (value for value in working.model.graph.input if value.name in shapes):
             name, element_type = given.name, given.type.tensor_type.elem_type
@@ -70,6 +76,31 @@ class Propagation:
                 shapes[name], values.get(name) or None, element_type, bounds.get(name, own)
             )
         self._follow(working.model.graph, reached=True)
+        self._suspect_empty_outputs(any_of(equal(n, 0) for shape in shapes.values() for n in shape))
+
+    @functools.cached_property
+    def shapes(self) -> dict[str, Dims]:
+        """Of each tensor whose rank is known."""
+        return {name: tensor.shape for name, tensor in self.tensors.items()}
+
+    @functools.cached_property
+    def static_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each tensor whose sizes are all known, and the same at every shape."""
+        known = self.shapes.items()
+        return {n: tuple(static(s)) for n, s in known if Vector not in map(type, s)}
+
+    def static_values(self, name: str) -> list[int] | None:
+        """Returns a small tensor's values, flattened, if they are the same at every shape."""
+        values = self.tensors[name].values if name in self.tensors else None
+        return None if values is None or Vector in map(type, values) else static(values)
+
+    def _suspect_empty_outputs(self, given_none: Size) -> None:
+        for output in self._working.outputs:
+            shape = tensor.shape if (tensor := self.tensors.get(output)) else ()
+            sizes = (size for size in shape if isinstance(size, Vector) and size is not UNKNOWN)
+            at = any_of(equal(size, 0) for size in sizes) & negated(given_none)
+            if at and (producer := self._working.producers.get(output)):
+                self.suspects.append(Suspect(producer.name, "empty", at, output))
 
     def _follow(self, graph: GraphProto, reached: Size) -> None:
         """``reached`` holds at the shapes at which this graph may run."""
@@ -89,7 +120,7 @@ class Propagation:
             self.tensors.update((name, tensor) for name, tensor in pairs if name and tensor)
 
     def _answer(self, node: NodeProto) -> tuple[Operation, Sequence[Tensor | None]]:
-        """The layers of a model are alike, so most nodes repeat an earlier one."""
+        """Applies a node's rule. Layers are alike, so most nodes repeat an earlier answer."""
         operands = tuple(map(self.tensors.get, node.input))
         op = Operation(node, self._opset, operands)
         if node.domain not in walk.STANDARD_DOMAINS or node.op_type not in RULES:
@@ -186,13 +217,6 @@ def _constant(tensor: TensorProto) -> Tensor:
 
 
 def _described(kind: TypeProto | None, symbols: Mapping[str, Size]) -> Tensor | None:
-    if kind is None or not kind.tensor_type.HasField("shape"):
+    if (dims := walk.dims_of(kind)) is None:
         return None
-    return Tensor(
-        tuple(
-            dim.dim_value
-            if dim.HasField("dim_value") and dim.dim_value >= 0
-            else symbols.get(dim.dim_param, UNKNOWN)
-            for dim in kind.tensor_type.shape.dim
-        )
-    )
+    return Tensor(tuple(d if isinstance(d, int) else symbols.get(d or "", UNKNOWN) for d in dims))

@@ -98,7 +98,7 @@ def _build(backend: Backend, model: ModelProto, feed: dict[str, Any]) -> Build:
 
 
 def _profile(model: ModelProto, feed: dict[str, Any]) -> OptimizationProfile:
-    """Just the case's own sizes, and its own values for whatever input proves to be a shape."""
+    """Returns the case's own sizes, and its values for whatever input proves to be a shape."""
     shapes, values = {}, {}
     for given in model.graph.input:
         if not isinstance(array := feed.get(given.name), np.ndarray):

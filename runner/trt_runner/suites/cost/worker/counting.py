@@ -1,33 +1,19 @@
-"""A model's FLOPs at one shape: by shape inference, or else from a run on the CPU."""
+"""Counts the FLOPs of an ONNX model whose shapes only a run can tell."""
 
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from trt_runner.backends.worker.backend import RunError
 from trt_runner.backends.worker.ort import Session, session_options
 from trt_runner.execution.session import ModelSession
-from trt_runner.isolation.workers.channel import NotRunError, activity
+from trt_runner.isolation.workers.channel import activity
+from trt_runner.models.flops import Flops
 from trt_runner.models.onnx import flops
 from trt_runner.models.profiles import Sizes
-from trt_runner.suites.cost.figures import FlopCount
 
 
-def count_flops(session: ModelSession, sizes: Sizes) -> FlopCount:
-    profile = session.profiles[0]
-    shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
-    with activity("inferring shapes"):
-        found = session.graph.flops(shapes)
-    if found.needs_run:
-        with suppress(RunError, NotRunError):
-            found = flops.total_of(list(_executed(session, sizes)), session.onnx.working)
-    return FlopCount(found.total, sizes, sorted(found.uncounted))
-
-
-def _executed(session: ModelSession, sizes: Sizes) -> Iterator[flops.Execution]:
-    """ONNX Runtime's profiler records each node's shapes, for every turn of a loop too."""
+def counted_in_a_run(session: ModelSession, sizes: Sizes) -> Flops:
+    """Takes each node's shapes from ONNX Runtime's profiler, for every turn of a loop too."""
     feed = session.inputs.generated(sizes).feed
     with tempfile.TemporaryDirectory() as folder, activity("counting FLOPs"):
         options = session_options(optimize=False)
@@ -42,10 +28,12 @@ def _executed(session: ModelSession, sizes: Sizes) -> Iterator[flops.Execution]:
         engine.run(feed)
         events = json.loads(Path(engine.session.end_profiling()).read_bytes())
     nodes = {f"{n.name}_kernel_time": n for n in flops.counted_nodes(session.onnx.working)}
+    runs = []
     for event in events:
         if node := nodes.get(event["name"]):
             inputs, outputs = (
                 [shape for typed in event["args"][key] for shape in typed.values()]
                 for key in ("input_type_shape", "output_type_shape")
             )
-            yield flops.Execution(node, inputs, outputs[0])
+            runs.append(flops.Execution(node, inputs, outputs[0]))
+    return flops.total_of(runs, session.onnx.working)

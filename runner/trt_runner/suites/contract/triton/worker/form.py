@@ -13,8 +13,7 @@ from trt_runner.suites.contract.triton.worker.model import (
     Part,
     TritonModel,
 )
-from trt_runner.suites.contract.triton.worker.parameters import leading_integer
-from trt_runner.suites.contract.triton.worker.pbtxt import type_name
+from trt_runner.suites.contract.triton.worker.pbtxt import leading_integer, type_name
 from trt_runner.suites.contract.triton.worker.rules import Rule, Table
 
 _UTILS = "core model_config_utils.cc"

@@ -15,8 +15,7 @@ from trt_runner.backends.task import Task
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites.contract.triton.worker import ort_view, ranges
-from trt_runner.suites.contract.triton.worker.parameters import leading_integer
-from trt_runner.suites.contract.triton.worker.pbtxt import ConfigFile, Keys, schema
+from trt_runner.suites.contract.triton.worker.pbtxt import ConfigFile, Keys, leading_integer, schema
 from trt_runner.workspace.triton_layout import Layout
 
 Direction = Literal["input", "output"]

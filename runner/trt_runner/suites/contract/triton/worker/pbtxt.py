@@ -71,6 +71,12 @@ def schema() -> Any:
     raise TrtbotError("Triton's schema is not installed. Run `pip install tritonclient`.")
 
 
+def leading_integer(text: str) -> int | None:
+    """Returns what C++'s ``stoi`` reads, which ignores whatever follows the number."""
+    found = re.match(r"\s*[+-]?[0-9]{1,100}", text)
+    return int(found[0]) if found else None
+
+
 def type_name(data_type: int) -> str:
     known = schema().DataType
     return str(known.Name(data_type) if data_type in known.values() else data_type)

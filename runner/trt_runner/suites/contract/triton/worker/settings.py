@@ -1,10 +1,71 @@
 """The two backends' rules for instances, parameters, accelerators and CUDA graphs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
-from trt_runner.suites.contract.triton.worker import parameters
 from trt_runner.suites.contract.triton.worker.model import ORT, PLAN, Part, TritonModel
+from trt_runner.suites.contract.triton.worker.pbtxt import leading_integer
 from trt_runner.suites.contract.triton.worker.rules import Rule, Table
+
+
+@dataclass(frozen=True)
+class Values:
+    """What one key of ``parameters`` takes."""
+
+    description: str
+    take: Callable[[str], object]
+
+
+def _one_of(*words: str) -> Values:
+    return Values(" or ".join(words), words.__contains__)
+
+
+def _up_to(most: int) -> Values:
+    return Values(f"0 to {most}", lambda text: leading_integer(text) in range(most + 1))
+
+
+_TEXT = Values("any text", lambda text: True)
+_INTEGER = Values("an integer", lambda text: leading_integer(text) is not None)
+_BOOLEAN = Values(
+    "true or false", lambda text: text.lower() in ("true", "on", "1", "false", "off", "0")
+)
+
+OF_PLAN = {"execution_context_allocation_strategy": _one_of("STATIC", "ON_PROFILE_CHANGE")}
+OF_ORT = {
+    "execution_mode": _up_to(1),
+    "intra_op_thread_count": _INTEGER,
+    "inter_op_thread_count": _INTEGER,
+    "enable_mem_arena": _BOOLEAN,
+    "enable_mem_pattern": _BOOLEAN,
+}
+OF_ORT_ON_GPU = {"cudnn_conv_algo_search": _up_to(2), "arena_extend_strategy": _up_to(1)}
+
+_TENSORRT_INTEGERS = """
+    max_workspace_size_bytes trt_max_partition_iterations trt_min_subgraph_size trt_dla_core
+    trt_builder_optimization_level trt_auxiliary_streams trt_ep_context_embed_mode
+"""
+_TENSORRT_BOOLEANS = """
+    int8_use_native_calibration_table trt_dla_enable trt_engine_cache_enable trt_dump_subgraphs
+    trt_force_sequential_engine_build trt_context_memory_sharing_enable trt_timing_cache_enable
+    trt_layer_norm_fp32_fallback trt_force_timing_cache trt_detailed_build_log trt_sparsity_enable
+    trt_build_heuristics_enable trt_cuda_graph_enable trt_dump_ep_context_model
+"""
+_TENSORRT_TEXTS = """
+    int8_calibration_table_name trt_engine_cache_path trt_engine_cache_prefix trt_timing_cache_path
+    trt_tactic_sources trt_extra_plugin_lib_paths trt_profile_min_shapes trt_profile_max_shapes
+    trt_profile_opt_shapes trt_ep_context_file_path
+"""
+OF_ACCELERATORS = {
+    "tensorrt": {
+        "precision_mode": _one_of("FP32", "FP16", "BF16", "INT8"),
+        **dict.fromkeys(_TENSORRT_INTEGERS.split(), _INTEGER),
+        **dict.fromkeys(_TENSORRT_BOOLEANS.split(), _BOOLEAN),
+        **dict.fromkeys(_TENSORRT_TEXTS.split(), _TEXT),
+    },
+    "cuda": dict.fromkeys(("do_copy_in_default_stream", "use_ep_level_unified_stream"), _BOOLEAN),
+}
+"""For ONNX Runtime's GPU accelerators. Only ``cuda`` passes other keys on."""
+
 
 _ACCELERATORS = "optimization.execution_accelerators"
 
@@ -24,15 +85,15 @@ def _spans_gpus(model: TritonModel) -> bool:
     return _parameter(model, "enable_multi_device").lower() in ("true", "1")
 
 
-def _wanted(known: Mapping[str, parameters.Values], key: str, value: str) -> str:
+def _wanted(known: Mapping[str, Values], key: str, value: str) -> str:
     """Describes the values that a key takes, if this is none of them."""
     return known[key].description if key in known and not known[key].take(value) else ""
 
 
 def _wanted_by_backend(entry: Part) -> str:
-    known = parameters.OF_PLAN
+    known = OF_PLAN
     if entry.model.backend == ORT:
-        known = parameters.OF_ORT | (parameters.OF_ORT_ON_GPU if on_gpu(entry.model) else {})
+        known = OF_ORT | (OF_ORT_ON_GPU if on_gpu(entry.model) else {})
     return _wanted(known, entry.key, entry.value.string_value)
 
 
@@ -43,7 +104,7 @@ def _gpu_accelerators(model: TritonModel) -> Iterator[Part]:
 
 def _accelerator_parameters(model: TritonModel) -> Iterator[Part]:
     for accelerator in _gpu_accelerators(model):
-        known = parameters.OF_ACCELERATORS.get(accelerator.name, {})
+        known = OF_ACCELERATORS.get(accelerator.name, {})
         yield from (entry.having(known=known) for entry in accelerator.parts("parameters"))
 
 
@@ -102,7 +163,7 @@ SETTINGS = (
              'The parameter {key} is "{value.string_value}"', "Give {found}"),
     ], (PLAN, ORT)),
     Table("onnxruntime_backend onnxruntime.cc LoadModel", _gpu_accelerators, [
-        Rule("accelerator", "name", lambda a: a.name not in parameters.OF_ACCELERATORS,
+        Rule("accelerator", "name", lambda a: a.name not in OF_ACCELERATORS,
              "There is no GPU accelerator {name}", "Write tensorrt or cuda"),
     ], (ORT,)),
     Table("onnxruntime_backend onnxruntime.cc LoadModel", _accelerator_parameters, [

@@ -16,8 +16,7 @@ from trt_runner.suites.contract.triton.worker.model import (
     alike,
     sizes,
 )
-from trt_runner.suites.contract.triton.worker.parameters import leading_integer
-from trt_runner.suites.contract.triton.worker.pbtxt import type_name
+from trt_runner.suites.contract.triton.worker.pbtxt import leading_integer, type_name
 from trt_runner.suites.contract.triton.worker.rules import Rule, Table
 
 _MARKS_SHAPE_TENSORS = Release(10, 3)

@@ -1,4 +1,4 @@
-"""Times base and head in alternating rounds."""
+"""Runs in a worker: builds base and head, and times them on one device in alternating rounds."""
 
 import contextlib
 import time
@@ -11,10 +11,10 @@ from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError, activity, retire
+from trt_runner.models.correspondence import pairings, sizes_on_base
 from trt_runner.models.facts import DATA_DEPENDENT
-from trt_runner.models.profiles import ShapeProfile, Sizes, label, shape_profiles
+from trt_runner.models.profiles import ShapeProfile, Sizes, label
 from trt_runner.suites.latency import messages
-from trt_runner.suites.latency.benchmark import BenchmarkRequest, Timing, Timings, Variant
 from trt_runner.suites.latency.statistics import compare
 from trt_runner.suites.step import Step
 from trt_runner.workspace.cache import file_digest
@@ -29,32 +29,36 @@ Timer = Callable[[], float]
 def check(head: ModelSession, base: ModelSession | None, step: Step) -> Iterator[Result]:
     # A process for each run, so that one unlucky build or memory layout does not repeat.
     retire()
-    request = benchmark_request(head.task, base.task if base else None, step.precision or "fp32")
+    precision, ours = step.precision or "fp32", head.profiles[0]
+    alike = base and _own_code(base.task) == _own_code(head.task)
+    both = _sizes_of_both(ours, base.profiles[0]) if base and alike else None
+    sizes = both[0] if both else ours.corner("opt")
     head.builder.backend.tf32 = True
     try:
-        entered = [_ready(head, request.head)]
-        if base and request.base:
+        entered = [_ready(head, precision, sizes)]
+        if base and both:
             # One backend, so that plugins load once and equal layers get equal kernels.
             base.builder.backend = head.builder.backend
             with contextlib.suppress(RunError, NotRunError):
-                entered.insert(0, _ready(base, request.base))
+                entered.insert(0, _ready(base, _on_base(precision, head.task, base.task), both[1]))
         with activity("timing the model"):
             allowed = allowed_slowdown(head.task.model.budget).amount
             times = interleave([timer for timer, _ in entered], allowed)
     except RunError as error:
-        shape, cause = label(request.head.sizes), head.cause(error)
-        raise NotRunError(f"the model fails at {shape} ({cause})") from error
-    *before, after = (Timing(own, built) for own, (_, built) in zip(times, entered, strict=True))
+        raise NotRunError(f"the model fails at {label(sizes)} ({head.cause(error)})") from error
+    timings = [messages.Timing(own, built) for own, (_, built) in zip(times, entered, strict=True)]
+    *before, after = timings
     had, has = base.task.facts.operators if base else {}, head.task.facts.operators
     new = [op for op in DATA_DEPENDENT if has.get(op, 0) > had.get(op, 0)]
     nodes = [origin.node for origin in head.graph.origins.values() if origin.node.operator in new]
-    timings = Timings(after, before[0] if before else None, nodes)
-    yield messages.timed(step, head.task, request.head.sizes, timings)
+    yield messages.timed(step, head.task, sizes, after, before[0] if before else None, nodes)
 
 
-def _ready(session: ModelSession, variant: Variant) -> tuple[Timer, Mapping[str, float]]:
-    runnable = session.variants.on_backend(variant.precision)
-    engine, feed = runnable.engine(), session.inputs.generated(variant.sizes).feed
+def _ready(
+    session: ModelSession, precision: Precision, sizes: Sizes
+) -> tuple[Timer, Mapping[str, float]]:
+    runnable = session.variants.on_backend(precision)
+    engine, feed = runnable.engine(), session.inputs.generated(sizes).feed
     with activity(f"running {runnable.title}"):
         timer = engine.timer(feed)
         timer()
@@ -64,7 +68,7 @@ def _ready(session: ModelSession, variant: Variant) -> tuple[Timer, Mapping[str,
 def interleave(
     timers: Sequence[Timer], allowed: float = DEFAULT_SLOWDOWN.amount
 ) -> list[list[float]]:
-    """Each timer's milliseconds after a warm-up, from rounds that go there and back."""
+    """Returns each timer's milliseconds after a warm-up, from rounds that go there and back."""
     _rounds(timers, _WARM_UP_SECONDS, _WARM_UP_ROUNDS)
     times = _rounds(timers, _SECONDS, _FEWEST_ROUNDS)
     # A noisy machine needs more rounds for the same answer.
@@ -87,33 +91,23 @@ def _rounds(timers: Sequence[Timer], seconds: float, fewest: int) -> list[list[f
     return times
 
 
-def benchmark_request(head: Task, base: Task | None, precision: Precision) -> BenchmarkRequest:
-    """Returns what to time: the first profile's opt shape, head's unless only base's suits both."""
-    ours = shape_profiles(head.facts, head.model)[0]
-    alone = BenchmarkRequest(Variant(precision, ours.corner("opt")))
-    if base is None or _own_code(base) != _own_code(head):
-        return alone
-    theirs = shape_profiles(base.facts, base.model)[0]
+def _sizes_of_both(head: ShapeProfile, base: ShapeProfile) -> tuple[Sizes, Sizes] | None:
+    """Returns each side's sizes for one shape that both take: head's opt, or else base's."""
+    inputs = pairings(head.inputs, base.inputs)[0]
+    back = {old: new for new, old in inputs.items()}
+    for ours in (head.corner("opt"), sizes_on_base(base, head, back, base.corner("opt"))):
+        theirs = sizes_on_base(head, base, inputs, ours)
+        # One side may fix an axis that is dynamic on the other.
+        same = sizes_on_base(base, head, back, theirs) == ours
+        if same and head.allows(ours) and base.allows(theirs):
+            return ours, theirs
+    return None
+
+
+def _on_base(precision: Precision, head: Task, base: Task) -> Precision:
+    """Returns base's precision. A file that gains or loses Q/DQ is compared with what it was."""
     derived = base.facts.precision == "fp32" and precision != head.facts.precision
-    # A file that the change quantizes, or stops quantizing, is compared with the file as it was.
-    before = precision if derived or precision in base.precisions else base.facts.precision
-    for sizes in (
-        theirs.corner("opt") | ours.corner("opt"),
-        ours.corner("opt") | theirs.corner("opt"),
-    ):
-        if _allows(ours, sizes) and _allows(theirs, sizes):
-            return BenchmarkRequest(
-                head=Variant(precision, {name: sizes[name] for name in ours.dims}),
-                base=Variant(before, {name: sizes[name] for name in theirs.dims}),
-            )
-    return alone
-
-
-def _allows(profile: ShapeProfile, sizes: Sizes) -> bool:
-    return all(
-        dim.min <= sizes[name] <= dim.max and sizes[name] % dim.multiple_of == 0
-        for name, dim in profile.dims.items()
-    )
+    return precision if derived or precision in base.precisions else base.facts.precision
 
 
 def _own_code(task: Task) -> object:
