@@ -62,7 +62,7 @@ class AxisRange(Record):
         return self.step if self.min == 2 * self.step != self.max else self.min
 
     def lacks(self, dim: Dim) -> int:
-        """How many of the sizes from the dimension's min to its max lie outside."""
+        """Counts the sizes from the dimension's min to its max that lie outside."""
         above = 0 if self.max is None else max(0, dim.max - self.max)
         return above + max(0, self.least - dim.min)
 
@@ -118,7 +118,7 @@ class ModelFacts(Record):
         return sum(self.operators.values())
 
     def halves(self, precision: Precision) -> list[Precision]:
-        """Which of FP16 and BF16 the model's nodes have, once it is converted to ``precision``."""
+        """Returns which of FP16 and BF16 its nodes have, once converted to ``precision``."""
         return sorted({precision, *self.mixed} - {"fp32", *QUANTIZED}, reverse=True)
 
 

@@ -21,6 +21,8 @@ _RELAYED = ("CalledProcessError", "ChildFailedError")
 """Raised by a Python wrapper of the command that failed."""
 _AFTER_MESSAGE = re.compile(r"g?make(\[\d+\])?: |ninja: |error: Recipe |Exception ignored ")
 _HOW_TO_DEBUG = re.compile(r"\s*(For (more|extended|C\+\+) |If you suspect ).*(TORCH|https:).*")
+_GRAPH_DUMP = re.compile(r"\s*\[Caused by the value.*|,? scope: \S*(?: # \S+)?\s*", re.DOTALL)
+"""What the tracer adds to a message of its TorchScript graph."""
 _OPERATOR = re.compile(r"operator '?(\w+::\w+)")
 _IN_GRAPH = r"# (\S+):([1-9]\d{0,8}):\d+"
 """How a printed TorchScript graph gives a node's source."""
@@ -125,7 +127,7 @@ def _location(path: str, line: str) -> Location:
 
 def _message(traceback: _Traceback) -> str:
     """Returns the message's first paragraph, less PyTorch's hints on how to debug PyTorch."""
-    lines = traceback.text.splitlines()
+    lines = _GRAPH_DUMP.sub("", traceback.text).splitlines()
     paragraph = takewhile(lambda line: line and not _AFTER_MESSAGE.match(line), lines)
     kept = [line for line in (_HOW_TO_DEBUG.sub("", line) for line in paragraph) if line]
     message = "\n".join(line for line in kept[:_MOST_LINES] if line not in (_CAUSED, _DURING))

@@ -92,3 +92,8 @@ def test_a_tracer_warning_is_the_repositorys_own_also_where_its_package_is_insta
         ("src/pkg/layers.py:3", True, "Baked", "int(n)"),
         ("torch/net.py:3", False, "Baked", "int(n)"),
     ]
+
+
+def test_a_tracers_message_comes_without_its_dump_of_the_graph(output_of):
+    text = "No such mode  [Caused by the value 'x defined in (%x : Float(2), scope: Net::)'.]"
+    assert read(output_of(f"raise ValueError({text!r})"))[0][1] == "No such mode"

@@ -157,21 +157,20 @@ def test_a_width_behind_a_name_fails_and_a_shorter_table_warns(repo):
     assert "from 100 to 50 rows" in by_id(report, "m/contract/input/ids/table").message
 
 
-@pytest.mark.slow
 def test_accept_passes_a_changed_interface_but_no_model_that_cannot_run(repo):
     repo.holding(healthy(), dims=BATCH).commit()
     renamed = "g (float[batch, 16] pixels) => (float[batch, 16] y) {y = %s(pixels)}"
     repo.write("m.onnx", model(renamed % "Relu"))
-    refused = repo.command("--base", "main")
+    refused = repo.invoke("--base", "main")
     assert refused.returncode == 1 and "--accept" in refused.stdout
 
-    accepted = repo.command("--base", "main", "--accept")
+    accepted = repo.invoke("--base", "main", "--accept")
     assert accepted.returncode == 0
     assert "ACCEPTED m/contract/input/x/renamed" in accepted.stdout
     assert "no regression, but 2 accepted changes" in accepted.stdout
 
     repo.write("m.onnx", model(renamed % "my.Unknown", domains=', "my": 1'))
-    assert repo.command("--base", "main", "--accept").returncode == 1
+    assert repo.invoke("--base", "main", "--accept").returncode == 1
 
 
 def test_an_output_that_newly_declares_the_examples_batch_size_warns(repo):

@@ -110,7 +110,7 @@ def _channel_axis(node: NodeProto, rank: int) -> int | None:
 def _pair(
     model: ModelProto, node: NodeProto, operand: int, peak: np.ndarray, axis: int | None
 ) -> list[NodeProto]:
-    """Each layer gets a pair of its own, which TensorRT can then fuse into it."""
+    """Returns a Q/DQ pair for one layer's operand alone, so that TensorRT can fuse it."""
     prefix = f"{node.name}operand{operand}"
     scale = np.where(np.isfinite(peak) & (peak > 0), peak / 127, 1).astype(np.float32)
     terms = [f"{prefix}_scale", f"{prefix}_zero"]

@@ -76,7 +76,7 @@ class _Emulation:
         emit("Identity", rounded, output=node.output[0])
 
     def _read(self, name: str) -> str:
-        """Older opsets have no Cast from the narrow types, so their constants are widened here."""
+        """Emits an operand in FP32. Older opsets cannot cast a narrow constant, so this does."""
         working, emit = self._working, self._emit
         kind = working.element_type(name)
         if name not in working.constants or kind not in (*_NARROW, _T.FLOAT8E8M0):

@@ -49,7 +49,7 @@ class OnnxGraph(Graph):
 
     @classmethod
     def read(cls, file: Path, folder: Path) -> "OnnxGraph":
-        """Derived models and one copy of the weights go into ``folder``."""
+        """Reads a file. Derived models and one copy of the weights go into ``folder``."""
         return cls(WorkingGraph(read_model(file), file.parent, folder), file)
 
     @cached_property

@@ -139,7 +139,7 @@ def _reshaping(proof: _Proof, node: NodeProto) -> bool:
 
 
 def _channels_first(proof: _Proof, node: NodeProto) -> bool:
-    """Further outputs are a BatchNormalization's statistics, or a MaxPool's flat indices."""
+    """The rule of a layer, unless it gives batch statistics or a MaxPool's flat indices."""
     whole = any(node.output[1:]) or walk.attribute(node, "training_mode")
     ends = proof.axis.get(node.input[0]), proof.axis[node.output[0]]
     return proof.only_first_is_batched(node) and ends == (0, 0) and not whole
@@ -187,7 +187,7 @@ def _pad(proof: _Proof, node: NodeProto) -> bool:
 
 
 def _resize(proof: _Proof, node: NodeProto) -> bool:
-    """Given sizes that keep the batch's own, its scale is one too."""
+    """The rule of a Resize, which must keep the batch's size by a scale of one or by sizes."""
     data, scales = node.input[0], proof.numbers(node, 2 if proof.opset > 10 else 1, "scales")
     crops = walk.attribute(node, "coordinate_transformation_mode") not in _KEEP_PLACES
     # With these, the scales are of other axes, or follow from the sizes of all.

@@ -78,7 +78,7 @@ class _Walker:
                     self.known[name] = self._output(node, kind)
 
     def _control_flow(self, node: NodeProto, graphs: list[GraphProto]) -> None:
-        """A Loop counts as one iteration, whose number may be any below its trip count."""
+        """Bounds an If's results, or one turn of a Loop with any number below its trip count."""
         for graph in graphs:
             for value, given in zip(graph.input, node.input, strict=False):
                 self.known[value.name] = self._of(given)

@@ -14,7 +14,7 @@ _MOST_NAMES = 4
 
 
 def grouped(found: Iterable[Break], base: ModelFacts, head: ModelFacts) -> Iterator[Break]:
-    """A group is the KV cache, or a numbered series such as ``hidden.0`` to ``hidden.12``."""
+    """Joins the breaks of the KV cache, and of each series like ``hidden.0`` to ``hidden.12``."""
     specs = [spec for side in (base, head) for spec in (*side.inputs, *side.outputs)]
     stems = {_stem(spec.name) for spec in specs if spec.cache}
     # A decoder may take the cache of its cross-attention, and not return it.
@@ -52,7 +52,7 @@ def _stem(name: str) -> str:
 
 
 def _is_past(name: str) -> bool:
-    """A program numbers all its outputs, so a shared stem alone says nothing."""
+    """Whether it is named like a cache. A stem is not enough: a program numbers all outputs."""
     return bool(re.search("past|present|cache", name, re.I))
 
 

@@ -15,9 +15,11 @@ _SURE = 0.99
 def median_interval(values: Sequence[float], confidence: float) -> tuple[float, float]:
     """Returns the narrowest symmetric pair of order statistics that holds the median so surely."""
     ordered, size = sorted(values), len(values)
-    rank, tail = 0, 1 / 2**size
-    while (tail := tail + math.comb(size, rank + 1) / 2**size) <= (1 - confidence) / 2:
+    # Each binomial coefficient follows from the one before.
+    rank, tail, ways, every = 0, 1, size, 2**size
+    while (tail := tail + ways) / every <= (1 - confidence) / 2:
         rank += 1
+        ways = ways * (size - rank) // (rank + 1)
     return ordered[rank], ordered[-1 - rank]
 
 

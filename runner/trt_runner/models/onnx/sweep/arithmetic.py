@@ -26,7 +26,7 @@ from trt_runner.models.vectors import (
 
 
 def _divide(a: NDArray[Any], b: NDArray[Any]) -> Any:
-    """Integers are rounded toward zero."""
+    """Divides, with integers rounded toward zero."""
     return a / b if np.result_type(a, b).kind == "f" else (a - np.fmod(a, b)) // b
 
 

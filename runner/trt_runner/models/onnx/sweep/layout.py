@@ -191,7 +191,7 @@ def _pad(op: Operation) -> Tensor:
 
 
 def _require_inside(op: Operation, indices: Tensor, sizes: Sequence[Size]) -> None:
-    """``sizes`` are those of the axes that the last axis of ``indices`` runs through."""
+    """Suspects indices past ``sizes``, through which the last axis of ``indices`` runs."""
     ranges = [indices.bounds] if indices.bounds and len(sizes) == 1 else []
     ranges += [(value, value) for value in indices.values or ()]
     pairs = zip(ranges, itertools.cycle(sizes))

@@ -103,7 +103,7 @@ class Propagation:
                 self.suspects.append(Suspect(producer.name, "empty", at, output))
 
     def _follow(self, graph: GraphProto, reached: Size) -> None:
-        """``reached`` holds at the shapes at which this graph may run."""
+        """Applies the rules to a graph, which may run at the shapes where ``reached`` holds."""
         for node in graph.node:
             if all(name in self.tensors for name in node.output):
                 continue

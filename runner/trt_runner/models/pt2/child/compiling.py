@@ -106,21 +106,21 @@ def _compiled(
 
 
 def _least(size: Any) -> int:
-    """0 only for an axis that was exported as one that may be empty, such as a cache's."""
+    """Returns 1, or 0 for an axis exported as one that may be empty, such as a cache's."""
     if not isinstance(size, torch.SymInt):
         return min(1, int(size))
     return 0 if size.node.shape_env.bound_sympy(size.node.expr).lower == 0 else 1
 
 
 def _mark_origins(program: Any) -> None:
-    """Lowering names the nodes anew, and hands on only a few entries of their ``meta``."""
+    """Notes each node's name in the part of ``meta`` that lowering keeps, as it renames them."""
     for module in program.graph_module.modules():
         for node in _computing(module) if isinstance(module, torch.fx.GraphModule) else ():
             node.meta["custom"] = {**node.meta.get("custom", {}), _ORIGIN: node.name}
 
 
 def _overloads(name: str) -> list[Any]:
-    """``name`` is like ``aten.add``, or like ``aten.add.Tensor``. It may be meant for ONNX."""
+    """Returns the overloads of ``aten.add`` or ``aten.add.Tensor``, and none for ONNX's names."""
     namespace, kind, *overload = name.split(".")
     packet = getattr(getattr(torch.ops, namespace), kind, None)
     known = packet.overloads() if packet else []
@@ -142,7 +142,7 @@ def _placement(module: Any) -> dict[str, Any]:
 
 
 def _within(block: Any) -> list[dict[str, str]]:
-    """The nodes of a branch or a loop's body fall back with their block, whatever they are."""
+    """Returns the nodes of a branch or a loop's body, which all fall back with their block."""
     held = (node.target for node in block.all_input_nodes if node.op == "get_attr")
     bodies = (operator.attrgetter(name)(block.graph.owning_module) for name in held)
     return [
@@ -175,7 +175,7 @@ def _described(node: Any) -> dict[str, str]:
 
 
 def _rejection(error: BaseException, logged: list[str]) -> dict[str, Any]:
-    """The node is the one whose layer TensorRT names, or else the one being converted."""
+    """Describes an error, with the node whose layer TensorRT names or that was being converted."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     at = [frame.f_locals.get("n") for frame in frames if frame.f_code.co_name == "run_node"]
     nodes = [node for node in at if isinstance(node, torch.fx.Node) and node.op == "call_function"]

@@ -19,7 +19,7 @@ _MASKING = 1e8
 
 
 def convert(program: Any, low: Any, kept: Collection[str]) -> None:
-    """In place. Lowering traces the graph again, and so works out each tensor's new type."""
+    """Converts it in place. Lowering traces it again, and so works out each tensor's type."""
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             _convert_graph(module.graph, low, kept, top=module is program.graph_module)
@@ -31,7 +31,7 @@ def convert(program: Any, low: Any, kept: Collection[str]) -> None:
 
 
 def fitted(node: Any, low: Any, argument: Any) -> Any:
-    """A number that masks, such as FP32's lowest, becomes the lowest that the precision has."""
+    """Returns an argument, with a masking number such as FP32's lowest fitted into ``low``."""
     if type(argument) not in (int, float) or not math.isfinite(argument):
         return argument
     largest = torch.finfo(low).max
@@ -96,7 +96,7 @@ def _cast(graph: Any, source: Any, dtype: Any) -> Any:
 
 
 def _gives_complex(node: Any) -> bool:
-    """An FFT and the like have no form in the lower precision."""
+    """Whether it is an FFT or the like, which has no form in the lower precision."""
     return bool(getattr(node.meta.get("val"), "dtype", None) == torch.complex64)
 
 

@@ -33,7 +33,7 @@ def corners_of(program: Any, shapes: dict[str, list[list[int]]]) -> Corners:
 
 
 def uncovered(part: Any, inputs: Any, corners: Corners) -> Iterator[tuple[Any, str, str]]:
-    """For each axis that leaves the engine's range: its placeholder, the corner and the reason."""
+    """Yields the placeholder, corner and reason for each axis that leaves the engine's range."""
     for node, given in zip(part.graph.find_nodes(op="placeholder"), inputs, strict=True):
         fake = node.meta.get("val")
         if not (isinstance(given.shape, dict) and isinstance(fake, (torch.Tensor, torch.SymInt))):

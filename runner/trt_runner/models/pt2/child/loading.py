@@ -34,7 +34,7 @@ def load(file: str, namespaces: str, reference: str) -> Any:
 
 
 def user_inputs(program: Any, tensor: Callable[[str, Any], Any]) -> list[Any]:
-    """In order. ``tensor`` gives one from its name and its fake. A number stays as exported."""
+    """Returns the inputs, each from ``tensor`` with its name and fake. Numbers stay as exported."""
     fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     values = []
     for spec in program.graph_signature.input_specs:
@@ -48,12 +48,12 @@ def user_inputs(program: Any, tensor: Callable[[str, Any], Any]) -> list[Any]:
 
 
 def as_call(program: Any, inputs: list[Any]) -> Any:
-    """The positional and the keyword arguments of ``forward``."""
+    """Returns the positional and the keyword arguments of ``forward``."""
     return pytree.tree_unflatten(inputs, program.call_spec.in_spec)
 
 
 def example_size(size: Any) -> Any:
-    """Unlike ``int``, this does not fix a symbol at its value."""
+    """Returns a size at the example. Unlike ``int``, this does not fix a symbol at its value."""
     return size.node.hint if hasattr(size, "node") else size
 
 
@@ -62,7 +62,7 @@ def _example(_: str, fake: Any) -> Any:
 
 
 def _drop_derived_ranges(program: Any) -> None:
-    """Loading lists an axis such as ``2 * n`` among the symbols, on which lowering fails."""
+    """Removes axes such as ``2 * n`` from the loaded symbols, since lowering fails on them."""
     for node in program.graph.find_nodes(op="placeholder"):
         mode = getattr(node.meta.get("val"), "fake_mode", None)
         ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
@@ -71,7 +71,7 @@ def _drop_derived_ranges(program: Any) -> None:
 
 
 def _register_operators(namespaces: list[str], reference: str) -> None:
-    """A library such as torchvision registers its operators as it is imported."""
+    """Imports the libraries, such as torchvision, that register these operators."""
     if not namespaces:
         return
     folders = [Path(reference).parent.resolve(), Path.cwd(), Path.cwd() / "src"]
@@ -90,7 +90,7 @@ _MODULES = {
 
 
 def _register_containers(tree: dict[str, Any]) -> None:
-    """A class such as Hugging Face's ModelOutput only holds tensors, so a plain one will do."""
+    """Registers a plain class for each that only holds tensors, such as a ModelOutput."""
     for child in tree["children_spec"]:
         _register_containers(child)
     if tree["type"] is None or tree["type"] in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:

@@ -18,7 +18,7 @@ _MEMORY = 24 * 2**30
 
 
 def answer_device_questions() -> None:
-    """Torch-TensorRT asks these even as it is imported. They only choose what to compile for."""
+    """Answers what Torch-TensorRT asks even on import, only to choose what to compile for."""
     major, minor = _CAPABILITY
     device = SimpleNamespace(name="no GPU", major=major, minor=minor, total_memory=_MEMORY)
     torch.cuda.current_device = lambda: 0
@@ -31,7 +31,7 @@ def answer_device_questions() -> None:
 def building_only(
     built: Callable[[Any, Any, int], None], rejected: Callable[[BaseException], None]
 ) -> Iterator[None]:
-    """Each part is built but not loaded, and stays in the module.
+    """Makes ``compile`` build each part without loading it, and leave it in the module.
 
     ``built`` gets the part, the inputs that it was built for, and its plan's size.
     """
@@ -53,7 +53,7 @@ def building_only(
         return part
 
     def assert_aliased_if_built(*args: Any, **kwargs: Any) -> None:
-        """A cache that is written in place must be an engine's input and its output."""
+        """Checks that a cache which is written in place is an engine's input and its output."""
         if all_built:
             assert_aliased(*args, **kwargs)
 
@@ -70,7 +70,7 @@ def building_only(
 
 
 def _build(part: Any, inputs: Any, settings: Any) -> tuple[int, dict[str, Any]]:
-    """As ``TRTInterpreter.run``, up to where that loads the plan. Gives its size and aliases."""
+    """Returns a plan's size and aliases. It follows ``TRTInterpreter.run`` up to the loading."""
     from torch_tensorrt.dynamo.conversion._conversion import infer_module_output_dtypes
     from torch_tensorrt.dynamo.conversion._TRTInterpreter import TRTInterpreter
 

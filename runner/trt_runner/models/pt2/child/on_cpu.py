@@ -145,7 +145,7 @@ class _Evaluator(torch.fx.Interpreter):  # type: ignore[misc]
         return bool(self._top and node.name in self._run.kept) or "wrap_with" in str(node.target)
 
     def _followed(self, name: str, value: Any, args: Any) -> Any:
-        """With the caller's choice in place of its own."""
+        """Returns the result with the caller's choice in place of its own."""
         run, is_pair = self._run, isinstance(value, (tuple, list))
         own = value[1] if is_pair else value
         given = torch.tensor(run.feed[f"{name}given"]).to(own.dtype)
@@ -170,7 +170,7 @@ def _widened_type(argument: Any) -> Any:
 
 
 def _rounded(value: Any, dtype: Any) -> Any:
-    """The same tensor where nothing is lost, so that a view stays one."""
+    """Rounds to a type. Where nothing is lost it returns the tensor, so a view stays one."""
     if not (isinstance(value, torch.Tensor) and value.dtype == torch.float32):
         return value
     rounded = value.to(dtype).float()

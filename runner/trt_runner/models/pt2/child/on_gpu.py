@@ -26,7 +26,7 @@ def why_unusable() -> str:
 
 
 def allow_tf32(allowed: bool) -> None:
-    """``disable_tf32`` reaches only the engines, and PyTorch's own convolutions default to TF32."""
+    """Sets TF32 for PyTorch's own convolutions, which ``disable_tf32`` does not reach."""
     torch.backends.cudnn.allow_tf32 = allowed
 
 
@@ -68,7 +68,7 @@ class Engine:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        """The device is idle at both ends, so no copy is timed and no error comes late."""
+        """Waits for the device at both ends, so that no copy is timed and no error comes late."""
         allow_tf32(self._tf32)
         wait = torch.get_device_module(self._device).synchronize
         with torch.no_grad(), raising_logged_errors():

@@ -29,7 +29,7 @@ class Requests:
         return {}, []
 
     def run(self, arrays: list[Any], source: dict[str, Any], names: list[str], **how: Any) -> Reply:
-        return _answer(_on_cpu(**source).run(_named(names, arrays), **how))
+        return _answer(_on_cpu(**source).run(dict(zip(names, arrays, strict=True)), **how))
 
     def compile(self, _: list[Any], number: int, keep: list[int], **how: Any) -> Reply:
         """``keep`` has the numbers of the earlier engines that are still wanted."""
@@ -40,7 +40,7 @@ class Requests:
         return report, []
 
     def execute(self, arrays: list[Any], number: int, names: list[str], **how: Any) -> Reply:
-        return _answer(self._engines[number].run(_named(names, arrays), **how))
+        return _answer(self._engines[number].run(dict(zip(names, arrays, strict=True)), **how))
 
     def time(self, _: list[Any], number: int) -> Reply:
         return {"milliseconds": self._engines[number].time()}, []
@@ -76,12 +76,8 @@ def _version(package: str) -> str:
         return ""
 
 
-def _named(names: list[str], arrays: list[Any]) -> dict[str, Any]:
-    return {name: arrays[index] for index, name in enumerate(names)}
-
-
 def _answer(values: list[Any]) -> Reply:
-    """NumPy lacks BF16 and FP8, so each type travels beside its array."""
+    """Returns the values as arrays, with each type beside them: NumPy lacks BF16 and FP8."""
     import torch
 
     tensors = [

@@ -31,7 +31,7 @@ def _mappings(ensemble: TritonModel) -> Iterator[Part]:
 
 
 def _inputs_of_steps(ensemble: TritonModel) -> Iterator[Part]:
-    """A misspelled key leaves an input without a map, and is one mistake."""
+    """Yields each step's inputs, unless a misspelled key already explains one without a map."""
     for step in _steps(ensemble):
         inputs = {each.name: each for each in step.member.config.input}
         if step.input_map and set(step.input_map) <= set(inputs):
@@ -59,7 +59,7 @@ def _shapes(end: Part) -> list[list[int]]:
 
 
 def _shapes_differ(use: Part) -> bool:
-    """One end may batch while the other spells out the batch axis."""
+    """Whether two ends disagree. One may batch while the other spells out the batch axis."""
     one, other = use.first, use.own
     if not (one.given and other.given) or alike(one.given, other.given):
         return False

@@ -36,7 +36,7 @@ def _own_platform(config: Part) -> str | None:
 
 
 def _batchers(model: TritonModel) -> Iterator[Part]:
-    """Core checks these before auto-complete sets ``max_batch_size``."""
+    """Yields the batchers as core checks them, before auto-complete sets ``max_batch_size``."""
     for path in ("dynamic_batching", "sequence_batching.oldest"):
         yield from (p.having(most=model.written.max_batch_size) for p in model.whole.parts(path))
 

@@ -60,7 +60,7 @@ class ConfigFile:
 
 @functools.cache
 def schema() -> Any:
-    """Loaded by its path, since the package around it imports gRPC, which is not needed."""
+    """Loads Triton's schema by its path, since the package around it would import gRPC."""
     package = importlib.util.find_spec("tritonclient")
     if package and package.origin:
         file = Path(package.origin).parent / "grpc/model_config_pb2.py"
@@ -106,7 +106,7 @@ def _is_template(text: str) -> bool:
 
 
 def _despite(error: text_format.ParseError, path: str, text: str) -> ConfigFile:
-    """What can still be read. A template, or a field of a later Triton, is no mistake."""
+    """Returns what can still be read. A template, or a later Triton's field, is no mistake."""
     at = Location(path=path, line=error.GetLine() or 1)
     if _is_template(text):
         return ConfigFile(path, text, None, [messages.template(at)])

@@ -48,7 +48,7 @@ def _unknown(model: TritonModel) -> Iterator[Part]:
 
 
 def _left_out(model: TritonModel) -> Iterator[Part]:
-    """Only the TensorRT backend needs every output."""
+    """Yields the model's tensors that are not bound. Only a plan needs every output."""
     for direction in DIRECTIONS if model.backend == PLAN else DIRECTIONS[:1]:
         for spec in map(model.specs(direction).__getitem__, _names(model, direction)[1]):
             yield model.whole.having(
@@ -97,7 +97,7 @@ def _lowered(tensor: Binding) -> bool:
 
 
 def _differs_for_ort(tensor: Binding) -> bool:
-    """An input may fix a dynamic axis. Every other size must be exactly the model's."""
+    """Whether its shape is not exactly the model's. Only an input may fix a dynamic axis."""
     free = (-1,) if tensor.direction == "input" else ()
     pairs = zip(tensor.shape, wanted := tensor.wanted_shape, strict=False)
     return len(tensor.shape) != len(wanted) or any(own not in (n, *free) for n, own in pairs)
@@ -111,7 +111,7 @@ def _is_one_value(control: Binding) -> bool:
 
 
 def _outside(tensor: Binding) -> str:
-    """Buffers are sized for every profile, so a fixed size must lie in each."""
+    """Describes a fixed size outside any profile, since buffers are sized for each."""
     shape = [-1] * tensor.model.batches + tensor.shape
     profiles = tensor.model.chosen_profiles if tensor.direction == "input" and tensor.plain else []
     return next(filter(None, (ranges.outside(each, tensor.name, shape) for each in profiles)), "")

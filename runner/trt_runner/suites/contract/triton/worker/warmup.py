@@ -42,7 +42,7 @@ def _inputs(model: TritonModel) -> Iterator[Part]:
 
 
 def _outside(entry: Part) -> str:
-    """A request needs only one profile that fits."""
+    """Describes a size outside all profiles, since a request needs only one that fits."""
     if not (entry.listed and entry.listed.plain) or entry.listed.HasField("reshape"):
         return ""
     shape = [entry.parent.batch_size] * entry.model.batches + list(entry.value.dims)
