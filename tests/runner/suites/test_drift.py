@@ -297,7 +297,7 @@ def test_a_sample_that_is_in_several_batches_is_one_prediction(drift):
     w = normal(1500, 12000)
     sides = model(text, w=w), model(text, w=w[:, ::-1].copy())
     warning = drift(*sides)
-    assert "in 0.0% of 8 predictions" in warning.message and "agrees in 0 of 8" in warning.summary
+    assert "in 0.0% of 4 predictions" in warning.message and "agrees in 0 of 4" in warning.summary
 
     # A limit is judged on as many further batches as the model's 72 MB allow.
     assert "in 0.0% of 40 predictions" in drift(*sides, drift={"min_agreement": 0.9}).message

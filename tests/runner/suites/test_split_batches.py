@@ -32,8 +32,17 @@ def split_sizes(report):
 def test_the_report_says_which_shapes_ran_one_sample_at_a_time(repo):
     report = checked(repo, "y = MatMul(x, w)", "shapes")
     assert_quiet(report)
-    assert split_sizes(report) == {3, 4, 8}
-    assert "At 3 of them it ran one sample at a time" in by_id(report, "m/shapes/fp32").message
+    assert split_sizes(report) == {3, 4}
+    assert "At 2 of them it ran one sample at a time" in by_id(report, "m/shapes/fp32").message
+
+
+@pytest.mark.parametrize(
+    ("batch", "most"), [([1, 1, 16], 4), ({"min": 3, "opt": 3, "max": 12, "multiple_of": 3}, 6)]
+)
+def test_a_few_samples_stand_for_the_largest_batch(repo, batch, most):
+    text = "g (float[batch, 256, 256] x) => (float[batch, 256, 512] y) { y = MatMul(x, w) }"
+    repo.holding(model(text, w=normal(256, 512)), dims={"batch": batch}, precisions=["fp16"])
+    assert max(r.shape.get("batch", 0) for r in repo.check(suites=["accuracy"]).results) == most
 
 
 def test_a_backend_that_executes_gets_whole_batches_and_agrees(repo):
@@ -65,7 +74,8 @@ def test_the_estimate_has_the_figures_of_whole_batches(repo):
         return {r.shape["batch"]: r.metrics["cosine"] for r in report.results if r.shape}
 
     split, whole = errors("y = MatMul(x, w)"), errors("t = Tile(x, once) y = MatMul(t, w)")
-    assert split == pytest.approx(whole, abs=1e-12) and len(set(split.values())) == 3
+    assert whole.pop(8)
+    assert split == pytest.approx(whole, abs=1e-12) and len(set(split.values())) == 2
 
 
 def test_a_failure_between_the_corners_is_found(repo):
@@ -80,11 +90,12 @@ def test_a_nan_at_one_size_is_found(repo):
     assert only_failure(checked(repo, nodes, "shapes", gains=gains)).shape == {"batch": 5}
 
 
-def test_an_overflow_at_opt_alone_is_found(repo):
-    gains = np.where(np.arange(9) == 4, 6e4, 1.0)
+@pytest.mark.parametrize("size", [4, 8])
+def test_an_overflow_at_opt_or_max_alone_is_found(repo, size):
+    gains = np.where(np.arange(9) == size, 6e4, 1.0)
     nodes = f"h = MatMul(x, w) {SAMPLES} [up] large = Mul(h, gain) y = Div(large, gain)"
     failure = only_failure(checked(repo, nodes, "accuracy", gains=gains))
-    assert failure.id == "m/accuracy/fp16/estimate" and failure.shape == {"batch": 4}
+    assert failure.id == "m/accuracy/fp16/estimate" and failure.shape == {"batch": size}
 
 
 def test_samples_that_mix_are_found(repo):

@@ -25,6 +25,8 @@ from trt_runner.models.profiles import ShapeProfile, Sizes
 
 MAX_SAMPLE_BATCHES = 8
 MAX_CALIBRATION_BATCHES = 32
+_FEW_SAMPLES, _FEW_LONG_SAMPLES = 4, 2
+"""So many run at max, whatever opt has: of opt's shape, and of a larger one."""
 _SHORT = 7
 """Long enough to hold padding, and a size that no other axis of a model is likely to have."""
 
@@ -105,14 +107,16 @@ class Inputs:
     def corner_sizes(self, profile: ShapeProfile, profile_index: int) -> list[Sizes]:
         """Returns min, opt and max, once each.
 
-        Where the CPU would only run the samples of max in turn, it gets no more than opt has.
+        Where the CPU would only run the samples of max in turn, more than opt has show little.
         """
         low, opt, high = map(profile.corner, ("min", "opt", "max"))
         if (axis := batch_dimension(profile)) and not self._task.executes:
-            fewer = high | {axis: min(max(opt[axis], 2), high[axis])}
-            only_longer = fewer | {axis: opt[axis]} != opt and fewer != high
-            if only_longer and self._reference.split_of(self.generated(high, profile_index)):
-                high = fewer
+            least = _FEW_SAMPLES if opt | {axis: high[axis]} == high else _FEW_LONG_SAMPLES
+            samples = max(opt[axis], least + -least % profile.dims[axis].multiple_of)
+            if samples < high[axis] and self._reference.split_of(
+                self.generated(high, profile_index)
+            ):
+                high = high | {axis: samples}
         return list({tuple(sizes.values()): sizes for sizes in (low, opt, high)}.values())
 
     def corners(self) -> Iterator[Batch]:

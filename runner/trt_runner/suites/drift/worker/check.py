@@ -136,11 +136,12 @@ def _add_predictions(pair: Pair, tally: Tally) -> None:
     def too_few() -> bool:
         return any(0 < output.predictions < _ENOUGH_PREDICTIONS for output in tally.moved)
 
-    if too_few():
-        pair.compare(pair.inputs.wider(), tally, nested=True)
     gate = pair.head.task.model.drift
-    budget = _BYTES_FOR_A_LIMIT if gate and gate.limits else _BYTES_FOR_A_WARNING
-    for seed in range(2, min(_MOST_BATCHES, budget // pair.head.task.facts.size) + 2):
+    limited = bool(gate and gate.limits)
+    batches = (_BYTES_FOR_A_LIMIT if limited else _BYTES_FOR_A_WARNING) // pair.head.task.facts.size
+    if too_few() and (limited or batches):
+        pair.compare(pair.inputs.wider(), tally, nested=True)
+    for seed in range(2, min(_MOST_BATCHES, batches) + 2):
         if too_few():
             pair.compare([pair.inputs.another(seed)], tally)
 
