@@ -5,8 +5,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from tests.bot.story import CHECK, PASSES, Story
+from tests.fake_github.strict import GitHub
 from tests.support.small_disk import fill, run_on_small_disk
-from trt_bot.fake_github import GitHub
 from trt_bot.scheduling import jobs
 from trt_bot.store.tables import Job
 

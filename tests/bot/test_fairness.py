@@ -1,8 +1,8 @@
 """Who gets the next free runner."""
 
 from tests.bot.story import CHECK, NEW_MODEL, PASSES, TWO_TARGETS
+from tests.fake_github.strict import Fault
 from trt_bot import intake, reconcile
-from trt_bot.fake_github import Fault
 
 
 def open_pulls(story, repository, number):

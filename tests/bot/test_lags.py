@@ -3,7 +3,7 @@
 import pytest
 
 from tests.bot.story import CHECK, FAILS, NEW_MODEL, PASSES, TWO_TARGETS, suggestion
-from trt_bot.fake_github import Fault, Lag
+from tests.fake_github.strict import Fault, Lag
 
 LAG = 20
 PATIENCE = 60
@@ -89,7 +89,7 @@ def test_a_late_event_and_a_stale_read_do_not_bring_an_old_commit_back(story):
     pull.push(FILES)
     story.work()
     lag(story, Lag.PULL)
-    story.github.lags.begin(Lag.PULL, (pull.id, len(pull.versions)))
+    story.github.lags.begin(Lag.PULL, (pull, len(pull.versions)))
     for delivery in late:
         story.github.webhooks.send(delivery)
     catch_up(story, Lag.PULL)
@@ -103,7 +103,7 @@ def test_a_stale_read_costs_no_suggestion(story):
     pull.push(FILES)
     story.work()
     lag(story, Lag.PULL)
-    story.github.lags.begin(Lag.PULL, (pull.id, len(pull.versions)))
+    story.github.lags.begin(Lag.PULL, (pull, len(pull.versions)))
     story.run(WITH_FIX)
     catch_up(story, Lag.PULL)
     assert len(pull.review_comments) == 1
@@ -133,9 +133,9 @@ def test_a_repository_that_its_installation_does_not_list_yet_keeps_its_job(
 ):
     story = begin(rejecting_github)
     pull = story.open_pull()
-    pull.repository.installed = False
+    story.github.installed.remove(pull.repository)
     assert story.claim_all() == []
-    pull.repository.installed = True
+    story.github.installed.add(pull.repository)
     story.wait(LAG)
     story.run(PASSES)
     assert pull.checks[CHECK].passes

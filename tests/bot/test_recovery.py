@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from tests.bot.story import CHECK, FAILS, NEW_MODEL, PASSES, suggestion
+from tests.fake_github.strict import Fault
 from trt_bot import intake, reconcile
-from trt_bot.fake_github import Fault
 from trt_bot.github.client import App
 from trt_bot.scheduling.subjects import LeaseLost, Turn
 

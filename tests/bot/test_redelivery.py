@@ -4,7 +4,7 @@ import collections
 import contextlib
 
 from tests.bot.story import CHECK, NEW_MODEL, PASSES
-from trt_bot.fake_github import Fault
+from tests.fake_github.strict import Fault
 from trt_bot.fake_github.webhooks import Delivery
 from trt_bot.redelivery import fetch_missed_deliveries
 

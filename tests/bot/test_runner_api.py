@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.bot.story import CHECK, CONFIG, FAILS, PASSES, TWO_TARGETS, UNSUPPORTED, suggestion
+from tests.fake_github.strict import Fault
 from trt_bot import tokens
-from trt_bot.fake_github import Fault
 from trt_bot.store.tables import Repository
 from trt_ci.protocol.messages import MAX_UPLOAD_BYTES
 from trt_ci.protocol.version import PROTOCOL

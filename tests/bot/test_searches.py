@@ -3,7 +3,7 @@
 import pytest
 
 from tests.bot.story import CHECK, CONFIG, FAILS, PASSES, suggestion
-from trt_bot.fake_github import Fault
+from tests.fake_github.strict import Fault
 from trt_bot.scheduling import fleet
 
 SEARCHING = FAILS.but(searching=True)

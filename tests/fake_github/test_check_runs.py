@@ -1,7 +1,7 @@
 import pytest
 
+from tests.fake_github.strict.rest import Call
 from tests.support.github import schema_violation, strict_github
-from trt_bot.fake_github.records import Call
 
 NOTE = {"path": "a", "start_line": 1, "end_line": 1, "annotation_level": "notice", "message": "m"}
 BUTTON = {"label": "Run", "description": "Runs it", "identifier": "run"}

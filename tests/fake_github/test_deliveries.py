@@ -4,7 +4,7 @@ import json
 import pytest
 import requests
 
-from trt_bot.fake_github import Fault
+from tests.fake_github.strict import Fault
 
 
 def events(received):

@@ -16,9 +16,9 @@ import requests
 from scenarios import LATER_PULLS, PULLS, dense
 from werkzeug.serving import make_server
 
+from tests.fake_github.strict import GitHub
 from trt_bot import tokens
 from trt_bot.demo.deployment import Deployment
-from trt_bot.fake_github import GitHub
 from trt_ci.cli import main
 
 FIXTURES = Path(__file__).with_name("fixtures") / sys.argv[1]

@@ -11,10 +11,10 @@ import sqlalchemy
 from alembic import command
 from alembic.config import Config
 
+from tests.fake_github.strict import GitHub
 from tests.released.recorded import RELEASES, documented, missing_from_page, narrowed, recorded
 from tests.released.served import OPERATOR_TOKEN, ServedBot, addressed
 from tests.support.markers import service
-from trt_bot.fake_github import GitHub
 from trt_bot.store.database import Database
 from trt_bot.store.tables import Job, Table
 

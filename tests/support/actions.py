@@ -23,9 +23,7 @@ from ruamel.yaml import YAML
 
 from action.__main__ import run_step
 from tests.support.folders import chdir
-from trt_bot.fake_github import payloads
-from trt_bot.fake_github.records import CheckRun
-from trt_bot.fake_github.repository import Repository
+from trt_bot.fake_github import CheckRun, Repository
 from trt_ci.cli import main
 from trt_ci.results import Report
 
@@ -127,7 +125,7 @@ class ActionsRunner:
             sha = checked_out = reported_on = subject.sha
             payload = subject.payload
         else:
-            described = payloads.pull_request(subject)
+            described = subject.json()
             payload = {"action": "synchronize", "pull_request": described} | (fields or {})
             reported_on = subject.head_sha
             sha = checked_out = merge_commit(subject) if trial_merge else subject.head_sha
@@ -258,7 +256,7 @@ def check_run(job, number, sha):
 def queued(pull):
     """Adds a pull request to the merge queue, and returns what the workflow then runs on."""
     sha = pull.enqueue()
-    return Commit(pull.repository, sha, {"merge_group": pull._merge_group})
+    return Commit(pull.repository, sha, {"merge_group": pull.merge_group})
 
 
 def model(input_name="x"):

@@ -7,7 +7,7 @@ import re
 from githubkit_schemas.latest import models
 from pydantic import ValidationError
 
-from trt_bot.fake_github import GitHub
+from tests.fake_github.strict import GitHub
 
 # A body must satisfy one of the models named for its route.
 SCHEMAS = {

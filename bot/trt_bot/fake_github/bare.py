@@ -7,7 +7,6 @@ import subprocess
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError
@@ -15,7 +14,6 @@ from trt_ci.errors import TrtbotError
 Files = Mapping[str, str | bytes | None]
 """Contents by path. None deletes the file."""
 
-MAX_PATCH_LINES = 3000
 _STATUS = {"A": "added", "D": "removed", "M": "modified", "R": "renamed", "T": "changed"}
 
 
@@ -27,30 +25,6 @@ def git_environment() -> dict[str, str]:
 
 class GitFailed(TrtbotError):
     pass
-
-
-@dataclass(frozen=True)
-class Entry:
-    mode: str
-    type: str
-    sha: str
-    size: int
-    path: str
-
-
-@dataclass(frozen=True)
-class Change:
-    path: str
-    previous_path: str
-    status: str
-    sha: str
-    patch: str | None
-    """None for a binary file or a big diff."""
-
-    def hunks(self, side: str) -> list[range]:
-        sign = r"\+" if side == "RIGHT" else "-"
-        found = re.findall(rf"^@@ [^@]*?{sign}(\d+)(?:,(\d+))? ", self.patch or "", re.MULTILINE)
-        return [range(int(start), int(start) + int(count or 1)) for start, count in found]
 
 
 class Bare:
@@ -120,36 +94,27 @@ class Bare:
         except GitFailed:
             return None
 
-    def entries(self, tree: str, *, recursive: bool = False) -> list[Entry]:
+    def entries(self, tree: str, *, recursive: bool = False) -> list[dict[str, str]]:
         """Lists the tree or commit with this id."""
-        listing = self._of_objects(
-            "ls-tree", "-z", "--long", *(["-r", "-t"] if recursive else []), tree
-        )
-        entries = []
-        for row in listing.decode(errors="replace").split("\0")[:-1]:
-            facts, path = row.split("\t", 1)
-            mode, kind, sha, size = facts.split()
-            entries.append(Entry(mode, kind, sha, int(size.replace("-", "0")), path))
-        return entries
+        listing = self._of_objects("ls-tree", "-z", *(["-r", "-t"] if recursive else []), tree)
+        rows = listing.decode(errors="replace").split("\0")[:-1]
+        keys = ("mode", "type", "sha", "path")
+        return [dict(zip(keys, row.split(maxsplit=3), strict=True)) for row in rows]
 
-    def changes(self, base: str, head: str) -> list[Change]:
-        """The three-dot diff between two commit ids, as GitHub shows it for a pull request."""
-        span = f"{base}...{head}"
-        raw = self._of_objects("diff", "-M", "--raw", "--no-abbrev", "-z", span).decode(
-            errors="replace"
+    def changes(self, base: str, head: str) -> list[dict[str, str]]:
+        """Returns the files of the three-dot diff, as GitHub lists them for a pull request."""
+        names, text = (
+            self._of_objects("diff", "-M", *form, f"{base}...{head}").decode(errors="replace")
+            for form in (["--name-status", "-z"], [])
         )
-        text = self._of_objects("diff", "-M", span).decode(errors="replace")
         patches = iter(re.split(r"^diff --git ", text, flags=re.MULTILINE)[1:])
-        fields = iter(raw.split("\0")[:-1])
+        fields = iter(names.split("\0")[:-1])
         changes = []
-        for facts in fields:
-            *_, sha, status = facts.split()
-            previous = next(fields)
+        for status, previous in zip(fields, fields, strict=True):
             path = next(fields) if status[0] == "R" else previous
             if status == "T":
                 next(patches)  # git shows a change of type as a deletion and an addition.
             _, found, rest = next(patches).partition("\n@@ ")
-            shown = found and rest.count("\n") <= MAX_PATCH_LINES
-            patch = "@@ " + rest.removesuffix("\n") if shown else None
-            changes.append(Change(path, previous, _STATUS[status[0]], sha, patch))
+            patch = {"patch": "@@ " + rest.removesuffix("\n")} if found else {}
+            changes.append({"filename": path, "status": _STATUS[status[0]], **patch})
         return changes

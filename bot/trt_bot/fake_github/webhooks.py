@@ -1,5 +1,7 @@
 """Signs and sends deliveries, and keeps the log from which an App asks for them again."""
 
+from __future__ import annotations
+
 import contextlib
 import hmac
 import itertools
@@ -9,17 +11,23 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any
 
 import requests
 
-from trt_bot.fake_github.app import App
-from trt_bot.fake_github.records import Json
+if TYPE_CHECKING:
+    from trt_bot.fake_github.server import App
 
+Json = dict[str, Any]
 DEADLINE_SECONDS = 10
-MAX_BODY_BYTES = 25 * 1024 * 1024
 
 Receiver = Callable[[dict[str, str], bytes], int]
 """Takes a delivery's headers and body, and gives the status of the answer."""
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,17 @@ class Attempt:
     redelivery: bool
     at: float
 
+    def json(self) -> Json:
+        return {
+            "id": self.id,
+            "guid": self.delivery.guid,
+            "delivered_at": timestamp(self.at),
+            "redelivery": self.redelivery,
+            "status_code": self.status,
+            "event": self.delivery.event,
+            "action": self.delivery.payload.get("action"),
+        }
+
 
 class Webhooks:
     """Set ``url`` or ``receiver``. A delivery is sent before the act that caused it returns."""
@@ -53,8 +72,7 @@ class Webhooks:
         self._lock = threading.Lock()
 
     def emit(self, event: str, payload: Json) -> None:
-        if self._app.receives(event) and len(json.dumps(payload)) <= MAX_BODY_BYTES:
-            self.enqueue(Delivery(event, payload))
+        self.enqueue(Delivery(event, payload))
 
     def enqueue(self, delivery: Delivery) -> None:
         with self._lock:
@@ -68,7 +86,7 @@ class Webhooks:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[list[Delivery]]:
-        """Collects deliveries instead of sending them, to ``send`` or ``drop`` in any order."""
+        """Collects deliveries instead of sending them, to ``send`` in any order."""
         collected: list[Delivery] = []
         self._held = collected
         try:
@@ -81,19 +99,12 @@ class Webhooks:
         body = json.dumps(delivery.payload, ensure_ascii=False).encode()
         return self._log(delivery, self.receiver(self._headers(delivery, body), body))
 
-    def drop(self, delivery: Delivery) -> None:
-        """Logs it as failed, as when the App is down."""
-        self._log(delivery, 0)
-
     def _headers(self, delivery: Delivery, body: bytes) -> dict[str, str]:
         digest = hmac.new(self._app.webhook_secret.encode(), body, "sha256").hexdigest()
         return {
             "Content-Type": "application/json",
-            "User-Agent": "GitHub-Hookshot/fake",
             "X-GitHub-Delivery": delivery.guid,
             "X-GitHub-Event": delivery.event,
-            "X-GitHub-Hook-Installation-Target-ID": str(self._app.id),
-            "X-GitHub-Hook-Installation-Target-Type": "integration",
             "X-Hub-Signature-256": f"sha256={digest}",
         }
 

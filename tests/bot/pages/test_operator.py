@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 from sqlalchemy import select
 
 from tests.bot.story import BUILDS, CHECK, CONFIG, FAILS, NEW_MODEL, PASSES, UNSUPPORTED
+from tests.fake_github.strict import Fault
 from trt_bot import tokens
-from trt_bot.fake_github import Fault
 from trt_bot.redelivery import fetch_missed_deliveries
 from trt_bot.scheduling import runs
 from trt_bot.settings import DAY

@@ -10,10 +10,10 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from tests.fake_github.strict import Fault
 from tests.support.github import strict_github
 from tests.support.programs import TRTBOT
 from trt_bot.context import Bot
-from trt_bot.fake_github import Fault
 from trt_bot.settings import Settings
 
 REGISTER = "Register on GitHub"

@@ -11,12 +11,12 @@ import onnx
 import psutil
 import pytest
 
+from tests.fake_github.strict import GitHub
 from tests.support import own_tests
 from tests.support.jobs import assignment, await_daemon, exporting
 from tests.support.processes import eventually, is_held, require_sandbox
 from tests.support.scripted_bot import TOKEN, scripted_bot
 from tests.support.small_disk import run_on_small_disk
-from trt_bot.fake_github import GitHub
 from trt_runner.agent import client, job
 from trt_runner.agent.client import BotClient
 from trt_runner.agent.folders import RunnerFolders

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.fake_github.strict import GitHub
 from tests.support.jobs import assignment
 from tests.support.repository import BATCH, healthy, normal
-from trt_bot.fake_github import GitHub
 from trt_ci.protocol.messages import Selection
 from trt_runner.agent.job import JobSpec, prepare
 from trt_runner.check.needed_files import need_files

@@ -8,13 +8,13 @@ import subprocess
 
 import pytest
 
+from tests.fake_github.strict import GitHub
 from tests.support.jobs import assignment, await_daemon, exporting
 from tests.support.markers import service
 from tests.support.processes import eventually, is_held, require_sandbox
 from tests.support.programs import TRTBOT
 from tests.support.scripted_bot import TOKEN, scripted_bot
 from tests.support.services import rabbitmq_url, redis_server  # noqa: F401
-from trt_bot.fake_github import GitHub
 from trt_ci.protocol.broker import announce, create_app
 
 pytestmark = pytest.mark.slow

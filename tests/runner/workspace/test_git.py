@@ -7,8 +7,8 @@ import subprocess
 import onnx
 import pytest
 
+from tests.fake_github.strict import GitHub
 from tests.support.programs import require
-from trt_bot.fake_github import GitHub
 from trt_ci.errors import TrtbotError, UsageError
 from trt_runner.workspace import ignored_files
 from trt_runner.workspace.git.copies import scratch_copy

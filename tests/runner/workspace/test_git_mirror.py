@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.bot.story import FAILS, UNSUPPORTED
+from tests.fake_github.strict import GitHub
 from tests.support.jobs import assignment
-from trt_bot.fake_github import GitHub
 from trt_ci.errors import TrtbotError
 from trt_ci.render.commands import reproducing
 from trt_ci.results import Location

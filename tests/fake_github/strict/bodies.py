@@ -6,7 +6,7 @@ from flask import request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from typing_extensions import Self
 
-from trt_bot.fake_github.records import Rejected
+from tests.fake_github.strict.faults import Rejected
 
 
 def _at_most_bytes(limit: int) -> AfterValidator:

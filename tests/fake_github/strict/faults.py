@@ -9,7 +9,13 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from trt_bot.fake_github.records import Rejected
+
+class Rejected(Exception):
+    """Becomes an error response in GitHub's form."""
+
+    def __init__(self, status: int, message: str = "Not Found") -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Fault(enum.Enum):

@@ -7,9 +7,8 @@ from urllib.parse import urlencode
 import flask
 from flask.typing import ResponseReturnValue
 
-from trt_bot.fake_github.records import Rejected
-from trt_bot.fake_github.rest.bodies import Manifest, parse
-from trt_bot.fake_github.rest.routing import site
+from tests.fake_github.strict.bodies import Manifest, parse
+from tests.fake_github.strict.faults import Rejected
 
 blueprint = flask.Blueprint("manifest", __name__)
 
@@ -40,7 +39,9 @@ def register(organization: str = "maintainer") -> ResponseReturnValue:
         if _NEEDS.get(event) not in manifest.default_permissions:
             raise Rejected(422, f"Default events are not supported by permissions: {event}")
     code = secrets.token_hex(20)
-    site().manifests[code] = manifest.model_dump() | {"owner": organization}
+    flask.current_app.extensions["github"].manifests[code] = manifest.model_dump() | {
+        "owner": organization
+    }
     state = flask.request.values.get("state")
     query = urlencode({"code": code} | ({"state": state} if state else {}))
     back = f"{manifest.redirect_url}?{query}"
@@ -51,7 +52,7 @@ def register(organization: str = "maintainer") -> ResponseReturnValue:
 
 @blueprint.route("/apps/<slug>/installations/new", methods=["GET", "POST"])
 def install(slug: str) -> ResponseReturnValue:
-    github = site()
+    github = flask.current_app.extensions["github"]
     if slug != github.app.slug:
         raise Rejected(404)
     if flask.request.method == "POST":

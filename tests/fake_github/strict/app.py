@@ -1,16 +1,14 @@
-"""The registered GitHub App: its key, its permissions and the tokens that it has minted."""
+"""The registered GitHub App: its permissions and the tokens that it has minted."""
 
-import functools
 import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import jwt
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
-from trt_bot.fake_github.records import Rejected
+from tests.fake_github.strict.faults import Rejected
+from trt_bot.fake_github import server
 
 TOKEN_SECONDS = 3600
 _LEVELS = [None, "read", "write"]
@@ -22,11 +20,6 @@ _PERMISSIONS = {
     "metadata": "read",
     "pull_requests": "write",
 }
-
-
-@functools.cache
-def _key() -> rsa.RSAPrivateKey:
-    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
 
 def _covers(held: dict[str, str], name: str, level: str) -> bool:
@@ -45,14 +38,17 @@ class Token:
     def may(self, name: str, level: str) -> bool:
         return _covers(self.permissions, name, level)
 
+    def reaches(self, repository: server.Repository) -> bool:
+        return (
+            repository in repository.github.installed
+            and repository.installation_id == self.installation_id
+            and (self.repository_ids is None or repository.id in self.repository_ids)
+        )
+
 
 @dataclass
-class App:
-    id: int = 4242
-    slug: str = "trtbot"
+class App(server.App):
     owner: str = "maintainer"
-    user_id: int = 2**32 + 4242
-    webhook_secret: str = field(default_factory=lambda: secrets.token_hex(20))
     permissions: dict[str, str] = field(default_factory=_PERMISSIONS.copy)
     events: list[str] = field(
         default_factory=lambda: ["issue_comment", "merge_group", "pull_request", "push"]
@@ -60,17 +56,8 @@ class App:
     tokens: dict[str, Token] = field(default_factory=dict)
 
     @property
-    def login(self) -> str:
-        return f"{self.slug}[bot]"
-
-    @property
     def client_id(self) -> str:
         return f"Iv23li{self.id}"
-
-    @property
-    def private_key(self) -> str:
-        encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-        return _key().private_bytes(encoding, form, serialization.NoEncryption()).decode()
 
     def receives(self, event: str) -> bool:
         if event in ("check_run", "check_suite"):
@@ -80,7 +67,10 @@ class App:
     def verify_jwt(self, text: str) -> None:
         try:
             claims = jwt.decode(
-                text, _key().public_key(), ["RS256"], options={"require": ["exp", "iat", "iss"]}
+                text,
+                server.app_key().public_key(),
+                ["RS256"],
+                options={"require": ["exp", "iat", "iss"]},
             )
         except jwt.InvalidTokenError as error:
             raise Rejected(401, f"A JSON web token could not be decoded: {error}") from None
