@@ -126,10 +126,10 @@ class Output:
         except pydantic.ValidationError:
             kept.touch()
             return None
-        if pull and not pull.merged:
-            # The author knows their own commit and its lines, not GitHub's trial merge of it.
-            checked = (own / "commit").read_text(encoding="utf-8")
-            report = onto_head(report, Git(Path.cwd()), checked, pull.head.sha)
+        # The author knows their own commit and its lines, not GitHub's trial merge of it.
+        checked = (own / "commit").read_text(encoding="utf-8")
+        head = pull.head.sha if pull and not pull.merged else checked
+        report = onto_head(report, Git(Path.cwd()), checked, head)
         kept.write_text(render(mask_report(report, self.secrets), "json"), encoding="utf-8")
         return report
 

@@ -65,13 +65,20 @@ class LocalCheck:
     def run(self) -> Report:
         """Returns the report of one check, and prunes the cache."""
         try:
-            report = self._check()
+            return self._finished(self._check())
         finally:
             prune_large_entries(default_cache_dir())
-        if report.head == report.base:
-            # All that differs from base is uncommitted, so no commit stands for head.
+
+    def _finished(self, report: Report) -> Report:
+        """Applies ``--accept``, and names no commit for a head that has uncommitted changes."""
+        if report.head and (report.head == report.base or self._has_uncommitted_changes()):
             report = report.but(head=None)
         return accept_all(report, "--accept") if self.accept else report
+
+    def _has_uncommitted_changes(self) -> bool:
+        # Git LFS would store each changed file that git reads.
+        git = Git(root_of(self.path), {"lfs.storage": str(self.scratch / "lfs")})
+        return bool(git.ask("status", "--porcelain", "--untracked-files=no"))
 
     def run_and_fix(self) -> Report:
         """Applies verified fixes until none is left, and returns a last report that notes them."""
@@ -159,16 +166,17 @@ class LocalCheck:
             waits=self.waits,
             rewrites=self.scratch / _REWRITES,
         )
-
-        def judged(report: Report) -> None:
-            self.judged(accept_all(report, "--accept") if self.accept else report)
-
-        return run_check(request, self.progress, self.log.append, judged)
+        return run_check(
+            request,
+            self.progress,
+            self.log.append,
+            lambda early: self.judged(self._finished(early)),
+        )
 
 
 def _note(place: str, fix: Suggestion | Rewrite) -> Note:
     sentences = (f"Fixed {place}: {fix.title}.", fix.cost, fix.basis)
-    return Note(kind="info", message=" ".join(filter(None, sentences)))
+    return Note(message=" ".join(filter(None, sentences)))
 
 
 def change_files(root: Path, changes: Mapping[str, Change], checked: Mapping[str, object]) -> bool:

@@ -97,3 +97,13 @@ def test_a_signal_during_an_export_leaves_nothing_behind(repo, tmp_path, number)
         finally:
             check.kill()
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_uncommitted_changes_are_not_passed_off_as_the_commit(repo, merge):
+    repo.write("a", "old").commit().git("branch", "topic")
+    repo.write("b", "main").commit().git("checkout", "-q", "topic")
+    head = repo.write("a", "committed").commit().git("rev-parse", "HEAD").strip()
+    assert repo.write("untracked", "").check("main", merge=merge).head == head
+    assert repo.write("a", "edited").check("main", merge=merge).head is None
+    assert repo.check().head is None
