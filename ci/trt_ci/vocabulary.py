@@ -38,12 +38,14 @@ FORMATS = ("text", "markdown", "json", "junit", "html")
 """Of a report."""
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 SUITES: tuple[SuiteName, ...] = get_args(SuiteName)
+REPOSITORY_SUITES: tuple[SuiteName, ...] = ("conformance", "tests")
+"""Those that check a side as a whole, and so may have work where there is no model."""
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 QUANTIZED = PRECISIONS[PRECISIONS.index("int8") :]
 
 
 def family(precision: Precision) -> Conversion:
-    """Every quantized precision has INT8's tolerance, and a rule for INT8 covers it."""
+    """Returns the precision whose tolerance and rules apply: INT8 for every quantized one."""
     match precision:
         case "fp8" | "int4" | "fp4":
             return "int8"

@@ -1,4 +1,7 @@
-"""The bar that base sets: its demands and rules, and the results for a head that lowers them."""
+"""The bar that base sets: its demands and rules, and the results for a head that lowers them.
+
+Demands are compared after loading, since only the models show that a renamed axis asks the same.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -18,6 +18,7 @@ from trt_ci.summary.selection import grouped, is_probe
 from trt_runner.backends.task import Task
 from trt_runner.check.judging import Assessment
 from trt_runner.check.trials import (
+    TROUBLE,
     NoRepairError,
     Search,
     Trial,
@@ -35,7 +36,6 @@ from trt_runner.workspace.triton_layout import layout_of
 
 MAX_CANDIDATES = 12
 """Of the config's changes, and of each model's failures in other files."""
-_TROUBLE = ("failed", "error", "warned")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _candidates(tree: Tree, found: Assessment) -> Iterator[_Candidate]:
         yield from _spelling_fixes(tree, found.error, found.results)
     elif found.sides:
         # Only what this change brought about, and first what blocks.
-        new = (r for r in found.results if r.status in _TROUBLE and r.change != "unchanged")
+        new = (r for r in found.results if r.status in TROUBLE and r.change != "unchanged")
         troubles, head = sorted(new, key=lambda result: not result.blocks), found.sides.head
         yield from islice(_config_fixes(head.file, troubles) if head.file else (), MAX_CANDIDATES)
         yield from _line_fixes(head, found.head, troubles)
@@ -124,8 +124,10 @@ def _line_fixes(
     for result in (result for results in by_model for result in results[:MAX_CANDIDATES]):
         for edit in (edit for edit in result.line_fixes if users[edit.path] <= 1):
             if edit.path in head.tree.files and head.tree.from_top(edit.path) not in head.written:
-                text = locate(head.root, edit.path).read_bytes().decode()
-                yield _Candidate(text, [edit], [result])
+                # A suggestion is text, and would garble a file in another encoding.
+                with suppress(UnicodeDecodeError):
+                    text = locate(head.root, edit.path).read_bytes().decode()
+                    yield _Candidate(text, [edit], [result])
 
 
 def _spelling_fixes(tree: Tree, error: ConfigError, targets: list[Result]) -> Iterator[_Candidate]:
@@ -209,12 +211,12 @@ def _is_fixed(candidate: _Candidate, before: list[Result], after: list[Result]) 
 
     targeted = candidate.targets
     # A gross error that has become a slight one still warns.
-    stays = troubles(targeted, _TROUBLE) & troubles(after, ("failed", "error"))
-    if stays or troubles(targeted, ("warned",)) & troubles(after, _TROUBLE):
+    stays = troubles(targeted, TROUBLE) & troubles(after, ("failed", "error"))
+    if stays or troubles(targeted, ("warned",)) & troubles(after, TROUBLE):
         return False
     if candidate.edits[0].path not in CONFIG_PATHS:
         # Such an edit turns no check off, and the file may have further faults.
-        return troubles(after, _TROUBLE) <= troubles(before, _TROUBLE)
+        return troubles(after, TROUBLE) <= troubles(before, TROUBLE)
     # A failure that is gone only because its check no longer runs is not fixed.
     answered = {r.group for r in after if r.status in ("passed", "xfailed")}
     if any(result.model and result.group not in answered for result in targeted):

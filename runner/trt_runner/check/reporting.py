@@ -94,7 +94,7 @@ def _second_backend(models: list[ModelSummary]) -> list[Note]:
         return []
     version = next(iter(others.values())).version
     message = f"Torch-TensorRT {version} is the backend of {listing(list(others))}."
-    return [Note(kind="info", message=message)] if version else []
+    return [Note(message=message)] if version else []
 
 
 def _requiring_execution(report: Report, *, partial_run: bool) -> Report:

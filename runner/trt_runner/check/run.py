@@ -11,29 +11,26 @@ from typing import Any, TypeVar
 
 from trt_ci.errors import ConfigError, TrtbotError
 from trt_ci.results import Environment, Note, Report, Suggestion
+from trt_ci.vocabulary import SUITES
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check import environments, judging, pairing
 from trt_runner.check.determinism import with_determinism
-from trt_runner.check.fixes import verified_fixes
 from trt_runner.check.judging import Assessment, config_error
 from trt_runner.check.loader import Loaded, load
-from trt_runner.check.needed_files import need_files
 from trt_runner.check.planning import Planner, perform
 from trt_runner.check.production import Production
-from trt_runner.check.repairs import Repairs
 from trt_runner.check.reporting import report_of, with_results_of
 from trt_runner.check.request import CheckRequest
-from trt_runner.check.rewrites import verified_rewrites
 from trt_runner.check.scheduler import Scheduler
-from trt_runner.check.sides import Sides, open_sides
-from trt_runner.check.trials import Search, without_overlaps
+from trt_runner.check.sides import Sides, need_files, open_sides
+from trt_runner.check.trials import TROUBLE, Search, without_overlaps
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool, open_pool, side_by_side
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.registry import suite_named
 from trt_runner.suites.suite import Needs
 from trt_runner.workspace.artifacts import Artifacts
-from trt_runner.workspace.cache import Cache, digest_of
+from trt_runner.workspace.cache import Cache, digest_of, key_of
 from trt_runner.workspace.preparation import Preparer
 from trt_runner.workspace.side import Side, find_config
 from trt_runner.workspace.tree import Tree
@@ -86,6 +83,13 @@ def _with_fixes(report: Report, found: Assessment, check: "_Check", progress: Si
             results = suite_named(name).search_fixes(results, found.head, found.base, context)
         found = replace(found, results=results)
         report = with_results_of(report, found)
+    if not any(result.status in TROUBLE for result in found.results):
+        return report
+    # Imported here, since a healthy check needs none of them.
+    from trt_runner.check.fixes import verified_fixes
+    from trt_runner.check.repairs import Repairs
+    from trt_runner.check.rewrites import verified_rewrites
+
     search = Search(request.head, found, partial(check.assess, like=found), pool, progress)
     rewrites = list(verified_rewrites(search, request.rewrites))
     repairs = Repairs(search)
@@ -201,10 +205,13 @@ class _Check:
         )
         models = [(side, name) for side in sides.both for name in side.models]
         jobs: list[Callable[[], Any]] = [
-            partial(self._once, digest_of(target), identify),
+            # `key_of` hashes trtbot's source on its first call, which each thread would repeat.
+            partial(self._once, key_of(target), identify),
             *(partial(self._loaded, side, name) for side, name in models),
+            # The first thread that is free imports the suites.
+            lambda: list(map(suite_named, SUITES)),
         ]
-        environment, *loaded = side_by_side(lambda job: job(), jobs)
+        environment, *loaded, _ = side_by_side(lambda job: job(), jobs)
         by_side: dict[str, dict[str, Loaded]] = {"head": {}, "base": {}}
         for (side, name), one in zip(models, loaded, strict=True):
             by_side[side.name][name] = one

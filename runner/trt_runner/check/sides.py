@@ -1,4 +1,4 @@
-"""Opens base and head for one request: their configs, models and target."""
+"""Opens base and head for one request: their configs, models, target and the files to read."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 
+from pydantic import BaseModel
+
 from trt_ci.config.file import ConfigFile, read_config
 from trt_ci.config.schema import Config, Target
 from trt_ci.demands.comparison import asks_as_much
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
 from trt_ci.results import Note, Result
-from trt_ci.vocabulary import SUITES, SuiteName
+from trt_ci.vocabulary import REPOSITORY_SUITES, SuiteName
 from trt_ci.wording import listing
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check.bar import Bar, bar_of
@@ -23,8 +25,18 @@ from trt_runner.check.request import CheckRequest
 from trt_runner.suites.registry import suite_named
 from trt_runner.suites.suite import Needs
 from trt_runner.workspace.build_scripts.script import Script
+from trt_runner.workspace.model_files import calls_code, data_files
 from trt_runner.workspace.side import Side, find_config, open_side
 from trt_runner.workspace.tree import Tree
+from trt_runner.workspace.triton_layout import need_layout
+
+# The keys whose files are known by name. One that is not listed here takes the whole tree.
+_CONFIG_KEYS = {"python", "models", "targets", "suites", "rules"}
+_MODEL_KEYS = {
+    *("path", "export", "depends_on", "trtexec", "triton", "samples", "dataset"),
+    *("dims", "profiles", "inputs", "precisions", "keep_fp32", "tolerance"),
+    *("drift", "budget", "probes"),
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Sides:
 
     def needs_of(self, side: Side) -> Needs:
         arguments = side.config, self.asked_for, self.some_models
-        return reduce(or_, (suite_named(name).needs(*arguments) for name in SUITES))
+        return reduce(or_, (suite_named(name).needs(*arguments) for name in REPOSITORY_SUITES))
 
     def with_sides(self, both: Sequence[Side]) -> "Sides":
         return replace(self, head=both[-1], base=both[0] if self.base else None)
@@ -122,7 +134,7 @@ def open_sides(request: CheckRequest, file: ConfigFile | None) -> Sides:
         except ConfigError as error:
             if side.name == "head":
                 raise
-            notes.append(Note(kind="info", message=f"Base was checked without its script: {error}"))
+            notes.append(Note(message=f"Base was checked without its script: {error}"))
         # Plugins and variables can load any file of the tree, which no cache key covers.
         foreign_code = (
             request.isolation.sandbox and base and (side.target.plugins or side.target.env)
@@ -147,7 +159,7 @@ def _base_configs(
             "Base's config is invalid, so base was checked with head's, and head's was compared "
             f"with its valid part: {error}"
         )
-        return head_file, None, [Note(kind="info", message=message)]
+        return head_file, None, [Note(message=message)]
     if own or head_file or not base.later_config:
         return own, None, []
     path, content = base.later_config
@@ -161,7 +173,7 @@ def _base_configs(
         f"This branch is older than {path}, so it was checked with the base branch's. If a model "
         "cannot be produced that way, merge or rebase onto the base branch."
     )
-    return None, later, [Note(kind="info", message=message)]
+    return None, later, [Note(message=message)]
 
 
 def _choose_target(
@@ -206,3 +218,32 @@ def _as_configured_by(config: Config, name: str, target: Target) -> Target:
     # A version that is named for the first time shows what was so already, on both sides.
     version = config.targets.get(name, target).tensorrt or target.tensorrt
     return target.model_copy(update={"env": own.env, "plugins": own.plugins, "tensorrt": version})
+
+
+def need_files(sides: Sides) -> None:
+    """Asks the trees for the files that the configs name, or in doubt for all of them."""
+    for side in sides.both:
+        if sides.needs_of(side) or _may_read_anything(side):
+            side.tree.contents.need_all()
+    for side in sides.both:
+        models = side.models.values()
+        side.tree.contents.need(*(model.path for model in models), *data_files(models))
+        for model in models:
+            need_layout(side.tree, model)
+
+
+def _may_read_anything(side: Side) -> bool:
+    return (
+        _has_other_keys(side.config, _CONFIG_KEYS)
+        or bool(side.target.plugins or side.target.env)
+        or any(
+            calls_code(model)
+            or _has_other_keys(model, _MODEL_KEYS)
+            or not model.path.lower().endswith(".onnx")
+            for model in side.models.values()
+        )
+    )
+
+
+def _has_other_keys(section: BaseModel, known: set[str]) -> bool:
+    return any(getattr(section, key) for key in section.model_fields_set - known)

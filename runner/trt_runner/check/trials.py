@@ -13,6 +13,8 @@ from trt_runner.check.judging import Assessment
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.workspace.tree import Tree
 
+TROUBLE = ("failed", "error", "warned")
+"""The statuses that a fix can be for."""
 _RUNGS: list[Evidence | None] = [None, "static", "cpu", "built", "executed"]
 _Offer = TypeVar("_Offer")
 

@@ -15,9 +15,8 @@ from tests.support.jobs import assignment
 from tests.support.repository import BATCH, healthy, normal
 from trt_ci.protocol.messages import Selection
 from trt_runner.agent.job import JobSpec, prepare
-from trt_runner.check.needed_files import need_files
 from trt_runner.check.run import run_check
-from trt_runner.check.sides import open_sides
+from trt_runner.check.sides import need_files, open_sides
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.git.listing import walk
 from trt_runner.workspace.git.program import Git

@@ -173,3 +173,13 @@ def test_a_fix_is_tried_through_an_export_that_reads_what_it_edits(repo, after_t
         .check(suites=["shapes"], backend="ort-cpu")
     )
     assert report.exit_status == 1 and bool(report.suggestions) == offered
+
+
+def test_a_triton_config_that_is_not_utf_8_gets_its_verdict_and_no_fix(repo):
+    text = 'backend: "tensorrt" max_batch_size: 64 # é\n'
+    text += 'input { name: "x" data_type: TYPE_FP32 dims: 16 }'
+    repo.holding(healthy(), dims={"batch": [1, 4, 8]}, triton="config.pbtxt")
+    static = {"suites": ["contract"], "backend": "ort-cpu"}
+    assert repo.write("config.pbtxt", text).commit().check(**static).suggestions
+    report = repo.write("config.pbtxt", text.encode("latin-1")).check(**static)
+    assert (only_failure(report).id, report.suggestions) == ("m/contract/triton/batch", [])
