@@ -1,31 +1,38 @@
 """Turns the runs of one command into results, and finds what head lost."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from trt_ci.config.schema import Rule
 from trt_ci.judge import judge
-from trt_ci.results import Result
+from trt_ci.results import BaseOutcome, Result
 from trt_ci.rules import apply_rules, matching
 from trt_ci.vocabulary import Change
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.tests import messages
 from trt_runner.suites.tests.junit import Case, Name
 from trt_runner.suites.tests.messages import Wording
 from trt_runner.suites.tests.places import Places
-from trt_runner.suites.tests.renames import renames
 from trt_runner.suites.tests.running import Run
 
 MAX_LISTED = 10_000
 """Tests in one report, which an upload and a page must hold. The rest are counted."""
 _MOST_QUOTED = 100
+_NOT_ON_BASE = BaseOutcome(status="not_run", summary="not in its report")
+_NONE_PASSED = "No test passed. Each failure is a known one, but nothing was shown to work."
+_GAVE_UP = (
+    "The command stops at a known failure, so the tests after it did not run. Remove `-x`, "
+    "`--maxfail`, `--stop-on-failure` or `--gtest_fail_fast`."
+)
 _SHELL_SAW_A_CRASH = re.compile(
     r"(?:^|\d )(?:Segmentation fault|Aborted|Bus error|Killed|Illegal instruction"
     r"|Floating point exception)(?:$|\s+\(core dumped\))",
     re.MULTILINE,
 )
+_MOST_COMPARED = 200
+"""New tests of one class whose words are compared with each vanished test's."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,11 @@ class Comparison:
         """For each vanished test that seems to pass under another name, that name."""
         cases = self.head.cases
         added = [n for n, case in cases.items() if n not in self._before and case.passes]
-        return renames([name for name in self.lost if name not in cases], added)
+        return _renames([name for name in self.lost if name not in cases], added)
 
     @cached_property
     def new_failures(self) -> set[Name]:
-        """Those that neither base nor a rule excuses, a rule that awaits acceptance included."""
+        """The failures that neither base nor a rule excuses, even one that awaits acceptance."""
         return self._failures("regressed")
 
     @property
@@ -75,7 +82,7 @@ class Comparison:
         return {tuple(result.detail[1:]) for result in judged}
 
     def with_second_run_of_base(self, second: Run) -> "Comparison":
-        """Base excuses only a failure that it shows in both runs, and only at the smaller size."""
+        """Keeps as base's failures only those of both runs, each at its smaller size."""
         assert self.base
         first, second = (second, self.base) if self.base.trouble else (self.base, second)
         cases = dict(first.cases)
@@ -88,7 +95,7 @@ class Comparison:
         return replace(self, base=replace(first, cases=cases))
 
     def with_second_run(self, second: Run) -> "Comparison":
-        """A second run that broke proves nothing."""
+        """Tells flaky tests from repeated failures, unless the second run broke."""
         first = self.head
         if second.trouble:
             return self
@@ -107,9 +114,9 @@ class Comparison:
         return replace(self, head=replace(first, cases=cases), flaky=flaky, repeated=repeated)
 
     def results(self) -> tuple[list[Result], list[Result]]:
-        """Head's, and those of base that they are judged against."""
+        """Returns head's results, and those of base that they are judged against."""
         context, wording = self.context, self.wording
-        names = self._most_telling_first()
+        names = self._by_importance()
         rules, room = context.head.config.rules, MAX_LISTED // len(context.head.config.tests)
         listed = list(self._tests(names if rules else names[:room]))
         listed = listed[:room] + _witnesses(rules, listed[room:])
@@ -125,7 +132,7 @@ class Comparison:
     def _before(self) -> dict[Name, Case]:
         return self.base.cases if self.base else {}
 
-    def _most_telling_first(self) -> list[Name]:
+    def _by_importance(self) -> list[Name]:
         cases, before = self.head.cases, self._before
         failing = self.head.failing
         ranked = (
@@ -150,24 +157,23 @@ class Comparison:
                 twice = name in self.repeated
                 result = wording.failure(case, places.of(case), quoted=quoted, twice=twice)
                 if old and 0 < old.failures < case.failures:
-                    result = messages.in_more_places(result, old, case)
+                    more = f"It fails in {case.failures:,} places, and on base in {old.failures:,}."
+                    result = result.but(message=f"{more} {result.message}")
             elif old and name in lost:
                 result = wording.lost(old, case, self.renamed.get(name))
             else:
                 result = wording.test(self.head.cases[name])
             is_new = self.base and not old and result.status in ("failed", "warned")
-            yield result.but(base=messages.NOT_ON_BASE) if is_new else result
+            yield result.but(base=_NOT_ON_BASE) if is_new else result
 
     def _command(self, unlisted: int) -> Result:
         head, base = self.head, self.base
         if trouble := self._hidden_by_known_failures():
             head = replace(head, trouble=trouble)
         if not head.trouble and head.fails_fast and head.failing and not self.new_failures:
-            return self.wording.broken(messages.GAVE_UP, head.finished, blamed=False, on_base=False)
+            return self.wording.broken(_GAVE_UP, head.finished)
         if not (head.trouble or self.new_failures or any(c.passes for c in head.cases.values())):
-            return self.wording.broken(
-                messages.NONE_PASSED, head.finished, blamed=False, on_base=False
-            )
+            return self.wording.broken(_NONE_PASSED, head.finished)
         if not head.trouble:
             return self._whole(head, unlisted)
         context = self.context
@@ -184,21 +190,24 @@ class Comparison:
         return bool(self.base and not self.base.trouble)
 
     def _hidden_by_known_failures(self) -> str:
-        """Where base's failures already make the command fail, its status shows no new trouble."""
+        """Returns new trouble that the exit status hides, since known failures make it fail too."""
         head, base = self.head.finished, self.base
         if not (head.problem and base) or base.trouble or self.head.trouble or self.new_failures:
             return ""
         if self.lost and _SHELL_SAW_A_CRASH.search(head.output):
-            return messages.CRASH_INSIDE
+            return "A program of the command crashed, and tests that base ran are missing."
         # Some programs exit with the number of their failures.
         same = base.failing == self.head.failing and not self.flaky
         if same and base.finished.problem and base.finished.status != head.status:
-            return messages.other_status(head, base.finished)
+            return (
+                f"The command {head.problem} and base's {base.finished.problem}, though the same "
+                "tests fail. Something went wrong that its report does not show."
+            )
         return ""
 
     def _whole(self, run: Run, unlisted: int) -> Result:
         if run.trouble:
-            return self.wording.broken(run.trouble, run.finished, blamed=False, on_base=False)
+            return self.wording.broken(run.trouble, run.finished)
         on_head = run is self.head
         return self.wording.counts(
             list(run.cases.values()),
@@ -218,6 +227,33 @@ def _lost(old: Case, new: Case | None) -> bool:
 
 
 def _witnesses(rules: Sequence[Rule], unlisted: list[Result]) -> list[Result]:
-    """One of each status for each rule, or a rule for tests that are left out would look stale."""
+    """Returns an unlisted result of each status for each rule, so that none looks stale."""
     found = ({result.status: result for result in matching(rule, unlisted)} for rule in rules)
     return list({result.id: result for each in found for result in each.values()}.values())
+
+
+def _renames(gone: Sequence[Name], added: Sequence[Name]) -> dict[Name, Name]:
+    """Returns the new name of each test that moved to another class, or gained words."""
+    by_own_name: dict[str, list[Name]] = defaultdict(list)
+    for name in added:
+        by_own_name[name[-1]].append(name)
+    found = {old: by_own_name[old[-1]].pop() for old in gone if by_own_name[old[-1]]}
+    by_class: dict[Name, list[Name]] = defaultdict(list)
+    for name in (name for names in by_own_name.values() for name in names):
+        by_class[name[:-1]].append(name)
+    for old in (name for name in gone if name not in found):
+        siblings = by_class[old[:-1]]
+        if new := next((n for n in siblings[:_MOST_COMPARED] if _is_reworded(old, n)), None):
+            siblings.remove(new)
+            found[old] = new
+    return found
+
+
+def _is_reworded(old: Name, new: Name) -> bool:
+    """Whether the new name has all words of the old. With fewer, the test may ask less."""
+    return bool(_words(old)) and _words(old) <= _words(new)
+
+
+def _words(name: Name) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name[-1])
+    return set(re.findall(r"[^\W_]+", spaced.lower())) - {"test"}

@@ -210,7 +210,7 @@ def _outcome(entry: _Entry) -> Outcome:
 
 
 def _reason(message: str) -> str:
-    """GoogleTest starts with a line that only gives the place."""
+    """Returns the message as one line, less the first line of GoogleTest's, which is a place."""
     words = re.sub(r"\A(?:\S+:\d+|unknown file)(?:\n|\Z)", "", message[:_TEXT_CHARACTERS])
     return clip(" ".join(words.split()), _REASON_CHARACTERS)
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trt_ci.results import BaseOutcome, Failure, Location, Result
+from trt_ci.results import Failure, Location, Result
 from trt_ci.vocabulary import Evidence, Status
-from trt_ci.wording import count, listing
+from trt_ci.wording import count
 from trt_runner.isolation.sandbox import Finished
 from trt_runner.suites.step import Step
 from trt_runner.suites.tests.junit import Case, Name, Outcome
-from trt_runner.workspace.side import Problem
 
 _QUOTED_LINES, _QUOTED_CHARACTERS, _SUMMARY_CHARACTERS = 15, 1500, 100
 _WORDS: dict[Outcome, str] = {
@@ -22,74 +21,16 @@ _WORDS: dict[Outcome, str] = {
     "skipped": "skipped",
 }
 
-NOT_ON_BASE = BaseOutcome(status="not_run", summary="not in its report")
-INTERRUPTED = "The tests were interrupted before their end."
-NO_TESTS = "The command's report holds no test."
-NONE_STARTED = "No test ran, since none got past its collection or set-up."
-ALL_SKIPPED = "No test ran, since each is skipped or expected to fail."
-NONE_PASSED = "No test passed. Each failure is a known one, but nothing was shown to work."
-GAVE_UP = (
-    "The command stops at a known failure, so the tests after it did not run. Remove `-x`, "
-    "`--maxfail`, `--stop-on-failure` or `--gtest_fail_fast`."
-)
-CRASH_INSIDE = "A program of the command crashed, and tests that base ran are missing."
-
-
-def not_ready(problem: Problem) -> str:
-    what = "Installing" if problem.stage == "python" else "The prepare command"
-    return f"No test ran. {what} `{problem.command}` {problem.finished.problem}."
-
-
-def stopped(finished: Finished) -> str:
-    advice = " TRTBOT_TIME_LIMIT sets it." if "time limit" in str(finished.problem) else ""
-    return f"The command did not finish: it {finished.problem}.{advice}"
-
-
-def unread(finished: Finished, why: str) -> str:
-    return f"The command {finished.problem or 'exited with status 0'}. {why}"
-
-
-def not_written(patterns: Sequence[str]) -> str:
-    return f"It did not write the report {listing(patterns)}, which `junit` names."
-
-
-def not_a_file(name: str) -> str:
-    return f"Its report {name!a} is not a file inside the repository."
-
-
-def unreadable(name: str, why: str) -> str:
-    return f"Its report {name!a} cannot be read: {why}."
-
-
-def unexplained_status(finished: Finished) -> str:
-    return f"The command {finished.problem}, though its report shows no failure."
-
-
-def other_status(head: Finished, base: Finished) -> str:
-    return (
-        f"The command {head.problem} and base's {base.problem}, though the same tests fail. "
-        "Something went wrong that its report does not show."
-    )
-
-
-def in_more_places(result: Result, old: Case, new: Case) -> Result:
-    remark = f"It fails in {new.failures:,} places, and on base in {old.failures:,}."
-    return result.but(message=f"{remark} {result.message}")
-
-
-def nothing_configured() -> Result:
-    return Step(suite="tests").error("The config has no `tests`, so there is no test to run.")
-
 
 @dataclass(frozen=True)
 class Wording:
-    """For the command of this name."""
+    """Words the results of the command with this name."""
 
     name: str
     gpu: str | None
 
     def test(self, case: Case) -> Result:
-        """In few words."""
+        """Returns a test's result, with no place or quoted output."""
         if case.fails:
             return self.failure(case, None, quoted=False, twice=False)
         if case.outcome == "passed":
@@ -158,7 +99,9 @@ class Wording:
         message = " ".join(filter(None, sentences))
         return self._result(status, message, summary=f"ran to its end: {summary}", role="check")
 
-    def broken(self, trouble: str, finished: Finished, *, blamed: bool, on_base: bool) -> Result:
+    def broken(
+        self, trouble: str, finished: Finished, *, blamed: bool = False, on_base: bool = False
+    ) -> Result:
         remark = " Base's tests did not run to their end either." if on_base else ""
         return self._result(
             "failed" if blamed else "error",

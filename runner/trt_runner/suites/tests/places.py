@@ -2,10 +2,10 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from trt_ci.results import Location
+from trt_ci.summary.selection import grouped
 from trt_runner.suites.tests.junit import Case
 
 _FRAME = re.compile(
@@ -20,12 +20,10 @@ _INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib/python[\d.]*/|^/usr/")
 
 class Places:
     def __init__(self, files: Iterable[str]) -> None:
-        self._by_name = defaultdict(list)
-        for path in files:
-            self._by_name[posixpath.basename(path)].append(path)
+        self._by_name = grouped(files, posixpath.basename)
 
     def of(self, case: Case) -> Location | None:
-        """In the test's own file, since many tests fail at one line of a shared helper."""
+        """Returns the line in the test's own file, since many tests fail in one shared helper."""
         frames = [
             Location(path=path, line=int(frame["line"] or frame["number"]))
             for frame in _FRAME.finditer(case.text)
@@ -39,7 +37,7 @@ class Places:
         return own[-1] if own[0].path.endswith(".py") else own[0]
 
     def _tracked(self, written: str) -> str | None:
-        """A relative path starts wherever the tests or their compiler were run."""
+        """Returns the tracked file that a path names. A relative one may start in any folder."""
         if _INSTALLED.search(written):
             return None
         path = re.sub(r"^(\.\./)+", "", posixpath.normpath(written))

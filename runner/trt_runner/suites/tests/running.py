@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from trt_ci.config.schema import OwnTests
+from trt_ci.wording import listing
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.sandbox import Finished
 from trt_runner.isolation.sandbox.masking import presentable
-from trt_runner.suites.tests import messages
 from trt_runner.suites.tests.junit import Case, Name, Reader, UnreadableError
 from trt_runner.workspace.git.copies import restored_afterwards
 from trt_runner.workspace.git.listing import matches, walk
@@ -39,10 +39,12 @@ class Run:
 
 
 def run_tests(side: Side, tests: OwnTests, *, gpu: bool) -> Run:
-    """Each run starts from the side as it was prepared, and leaves nothing in it."""
+    """Runs the command in the side as it was prepared, and leaves nothing in it."""
     assert side.shell
     if isinstance(side.shell, Problem):
-        return Run(side.shell.finished, trouble=messages.not_ready(side.shell))
+        finished, command = side.shell.finished, side.shell.command
+        what = "Installing" if side.shell.stage == "python" else "The prepare command"
+        return Run(finished, trouble=f"No test ran. {what} `{command}` {finished.problem}.")
     root = side.root
     reader = Reader(partial(presentable, cwd=root, isolation=side.shell.pool.isolation))
     with restored_afterwards(side.tree):
@@ -53,26 +55,30 @@ def run_tests(side: Side, tests: OwnTests, *, gpu: bool) -> Run:
     outcomes = {case.outcome for case in reader.cases.values()}
     run = partial(Run, finished, reader.cases)
     if finished.stopped or finished.over_limit:
-        return run(messages.stopped(finished))
+        advice = " TRTBOT_TIME_LIMIT sets it." if "time limit" in str(finished.problem) else ""
+        return run(f"The command did not finish: it {finished.problem}.{advice}")
     if unread:
-        return run(messages.unread(finished, unread))
+        return run(f"The command {finished.problem or 'exited with status 0'}. {unread}")
     if reader.interrupted:
-        return run(messages.INTERRUPTED)
+        return run("The tests were interrupted before their end.")
     if finished.problem and not outcomes & {"failed", "error"}:
-        return run(messages.unexplained_status(finished))
+        return run(f"The command {finished.problem}, though its report shows no failure.")
     if not outcomes:
-        return run(messages.NO_TESTS)
+        return run("The command's report holds no test.")
     if outcomes & {"passed", "failed"}:
         return run(
             fails_fast=bool(_GAVE_UP.search(finished.output) or _FAILS_FAST.search(tests.run))
         )
     if "error" in outcomes:
-        return run(messages.NONE_STARTED)
-    return run(messages.ALL_SKIPPED, all_skipped=True)
+        return run("No test ran, since none got past its collection or set-up.")
+    return run("No test ran, since each is skipped or expected to fail.", all_skipped=True)
 
 
 def _remove_old_reports(root: Path, tests: OwnTests) -> None:
-    """Or ``make`` would find them up to date. What only a glob matches may be the tests' data."""
+    """Removes the reports named in full, which ``make`` would find up to date.
+
+    What only a glob matches stays, since it may be the tests' data.
+    """
     for name in tests.junit:
         if inside(root, (root / name).parent):
             with contextlib.suppress(OSError):
@@ -93,7 +99,7 @@ def _files(root: Path, pattern: str) -> list[str]:
 def _read_new_reports(
     reader: Reader, root: Path, tests: OwnTests, old: dict[str, tuple[int, ...]]
 ) -> str:
-    """Says what could not be read, if anything."""
+    """Reads the reports that the run wrote, and returns why one could not be read, or nothing."""
     written: dict[str, None] = {}
     missing = []
     for pattern in tests.junit:
@@ -102,12 +108,14 @@ def _read_new_reports(
         missing += [] if new else [pattern]
     for name in written:
         if not (inside(root, root / name) and (root / name).is_file()):
-            return messages.not_a_file(name)
+            return f"Its report {name!a} is not a file inside the repository."
         try:
             with (root / name).open("rb") as file:
                 reader.read(file.read(reader.room + 1))
         except OSError as error:
-            return messages.unreadable(name, str(error.strerror))
+            return f"Its report {name!a} cannot be read: {error.strerror}."
         except UnreadableError as error:
-            return messages.unreadable(name, str(error))
-    return messages.not_written(missing) if missing else ""
+            return f"Its report {name!a} cannot be read: {error}."
+    return (
+        f"It did not write the report {listing(missing)}, which `junit` names." if missing else ""
+    )

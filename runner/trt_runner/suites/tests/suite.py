@@ -1,19 +1,28 @@
-"""Runs each command on head, on base unless that is known, and again to confirm a failure."""
+"""Runs each command on head, on base unless that is known, and again to confirm a failure.
+
+These runs are no steps, since each depends on the one before. Each gets a copy at the prepared
+tree's own path, which build folders have recorded.
+"""
 
 from dataclasses import replace
 
 from trt_ci.config.schema import Config, OwnTests
 from trt_ci.demands.comparison import renamed_tests
-from trt_ci.results import Result
+from trt_ci.results import Record, Result
 from trt_ci.rules import skips_all
 from trt_ci.vocabulary import SuiteName
+from trt_runner.backends.gpu import driver_version
+from trt_runner.backends.kinds import installed_libraries
+from trt_runner.isolation.sandbox import Finished
 from trt_runner.suites.context import CheckContext
+from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Needs, Suite
-from trt_runner.suites.tests import messages
-from trt_runner.suites.tests.base_cache import BaseCache
 from trt_runner.suites.tests.comparison import Comparison
+from trt_runner.suites.tests.junit import Case
 from trt_runner.suites.tests.messages import Wording
 from trt_runner.suites.tests.running import Run, run_tests
+from trt_runner.workspace.cache import key_of
+from trt_runner.workspace.shell import SideShell
 from trt_runner.workspace.side import Side
 
 
@@ -26,7 +35,8 @@ class Tests(Suite):
     def repository_results(self, context: CheckContext) -> tuple[list[Result], list[Result]]:
         needs = self.needs(context.head.config, context.asked_for, context.some_models)
         if Needs.SHELL not in needs:
-            return [messages.nothing_configured()] if needs else [], []
+            problem = "The config has no `tests`, so there is no test to run."
+            return [Step(suite="tests").error(problem)] if needs else [], []
         if context.environment.gpu:
             context.pool.end_idle()  # Each holds some of the GPU's memory.
         both = [_check(name, tests, context) for name, tests in context.head.config.tests.items()]
@@ -48,7 +58,7 @@ def _check(name: str, tests: OwnTests, context: CheckContext) -> tuple[list[Resu
         return [wording.left_out()], [wording.left_out()]
     found = Comparison(wording, context, run(head, tests), None)
     if base and not is_skipped(base) and (before := _on_base(name, head, base)):
-        cache = BaseCache(base, before, context)
+        cache = _BaseCache(base, before, context)
         found = replace(found, base=cache.recall())
         if not found.base or found.head.trouble or found.head.failing or found.lost:
             cache.remember(fresh := run(base, before))
@@ -62,7 +72,37 @@ def _check(name: str, tests: OwnTests, context: CheckContext) -> tuple[list[Resu
 
 
 def _on_base(name: str, head: Side, base: Side) -> OwnTests | None:
-    """Base's own command, which may have had another name."""
+    """Returns base's own command, which may have had another name."""
     theirs = base.config.tests
     old_names = {new: old for old, new in renamed_tests(theirs, head.config.tests).items()}
     return theirs.get(old_names.get(name, name))
+
+
+class _Stored(Record):
+    cases: list[Case]
+
+
+class _BaseCache:
+    """Remembers a base whose tests all passed.
+
+    Tests may depend on anything on the machine, which no key covers. So a remembered base never
+    excuses or blames: it only spares base's run where head is at least as good.
+    """
+
+    def __init__(self, base: Side, tests: OwnTests, context: CheckContext) -> None:
+        self._cache, self._key = context.cache, ""
+        # What is fetched, copied or missing is not in the commit, and may decide which tests exist.
+        whole = not (base.config.prepare or base.copied or base.missing_parts or base.problems)
+        if whole and base.trusted and base.tree.commit and isinstance(base.shell, SideShell):
+            code = base.tree.commit, base.tree.folder, base.shell.python.key, list(base.exports)
+            machine = context.environment, installed_libraries(), driver_version()
+            self._key = key_of("tests", tests, base.target.env, *code, *machine)
+
+    def recall(self) -> Run | None:
+        if not (self._key and (stored := self._cache.get(self._key, _Stored))):
+            return None
+        return Run(Finished(0, "", None), {case.name: case for case in stored.cases}, reused=True)
+
+    def remember(self, run: Run) -> None:
+        if self._key and not (run.trouble or run.failing):
+            self._cache.put(self._key, _Stored(cases=list(run.cases.values())))
