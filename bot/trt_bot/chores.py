@@ -3,7 +3,7 @@
 from sqlalchemy import delete, exists, select, update
 
 from trt_bot.context import Bot
-from trt_bot.scheduling.shared_heads import has_failed
+from trt_bot.scheduling.verdict import has_failed
 from trt_bot.settings import DAY
 from trt_bot.store.tables import ACTIVE, Acceptance, Chore, Delivery, Job, Run, Runner, Subject
 
@@ -14,7 +14,7 @@ _PRUNE_BATCH = 200
 
 
 def begin(bot: Bot, name: str, every: float) -> Chore | None:
-    """The chore, if it is due and no other process has just begun it."""
+    """Starts the chore and returns it, if it is due and no other process has just done so."""
     now = bot.now()
     with bot.database.transaction() as session:
         if (chore := session.get(Chore, name)) and chore.started_at > now - every:
@@ -26,7 +26,7 @@ def begin(bot: Bot, name: str, every: float) -> Chore | None:
 
 
 def prune(bot: Bot) -> None:
-    """Delete what is older than the retention, unless work on it is still owed."""
+    """Deletes what is older than the retention, unless work on it is still owed."""
     if not begin(bot, "prune", _PRUNE_EVERY):
         return
     cutoff = bot.now() - bot.settings.retention_days * DAY

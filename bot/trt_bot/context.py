@@ -42,13 +42,13 @@ class Bot:
         self.leases_stand_until = self.now() + self.settings.lease_seconds
 
     def page_url(self, job: Job) -> str | None:
-        """The job's report page. There is one once a runner has had the job and it is over."""
+        """Returns the address of the job's report, once a runner has had the job and it is over."""
         if not (job.over and job.attempts):
             return None
         return f"{self.settings.public_url}/reports/{job.page_key}"
 
     def details_url(self, job: Job) -> str:
-        """Where its check run links to. With none, GitHub would link to the App's home page."""
+        """Returns the check run's link. Without one, GitHub would link to the App's home page."""
         return self.page_url(job) or f"{self.settings.public_url}/reports/{job.page_key}/status"
 
     def link_expired(self, job: Job) -> bool:

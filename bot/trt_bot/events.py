@@ -41,7 +41,7 @@ class _Event(BaseModel):
 
     @property
     def matters(self) -> bool:
-        """What its name and action do not tell."""
+        """Whether the bot acts on it, given that its name and action are among those it takes."""
         return True
 
 
@@ -58,7 +58,7 @@ class PullChanged(_Event):
     @field_validator("pull_request", mode="wrap")
     @classmethod
     def _if_whole(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        """It only helps to tell a stale read, so the event counts without it."""
+        """Drops an invalid pull request, which would only have helped to spot a stale read."""
         try:
             return validate(value)
         except ValidationError:
@@ -144,7 +144,7 @@ def may_matter(name: str, action: str | None) -> bool:
 
 
 def from_webhook(name: str, payload: bytes) -> Event | None:
-    """None for an event that the bot has no use for. Raises ``ValidationError``."""
+    """Returns the typed event, or None if it does not matter. Raises ``ValidationError``."""
     if name not in _BY_NAME:
         return None
     event = _BY_NAME[name].model_validate_json(payload)

@@ -94,7 +94,7 @@ def _decide(turn: Turn, event: events.Event) -> runs.Decision:
 
 
 def _publish(turn: Turn) -> None:
-    """A part that GitHub fails is tried again later, and holds back no other."""
+    """Publishes the checks, reviews and comment. A part that fails holds back no other."""
     if turn.subject.kind == Kind.BASELINE:
         return
     parts = [partial(publish_checks, turn)]

@@ -36,7 +36,7 @@ class _Attempt(BaseModel):
 
     @property
     def settled(self) -> bool:
-        """It arrived, or the bot would reject it again."""
+        """Whether it arrived, or the bot would reject it again."""
         return 200 <= self.status_code < 300 or self.status_code in (400, 413)
 
 
@@ -80,7 +80,7 @@ def _find_missed(bot: Bot, chore: Chore) -> None:
 
 
 def _attempts(bot: Bot, since: float) -> Iterator[_Attempt]:
-    """Newest first."""
+    """Yields GitHub's attempts at delivery since then, the newest first."""
     for page in bot.github.pages(None, "/app/hook/deliveries", retries=2):
         for attempt in map(_Attempt.model_validate, page):
             if attempt.delivered_at.timestamp() < since:

@@ -62,7 +62,7 @@ class Plan:
     def commands(self) -> tuple[str, str]:
         """The shell commands that start the bot, and a runner on the same host."""
         folder = self.destination.parent
-        moved = folder != StoreSettings().folder
+        moved = folder != StoreSettings().data_dir
         export = f"export TRTBOT_DATA_DIR={shlex.quote(str(folder))}\n" if moved else ""
         bot = runner = ""
         if self.bind != DEFAULT_BIND:
@@ -135,7 +135,7 @@ class Registration:
         self._server.shutdown()
 
     def wait(self) -> str:
-        """The address at which the new App is installed, once its secrets are saved."""
+        """Returns the address at which to install the new App, once its secrets are saved."""
         try:
             outcome = self._outcome.get(timeout=_FLOW_SECONDS)
         except queue.Empty:
@@ -164,7 +164,7 @@ class Registration:
         )
 
     def _register(self) -> AnyResponse:
-        """The form passes through here, so that an old copy of it cannot create a second App."""
+        """Forwards the form to GitHub, unless an old copy of it would create a second App."""
         self._check_state()
         if self._plan.destination.exists():
             return page("setup_failed.html", 409, cause=f"{self._plan.destination} holds an App.")

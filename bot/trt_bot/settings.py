@@ -1,8 +1,4 @@
-"""The operator's settings. Each field is the variable ``TRTBOT_<FIELD>``.
-
-``TRTBOT_<FIELD>_FILE`` names a file that holds the value instead. What ``trtbot setup`` saved in
-the data folder fills in the variables that are not set.
-"""
+"""The bot's settings. What ``trtbot setup`` saved fills in the variables that are not set."""
 
 import json
 import os
@@ -12,9 +8,6 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
@@ -22,7 +15,7 @@ from pydantic import (
 from typing_extensions import Self
 
 from trt_ci.errors import UsageError
-from trt_ci.variables import complaints, given_settings, web_address
+from trt_ci.variables import AS_WORDS, SharedSettings, Url, complaints, given_settings
 
 SAVED_APP = "app.json"
 DEFAULT_BIND = "127.0.0.1:8080"
@@ -36,38 +29,23 @@ def _host_and_port(address: str) -> str:
     return address
 
 
-def _names(value: object) -> object:
-    return value.lower().replace(",", " ").split() if isinstance(value, str) else value
-
-
-Url = Annotated[str, AfterValidator(web_address)]
 Positive = Annotated[float, Field(gt=0)]
 
 
-class StoreSettings(BaseModel):
+class StoreSettings(SharedSettings):
     """Where the data lives. This is all that ``trtbot token`` needs."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    data_dir: Path = Path("~/.local/share/trtbot")
     database_url: SecretStr | None = None
     """``postgresql://...``. Default: ``trtbot.db`` in the data folder."""
-
-    @property
-    def folder(self) -> Path:
-        return self.data_dir.expanduser().absolute()
 
     @property
     def database(self) -> str:
         return self._url_or_file(self.database_url, "trtbot.db")
 
-    def _url_or_file(self, url: SecretStr | None, file_name: str) -> str:
-        return url.get_secret_value() if url else f"sqlite:///{self.folder / file_name}"
-
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
         given = given_settings(cls.model_fields, environ)
-        saved = _saved(StoreSettings.model_validate(given).folder / SAVED_APP)
+        saved = _saved(StoreSettings.model_validate(given).data_dir / SAVED_APP)
         try:
             return cls.model_validate(saved | given)
         except ValidationError as error:
@@ -90,9 +68,7 @@ class Settings(HostSettings):
     public_url: Url
     """Where people and GitHub reach the bot. The webhook is at ``/webhook`` below it."""
     github_api_url: Url = "https://api.github.com"
-    broker_url: SecretStr | None = None
-    """Default: ``broker.db`` in the data folder, as a ``sqlite:///`` URL."""
-    allowed_accounts: Annotated[frozenset[str], BeforeValidator(_names)] = frozenset()
+    allowed_accounts: Annotated[frozenset[str], AS_WORDS] = frozenset()
     """The users and organizations whose repositories are served. Default: all."""
     operator_token: SecretStr | None = None
     """Opens ``/operator`` and ``/metrics``, which are off without it."""
@@ -108,10 +84,6 @@ class Settings(HostSettings):
     retention_days: Positive = 30
     link_days: Positive = 7
     """How long the link to a private repository's report works."""
-
-    @property
-    def broker(self) -> str:
-        return self._url_or_file(self.broker_url, "broker.db")
 
     def secrets(self) -> list[str]:
         return [value.get_secret_value() for _, value in self if isinstance(value, SecretStr)]

@@ -38,7 +38,7 @@ class Mistake:
 
 
 def find_words(comment: str) -> list[str] | None:
-    """The command's arguments, without the remark that may follow them."""
+    """Returns the command's arguments, without the remark that may follow them."""
     if (line := _find_line(comment)) is None:
         return None
     arguments = _REMARK.split(line, maxsplit=1)[0].replace(",", " ")
@@ -55,7 +55,7 @@ def may_mean_less(comment: str, selection: Selection, models: Collection[str]) -
 
 
 def _find_line(comment: str) -> str | None:
-    """What follows the first command that starts a line outside quotes, lists and code."""
+    """Returns the rest of the first line that the command starts, outside quotes and code."""
     tokens = MarkdownIt("commonmark").disable("inline").parse(comment.lstrip("\ufeff"))
     for token in tokens:
         if token.type != "inline" or token.level != 1:
@@ -72,7 +72,7 @@ def may_name_models(words: Sequence[str]) -> bool:
 
 
 def interpret(words: Sequence[str], models: Collection[str] | None) -> Command | Mistake:
-    """``models`` is None when they are not known, and the runner then judges the names."""
+    """Returns what the words ask for. With ``models`` None, the runner judges their names."""
     by_lower = {name.lower(): name for name in models or ()}
     lowered = [word.lower() for word in words]
     chosen, sha = [], None

@@ -47,7 +47,7 @@ class Ledger(Record):
 
     @property
     def text(self) -> str:
-        """Compressed, since GitHub keeps only 4,096 characters of a notice."""
+        """The ledger, compressed, since GitHub keeps only 4,096 characters of a notice."""
         content = self.model_dump_json(exclude_defaults=True).encode()
         return base64.b64encode(zlib.compress(content)).decode()
 
@@ -99,7 +99,7 @@ def on_pull(
     if grant:
         report = accept(report, {name: grant.by for name, d in found.items() if d in accepted})
         remark = _too_early(grant) if _digests(report) else ""
-    notes = [Note(kind="info", message=remark)] if remark else []
+    notes = [Note(message=remark)] if remark else []
     return report.but(notes=notes + report.notes), ledger
 
 

@@ -73,8 +73,9 @@ def _open_workspace() -> Git:
 
 
 def _trust(git: Git) -> None:
-    """In a container the workspace is another user's, and actions/checkout trusts it only while
-    it runs. Before 2.38, git reads this setting from its files alone.
+    """Makes the workspace a safe directory, since in a container it is another user's.
+
+    actions/checkout does so only while it runs. Before 2.38, git reads that from its files alone.
     """
     try:
         git.run("rev-parse", "--git-dir")
@@ -136,9 +137,9 @@ def _other_commits(git: Git, tip: str, head: str, *, merges: bool) -> list[str]:
 
 
 def _tip(git: Git, remote: str, branch: str, recorded: str, head: str) -> str:
-    """An event's own base lags, or is the queue's entry before it, which may merge unpassed.
+    """Returns the branch's tip or, for a commit that has merged already, the event's own base.
 
-    Only a commit that has merged already, and is run again, has no better one.
+    That base lags, or is the queue's entry before it, which may merge without having passed.
     """
     tip = _fetch_with_history(git, remote, branch, head)
     merged = git.ask("merge-base", tip, head) == head

@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def _key(folder: Path) -> str:
-    """An environment holds absolute paths, and lacks the packages that the system had."""
+    """Returns the install's cache key. It covers the path and the system's packages too."""
     system = sorted(f"{each.name}=={each.version}" for each in metadata.distributions())
     machine = [sys.version, sys.executable, platform.machine(), *platform.libc_ver()]
     digest = hashlib.sha256("\n".join([str(folder), *machine, *system]).encode())

@@ -145,7 +145,7 @@ def _fill_tree(tree: Tree, store: Store) -> None:
 
 
 def _patterns(config: Config) -> list[str]:
-    """What the repository's own code reads. Unless the workflow says, that may be anything.
+    """Returns globs for what the repository's code reads: anything, unless the workflow says.
 
     ``depends_on`` sets no limit: an export may read more, and may take a pointer for the file.
     """
@@ -166,7 +166,7 @@ def _runs_code(config: Config) -> bool:
 
 
 def _is_wanted(name: str, paths: set[str], patterns: Iterable[str]) -> bool:
-    """A folder's name stands for all that lies in it."""
+    """Whether a path or a pattern names the file, or a folder above it."""
     places = [name, *(folder.as_posix() for folder in Path(name).parents[:-1])]
     return any(
         place in paths or any(fnmatchcase(place, pattern) for pattern in patterns)
@@ -175,7 +175,7 @@ def _is_wanted(name: str, paths: set[str], patterns: Iterable[str]) -> bool:
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Every text in the config, so that no key that names a file can be overlooked."""
+    """Yields every text in the config, so that no key that names a file is overlooked."""
     if isinstance(value, str):
         yield posixpath.normpath(value)
     elif isinstance(value, dict | list):

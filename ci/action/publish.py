@@ -20,6 +20,7 @@ from trt_ci.render.formats import render
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
 from trt_ci.results import Report
+from trt_ci.summary.selection import grouped
 
 # GitHub drops a longer summary whole.
 _SUMMARY_BYTES = 1024 * 1024
@@ -106,7 +107,7 @@ def _show(report: Report, origin: Origin, folder: Path, log: str) -> None:
 
 
 def _try_to_comment(github: Github, pull: Pull, view: TargetView, ledger: Ledger | None) -> bool:
-    """The verdict does not hang on the comment: it is in the summary and the step's status too."""
+    """Comments, or says why not. The summary and the step's status have the verdict too."""
     try:
         return _comment(LivePull(github, pull.number), pull, view, ledger)
     except API_ERRORS as error:
@@ -142,7 +143,8 @@ def _annotate(report: Report) -> None:
     for kind, (level, room) in _LEVELS.items():
         notes = [note for note in found if note.annotation_level == kind]
         if len(notes) > room:
-            notes = _one_for_each_line(notes)
+            by_line = grouped(notes, lambda note: (note.path, note.start_line))
+            notes = list(map(_merged, by_line.values()))
         shown = notes if len(notes) <= room else notes[: room - 1]
         for note in shown:
             place = {"file": note.path, "line": str(note.start_line)}
@@ -150,13 +152,6 @@ def _annotate(report: Report) -> None:
         if rest := ", ".join(note.title for note in notes[len(shown) :]):
             message = f"GitHub shows no more annotations. The job summary has the rest: {rest}"
             workflow.annotate(level, clip(message, _MESSAGE_CHARACTERS))
-
-
-def _one_for_each_line(notes: list[Annotation]) -> list[Annotation]:
-    lines: dict[tuple[str, int], list[Annotation]] = {}
-    for note in notes:
-        lines.setdefault((note.path, note.start_line), []).append(note)
-    return [_merged(together) for together in lines.values()]
 
 
 def _merged(notes: list[Annotation]) -> Annotation:

@@ -132,7 +132,7 @@ def _holds(path: Path, secrets: list[str]) -> bool:
 
 
 def _holds_piece(result: Path, secrets: list[str]) -> bool:
-    """A result may quote an error that was cut short."""
+    """Whether a cached result has part of a secret, as in an error that was cut short."""
     if result.stat().st_size > _OVERLAP_BYTES:
         return False
     text = result.read_text(encoding="utf-8", errors="replace")

@@ -70,7 +70,7 @@ def remote_url() -> str:
 
 
 def temp_path(name: str) -> Path:
-    """In a container this differs from ``runner.temp``, which is the host's path."""
+    """Returns a path in the job's temporary folder. ``runner.temp`` is wrong in a container."""
     return Path(os.environ["RUNNER_TEMP"], name)
 
 

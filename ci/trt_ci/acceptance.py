@@ -9,12 +9,12 @@ _LONGEST_ID = 1000
 
 
 def awaiting_acceptance(report: Report) -> list[Result]:
-    """The failures that block, and that may be intended."""
+    """Returns the failures that block, and that may be intended."""
     return [result for result in report.results if result.blocks and result.acceptable]
 
 
 def bindable(report: Report, target: str) -> list[tuple[Result, str]]:
-    """The failures that await acceptance, each with a text that stands for the very change.
+    """Returns the failures that await acceptance, each with a text that identifies the change.
 
     That is its model's content, its own, or both. What an engine shows depends on the target,
     and so is accepted for that target alone.
@@ -30,7 +30,7 @@ def bindable(report: Report, target: str) -> list[tuple[Result, str]]:
 
 
 def accept(report: Report, by: Mapping[str, str]) -> Report:
-    """``by`` says for a result's id who accepted it."""
+    """Returns the report with failures accepted. ``by`` gives who accepted each id."""
     accepted = {result.id for result in awaiting_acceptance(report) if result.id in by}
 
     def settled(result: Result) -> Result:

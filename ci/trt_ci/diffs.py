@@ -31,7 +31,7 @@ class _Hunk(NamedTuple):
 
 
 def suggestions_between(path: str, old: str, new: str) -> list[Suggestion]:
-    """The smallest suggestions that turn ``old`` into ``new``, in order and not overlapping."""
+    """Returns the smallest suggestions that turn ``old`` into ``new``, in order."""
     before, after = _lines(old), _lines(new)
     open_ended = not old.endswith("\n")
     if open_ended and new.endswith("\n"):
@@ -69,13 +69,13 @@ def apply_suggestions(text: str, suggestions: Iterable[Suggestion]) -> str:
 
 
 def touched_lines(old: str, new: str) -> set[int]:
-    """The lines of ``new``, counted from 1, that were added or changed."""
+    """Returns the lines of ``new``, counted from 1, that were added or changed."""
     hunks = _hunks(_lines(old), _lines(new))
     return {line + 1 for hunk in hunks for line in range(hunk.new_start, hunk.new_stop)}
 
 
 def kept_lines(old: str, new: str) -> dict[int, int]:
-    """For each line of ``old`` that ``new`` has too, its number there.
+    """Returns the number in ``new`` of each line of ``old`` that it still has.
 
     Lines count from 1. Line 0 stands for the start of a text, and one past the last for its end.
     """
@@ -89,7 +89,7 @@ def kept_lines(old: str, new: str) -> dict[int, int]:
 
 
 def as_patch(suggestion: Suggestion) -> str:
-    """A unified diff of its own lines, for a reader or for ``git apply --unidiff-zero``."""
+    """Returns the suggestion as a diff, for a reader or ``git apply --unidiff-zero``."""
     start = suggestion.start_line
     removed = suggestion.original.split("\n")
     added = suggestion.replacement.split("\n") if suggestion.replacement else []
@@ -119,8 +119,9 @@ def _line_end(line: str) -> str:
 
 
 def _hunks(old: list[str], new: list[str]) -> list[_Hunk]:
-    """The runs of lines outside a longest common subsequence."""
-    # Every report imports this module, and few checks compute a diff.
+    """Returns the runs of lines outside a longest common subsequence."""
+    # Imported here, since few checks compute a diff. Of its alternatives, patiencediff gives one
+    # huge hunk on repeated lines, and git needs a process.
     from rapidfuzz.distance import Indel
 
     # RapidFuzz compares strings by their hashes, which can collide.

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from trt_ci.results import BaseOutcome, Failure, Result
+from trt_ci.summary.selection import grouped
 from trt_ci.vocabulary import Change
 
 _FAILING = ("failed", "xfailed", "error")
@@ -17,9 +18,10 @@ _Name = tuple[str, ...]
 
 
 def judge(head: list[Result], base: list[Result] | None) -> list[Result]:
+    """Returns head's results with their change from base, and one for each check that is gone."""
     if base is None:
         return head
-    before, after = _by_group(base), _by_group(head)
+    before, after = grouped(base, _group), grouped(head, _group)
     judged = [
         result
         for group, results in after.items()
@@ -34,12 +36,8 @@ def judge(head: list[Result], base: list[Result] | None) -> list[Result]:
     return judged
 
 
-def _by_group(results: list[Result]) -> dict[Hashable, list[Result]]:
-    grouped: dict[Hashable, list[Result]] = defaultdict(list)
-    for result in results:
-        precision = None if result.own_precision else result.precision
-        grouped[result.model, result.suite, precision].append(result)
-    return grouped
+def _group(result: Result) -> Hashable:
+    return result.model, result.suite, None if result.own_precision else result.precision
 
 
 def _name(result: Result) -> _Name:
@@ -47,7 +45,7 @@ def _name(result: Result) -> _Name:
 
 
 def _cause(result: Result) -> Hashable:
-    """Equal for two results that may show one failure."""
+    """Returns what is equal for two results that may show one failure."""
     failure = result.failure
     return (failure.kind, failure.subject) if failure else (_name(result),)
 
@@ -84,7 +82,7 @@ def _has_shrunk(before: dict[str, float], now: dict[str, float]) -> bool:
 
 
 def _nearest(name: _Name, by_name: dict[_Name, Result]) -> Result | None:
-    """The result with this name, or the one that sums up the names below it."""
+    """Returns the result with this name, or the nearest one that sums it up."""
     while name and name not in by_name:
         name = name[:-1]
     return by_name.get(name)
@@ -133,7 +131,7 @@ def _judge_group(head: list[Result], base: list[Result]) -> list[Result]:
 
 
 def _unchecked(result: Result) -> Result:
-    """Base excuses a known failure of a model. It never excuses not looking at one."""
+    """Returns the failure as an error, since base never excuses a model that was not checked."""
     remark = "Base has the same trouble, so this model was not checked on either side."
     return result.but(status="error", message=f"{remark} {result.message}")
 
@@ -145,7 +143,7 @@ def _intended(result: Result) -> Result:
 
 
 def _maybe_intended(result: Result) -> Result:
-    """Only its author knows whether a new model is meant to be random. None deploys a Dropout."""
+    """Returns a new model's failure as a warning, as it may be meant. A Dropout never is."""
     is_slip = any(node.operator == "Dropout" for node in result.nodes)
     return result if is_slip else result.but(status="warned")
 

@@ -28,18 +28,18 @@ class Record(BaseModel):
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
-        """As the constructor, for fields that mypy cannot see: an unknown one is an error."""
+        """Constructs one from fields that mypy cannot see. An unknown one is an error."""
         if unknown := fields.keys() - cls.model_fields.keys():
             raise TypeError(f"{cls.__name__} has no field {', '.join(sorted(unknown))}")
         return cls(**fields)
 
     def but(self, **changes: Any) -> Self:
-        """A changed copy, validated as a new one is."""
+        """Returns a changed copy, validated as a new one is."""
         return self.of(**self.__dict__ | changes)
 
 
 def optional(default: Any = None, **constraints: Any) -> Any:
-    """A field that is left out of the JSON while it has its default."""
+    """Returns a field that is left out of the JSON while it has its default."""
     return Field(default, exclude_if=lambda value: value == default, **constraints)
 
 
@@ -324,7 +324,7 @@ class Result(Record):
     def with_outcome(
         self, status: Status, evidence: Evidence | None, message: str, **more: Any
     ) -> "Result":
-        """The same check with another outcome. Nothing that this one found carries over."""
+        """Returns the same check with another outcome, and none of this one's findings."""
         check = {name: getattr(self, name) for name in _WHICH_CHECK}
         return Result.of(**check | more, status=status, evidence=evidence, message=message)
 
@@ -351,18 +351,18 @@ class Environment(Record):
 
     @property
     def library_version(self) -> str | None:
-        """Of the TensorRT or TensorRT-RTX that ran."""
+        """The version of the TensorRT or TensorRT-RTX that ran."""
         return self.version if self.backend.startswith("tensorrt") else self.tensorrt
 
     @property
     def is_rtx(self) -> bool:
-        """Torch-TensorRT comes for either library. Only RTX has a version below 10."""
+        """Whether TensorRT-RTX ran. Beneath Torch-TensorRT, only it has a version below 10."""
         beneath = self.backend == "torch-tensorrt" and (self.tensorrt or "")[1:2] == "."
         return self.backend == "tensorrt-rtx" or beneath
 
     @property
     def has_precision_flags(self) -> bool:
-        """TensorRT 11 and TensorRT-RTX build only strongly typed networks."""
+        """Whether it can build weakly typed networks, which TensorRT 11 and RTX cannot."""
         return self.backend == "tensorrt" and self.version.startswith("10.")
 
     @property
@@ -391,9 +391,9 @@ class ModelSummary(Record):
 
 
 class Note(Record):
-    """A remark about the run as a whole. Only earlier releases' reports have ``weaker`` ones."""
+    """A remark about the run as a whole."""
 
-    kind: Literal["weaker", "info"]
+    kind: str = "info"
     message: str
 
 
@@ -426,7 +426,7 @@ class Report(Record):
 
     def with_search_stopped(self, reason: str) -> "Report":
         """Returns the report as final, with a note on why its search gave nothing."""
-        note = Note(kind="info", message=f"The search for a repair did not finish. {reason}")
+        note = Note(message=f"The search for a repair did not finish. {reason}")
         return self.but(searching=False, notes=[*self.notes, note]) if self.searching else self
 
     @property
@@ -454,11 +454,6 @@ class Report(Record):
         )
 
     @property
-    def checks_less(self) -> bool:
-        """Whether a note of an earlier release says that head's config asks less than base's."""
-        return any(note.kind == "weaker" for note in self.notes)
-
-    @property
     def newsworthy(self) -> bool:
         """Whether the author has anything to learn from a comment."""
-        return self.outcome != "passed" or self.touches_models or self.checks_less
+        return self.outcome != "passed" or self.touches_models

@@ -9,7 +9,7 @@ from trt_ci.vocabulary import Precision, family
 
 
 def glob_matches(pattern: str, text: str) -> bool:
-    """Only ``*`` is special, since names of nodes and dimensions hold brackets."""
+    """Whether the glob matches. Only ``*`` is special, since names hold brackets."""
     first, *rest = pattern.split("*")
     if not rest:
         return text == pattern
@@ -35,7 +35,7 @@ def skips_all(
 def apply_rules(
     rules: Sequence[Rule], results: list[Result], environment: Environment
 ) -> list[Result]:
-    """The first rule that matches a result decides."""
+    """Returns the results, each skipped or expected to fail by the first rule that matches."""
 
     def ruled(result: Result) -> Result:
         if (rule := _first(rules, result.id, result.precision, environment)) is None:
@@ -55,14 +55,14 @@ def apply_rules(
 
 
 def matching(rule: Rule, results: Iterable[Result]) -> list[Result]:
-    """Those that the rule is about, wherever its conditions hold."""
+    """Returns the results that the rule is about, wherever its conditions hold."""
     return [result for result in results if _applies(rule, result.id, result.precision)]
 
 
 def stale_rules(
     config: Config, results: list[Result], environment: Environment, unasked: Sequence[str] = ()
 ) -> list[Result]:
-    """Takes results from before the rules.
+    """Returns a warning for each rule that has no effect on these unruled results.
 
     ``unasked`` names the checks that could not fail in this run, such as those that need a base.
     A rule that mentions one is left alone.

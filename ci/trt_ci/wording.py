@@ -8,7 +8,7 @@ NOT_REQUIRED = "not required: "
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:
-    """``a, b and c``, or ``a, b and 5 more``."""
+    """Returns ``a, b and c``, or ``a, b and 5 more``."""
     words = [str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most} more")

@@ -1,8 +1,17 @@
 import collections
 
-from tests.bot.story import CHECK, CONFIG, FAILS, NEW_MODEL, PASSES, UNCHANGED, suggestion
+from tests.bot.story import (
+    CHECK,
+    CONFIG,
+    FAILS,
+    NEW_MODEL,
+    PASSES,
+    UNCHANGED,
+    UNSUPPORTED,
+    suggestion,
+)
 from tests.support.github import strict_github
-from trt_ci.results import Note, Result
+from trt_ci.results import Result
 
 
 def test_a_broken_model_turns_the_check_red_and_a_repair_turns_the_same_comment_green(either_story):
@@ -181,7 +190,8 @@ def test_reverting_the_model_updates_the_comment_that_is_there(story):
 
 def test_a_weaker_config_is_news(story):
     pull = story.open_pull({"trtbot.yml": "models: {}"})
-    story.run(UNCHANGED.but(notes=[Note(kind="weaker", message="The model encoder is dropped.")]))
+    dropped = UNSUPPORTED.but(message="The model encoder is dropped.", asks_less=True)
+    story.run(UNCHANGED.but(results=[dropped]))
     assert "is dropped" in pull.bot_comments[0].body
 
 

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from tests.support.reports import report, result
-from trt_ci.graph_drawing import drawing
+from trt_ci.render.graph_drawing import drawing
 from trt_ci.render.page import render_page
 from trt_ci.results import ExcerptNode, GraphChange, GraphExcerpt
 

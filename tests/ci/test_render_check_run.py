@@ -1,7 +1,7 @@
 from tests.support.markdown import Page
 from tests.support.reports import HEALTHY, NARROWING, TOO_LONG, URL, broken, report, result
 from trt_ci.render.check_run import render_check
-from trt_ci.render.review import render_suggestion
+from trt_ci.render.markdown import render_suggestion
 from trt_ci.results import Location
 
 

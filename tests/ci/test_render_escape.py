@@ -14,7 +14,7 @@ from trt_ci.render import escape
 from trt_ci.render.check_run import render_check
 from trt_ci.render.comment import TargetView, render_comment
 from trt_ci.render.formats import render
-from trt_ci.render.review import render_suggestion
+from trt_ci.render.markdown import render_suggestion
 from trt_ci.results import AppliedRule, Location, Note, Reproducer
 
 PIECES = [

@@ -32,7 +32,7 @@ def test_text_ends_with_the_failures_the_next_step_and_the_verdict():
         f"+{NARROWING.replacement}",
         "passed  encoder/shapes/fp32/*: 3 shapes work (CPU)",
         "expected failure: Attention overflows https://bugs.example/4",
-        "Weaker config: A rule was added",
+        "Note: A rule was added",
         "Not run, no GPU available: engine accuracy, latency.",
     ):
         assert expected in text

@@ -22,7 +22,7 @@ def _address(_context: click.Context, _option: click.Parameter, url: str) -> str
 
 
 def _public_address(context: click.Context, option: click.Parameter, url: str) -> str:
-    """People give the webhook's address for the bot's."""
+    """Returns the bot's address, even if it was given as that of its webhook."""
     parts = urlsplit(_address(context, option, url))
     return parts._replace(path=parts.path.removesuffix("/webhook")).geturl()
 
@@ -55,7 +55,7 @@ def setup(public_url: str, org: str | None, name: str, github_url: str, port: in
     from trt_bot.settings import SAVED_APP, HostSettings
 
     host = HostSettings.load()
-    destination = host.folder / SAVED_APP
+    destination = host.data_dir / SAVED_APP
     if destination.exists():
         raise UsageError(f"{destination} holds an App already. Move it away to register another.")
     # GitHub hands the secrets over only once, so find out now if they could not be saved.

@@ -50,7 +50,7 @@ class Rejected(Exception):
 
     @property
     def may_pass(self) -> bool:
-        """GitHub answers so for a commit, check run or token that is only some seconds old."""
+        """Whether GitHub also answers so for a commit, check run or token that is seconds old."""
         return self.status in (403, 404, 409) or "No commit found" in str(self)
 
 
@@ -69,7 +69,7 @@ class App:
         self._user_id: int | None = None
 
     def user_id(self, installation: int) -> int:
-        """The author of the App's comments. Its login changes when the App is renamed."""
+        """Returns the id of the App's user, which unlike its login outlasts a rename."""
         if self._user_id is None:
             login = quote(self.request(None, "GET", "/app")["slug"] + "[bot]")
             self._user_id = int(self.request(installation, "GET", f"/users/{login}")["id"])
@@ -88,7 +88,7 @@ class App:
         return answer
 
     def pages(self, installation: int | None, path: str, *, retries: int = 0) -> Iterator[Any]:
-        """``retries`` are for each page, since a long list seldom gets through an outage whole."""
+        """Yields each page, with ``retries`` for each: a long list seldom gets through whole."""
         url: str | None = Requester.add_parameters_to_url(path, {"per_page": 100})
         failures = 0
         while url:

@@ -4,7 +4,7 @@ import base64
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
 from pydantic import AfterValidator, AliasPath, AwareDatetime, BaseModel, ConfigDict, Field
@@ -12,9 +12,12 @@ from pydantic import AfterValidator, AliasPath, AwareDatetime, BaseModel, Config
 from trt_bot.github.client import App, Rejected
 from trt_bot.store.tables import Repository
 
+if TYPE_CHECKING:
+    from trt_bot.scheduling.subjects import Turn
+
 
 def at(*path: str, default: Any = ...) -> Any:
-    """A field that GitHub keeps deeper in its JSON."""
+    """Returns a field that is read from this path in GitHub's JSON."""
     return Field(default, validation_alias=AliasPath(*path))
 
 
@@ -56,27 +59,14 @@ class CheckRun(BaseModel):
     conclusion: str | None = None
 
 
-class Holder(Protocol):
-    """On whose behalf the requests are made."""
-
-    def keep(self) -> None:
-        """Runs ahead of each request, and may stop it by raising."""
-
-    def doubt(self, what: str, cause: str) -> None:
-        """Raises ``Lagging``, until ``what`` has gone on for too long to be a lag."""
-
-    def settle(self, what: str) -> None:
-        """Ends the doubts that begin with ``what``."""
-
-
 class RepositoryApi:
     """``Rejected`` from here is final. A rejection that may pass comes as ``Lagging`` first."""
 
-    def __init__(self, app: App, repository: Repository, holder: Holder) -> None:
+    def __init__(self, app: App, repository: Repository, turn: "Turn") -> None:
         self._app = app
         self._installation = repository.installation_id
         self._root = f"/repos/{repository.full_name}"
-        self._holder = holder
+        self._turn = turn
 
     def pull(self, number: int) -> Pull:
         return Pull.model_validate(self._send("GET", f"/pulls/{number}"))
@@ -85,7 +75,7 @@ class RepositoryApi:
         return str(self._send("GET", f"/git/ref/heads/{quote(branch)}")["object"]["sha"])
 
     def first_file(self, paths: Sequence[str], sha: str) -> tuple[str, bytes] | None:
-        """The path and content of the first of these that the commit has.
+        """Returns the path and content of the first of these files that the commit has.
 
         Listings decide that, since a 404 may as well mean that the commit is not shown yet.
         """
@@ -111,7 +101,7 @@ class RepositoryApi:
         return None
 
     def paths(self, sha: str) -> list[str] | None:
-        """The files of a commit, or None if there are more than GitHub lists."""
+        """Returns the files of a commit, or None if there are more than GitHub lists."""
         tree = self._send("GET", f"/git/trees/{sha}?recursive=1")
         if tree["truncated"]:
             return None
@@ -123,7 +113,7 @@ class RepositoryApi:
         return bool(found) and found["permission"] in ("admin", "write")
 
     def patches(self, number: int) -> dict[str, str]:
-        """The diff of each changed text file. GitHub lists the first 3,000 files only."""
+        """Returns the diff of each changed text file, of the first 3,000 that GitHub lists."""
         files = self._list(f"/pulls/{number}/files")
         return {file["filename"]: file["patch"] for file in files if file.get("patch")}
 
@@ -135,7 +125,7 @@ class RepositoryApi:
         self._send("PATCH", f"/check-runs/{check_id}", fields)
 
     def checks(self, sha: str, name: str) -> list[CheckRun]:
-        """The newest first, which is the one that counts."""
+        """Returns a commit's check runs of this name. The first is the newest, which counts."""
         query = urlencode({"check_name": name, "filter": "all"})
         found = self._list(f"/commits/{sha}/check-runs?{query}", "check_runs")
         return sorted(map(CheckRun.model_validate, found), key=lambda check: -check.id)
@@ -145,7 +135,7 @@ class RepositoryApi:
         return next((check for check in checks if check.external_id == external_id), None)
 
     def own_comments(self, number: int, marker: str) -> list[Comment]:
-        """Anyone can paste a marker, so the author has to match too."""
+        """Returns the App's comments that start with the marker, which anyone could paste."""
         comments = map(Comment.model_validate, self._list(f"/issues/{number}/comments"))
         return [c for c in comments if c.body.startswith(marker) and self.is_own(c)]
 
@@ -179,14 +169,14 @@ class RepositoryApi:
 
     @contextmanager
     def _asking(self, what: str) -> Iterator[None]:
-        self._holder.keep()
+        self._turn.keep()
         try:
             yield
         except Rejected as rejection:
             if rejection.may_pass:
-                self._holder.doubt(f"{what}: {rejection.status}", str(rejection))
+                self._turn.doubt(f"{what}: {rejection.status}", str(rejection))
             raise
-        self._holder.settle(f"{what}: ")
+        self._turn.settle(f"{what}: ")
 
     def _request(self, verb: str, path: str, body: Any = None) -> Any:
         return self._app.request(self._installation, verb, self._root + path, body)
@@ -196,7 +186,7 @@ class RepositoryApi:
             return self._request(verb, path, body)
 
     def _send_unless(self, verb: str, path: str, expected: Callable[[Rejected], bool]) -> Any:
-        """None for a rejection that is an answer in its own right."""
+        """Sends a request, and returns None if it is rejected in the expected way."""
         with self._asking(f"{verb} {path}"):
             try:
                 return self._request(verb, path)
@@ -213,5 +203,5 @@ class RepositoryApi:
         with self._asking(f"GET {path}"):
             for page in self._app.pages(self._installation, self._root + path):
                 items += page[key] if key else page
-                self._holder.keep()
+                self._turn.keep()
         return items

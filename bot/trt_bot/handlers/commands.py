@@ -33,7 +33,7 @@ def commented(turn: Turn, event: Commented) -> runs.Decision:
 
 
 def _obey(turn: Turn, event: Commented, words: list[str]) -> runs.Start | runs.Stop | str:
-    """What to do, or else what to answer."""
+    """Returns what the command starts or stops, or else the reply to it."""
     pull, login = turn.read_pull(), event.login
     models = model_names_at(turn.api, pull.head_sha) if slash_command.may_name_models(words) else []
     command = slash_command.interpret(words, models)
@@ -108,7 +108,7 @@ def _again(turn: Turn, sha: str, run: Run) -> runs.Decision:
 
 
 def _accept(turn: Turn, login: str, pull: Pull, chosen: Selection) -> runs.Start | None:
-    """A new run of the same commit, which keeps the reports that are in. None if nothing waits.
+    """Returns a run that keeps the commit's reports, or None if there is nothing to accept.
 
     Only what a finished check of the newest commit has shown can be accepted.
     """

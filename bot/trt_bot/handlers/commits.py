@@ -39,7 +39,7 @@ def pull_changed(turn: Turn, event: PullChanged) -> runs.Decision:
 
 
 def start(turn: Turn, pull: Pull, run: Run) -> runs.Start:
-    """Aim ``run`` at the pull request's head. An earlier approval of that commit still counts."""
+    """Plans ``run`` for the pull request's head. An earlier approval of that commit counts."""
     run.head_sha, run.base_ref = pull.head_sha, pull.base_ref
     # The pull request's own `base.sha` lags behind the branch.
     run.base_sha = turn.api.branch_tip(pull.base_ref)
@@ -94,7 +94,7 @@ def _holds_a_fork(turn: Turn, event: MergeGroupChanged, tip: str | None) -> bool
 
 
 def pushed(turn: Turn, event: Pushed) -> runs.Decision:
-    """A baseline gives the report page its history, and warms the runner's cache."""
+    """Plans a baseline, which gives the report page its history and warms the runner's cache."""
     # Deliveries come out of order, and a late one must not replace a newer commit's baseline.
     tip = turn.api.branch_tip(event.default_branch)
     turn.doubt_if(tip == event.before, "The branch does not show its newest push yet")
@@ -105,7 +105,7 @@ def pushed(turn: Turn, event: Pushed) -> runs.Decision:
 
 
 def plan(api: RepositoryApi, run: Run) -> runs.Start:
-    """Base's config decides the targets. A baseline has only its own."""
+    """Returns the run with the targets of base's config, or for a baseline of its own."""
     # A broken config gives the default target, so that the pull request that fixes it can run.
     config = _config_at(api, run.base_sha or run.head_sha) or Config()
     targets = config.all_targets()
@@ -116,7 +116,7 @@ def plan(api: RepositoryApi, run: Run) -> runs.Start:
 
 
 def model_names_at(api: RepositoryApi, sha: str) -> list[str] | None:
-    """None if only a runner can tell."""
+    """Returns the names of a commit's models, or None if only a runner can tell."""
     if (config := _config_at(api, sha)) is None:
         return None
     if config.models:
@@ -136,7 +136,7 @@ def _config_at(api: RepositoryApi, sha: str) -> Config | None:
 
 @functools.lru_cache(maxsize=64)
 def _parse(path: str, content: bytes) -> Config | None:
-    """Most commits share one config, and a large one is slow to read."""
+    """Returns the config, or None if it is invalid. Cached, since most commits share one."""
     try:
         return read_config(content, path).config
     except ConfigError:

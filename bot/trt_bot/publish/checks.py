@@ -99,7 +99,7 @@ def _settle_shared(turn: Turn, sha: str, target: str) -> None:
         standing = [job for job in over if job.run.current]
         if not (standing and checks):
             return
-        failed = list(filter(shared_heads.has_failed, standing))
+        failed = list(filter(verdict.has_failed, standing))
         job, newest = (failed or standing)[-1], checks[0]
         fields = _fields(turn, job)
         shown = newest.conclusion == fields.get("conclusion")
@@ -149,7 +149,7 @@ def _send(turn: Turn, job: Job, fields: Fields) -> None:
 
 
 def _deliver(turn: Turn, job: Job, fields: Fields, send: Callable[[Fields], object]) -> None:
-    """Whatever GitHub dislikes about the output, the check must not be left spinning."""
+    """Sends the check, with a bare output if GitHub rejects the real one, so that it ends."""
     try:
         try:
             send(fields)
@@ -176,7 +176,7 @@ def _fields(turn: Turn, job: Job) -> Fields:
     output: Fields = fields["output"]
     if len((lead + output["summary"]).encode()) <= _SUMMARY_BYTES:
         output["summary"] = lead + output["summary"]
-    failed = list(filter(shared_heads.has_failed, rivals))
+    failed = list(filter(verdict.has_failed, rivals))
     unmet = failed or [rival for rival in rivals if not rival.over]
     if fields["conclusion"] != "success" or not unmet:
         return fields
@@ -198,15 +198,11 @@ def _own_fields(job: Job, url: str | None) -> Fields:
     fields: Fields = {"output": _output(job, report, url)}
     if not job.over:
         return fields | {"status": "in_progress" if job.attempts else "queued"}
-    fields |= {"status": "completed", "conclusion": verdict.conclusion(job, report)}
+    fields |= {"status": "completed", "conclusion": verdict.conclusion(job)}
+    can_accept = job.run.subject.kind == Kind.PULL and not job.run.partial
     if job.state == State.UNAPPROVED:
         fields["actions"] = [_APPROVE]
-    elif (
-        report
-        and bindable(report, job.name)
-        and job.run.subject.kind == Kind.PULL
-        and not job.run.partial
-    ):
+    elif report and can_accept and bindable(report, job.name):
         fields["actions"] = [_ACCEPT]
     return fields
 

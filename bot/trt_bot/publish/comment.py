@@ -55,7 +55,7 @@ def _full_run_passed(turn: Turn) -> bool:
     full = [
         job for r in runs.current(turn.session, turn.subject) if not r.partial for job in r.jobs
     ]
-    return bool(full) and all(j.over and verdict.conclusion(j, j.report) == "success" for j in full)
+    return bool(full) and all(j.over and verdict.conclusion(j) == "success" for j in full)
 
 
 def _body(turn: Turn, run: Run, views: list[TargetView]) -> str:

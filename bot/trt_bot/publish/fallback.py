@@ -12,7 +12,7 @@ UNSHOWN = "The report could not be shown here."
 
 
 def rendered_or(fallback: T, render: Callable[..., T], *arguments: object, **options: object) -> T:
-    """Rendering is pure, so a failure would repeat on every retry and leave the check spinning."""
+    """Returns what ``render`` gives, or the fallback if it raises, as it would on each retry."""
     try:
         return render(*arguments, **options)
     except Exception:

@@ -13,7 +13,7 @@ from trt_bot.github.client import Lagging, RateLimited, Rejected, Unavailable
 from trt_bot.publish.fallback import rendered_or
 from trt_bot.scheduling.subjects import Turn
 from trt_bot.store.tables import Job, Run, State
-from trt_ci.render.review import render_suggestion
+from trt_ci.render.markdown import render_suggestion
 from trt_ci.results import Suggestion
 from trt_ci.wording import count
 
@@ -47,7 +47,7 @@ def publish_review(turn: Turn, run: Run) -> None:
 
 
 def _suggestions(run: Run) -> dict[str, Suggestion]:
-    """The verified suggestions of all targets, by fingerprint, with fixes ahead of formatting."""
+    """Returns the verified suggestions of all targets by fingerprint, formatting last."""
     offered = (s for job in run.jobs if (report := job.report) for s in report.suggestions)
     distinct = {(s.path, s.start_line, s.end_line, s.replacement): s for s in offered if s.verified}
     found: dict[str, Suggestion] = {}
@@ -102,7 +102,7 @@ def anchor(suggestion: Suggestion, patch: str) -> dict[str, Any] | None:
 
 
 def _patches(turn: Turn) -> dict[str, str]:
-    """GitHub fails for good on some large diffs. Then no suggestion has a place in the diff."""
+    """Returns each file's diff, or none where GitHub keeps failing, as on some large ones."""
     try:
         patches = turn.api.patches(turn.subject.number)
     except Unavailable as failure:

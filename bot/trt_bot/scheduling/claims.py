@@ -81,7 +81,7 @@ def _in_turn(bot: Bot, job_id: str, token: RunnerToken, runner: Claim) -> tuple[
 
 
 def _git_token(bot: Bot, job: Job, repository: Repository) -> str:
-    """Minted ahead of the claim, so that GitHub's failures cost the job no attempt."""
+    """Mints the job's token ahead of the claim, so that GitHub's failures cost no attempt."""
     scope = {"repository_ids": [repository.id], "permissions": {"contents": "read"}}
     try:
         return bot.github.mint_token(repository.installation_id, **scope)

@@ -75,7 +75,7 @@ def _next_to_announce() -> Select[Any]:
 
 
 def first_for(session: Session, claimed: str, labels: Collection[str], now: float) -> str | None:
-    """The job that is next for a runner which serves ``labels`` and asks for ``claimed``."""
+    """Returns the next job for a runner which serves ``labels`` and asks for ``claimed``."""
     line = _line(
         or_(Job.passed_over_until <= now, Job.id == claimed),
         func.coalesce(Job.label, "").in_([*labels, ""]),
@@ -90,7 +90,7 @@ def first_of_all(session: Session, number: int) -> list[str]:
 
 
 def queue_lengths(session: Session) -> list[tuple[str | None, int, float]]:
-    """Each label, how many jobs are queued for it, and since when the oldest is."""
+    """Returns each label, how many jobs are queued for it, and since when the oldest is."""
     lengths = select(Job.label, func.count(), func.min(Job.since)).filter_by(state=State.QUEUED)
     rows = session.execute(lengths.group_by(Job.label).order_by(Job.label))
     return [(label, number, since) for label, number, since in rows]

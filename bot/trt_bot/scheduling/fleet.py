@@ -1,4 +1,8 @@
-"""The runners that the bot has heard from, and which of them could take a job now."""
+"""The runners that the bot has heard from, and which of them could take a job now.
+
+A runner is its token, its name and a random process id, since host names repeat and runners may
+share a disk.
+"""
 
 from dataclasses import dataclass
 
@@ -52,7 +56,7 @@ class Member:
 
     @property
     def labels(self) -> list[str]:
-        """Those that it asks for and its token allows."""
+        """The labels that it asks for and its token allows."""
         return [label for label in self.runner.labels if label in self.allowed]
 
     @property
@@ -84,7 +88,7 @@ def heard_from(
 
 
 def members(bot: Bot, session: Session) -> list[Member]:
-    """Those of the last day, with the connected ones first."""
+    """Returns the runners heard from in the last day, the connected ones first."""
     now = bot.now()
     working = set(session.scalars(select(Job.runner_id).where(HELD_BY_A_RUNNER)))
     rows = session.execute(

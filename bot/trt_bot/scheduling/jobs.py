@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import or_, select, update
-from sqlalchemy.orm import object_session
 
 from trt_bot import metrics
 from trt_bot.context import Bot
@@ -77,29 +76,24 @@ def accept(bot: Bot, job_id: str, upload: Upload, protocol: int) -> None:
             raise Refused(422, flaw)
         metrics.RUN_SECONDS.observe(bot.now() - job.since)
         if upload.report:
-            session = object_session(job)
-            assert session
-            runs.finish(session, job.run.subject, job, upload.report, upload.log, bot.now())
+            runs.finish(job, upload.report, upload.log, bot.now())
             if upload.report.searching:
                 job.due_at = bot.now() + bot.settings.lease_seconds
             log.info("Ended", extra={"job": job.id, "state": job.state.value})
         else:
             job.keep(None, upload.log)
             job.outcome = Outcome.INVALID_CONFIG if upload.invalid_config else None
-            problem = (upload.error or "").replace("\0", "") or "The runner gave no reason."
-            end(bot, job, State.FAILED, problem)
+            end(bot, job, State.FAILED, upload.error or "The runner gave no reason.")
 
 
 def _end_search(job: Job, upload: Upload) -> None:
     """Takes the upload that follows a job's verdict. A repeat of the first changes nothing."""
-    session, report = object_session(job), upload.report
-    assert session
-    if report is None:
-        searches.stop(job, (upload.error or "").replace("\0", ""), upload.log)
+    if (report := upload.report) is None:
+        searches.stop(job, upload.error or "", upload.log)
     elif flaw := next(_flaws(report, job), None):
         raise Refused(422, flaw)
     elif not report.searching:
-        runs.add_repairs(session, job, report, upload.log)
+        runs.add_repairs(job, report, upload.log)
 
 
 def _flaws(report: Report, job: Job) -> Iterator[str]:
@@ -122,7 +116,7 @@ def _flaws(report: Report, job: Job) -> Iterator[str]:
 
 
 def expire(bot: Bot) -> None:
-    """Retry or end the jobs whose runner went silent, and end those that took too long."""
+    """Retries or ends the jobs whose runner went silent, and ends those that took too long."""
     settings, now = bot.settings, bot.now()
     # The runner enforces the time limit itself, and is given a while to say so.
     longest = settings.job_timeout_seconds + 2 * settings.lease_seconds

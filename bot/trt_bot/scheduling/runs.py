@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from trt_bot.scheduling import searches, verdict
 from trt_bot.store.tables import Acceptance, Job, Kind, Run, State, Subject
@@ -39,7 +39,7 @@ def current(session: Session, subject: Subject) -> Sequence[Run]:
 
 
 def latest(session: Session, subject: Subject) -> Run | None:
-    """The run with the newest news. A full and a partial run can be under way side by side."""
+    """Returns the run that changed last. A full and a partial one can be under way together."""
     if standing := current(session, subject):
         return max(standing, key=lambda run: (max(job.since for job in run.jobs), run.id))
     newest = select(Run).filter_by(subject_id=subject.id).order_by(Run.id.desc()).limit(1)
@@ -60,7 +60,7 @@ def apply(session: Session, subject: Subject, decision: Decision, now: float) ->
                 if (old := kept.get(job.name)) and (report := old.report):
                     job.attempts, job.runner = old.attempts, old.runner
                     final = report.with_search_stopped(_REPLACED)
-                    finish(session, subject, job, final, old.log, now)
+                    finish(job, final, old.log, now)
         case Stop():
             for run in current(session, subject):
                 _stop(run, decision, now)
@@ -73,7 +73,7 @@ def move(job: Job, state: State, now: float, problem: str | None = None) -> None
 
 
 def end(job: Job, state: State, now: float, problem: str | None = None) -> None:
-    """End a job, and settle those that waited for it."""
+    """Ends a job, and queues or ends those that waited for it."""
     move(job, state, now, problem)
     by_name = {other.name: other for other in job.run.jobs}
     for other in job.run.jobs:
@@ -81,18 +81,15 @@ def end(job: Job, state: State, now: float, problem: str | None = None) -> None:
             _settle(other, [by_name[name] for name in other.target.needs], now)
 
 
-def finish(
-    session: Session, subject: Subject, job: Job, report: Report, log: str, now: float
-) -> None:
-    report = _with_acceptances(session, subject, report, job.name)
+def finish(job: Job, report: Report, log: str, now: float) -> None:
+    report = _with_acceptances(job, report)
     job.keep(report, log)
     end(job, State.REPORTED, now, verdict.missing_execution(job.target, report))
 
 
-def add_repairs(session: Session, job: Job, report: Report, log: str) -> None:
+def add_repairs(job: Job, report: Report, log: str) -> None:
     """Ends a job's search with the report that has its outcome, unless that moves the verdict."""
-    first = job.report
-    report = _with_acceptances(session, job.run.subject, report, job.name)
+    first, report = job.report, _with_acceptances(job, report)
     if first and _judgment(first) != _judgment(report):
         searches.stop(job, "Its report had another verdict.", log)
     else:
@@ -104,13 +101,15 @@ def _judgment(report: Report) -> object:
     return [(result.id, result.status, result.change) for result in report.results]
 
 
-def _with_acceptances(session: Session, subject: Subject, report: Report, target: str) -> Report:
+def _with_acceptances(job: Job, report: Report) -> Report:
     """Returns the report with the failures accepted that were accepted for this very content.
 
     A pull request has its own acceptances. A merge group has those of the open pull requests.
     """
-    if not (waiting := {(result.id, content) for result, content in bindable(report, target)}):
+    if not (waiting := {(result.id, content) for result, content in bindable(report, job.name)}):
         return report
+    session, subject = object_session(job), job.run.subject
+    assert session
     whose = select(Subject.id).filter_by(repository_id=subject.repository_id)
     if subject.kind == Kind.PULL:
         whose = whose.filter_by(id=subject.id)
@@ -149,7 +148,7 @@ def _replace(older: Sequence[Run], run: Run, now: float) -> None:
 
 
 def _replace_queued(session: Session, subject: Subject, run: Run, now: float) -> None:
-    """What a runner has begun goes on, or a busy branch would never get a baseline."""
+    """Cancels queued baselines. Begun ones go on, or a busy branch would never get one."""
     stop = Stop(f"Replaced by the baseline of {run.head_sha[:7]}.", retire=True)
     queued = select(Job).join(Run).where(Run.subject_id == subject.id, Job.state == State.QUEUED)
     for job in session.scalars(queued).all():
@@ -170,7 +169,7 @@ def _stop(run: Run, stop: Stop, now: float) -> None:
 def _start(
     session: Session, subject: Subject, run: Run, targets: Mapping[str, Target], now: float
 ) -> None:
-    run.subject_id, run.created_at = subject.id, now
+    run.subject, run.created_at = subject, now
     for position, (name, target) in enumerate(targets.items()):
         job = Job(position=position, name=name, label=target.runs_on)
         job.target_json = target.model_dump(mode="json")

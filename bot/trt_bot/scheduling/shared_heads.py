@@ -6,7 +6,6 @@ GitHub keeps checks by commit and name, so these share one required check.
 from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
-from trt_bot.scheduling import verdict
 from trt_bot.store.tables import Job, Kind, Run, Subject
 
 
@@ -44,7 +43,3 @@ def rivals(session: Session, job: Job) -> list[Job]:
         for other in ([] if run.partial else jobs_on(session, run.subject, run.head_sha))
         if other.run.current and other.name == job.name and other.run.subject_id != run.subject_id
     ]
-
-
-def has_failed(job: Job) -> bool:
-    return job.over and verdict.conclusion(job, job.report) != "success"

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from trt_bot import notices
 from trt_bot.context import Bot
 from trt_bot.github.client import Lagging, Rejected
-from trt_bot.github.repository import Holder, Pull, RepositoryApi
+from trt_bot.github.repository import Pull, RepositoryApi
 from trt_bot.store.tables import Subject
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class LeaseLost(Exception):
 
 
 def touch(session: Session, subject_id: int, now: float) -> None:
-    """Mark the subject as having work, and lock it until the transaction ends.
+    """Marks the subject as having work, and locks it until the transaction ends.
 
     Whatever changes the state of a job does this first and reads afterwards. So such changes
     never interleave, on either database, and none goes unpublished.
@@ -39,7 +39,7 @@ def touch(session: Session, subject_id: int, now: float) -> None:
     session.execute(marking, execution_options=_UNSYNCED).one()
 
 
-class Turn(Holder):
+class Turn:
     """A held subject. Its ``api`` renews the lease, and stops once the lease is lost."""
 
     def __init__(self, bot: Bot, session: Session, subject: Subject, holder: str) -> None:
@@ -54,7 +54,7 @@ class Turn(Holder):
 
     @classmethod
     def take(cls, bot: Bot, session: Session) -> "Turn | None":
-        """Hold a subject that has work. Repositories take turns, each with its oldest."""
+        """Takes the lease of a subject with work. Repositories take turns, each with its oldest."""
         now, holder = bot.now(), secrets.token_hex(8)
         free = (Subject.due_at.is_not(None), Subject.held_until <= now)
         turns = (Subject.repository_id <= bot.last_repository_id, Subject.repository_id)
@@ -75,13 +75,14 @@ class Turn(Holder):
 
     @contextmanager
     def locked(self) -> Iterator[Session]:
-        """A transaction in which the subject's jobs may change. It sees fresh rows."""
+        """Yields a transaction with fresh rows, in which the subject's jobs may change."""
         self._renew()
         self.session.expire_all()
         yield self.session
         self.session.commit()
 
     def doubt(self, what: str, cause: str) -> None:
+        """Raises ``Lagging``, until ``what`` has gone on for too long to be a lag."""
         doubts, now = self.subject.doubts or {}, self.bot.now()
         since, times = doubts.get(what, (now, 0))
         if times < _FEWEST_DOUBTS or now - since < self.bot.settings.github_lag_seconds:
@@ -90,6 +91,7 @@ class Turn(Holder):
             raise Lagging(cause)
 
     def settle(self, what: str) -> None:
+        """Ends the doubts that begin with ``what``."""
         doubts = self.subject.doubts or {}
         if (left := {k: v for k, v in doubts.items() if not k.startswith(what)}) != doubts:
             self.subject.doubts = left
@@ -134,7 +136,7 @@ class Turn(Holder):
         notices.record(self.bot, notices.Trouble.GAVE_UP, detail)
 
     def finish(self) -> None:
-        """The subject stays due, at the back of the line, if it was touched meanwhile."""
+        """Releases the subject. If it was touched meanwhile, it goes to the back of the line."""
         due_at = case((Subject.version == self._version, None), else_=self.bot.now())
         self._release(held_until=0, failures=0, due_at=due_at, doubts=None, error=None)
 
@@ -149,6 +151,7 @@ class Turn(Holder):
         self.session.commit()
 
     def keep(self) -> None:
+        """Renews the lease ahead of a request. Raises ``LeaseLost``."""
         # A request takes at most half a lease, so three quarters of one are enough to start it.
         if self.bot.now() - self._renewed_at > self.bot.settings.lease_seconds / 4:
             self._renew()

@@ -20,7 +20,7 @@ _WITHOUT_REPORT: dict[State, Conclusion] = {
 
 
 def missing_execution(target: Target, report: Report) -> str | None:
-    """Why a target with ``gpu: true`` cannot pass on this report, if it would otherwise."""
+    """Returns why a passing report does not satisfy ``gpu: true``, or None if it does."""
     unchanged = {model.name for model in report.models if not model.changed}
     to_execute = any(model.changed for model in report.models) or any(
         # A rule or a serving config changes a model's results, and leaves nothing to execute.
@@ -38,10 +38,14 @@ def missing_execution(target: Target, report: Report) -> str | None:
     )
 
 
-def conclusion(job: Job, report: Report | None) -> Conclusion:
-    if report is None:
+def conclusion(job: Job) -> Conclusion:
+    if (report := job.report) is None:
         return _WITHOUT_REPORT[job.state]
     return "success" if report.outcome == "passed" and not job.problem else "failure"
+
+
+def has_failed(job: Job) -> bool:
+    return job.over and conclusion(job) != "success"
 
 
 def lets_dependents_run(job: Job) -> bool:

@@ -31,7 +31,7 @@ class Queues:
         return self.label_reason(job.label, job.since)
 
     def label_reason(self, label: str | None, since: float) -> str:
-        """``since`` is when the job in question was queued."""
+        """Returns why a job that was queued for the label at ``since`` still waits."""
         if not self.broker_answers:
             return "The broker is down, so no runner can be woken."
         if cause := _obstacle(self.members, label):

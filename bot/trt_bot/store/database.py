@@ -29,7 +29,7 @@ class Database:
 
     @property
     def file(self) -> Path | None:
-        """None for PostgreSQL."""
+        """SQLite's file, or None for PostgreSQL."""
         return Path(self.engine.url.database or "") if self.engine.name == "sqlite" else None
 
     def on_failure(self, callback: Callable[[], None]) -> None:
@@ -50,7 +50,7 @@ class Database:
             yield session
 
     def insert(self, table: type[Table]) -> sqlite.Insert | postgresql.Insert:
-        """An insert that can say what to do on a conflict."""
+        """Returns the dialect's own insert, which can say what to do on a conflict."""
         return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
 
     def upsert(self, table: type[Table], **row: object) -> Executable:
@@ -65,7 +65,7 @@ class Database:
             connection.execute(statement)
 
     def migrate(self) -> None:
-        """Safe when several processes start at once."""
+        """Brings the schema up to date. Several processes may do so at once."""
         config = Config()
         config.set_main_option("script_location", "trt_bot.store:migrations")
         try:

@@ -52,7 +52,7 @@ class Inbox:
             batch.outcome.set_result(None)
 
     def give_way(self) -> None:
-        """Return at once, unless deliveries pour in: then let one caller through a second.
+        """Waits while deliveries pour in, and lets one caller through each second.
 
         GitHub drops a delivery that it gets no answer to, whereas stored work can wait.
         """

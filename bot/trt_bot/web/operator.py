@@ -87,7 +87,7 @@ def routes(bot: Bot) -> Blueprint:
 
 
 def _authenticate(bot: Bot) -> None:
-    """The token comes as a bearer token or, from a browser, as any user's password."""
+    """Requires the operator's token, as a bearer token or as any user's password."""
     if not (token := bot.settings.operator_token):
         abort(404, "Set TRTBOT_OPERATOR_TOKEN and restart the bot to turn this route on.")
     credentials = request.authorization

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import jinja2
 from flask import Response, request
 
-from trt_ci.render import site
+from trt_ci.render.page import STYLE, hash_source
 from trt_ci.render.page import template as report_template
 
 REFRESH_SECONDS = 15
@@ -19,10 +19,10 @@ PRIVATE_HEADERS = {
     "X-Robots-Tag": "noindex",
 }
 _OWN_STYLE = resources.files(__package__).joinpath("templates/pages.css").read_text("utf-8")
-_STYLE = site.STYLE + _OWN_STYLE
+_STYLE = STYLE + _OWN_STYLE
 _HEADERS = PRIVATE_HEADERS | {
     # No form-action: the set-up's form goes to GitHub, which may send it on to a sign-in page.
-    "Content-Security-Policy": f"default-src 'none'; style-src {site.hash_source(_STYLE)}; "
+    "Content-Security-Policy": f"default-src 'none'; style-src {hash_source(_STYLE)}; "
     "img-src data:; base-uri 'none'; frame-ancestors 'none'",
 }
 
@@ -58,7 +58,7 @@ def duration(seconds: float) -> str:
 
 @cache
 def _templates() -> jinja2.Environment:
-    """With the report page's escaping, style and parts."""
+    """Returns the bot's templates, with the report page's escaping, style and parts."""
     shared = report_template().environment
     loaders = [jinja2.PackageLoader(name) for name in ("trt_bot.web", "trt_ci.render")]
     return shared.overlay(loader=jinja2.ChoiceLoader(loaders))

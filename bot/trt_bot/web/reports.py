@@ -59,7 +59,7 @@ def routes(bot: Bot) -> Blueprint:
 
     @blueprint.get("/reports/<key>/status")
     def status(key: str) -> AnyResponse:
-        """Where a check links to until it has a report, or if it never gets one."""
+        """Shows a job that has no report, and redirects to the report once there is one."""
         with bot.database.session() as session:
             job = _job_at(session, key)
             if not job or bot.page_url(job):

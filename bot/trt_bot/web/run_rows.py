@@ -87,7 +87,7 @@ def may_have(verdict: str) -> ColumnElement[bool]:
 
 
 def tone_of(job: Job) -> str:
-    """For a job with no report."""
+    """Returns the color class of a job that has no report."""
     return _TONES.get(job.state, "quiet")
 
 
@@ -111,7 +111,7 @@ class RunRows:
         return [RunRow(run, [self._job_row(job) for job in run.jobs]) for run in runs.all()]
 
     def baseline(self, session: Session, repository_id: int) -> RunRow | None:
-        """The newest on which a target came to an end of its own."""
+        """Returns the newest baseline on which a target ended without being cancelled."""
         ended = Run.jobs.any(Job.state.in_(CONCLUDED))
         rows = self.newest(session, repository_id, 1, Subject.kind == Kind.BASELINE, ended)
         return rows[0] if rows else None

@@ -49,7 +49,7 @@ def _entry(root: Node | None, keys: Sequence[Key]) -> tuple[Node, Node] | None:
 
 
 def _by_key(root: Node | None, keys: list[Key], value: Any) -> list[tuple[list[Key], Any]]:
-    """A dimension that is written as a mapping stays one, and changes key by key."""
+    """Splits a new value into its keys where the old one is a mapping, so that it stays one."""
     entry = _entry(root, keys) if value is not None else None
     if not (entry and isinstance(entry[1], MappingNode)):
         return [(keys, value)]
@@ -75,7 +75,7 @@ def _nested(keys: Sequence[Key], value: Any) -> Any:
 
 
 def _block(keys: Sequence[Key], value: Any, column: int, step: int) -> str:
-    """New lines for ``keys``: one a key, with the value itself in flow style."""
+    """Returns a new line for each of the keys, and the value in flow style."""
     indent = " " * column
     if len(keys) == 1:
         return f"{indent}{_flow(keys[0])}: {_flow(value)}\n"
@@ -87,7 +87,7 @@ def _is_block(node: Node) -> bool:
 
 
 def _end(text: str, node: Node) -> int:
-    """Where a node's own text ends. A block's end mark lies past the comments that follow it."""
+    """Returns where a node's own text ends. A block's end mark lies past later comments."""
     if _is_block(node):
         parts = [
             part for item in node.value for part in (item if isinstance(item, tuple) else [item])

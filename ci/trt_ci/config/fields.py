@@ -74,7 +74,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty_keys(cls, data: Any) -> Any:
-        """A key whose entries are all commented out reads as null, and means the default."""
+        """Gives a null key its default, as when all of its entries are commented out."""
         if isinstance(data, dict):
             return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
         return {} if data is None else data

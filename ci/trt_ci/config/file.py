@@ -39,12 +39,12 @@ class ConfigFile:
     config: Config
 
     def line_of(self, *keys: Key) -> int:
-        """The line of the entry at ``keys``, or of the nearest entry above it that exists."""
+        """Returns the line of the entry at ``keys``, or of the nearest one above it."""
         return _line_of(self.root, keys)
 
 
 def read_config(content: bytes, path: str) -> ConfigFile:
-    """Parse the bytes of the config at ``path``. Raises ``ConfigError``."""
+    """Parses the bytes of the config at ``path``. Raises ``ConfigError``."""
     if len(content) > MAX_CONFIG_BYTES:
         raise _error(path, 1, f"a config may have at most {MAX_CONFIG_BYTES // 1024} KiB")
     text = decode(content, path)
@@ -83,7 +83,7 @@ def _has(section: object, key: Key) -> bool:
 
 
 def _readable_part(content: bytes, path: str) -> Any:
-    """The data of a config without the lines that are no valid YAML."""
+    """Returns a config's data without the lines that are no valid YAML."""
     try:
         text = decode(content, path)
     except ConfigError:
@@ -106,7 +106,7 @@ def _is_unclosed(line: str) -> bool:
 
 
 def models_found(paths: Iterable[str]) -> dict[str, Model]:
-    """The models of a repository whose config lists none, from its tracked files."""
+    """Returns the models among the tracked files, for a config that lists none."""
     files = sorted(PurePosixPath(p) for p in paths if p.lower().endswith((".onnx", ".pt2")))
     # A program takes no name from an ONNX model.
     found = sorted(files, key=is_program)
@@ -138,7 +138,7 @@ def decode(content: bytes, path: str) -> str:
 
 
 def child(node: Node | None, key: Key) -> tuple[Node, Node] | None:
-    """The key's node and the value's node of one entry. A list item is its own key."""
+    """Returns the nodes of one entry's key and value. A list item is its own key."""
     if isinstance(node, MappingNode):
         return next(((k, v) for k, v in node.value if k.value == str(key)), None)
     if isinstance(node, SequenceNode) and isinstance(key, int) and key < len(node.value):
@@ -245,7 +245,7 @@ _schema = functools.cache(Config.model_json_schema)
 
 
 def _known_keys(location: Sequence[Key]) -> list[str]:
-    """The keys that the section at ``location`` accepts, from the config's own schema."""
+    """Returns the keys that the section at ``location`` accepts."""
     schema = _schema()
 
     def section(part: dict[str, Any]) -> dict[str, Any]:
@@ -261,7 +261,7 @@ def _known_keys(location: Sequence[Key]) -> list[str]:
 
 
 def _meant(location: Sequence[Key]) -> str | None:
-    """The known key that the unknown one at ``location`` is a misspelling of."""
+    """Returns the known key that the one at ``location`` is a misspelling of."""
     typed = str(location[-1]).lower().replace("-", "_")
     return next(iter(difflib.get_close_matches(typed, _known_keys(location[:-1]), n=1)), None)
 

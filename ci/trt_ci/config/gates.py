@@ -128,6 +128,6 @@ DEFAULT_SLOWDOWN = Limit("+10%", 1.10, relative=True)
 
 
 def allowed_slowdown(budget: Budget | None) -> Limit:
-    """Against base. A ceiling on latency comes on top of the default."""
+    """Returns the limit against base. A ceiling on latency leaves the default in force."""
     given = budget.latency if budget else None
     return given if given and given.relative else DEFAULT_SLOWDOWN

@@ -79,7 +79,7 @@ def _section(base: Section, head: Section) -> Iterator[Lowered]:
 
 
 def _nested(key: str, base: Any, head: Any) -> Iterable[Lowered]:
-    """The direction of an optional section: it must stay, and ask no less."""
+    """Compares an optional section, which must stay and ask no less."""
     old, new = getattr(base, key), getattr(head, key)
     if old is None or new is None:
         return [lowered([key], old, None)] if old else []
@@ -96,7 +96,7 @@ def _models(key: str, base: Demands, head: Demands) -> Iterator[Lowered]:
 
 
 def _suites(side: Demands) -> list[SuiteName]:
-    """Those that have something to check."""
+    """Returns the suites that run and have something to check."""
     config = side.config
     has_work = dict.fromkeys(SUITES, bool(side.models)) | {
         "parity": any(model.reference for model in side.models.values()),
@@ -141,7 +141,7 @@ def _tests(key: str, base: Demands, head: Demands) -> Iterator[Lowered]:
 
 
 def _targets(key: str, base: Demands, head: Demands) -> Iterator[Lowered]:
-    """Some target of head's, of any name, must ask as much for each format of base's models."""
+    """Requires a target of head's, of any name, that asks as much for each model format."""
     targets = head.config.all_targets()
     formats = {is_program(model.path) for model in base.models.values()} or {False}
     for name, old in base.config.all_targets().items():
@@ -167,7 +167,7 @@ def _takes(target: Target, program: bool) -> bool:
 
 
 def _backend(base: str, head: str) -> bool:
-    """Every backend's check includes the CPU's."""
+    """Whether head's backend checks as much. Every backend's check includes the CPU's."""
     return base in (head, "ort-cpu") or (base == "auto" and head in _ON_TENSORRT)
 
 
@@ -176,13 +176,13 @@ def _converts_nothing(model: Model) -> bool:
 
 
 def _keep_fp32(key: str, base: Model, head: Model) -> Iterator[Lowered]:
-    """Single nodes are part of what ships. To keep all of them drops the lower precisions."""
+    """Flags a ``keep_fp32`` of all nodes, which drops the lower precisions."""
     if {*base.precisions} - {"fp32"} and _converts_nothing(head) > _converts_nothing(base):
         yield lowered([key], base.keep_fp32 or None, head.keep_fp32)
 
 
 def _tolerance(key: str, base: Model, head: Model) -> Iterator[Lowered]:
-    """A precision that base neither checks nor has a tolerance for may get any."""
+    """Flags wider tolerances, at the precisions that base checks or has a tolerance for."""
     for precision, defaults in DEFAULT_TOLERANCE.items():
         if precision not in ("fp32", *base.precisions, *base.tolerance):
             continue
@@ -223,7 +223,7 @@ def _budget(key: str, base: Model, head: Model) -> Iterator[Lowered]:
 
 
 def _limit(base: Limit | None, head: Limit | None) -> bool:
-    """Growth against base and a ceiling have no order between them."""
+    """Whether head's limit is of base's kind, a growth or a ceiling, and no higher."""
     if base is None or head is None:
         return base is None
     return base.relative == head.relative and head.amount <= base.amount
@@ -244,7 +244,7 @@ def _metric(key: str, base: Dataset, head: Dataset) -> Iterator[Lowered]:
 
 
 def _expected(key: str, base: Dataset, head: Dataset) -> Iterator[Lowered]:
-    """To expect a better score asks more."""
+    """Flags a worse expected score, or a wider tolerance around it."""
     if base.expected is None:
         return
     better: Order = at_most if base.falls_as_it_improves else at_least

@@ -31,7 +31,7 @@ Direction = Callable[[str, Any, Any], Iterable[Lowered]]
 
 
 def free(key: str, base: object, head: object) -> Iterable[Lowered]:
-    """The direction of a key that describes the code under test, and asks nothing of it."""
+    """Allows any value, for a key that describes the code under test and asks nothing."""
     return ()
 
 

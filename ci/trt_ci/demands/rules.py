@@ -48,7 +48,7 @@ def with_renames(rules: Sequence[Rule], renames: Renames) -> list[Rule]:
 
 
 def _cases(rule: Rule) -> Iterator[Rule]:
-    """The rule for one backend and one precision at a time."""
+    """Yields the rule for one backend and one precision at a time."""
     backends = [[backend] for backend in rule.when.backend] or [[]]
     precisions = [[precision] for precision in rule.when.precision] or [[]]
     for backend, precision in product(backends, precisions):

@@ -15,7 +15,7 @@ def profiles_of(model: Model) -> dict[str, Profile]:
 
 
 def narrowed_dims(key: str, base: Model, head: Model) -> Iterator[Lowered]:
-    """Each shape of base's must lie in some profile of head's, whatever the profiles' names."""
+    """Flags the shapes of base's that lie in no profile of head's, of whatever name."""
     rivals = list(profiles_of(head).values())
     for name, profile in profiles_of(base).items():
         narrowed = [dim for dim in profile if not _is_covered({dim: profile[dim]}, rivals)]
@@ -38,7 +38,7 @@ def narrowed_inputs(key: str, base: Model, head: Model) -> Iterator[Lowered]:
 
 
 def _ends(given: Input | None) -> list[tuple[float, float]]:
-    """The lowest and highest value of each element, or one pair for all."""
+    """Returns the lowest and highest value of each element, or one pair for all."""
     if given and given.values:
         return list(zip(given.values[0], given.values[2], strict=True))
     return [given.range] if given and given.range else []
@@ -62,7 +62,7 @@ def _is_covered(profile: Profile, rivals: Sequence[Profile]) -> bool:
 
 
 def _parts(dim: Dim | str, rivals: Sequence[Dim | str | None]) -> list[range | str]:
-    """The dimension's sizes, cut wherever a rival's range starts or ends."""
+    """Returns the dimension's sizes, cut wherever a rival's range starts or ends."""
     if isinstance(dim, str):
         return [dim]
     ends = {end for rival in rivals if isinstance(rival, Dim) for end in (rival.min, rival.max + 1)}

@@ -17,7 +17,7 @@ _VISIBILITY_SECONDS = 24 * 3600
 
 
 def queue_name(label: str | None) -> str:
-    """The queue of the jobs with this ``runs_on``. Every runner takes those with none."""
+    """Returns the queue for a ``runs_on``. Every runner takes the jobs that have none."""
     return f"trtbot.label.{label}" if label else "trtbot.any"
 
 
@@ -26,7 +26,7 @@ def queues_for(labels: Iterable[str]) -> list[str]:
 
 
 def most_held(url: str, queues: Sequence[str]) -> int:
-    """How many messages a worker that asks for one at a time may be handed at once.
+    """Returns how many messages a worker that asks for one may be handed at once.
 
     RabbitMQ 4 counts for each queue, and not for the worker.
     """
@@ -34,7 +34,7 @@ def most_held(url: str, queues: Sequence[str]) -> int:
 
 
 def create_app(url: str) -> Celery:
-    """``url`` is ``sqlite:///FILE`` on one host, or that of Redis or RabbitMQ."""
+    """Returns the app for ``sqlite:///FILE`` on one host, or for Redis or RabbitMQ."""
     scheme, separator, _ = url.partition("://")
     if not separator or scheme not in _SCHEMES:
         known = ", ".join(f"{name}://" for name in _SCHEMES)
@@ -64,7 +64,7 @@ def create_app(url: str) -> Celery:
 
 
 def announce(app: Celery, job_id: str, label: str | None) -> None:
-    """Wake one runner that has the label. Raises at once if the broker is down."""
+    """Wakes one runner that has the label. Raises at once if the broker is down."""
     with app.connection_for_write() as connection:
         connection.ensure_connection(max_retries=0)
         app.send_task(

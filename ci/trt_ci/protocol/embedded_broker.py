@@ -14,7 +14,7 @@ from kombu.transport import sqlalchemy
 class Channel(sqlalchemy.Channel):
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Kombu looks for a table or a queue and then creates it, which races."""
+        """Holds a file lock, since Kombu looks for a table or a queue and then creates it."""
         lock = Path(self.connection.client.hostname.removeprefix("sqlite:///") + ".lock")
         lock.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with lock.open("w") as file:

@@ -98,7 +98,7 @@ class HeartbeatReply(Record):
 class Upload(Record):
     attempt: str
     report: Report | None = None
-    error: Annotated[str, Field(max_length=10_000)] | None = None
+    error: Annotated[str, Field(max_length=10_000), _STORABLE] | None = None
     """Why there is no report."""
     invalid_config: bool = False
     """The error lies in what the repository asks for, so its operator need not act."""

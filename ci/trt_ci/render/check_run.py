@@ -65,7 +65,7 @@ def render_check(report: Report, *, url: str | None) -> CheckOutput:
 
 
 def annotations(report: Report) -> list[Annotation]:
-    """For the failures, errors and warnings that base does not have, the worst first."""
+    """Returns one for each failure, error and warning that base lacks, the worst first."""
     found = [
         Annotation(
             path=result.location.path,

@@ -50,14 +50,14 @@ def render_comment(
     patches: Sequence[Suggestion] = (),
     limit: int = COMMENT_LIMIT,
 ) -> str:
-    """The bot's comment, in at most ``limit`` bytes. ``patches`` are those not in the review."""
+    """Returns the bot's comment in ``limit`` bytes. ``patches`` are those not in the review."""
     base = next((target.report.base for target in targets if target.report), None)
     commits = markdown.commits(head_sha, base_ref, base)
     return _compose(targets, patches, commits, "`/run-trt` runs it again", BY_COMMAND, limit)
 
 
 def render_markdown(target: TargetView, *, limit: int, base_ref: str | None = None) -> str:
-    """The same where there is no bot: every suggestion is a patch, and no command runs it again."""
+    """Returns the comment for the command and the Action, with each suggestion as a patch."""
     report = target.report
     commits = markdown.commits(report.head, base_ref, report.base) if report else ""
     patches = report.suggestions if report else []

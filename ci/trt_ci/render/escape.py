@@ -24,7 +24,7 @@ _BLOCK_MARKER = re.compile(r"^(?=[-+>=:\[])|^\d+(?=[.)](?: |$))")
 
 
 def visible(value: str) -> str:
-    """One line without control characters or workflow commands, for a terminal or a log."""
+    """Returns one line without control characters or workflow commands, for a log."""
     line = re.sub(r"[\t\r\n]+", " ", value)
     if not line.isprintable():
         line = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
@@ -33,7 +33,7 @@ def visible(value: str) -> str:
 
 
 def visible_lines(value: str) -> str:
-    """As ``visible``, but keeping the line breaks."""
+    """Returns each line as ``visible`` does, and keeps the line breaks."""
     return "\n".join(visible(line.expandtabs(4)) for line in re.split(r"\r?\n|\r", value))
 
 
@@ -42,7 +42,7 @@ def clip(value: str, length: int) -> str:
 
 
 def text(value: str) -> str:
-    """One line of Markdown that reads as ``value``, in a paragraph, a heading or a table."""
+    """Returns one line of Markdown that reads as ``value``, in a paragraph, heading or table."""
     parts = _QUOTED.split(" ".join(visible(value).split()))
     parts[::2] = [re.sub(r"[^ |]+|\|", _word, part) for part in parts[::2]]
     line = "".join(parts)
@@ -50,19 +50,19 @@ def text(value: str) -> str:
 
 
 def code(value: str) -> str:
-    """As ``text``, in the type of code."""
+    """Returns one line of Markdown that shows ``value`` as code."""
     # Inside a span, an escaped bar would be right in a table and wrong anywhere else.
     return r"\|".join(_span(part) for part in visible(value).strip().split("|"))
 
 
 def fenced(content: str, language: str) -> str:
-    """A code block that nothing in ``content`` can close."""
+    """Returns a code block that nothing in ``content`` can close."""
     fence = "`" * max(3, _longest_backticks(content) + 1)
     return "\n".join([fence + language, *([content] if content else []), fence])
 
 
 def url(address: str) -> str:
-    """An address that cannot end the link that it stands in."""
+    """Returns the address in a form that cannot end the link that it stands in."""
     return quote(address, safe=":/?#@!$&+,;=%", errors="replace")
 
 

@@ -8,7 +8,7 @@ from trt_ci.vocabulary import FORMATS
 
 
 def render(report: Report, format: str, *, log: str = "") -> str:
-    """The whole report, ending in a newline. Only ``html`` shows the log."""
+    """Returns the whole report, ending in a newline. Only ``html`` shows the log."""
     match format:
         case "text":
             from trt_ci.render.terminal import render_text

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from trt_ci.render.axes import heights
 from trt_ci.render.figures import amount, metric_name, scores_a_share
 from trt_ci.results import Result
 from trt_ci.summary.findings import check_title
@@ -14,6 +13,7 @@ from trt_ci.summary.standing import ERROR, NOT_RUN, PASSED, WARNING, Standing, s
 from trt_ci.wording import score
 
 MOST_COMMITS = 30
+_LEAST_SPAN = 0.2
 _TRACKED_METRICS = ("score", "median_ms", "tolerance_ratio", "max_abs_error", "plan_bytes")
 # The default max_drop, as a share of right answers, and a twentieth of any other score.
 _SHARE_DROP, _OTHER_MOVE = 0.01, 0.05
@@ -33,7 +33,7 @@ class HistoryPoint:
 
     @cached_property
     def obstacle(self) -> str | None:
-        """That, or an error that concerns every model, as an invalid config does."""
+        """The problem, or else an error that concerns every model, such as an invalid config."""
         errors = (r.brief for r in self.results if r.status == "error" and not r.model)
         return self.problem or next(errors, None)
 
@@ -58,7 +58,7 @@ class Track:
     @property
     def line(self) -> list[tuple[int, float]]:
         values = {at: cell.value for at, cell in enumerate(self.cells) if cell.value is not None}
-        return list(zip(values, heights(list(values.values())), strict=True)) if values else []
+        return list(zip(values, _heights(list(values.values())), strict=True)) if values else []
 
     @property
     def eventful(self) -> bool:
@@ -66,7 +66,7 @@ class Track:
 
 
 def arrange(points: Sequence[HistoryPoint], models: Sequence[str]) -> dict[str, list[Track]]:
-    """By model: its whole check, then each track that has a failure or a figure."""
+    """Returns each model's tracks: its whole check, then those with a failure or a figure."""
     commits = sorted(points, key=lambda point: point.when)[-MOST_COMMITS:]
     by_model = [grouped(point.results, lambda result: result.model) for point in commits]
     stopped = bool(commits and commits[-1].obstacle)
@@ -127,7 +127,7 @@ def _whole(point: HistoryPoint, tracks: Sequence[Track], at: int) -> Cell:
 
 
 def _score_news(own: Sequence[list[Result]], model: Sequence[list[Result]], at: int) -> str:
-    """The file's own score is followed across tracks, since quantizing it starts another one."""
+    """Returns how a score has moved. The file's own is followed across precisions."""
     for metric, past in (("reference_score", model), ("score", own)):
         now = next((result for result in own[at] if metric in result.metrics), None)
         if not (
@@ -142,3 +142,11 @@ def _score_news(own: Sequence[list[Result]], model: Sequence[list[Result]], at: 
         elif abs(value - last) > _OTHER_MOVE * abs(last):
             return f"moved from {score(last, is_share=False)}"
     return ""
+
+
+def _heights(values: Sequence[float]) -> list[float]:
+    """Returns each value's height from 0 to 1, in such a way that a small change stays small."""
+    # Halved, so that the distance between two finite numbers is finite too.
+    low, high = min(values) / 2, max(values) / 2
+    span = max(high - low, _LEAST_SPAN * abs(high))
+    return [0.5 + (value / 2 - (low + high) / 2) / span if span else 0.5 for value in values]

@@ -1,13 +1,14 @@
-"""Lays out a summary as the Markdown that the comment and the check run share."""
+"""Lays out a summary as the Markdown of the comment, the check run and the review."""
 
 from collections.abc import Iterator, Sequence
 
 from trt_ci.diffs import as_patch
-from trt_ci.render import commands, escape, review
+from trt_ci.render import commands, escape
 from trt_ci.render.fitting import Block, Section, Weight
+from trt_ci.results import Suggestion
 from trt_ci.summary.findings import Check
 from trt_ci.summary.models import ChangeLine
-from trt_ci.summary.offers import Offer
+from trt_ci.summary.offers import Offer, offers
 from trt_ci.summary.selection import compared, grouped
 from trt_ci.summary.standing import WARNING
 from trt_ci.summary.summary import Remark, Summary
@@ -17,10 +18,11 @@ from trt_ci.wording import count, listing
 _MESSAGE_LENGTH = 4000
 _LINE_LENGTH = 240
 _MOST_LINES = 12
+_SENTENCE_LENGTH = 1000
 
 
 def next_step(summary: Summary) -> str:
-    return summary.next_step and f"**Next:** {line(summary.next_step, 1000)}"
+    return summary.next_step and f"**Next:** {line(summary.next_step, _SENTENCE_LENGTH)}"
 
 
 def fixes(summary: Summary, url: str | None) -> Section:
@@ -81,12 +83,12 @@ def patches(offers: Sequence[Offer], url: str | None) -> Section:
     def item(offer: Offer) -> str:
         diff = "".join(map(as_patch, offer.edits)).removesuffix("\n")
         block = escape.fenced(escape.visible_lines(diff or offer.command), "diff" if diff else "sh")
-        return block if is_lone else f"{review.explanation(offer)}\n\n{block}"
+        return block if is_lone else f"{_explanation(offer)}\n\n{block}"
 
     is_lone = len(offers) == 1 and offers[0].is_repair
     items = list(map(item, offers))
     if is_lone:
-        items[0] += "\n\n" + line(f"{offers[0].trial} {offers[0].cost}", 1000)
+        items[0] += "\n\n" + line(f"{offers[0].trial} {offers[0].cost}", _SENTENCE_LENGTH)
     lead = "" if is_lone else f"{count(len(items), 'change')} to copy"
     return Section(Weight.ADVICE, items, "\n\n".join, lead, not is_lone, most=20, url=url)
 
@@ -188,3 +190,19 @@ def _remark(remark: Remark) -> str:
 def _table(rows: Sequence[Sequence[str]]) -> str:
     headers, *lines = (f"| {' | '.join(line(cell, 120) for cell in row)} |" for row in rows)
     return "\n".join([headers, "|---" * len(rows[0]) + "|", *lines])
+
+
+def render_suggestion(suggestion: Suggestion) -> str:
+    """Returns the body of one suggested change in a review."""
+    # Markdown would turn these two into other characters, and the click would commit those.
+    if "\r" in suggestion.replacement or "\0" in suggestion.replacement:
+        block = escape.fenced(escape.visible_lines(as_patch(suggestion).rstrip("\n")), "diff")
+    else:
+        block = escape.fenced(suggestion.replacement, "suggestion")
+    return f"{_explanation(*offers([suggestion]))}\n\n{block}\n"
+
+
+def _explanation(offer: Offer) -> str:
+    """Returns what the change does, what it gives up and what it rests on."""
+    parts = (offer.title, offer.cost, offer.trial)
+    return "\n\n".join(line(part, _SENTENCE_LENGTH) for part in parts if part)

@@ -1,16 +1,18 @@
 """The report page: one HTML file that needs nothing from outside."""
 
+import hashlib
 import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import resources
 
 import jinja2
 
-from trt_ci.graph_drawing import drawing
-from trt_ci.render import commands, escape, figures, site
+from trt_ci.render import commands, escape, figures
 from trt_ci.render import history as past
-from trt_ci.render.changes import metric_changes
+from trt_ci.render.figures import metric_changes
+from trt_ci.render.graph_drawing import drawing
 from trt_ci.render.history import HistoryPoint
 from trt_ci.render.origin import Origin
 from trt_ci.render.plots import Plot, error_plots, latency_plots
@@ -21,10 +23,22 @@ from trt_ci.summary.standing import IN_PART, PASSED, WARNING
 from trt_ci.summary.summary import summarize
 from trt_ci.wording import count, listing
 
-_SCRIPT = site.asset("page.js")
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def hash_source(content: str) -> str:
+    """Returns the Content-Security-Policy source that admits exactly this style or script."""
+    return f"'sha256-{b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
+
+
+STYLE = _asset("site.css") + _asset("page.css")
+"""Shared with the bot's pages. It goes, unescaped and alone, into a ``<style>`` element."""
+_SCRIPT = _asset("page.js")
 _FILE_POLICY = (
-    f"default-src 'none'; style-src {site.STYLE_SOURCE}; "
-    f"script-src {site.hash_source(_SCRIPT)}; img-src data:; base-uri 'none'; form-action 'none'"
+    f"default-src 'none'; style-src {hash_source(STYLE)}; "
+    f"script-src {hash_source(_SCRIPT)}; img-src data:; base-uri 'none'; form-action 'none'"
 )
 CONTENT_SECURITY_POLICY = f"{_FILE_POLICY}; frame-ancestors 'none'"
 """The header to send with the page. It admits the page's own style and script, and no other."""
@@ -76,7 +90,7 @@ def render_page(
 @cache
 def template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(site.asset),
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -85,7 +99,7 @@ def template() -> jinja2.Template:
         finalize=lambda value: escape.visible_lines(value) if type(value) is str else value,
     )
     environment.globals.update(
-        style=site.STYLE,
+        style=STYLE,
         script=_SCRIPT,
         policy=_FILE_POLICY,
         count=count,
@@ -104,6 +118,6 @@ def template() -> jinja2.Template:
 
 
 def _base64(content: bytes | str) -> str:
-    """Also for text to be copied, which must not pass through the escapes of text to be shown."""
+    """Encodes a file to download, or text to copy, which must not be escaped for display."""
     raw = content.encode(errors="replace") if isinstance(content, str) else content
     return b64encode(raw).decode()

@@ -1,9 +1,12 @@
-"""The plots of errors and latency, and the parts of which every dot plot is made."""
+"""The plots of errors and latency, and the parts and axes of which every dot plot is made.
 
+A place along an axis runs from 0 to 1.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from trt_ci.render.axes import Axis, linear_axis, log_axis
 from trt_ci.render.figures import amount, shape_label
 from trt_ci.results import Environment, Result
 from trt_ci.summary.evidence import evidence
@@ -16,6 +19,14 @@ _LIMIT = 1.0
 # What is left of a comparison whose error is infinite or NaN.
 _UNDRAWN = {"cosine", "max_rel_error"}
 _WHISKERS = {"median_ms": "p95_ms"}
+_ZERO_GAP = 0.14
+_MOST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Axis:
+    place: Callable[[float], float]
+    ticks: list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ def mark(result: Result, place: float, caption: str, reach: float | None = None)
 
 
 def error_plots(results: Sequence[Result], environment: Environment) -> list[Plot]:
-    """One model's errors: against their tolerance where a result says what that allows."""
+    """Returns plots of one model's errors, against their tolerance where that is known."""
     rated = _measured(results, "tolerance_ratio")
     bare = [r for r in _measured(results, "max_abs_error") if "tolerance_ratio" not in r.metrics]
     # Without a row of its own, a shape at which nothing could be measured would look fine.
@@ -150,3 +161,43 @@ def _label(together: Sequence[Result], environment: Environment) -> str:
     where = shape_label(first) if len(together) == 1 else count(len(together), "shape")
     parts = [check_title(first), evidence(first, environment), where]
     return " · ".join(filter(None, parts))
+
+
+def log_axis(values: Sequence[float]) -> Axis:
+    """Powers of ten. An exact zero, which is common, stands apart on the left."""
+    powers = [math.log10(value) for value in values if value > 0] or [-6.0]
+    low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
+    start = _ZERO_GAP if min(values) == 0 else 0.0
+
+    def at(power: float) -> float:
+        return start + (1 - start) * (power - low) / (high - low)
+
+    # Multiples of the step, so that 1, which is a tolerance's limit, always has its tick.
+    step = math.ceil((high - low) / _MOST_STEPS)
+    shown = [power for power in range(low, high + 1) if power % step == 0]
+    ticks = [(at(p), f"{10.0**p:g}" if abs(p) <= 3 else f"1e{p}") for p in shown]
+    if start:
+        ticks.insert(0, (0.0, "0"))
+    return Axis(lambda value: at(math.log10(value)) if value else 0.0, ticks)
+
+
+def linear_axis(values: Sequence[float]) -> Axis:
+    top = max(*values, 1e-3)
+    unit = 10.0 ** math.floor(math.log10(top / _MOST_STEPS))
+    step = next(unit * each for each in (1, 2, 5, 10, 20) if top / (unit * each) <= _MOST_STEPS)
+    steps = math.ceil(top / step)
+    ticks = [(index / steps, f"{index * step:g}") for index in range(steps + 1)]
+    return Axis(lambda value: value / step / steps, ticks)
+
+
+def dimension_axis(low: int, high: int, marked: Sequence[int]) -> Axis:
+    """Returns an axis from min to max, with ticks at ``marked`` and the ends where they fit."""
+
+    def place(size: float) -> float:
+        return min(max((size - low) / (high - low), 0.0), 1.0) if high > low else 0.5
+
+    ticks: list[tuple[float, str]] = []
+    for size in (*(size for size in marked if low < size < high), low, high):
+        if all(abs(place(size) - taken) > 0.1 for taken, _ in ticks):
+            ticks.append((place(size), str(size)))
+    return Axis(place, sorted(ticks))

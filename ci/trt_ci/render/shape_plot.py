@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from trt_ci.render.axes import dimension_axis
 from trt_ci.render.figures import shape_label
-from trt_ci.render.plots import Plot, Row, Span, mark
+from trt_ci.render.plots import Plot, Row, Span, dimension_axis, mark
 from trt_ci.results import Environment, Result, SizeRange
 from trt_ci.summary.evidence import evidence
 from trt_ci.summary.selection import grouped, is_probe
@@ -76,7 +75,7 @@ def _dimension(
     axis = dimension_axis(sizes.min, sizes.max, edges)
 
     def span(low: int, high: int, tone: str) -> Span:
-        """Each size reaches halfway to its neighbours."""
+        """Returns a stretch in which each size reaches halfway to its neighbors."""
         half = sizes.multiple_of / 2
         ends = (axis.place(low - half), axis.place(high + half))
         return Span(*(ends if sizes.min < sizes.max else (0.0, 1.0)), tone)

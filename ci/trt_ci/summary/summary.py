@@ -125,8 +125,7 @@ def summarize(report: Report, accepting: str = BY_OPTION) -> Summary:
 
 
 def _notes(report: Report) -> Iterator[Remark]:
-    for note in report.notes:
-        yield Remark(f"{'Weaker config' if note.kind == 'weaker' else 'Note'}: {note.message}")
+    yield from (Remark(f"Note: {note.message}") for note in report.notes)
     ruled = (result for result in report.results if result.rule and not result.accepted_by)
     for (rule, status), results in grouped(ruled, lambda r: (r.rule, r.status)).items():
         assert rule is not None
@@ -172,12 +171,7 @@ def _other_row(alike: Sequence[Check]) -> OtherRow:
     first = alike[0]
     result = first.result
     if len(alike) > 1:
-        what = (
-            "shapes work"
-            if is_probe(result)
-            else "checks removed"
-            if _is_removed(result)
-            else "cases"
-        )
+        what = "checks removed" if _is_removed(result) else "cases"
+        what = "shapes work" if is_probe(result) else what
         return OtherRow(f"{result.parent_id}/*", f"{len(alike):,} {what}", first)
     return OtherRow(result.id, "needs a GPU" if result.needs_gpu else result.brief, first)

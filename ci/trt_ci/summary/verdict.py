@@ -49,9 +49,8 @@ def next_step(report: Report, checks: Sequence[Check], fixes: Sequence[Offer]) -
     blocking = _of(checks, Kind.FAILURE)
     fixed = {id for offer in fixes for id in offer.fixes}
     if report.outcome == "passed":
-        what = "checking less" if report.checks_less else "what changed"
-        if report.checks_less or _to_review(checks):
-            return f"have a reviewer confirm that {what} is intended."
+        if _to_review(checks):
+            return "have a reviewer confirm that what changed is intended."
         warnings = _of(checks, Kind.WARNING)
         return f"read the {'warnings' if warnings[1:] else 'warning'}." if warnings else ""
     if report.outcome == "incomplete":

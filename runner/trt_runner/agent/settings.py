@@ -1,7 +1,4 @@
-"""A runner's settings. Each field is the variable ``TRTBOT_<FIELD>``.
-
-``TRTBOT_<FIELD>_FILE`` names a file that holds the value instead.
-"""
+"""A runner's settings."""
 
 import os
 import re
@@ -12,9 +9,7 @@ from typing import Annotated
 import psutil
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
@@ -23,7 +18,7 @@ from typing_extensions import Self
 
 from trt_ci.config.schema import Label
 from trt_ci.errors import UsageError
-from trt_ci.variables import complaints, given_settings, web_address
+from trt_ci.variables import AS_WORDS, Place, SharedSettings, Url, complaints, given_settings
 from trt_runner.agent.trust import repository_pattern
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.workspace.cache import DEFAULT_CACHE_GB, default_cache_dir
@@ -51,27 +46,17 @@ def _existing(path: Path) -> Path:
     return path
 
 
-Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Labels = Annotated[list[Label], BeforeValidator(lambda text: text.replace(",", " ").split())]
-Repositories = Annotated[
-    list[Annotated[str, AfterValidator(repository_pattern)]],
-    BeforeValidator(lambda text: text.replace(",", " ").split()),
-]
+Repositories = Annotated[list[Annotated[str, AfterValidator(repository_pattern)]], AS_WORDS]
 Paths = Annotated[
     list[Annotated[Place, AfterValidator(_existing)]],
     BeforeValidator(lambda text: [path for path in text.split(os.pathsep) if path]),
 ]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
+class Settings(SharedSettings):
     runner_token: Annotated[SecretStr, AfterValidator(_token)]
-    bot_url: Annotated[str, AfterValidator(web_address)] = "http://127.0.0.1:8080"
-    broker_url: SecretStr | None = None
-    """Default: that of a bot on this host, in its data folder."""
-    data_dir: Place = Field(Path("~/.local/share/trtbot"), validate_default=True)
-    labels: Labels = []
+    bot_url: Url = "http://127.0.0.1:8080"
+    labels: Annotated[list[Label], AS_WORDS] = []
     device: Annotated[str, AfterValidator(_one_gpu)] | None = None
     cache_dir: Place = Field(default_factory=default_cache_dir, validate_default=True)
     cache_gb: Annotated[float, Field(ge=0)] = DEFAULT_CACHE_GB
@@ -110,12 +95,6 @@ class Settings(BaseModel):
             )
         except ValidationError as error:
             raise UsageError("\n".join(complaints(error))) from None
-
-    @property
-    def broker(self) -> str:
-        if self.broker_url:
-            return self.broker_url.get_secret_value()
-        return f"sqlite:///{self.data_dir / 'broker.db'}"
 
     @property
     def credentials(self) -> list[str]:

@@ -17,12 +17,12 @@ _SHORTEST_NAMED_SECRET = 8
 
 
 def repository_pattern(entry: str) -> str:
-    """Returns an entry of ``TRTBOT_TRUSTED_REPOSITORIES`` in lower case, as GitHub ignores case."""
+    """Returns an entry of ``TRTBOT_TRUSTED_REPOSITORIES``, or raises ``ValueError``."""
     if not re.fullmatch(r"[\w-]+/(\*|[\w.-]+)", entry, re.ASCII) or entry.endswith(".git"):
         # An address may hold a token.
         shown = "an address" if re.search("[:@]", entry) else repr(entry)
         raise ValueError(f"write owner/name or owner/*, with commas between, and not {shown}")
-    return entry.lower()
+    return entry
 
 
 def distrust(job: Assignment, trusted: Iterable[str]) -> str | None:
@@ -41,8 +41,8 @@ def distrust(job: Assignment, trusted: Iterable[str]) -> str | None:
 
 def private_variables(environ: Mapping[str, str]) -> list[str]:
     """Returns the variables that may hold a credential, which is all but the well-known ones."""
-    unknown = (name for name in environ if not _HARMLESS_VARIABLE.fullmatch(name))
-    return [name for name in unknown if name not in harmless_pip_settings(environ)]
+    of_pip = harmless_pip_settings(environ)
+    return [name for name in environ if not (_HARMLESS_VARIABLE.fullmatch(name) or name in of_pip)]
 
 
 def inherited_secrets(environ: Mapping[str, str], *, sandbox: bool) -> list[str]:
@@ -63,6 +63,4 @@ def with_reason(report: Report, reason: str) -> Report:
         result.status == "error" or (result.status == "failed" and result.prerequisite)
         for result in report.results
     )
-    return (
-        report.but(notes=[*report.notes, Note(kind="info", message=reason)]) if unmade else report
-    )
+    return report.but(notes=[*report.notes, Note(message=reason)]) if unmade else report

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from markupsafe import Markup
 
-from trt_ci.render.escape import visible_lines
+from trt_ci.render.escape import clip, visible_lines
 from trt_ci.results import ExcerptNode, GraphExcerpt
 from trt_ci.wording import count
 
@@ -134,10 +134,10 @@ def _box(row: _Row, left: int, *, on_base: bool) -> Markup:
     name = (node.base_name if on_base else "") or node.name
     settings = _wrapped(node.before if on_base else node.after)
     lines = [
-        (_start(mark + node.operator.removeprefix("aten."), most), "bold"),
+        (clip(mark + node.operator.removeprefix("aten."), most), "bold"),
         # The end of a name tells the most.
         (name if len(name) <= most else f"…{name[1 - most :]}", "normal"),
-        *((_start(text, most), "bold") for text in settings),
+        *((clip(text, most), "bold") for text in settings),
     ]
     texts = (
         Markup('<text x="{}" y="{}" font-weight="{}">{}</text>').format(
@@ -174,7 +174,3 @@ def _wrapped(settings: Sequence[str]) -> list[str]:
         cut = text.find("[") if "[" in text else text.rfind(" ") + 1
         lines += [text[:cut].rstrip(), text[cut:]] if len(text) > 20 and cut else [text]
     return lines
-
-
-def _start(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
