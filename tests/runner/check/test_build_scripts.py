@@ -34,6 +34,34 @@ FILES = {
         "$1" --onnx=m.onnx --minShapes=x:1x4 --optShapes=x:4x4 --maxShapes=x:${MAX}x4 $F; fi""",
     "unended.sh": f"trtexec --onnx=m.onnx {SHAPES} --fp16 \\",
     "docker.sh": f'docker run image bash -cx "cd /w && trtexec --onnx=m.onnx {SHAPES} --fp16"',
+    "function.sh": f"""n=m; log() {{ local n=$1; echo "$n"; }}
+        function build {{ local file=$1; shift; trtexec --onnx=$file {SHAPES} "$@"; }}
+        main() {{ log start; build other.onnx --int8; build "$n.onnx" $F; }}; F=--fp16; main "$@"
+        """,
+    "options.sh": f"""TYPE=fp16 INT8=0; declare -a more=()
+        while [[ $# -gt 0 ]]; do case "$1" in -t|--type) TYPE=$2; shift;; *) exit 1;; esac; done
+        while getopts i o; do INT8=1; done; for a in "$@"; do TYPE=$a; done
+        case $TYPE in
+          fp32) F= ;;
+          half | fp16) F=--fp16 ;;
+          *) F=--best
+        esac
+        [ "$INT8" -eq 1 ] && more+=(--int8)
+        if [ $TYPE = fp32 ]; then trtexec --onnx=m.onnx --bf16
+        elif [[ -n $F ]]; then trtexec --onnx=m.onnx {SHAPES} $F "${{more[@]}}"
+        else trtexec --onnx=m.onnx --int8; fi""",
+    "switched off.sh": f"ON=0; if [ $ON = 1 ]; then trtexec --onnx=m.onnx {SHAPES} --fp16; fi",
+    "expansions.sh": """S=x:Nx4; HALF=1; INT8=; cd build && N=16 && A=1 sudo $BIN --onnx=m.onnx \\
+        --minShapes=${S/N/1} --optShapes=${S//N/4} --maxShapes=${S//N/${N:?}} \\
+        ${HALF:+--fp16} ${INT8:+--int8}""",
+    "usage.sh": f"""cat <<-EOF\n  Don't run\n\ttrtexec --onnx=m.onnx --best
+\tEOF\nssh orin <<'END'\ntrtexec --onnx=m.onnx {SHAPES} --fp16\nEND\necho 'done'""",
+    "remote.sh": f'ssh orin "cd models && trtexec --onnx=m.onnx {SHAPES} --fp16"',
+    "dockerfile.sh": f"trtexec --onnx=m.onnx {SHAPES} --fp16; exit; trtexec --onnx=m.onnx --int8",
+    "conditions.mk": f"""TYPE ?= fp16\nifeq ($(TYPE),int8)\nF = --int8\nelse ifneq ($(TYPE), fp32)
+F = --fp16\nelse\nF =\nendif\nall:\n\ttrtexec --onnx=m.onnx {SHAPES} $(F)""",
+    "targets.mk": f"""F = {SHAPES}\nm.plan: F += --fp16\nn.plan: F += --int8
+m.plan: m.onnx\n\ttrtexec --onnx=$< $(F)\nn.plan: n.onnx\n\ttrtexec --onnx=$< $(F)""",
     "Makefile": """MAX ?= 16\nMAX ?= 32\nSHAPES = --minShapes=x:1x$(W) \\\n  --optShapes=x:4x${W}
 W := 4 # wide\nFLAGS := --fp16\nFLAGS += --maxShapes=x:$(MAX)x4\nOUT := $(shell pwd)\n
 $(OUT)/%.plan: $(OUT)/%.onnx\n\t@mkdir -p $$(dirname $@)
@@ -64,6 +92,24 @@ def test_a_line_is_read_as_people_write_it(read, name):
     assert read(FILES[name], name).build == Build([PROFILE], ["fp16"])
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("deploy/b.sh", '. "$(dirname "$0")/sizes.env"; trtexec --onnx=m.onnx --shapes=x:${N:-1}'),
+        ("deploy/Makefile", "N=1\ninclude sizes.env\na:\n\ttrtexec --onnx=m.onnx --shapes=x:$N"),
+    ],
+)
+def test_an_included_file_sets_values(read, tmp_path, name, text):
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/sizes.env").write_bytes(b"N=7\r\n")
+    assert read(text, name, ["sizes.env", "deploy/sizes.env"]).build == Build([{"x": ((7,),) * 3}])
+
+
+@pytest.mark.parametrize("text", ["f() { f; f; f; }; f", ". b.sh; . b.sh", "if a; then\n" * 2000])
+def test_a_script_with_no_end_is_still_read(read, text):
+    assert read(f"{text}\ntrtexec --onnx=m.onnx", "b.sh").build == Build([{}])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_script_saved_on_windows_opens(read, encoding):
     assert read(f"trtexec --onnx=m.onnx {SHAPES}".encode(encoding)).build == Build([PROFILE])
@@ -88,6 +134,7 @@ def test_a_script_saved_on_windows_opens(read, encoding):
             "--fp16 --precisionConstraints=obey --layerPrecisions=*:fp16,/norm/*:fp32",
             Build([{}], ["fp16"], ["/norm/*"]),
         ),
+        ("--stronglyTyped --fp16", Build([{}])),
         ("--useDLACore=0 --shiny", Build([{}], not_understood=["--useDLACore=0", "--shiny"])),
     ],
 )
@@ -112,6 +159,10 @@ def test_flags_mean_what_they_do_to_trtexec(read, flags, expected):
         ("trtexec --onnx=m.onnx --minShapes=x:1 --maxShapes=y:2", "b.sh", "do not each give"),
         ('F=; [ -n "$1" ] && F=--int8; trtexec --onnx=m.onnx $F', "b.sh", "the value of $F"),
         ("case $1 in a) F=--fp16;; *) trtexec --onnx=m.onnx $F;; esac", "b.sh", "the value of $F"),
+        ("N=1; read -p Batch N; trtexec --onnx=m.onnx --shapes=x:$N", "b.sh", "the value of $N"),
+        ("F=; grep Orin a || F=--int8; trtexec --onnx=m.onnx $F", "b.sh", "the value of $F"),
+        ("m.%.plan:\n\ttrtexec --onnx=m.onnx --$*", "Makefile", "the value of $*"),
+        ("F=\nhalf: F=--fp16\nhalf: a\na:\n\ttrtexec --onnx=m.onnx $F", "Makefile", "of $F"),
         ("trtexec --onnx=n.onnx", "b.sh", "no trtexec line builds out/m.onnx. It builds n.onnx"),
     ],
 )

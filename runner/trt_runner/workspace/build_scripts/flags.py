@@ -63,12 +63,7 @@ def build_of(command: Command) -> Build:
         name, _, value = word.lstrip("-").partition("=")
         needed = value.rpartition("/")[2] if name in _PLUGINS else word
         in_doubt = list(map(as_written, UNKNOWN.findall(needed)))
-        # Further arguments of the script are the caller's affair.
-        if (
-            in_doubt
-            and (name in _READ or UNKNOWN.search(name))
-            and in_doubt not in (["$@"], ["$*"])
-        ):
+        if in_doubt and (name in _READ or UNKNOWN.search(name)):
             raise FlagError(
                 f"the value of {in_doubt[0]} in {as_written(word)} cannot be worked "
                 "out without running the script. Give it a value or a default there"
@@ -86,6 +81,8 @@ def build_of(command: Command) -> Build:
         elif not (in_doubt or _HARMLESS.fullmatch(name) or _HARMLESS_VALUES.fullmatch(word)):
             build.not_understood.append(as_written(word))
     build.profiles = [_profile(given) for given in shapes.values()] or [{}]
+    if "--stronglyTyped" in command.words:
+        build.precisions.clear()  # trtexec warns, and keeps the file's own types.
     # Without this, trtexec ignores the layers' precisions.
     if pins["precisionConstraints"] in ("obey", "prefer"):
         layers = dict(_entries(pins["layerPrecisions"]))

@@ -10,11 +10,7 @@ from trt_ci.config.file import MAX_CONFIG_BYTES, decode
 from trt_ci.errors import ConfigError
 from trt_ci.wording import listing
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
-from trt_runner.workspace.build_scripts.flags import (
-    Build,
-    FlagError,
-    build_of,
-)
+from trt_runner.workspace.build_scripts.flags import Build, FlagError, build_of
 from trt_runner.workspace.build_scripts.formats import trtexec_commands
 from trt_runner.workspace.build_scripts.shell import UNKNOWN, Command, as_written
 from trt_runner.workspace.tree import Tree
@@ -34,18 +30,13 @@ class Script:
 
 def script_of(tree: Tree, path: str, model_path: str) -> Script:
     """Raises ``ConfigError``."""
-    tree.contents.need(path)
-    try:
-        with locate(tree.root, path).open("rb") as file:
-            text = decode(tree.patch.get(path) or file.read(MAX_CONFIG_BYTES), path)
-    except (OutsideRepositoryError, OSError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Script(path, 1, Build()).error(
-            f"this `trtexec` script cannot be read: {reason}"
-        ) from None
-    every = trtexec_commands(path, text)
-    likeness = [_likeness(command, model_path) for command in every]
-    if not any(likeness):
+
+    def included(written: str) -> str:
+        return "".join(_text(tree, name) for name in _files_named(tree, path, written)[:1])
+
+    every = trtexec_commands(path, _text(tree, path), included)
+    likeness = [(_likeness(command, model_path), not command.skipped) for command in every]
+    if not any(like for like, _ in likeness):
         others = listing([as_written(_onnx(command)) for command in every], 3)
         found = f"It builds {others}" if others else "It has no trtexec line with --onnx"
         raise Script(path, 1, Build()).error(f"no trtexec line builds {model_path}. {found}")
@@ -56,6 +47,26 @@ def script_of(tree: Tree, path: str, model_path: str) -> Script:
         except FlagError as error:
             raise Script(path, command.line, Build()).error(str(error)) from None
     return replace(scripts[0], build=_together([script.build for script in scripts]))
+
+
+def _text(tree: Tree, path: str) -> str:
+    tree.contents.need(path)
+    try:
+        with locate(tree.root, path).open("rb") as file:
+            return decode(tree.patch.get(path) or file.read(MAX_CONFIG_BYTES), path)
+    except (OutsideRepositoryError, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise Script(path, 1, Build()).error(
+            f"this `trtexec` script cannot be read: {reason}"
+        ) from None
+
+
+def _files_named(tree: Tree, script: str, written: str) -> list[str]:
+    """Returns the tracked file that a script means by a path, which may start in any folder."""
+    tail = UNKNOWN.split(written)[-1].lstrip("/")
+    alike = [file for file in tree.files if posixpath.basename(file) == posixpath.basename(tail)]
+    places = (posixpath.normpath(posixpath.join(f, tail)) for f in (posixpath.dirname(script), ""))
+    return [place for place in places if place in alike] or (alike if len(alike) == 1 else [])
 
 
 def _onnx(command: Command) -> str:
@@ -91,10 +102,8 @@ def plugins_of(script: Script, tree: Tree, listed: list[str]) -> Iterator[str]:
         name = posixpath.basename(written)
         if name.startswith("libnvinfer") or name in map(posixpath.basename, listed):
             continue
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(script.path), written))
-        alike = [file for file in tree.files if posixpath.basename(file) == name]
-        if beside in alike or len(alike) == 1:
-            yield beside if beside in alike else alike[0]
+        if files := _files_named(tree, script.path, written):
+            yield files[0]
         elif not (
             UNKNOWN.search(written) or (own := posixpath.normpath(written)).startswith(("/", ".."))
         ):
