@@ -16,7 +16,6 @@ from trt_runner.backends.worker.backend import (
     Backend,
     BackendUnavailableError,
     Build,
-    Engine,
     RunError,
     Tensors,
 )
@@ -24,7 +23,7 @@ from trt_runner.backends.worker.ort import cpu_session
 from trt_runner.backends.worker.start import start_backend
 from trt_runner.backends.worker.torch_tensorrt import OnPyTorch, TorchTensorRT, identify
 from trt_runner.commands.doctor.examination import Exercised, Outcome, Trial
-from trt_runner.execution.comparison.agreement import measure, onnx_test_difference
+from trt_runner.execution.comparison.agreement import measure
 from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.profiles import OptimizationProfile
@@ -54,37 +53,38 @@ def try_model(trial: Trial) -> Iterator[Outcome]:
         onnx.save(model, path := Path(folder, "trial.onnx"))
         build = backend.build(path, [OptimizationProfile({"x": ((1, 64), (4, 64), (8, 64))})])
     outcome = Outcome(environment=backend.environment, problem=backend.gpu_problem)
+    runs = [(0, {"x": random.normal(size=(n, 64)).astype(np.float32)}) for n in _BATCHES]
     try:
-        yield outcome.but(error=_error_of(build, weights, random))
+        if not build.rejections and build.placement and build.placement.outside:
+            raise RunError("its nodes fall back to another provider")
+        largest = _largest_error(build, runs, lambda feed: {"y": np.tanh(feed["x"] @ weights)})
+        yield outcome.but(error=largest)
     except RunError as error:
         yield outcome.but(problem=_failure(error))
 
 
-def _error_of(build: Build, weights: np.ndarray, random: np.random.Generator) -> float | None:
+def _largest_error(
+    build: Build, runs: Sequence[tuple[int, Tensors]], reference: Callable[[Tensors], Tensors]
+) -> float | None:
+    """Runs and times an engine, each feed with its profile. None if it cannot be executed here."""
     if build.rejections:
         raise RunError(build.rejections[0].text)
-    if build.placement and build.placement.outside:
-        raise RunError("its nodes fall back to another provider")
     if build.load is None:
         return None
     engine, errors = build.load(), []
-    for batch in _BATCHES:
-        given = random.normal(size=(batch, 64)).astype(np.float32)
-        errors.append(_largest_error(engine.run({"x": given})["y"], np.tanh(given @ weights)))
-    _require_time(engine.timer({"x": given}))
+    for profile, feed in runs:
+        actual = engine.run(feed, profile)
+        for name, expected in reference(feed).items():
+            found = name in actual and measure(
+                name, actual[name].astype(expected.dtype), expected, Tolerance("fp32")
+            )
+            if not found or found.non_finite or not found.size:
+                raise RunError(f"the output {name} is missing, of the wrong shape or not finite")
+            errors.append(found.max_abs_error)
+        # Timing binds the outputs in another way, which the next run must survive.
+        if not engine.timer(feed, profile)() > 0:
+            raise RunError("its timer gives no time")
     return max(errors)
-
-
-def _largest_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    found = measure("y", actual.astype(expected.dtype), expected, Tolerance("fp32"))
-    if found.non_finite or not found.size:
-        raise RunError("the output has the wrong shape, or is not finite")
-    return found.max_abs_error
-
-
-def _require_time(timer: Callable[[], float]) -> None:
-    if not timer() > 0:
-        raise RunError("its timer gives no time")
 
 
 def _failure(error: Exception) -> str:
@@ -110,15 +110,8 @@ def _error_of_program(host: Host, folder: Path) -> float | None:
     [name], recipe = graph.program.inputs, graph.original.save()
     profile = OptimizationProfile({name: ((1, 64), (4, 64), (8, 64))})
     build = TorchTensorRT(torch_versions.BACKEND, Target(), ()).build(recipe, [profile])
-    if build.rejections:
-        raise RunError(build.rejections[0].text)
-    if build.load is None:
-        return None
     feed = {name: np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)}
-    [actual], [expected] = (each.run(feed).values() for each in (build.load(), OnPyTorch(recipe)))
-    error = _largest_error(actual, expected)
-    _require_time(build.load().timer(feed))
-    return error
+    return _largest_error(build, [(0, feed)], lambda feed: OnPyTorch(recipe).run(feed))
 
 
 @dataclass(frozen=True)
@@ -199,22 +192,7 @@ def _perform(backend: Backend, exercise: _Exercise, file: Path) -> bool:
     """Returns whether it was executed, and not only built. Raises ``RunError``."""
     onnx.save(onnx.parser.parse_model(_HEADER + exercise.graph), file)
     build = backend.build(file, exercise.profiles)
-    if build.rejections:
-        raise RunError(build.rejections[0].text)
-    if build.load is None:
-        return False
-    engine, reference = build.load(), cpu_session(file)
-    for profile, feed in exercise.runs:
-        _compare(engine, reference, feed, profile)
-        # Timing binds the outputs in another way, which the next run must survive.
-        _require_time(engine.timer(feed, profile))
-    return True
-
-
-def _compare(engine: Engine, reference: Engine, feed: Tensors, profile: int) -> None:
-    actual = engine.run(feed, profile)
-    for name, expected in reference.run(feed).items():
-        if name not in actual or actual[name].shape != expected.shape:
-            raise RunError(f"the output {name} is missing, or not of shape {list(expected.shape)}")
-        if onnx_test_difference(actual[name].astype(expected.dtype), expected, 0, _TOLERANCE):
-            raise RunError(f"the output {name} differs from ONNX Runtime's on the CPU")
+    error = _largest_error(build, exercise.runs, lambda feed: cpu_session(file).run(feed))
+    if error is not None and error > _TOLERANCE:
+        raise RunError("an output differs from ONNX Runtime's on the CPU")
+    return error is not None
