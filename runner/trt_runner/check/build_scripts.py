@@ -14,9 +14,7 @@ from trt_runner.models.facts import ModelFacts, TensorSpec
 from trt_runner.models.formulas import evaluate
 from trt_runner.models.profiles import is_anonymous
 from trt_runner.suites.step import Step
-from trt_runner.workspace.build_scripts.flags import (
-    Profile,
-)
+from trt_runner.workspace.build_scripts.flags import Profile
 from trt_runner.workspace.build_scripts.script import Script, plugins_of, script_of
 from trt_runner.workspace.side import Side
 
@@ -63,6 +61,10 @@ def with_shapes(model: Model, script: Script, facts: ModelFacts) -> tuple[Model,
     profiles = [_dims(model, script, each, facts, misfits) for each in script.build.profiles]
     if model.profiles:
         raise script.error("this line gives the profiles, so remove `profiles` from the config")
+    tensors = (*facts.inputs, *facts.outputs)
+    fixed = all(s.dims and all(isinstance(n, int) for n in s.dims) for s in tensors)
+    if fixed and any(script.build.profiles) and not (misfits or any(s.is_shape for s in tensors)):
+        misfits.append("it gives shapes, which trtexec rejects for a model with no dynamic axis")
     inputs = dict(model.inputs)
     for spec in (spec for spec in facts.inputs if spec.is_shape):
         given = {profile.get(spec.name) for profile in script.build.profiles}

@@ -1,6 +1,7 @@
 """One side's files."""
 
 import glob
+import json
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from pydantic import InstanceOf
 
 from trt_ci.results import Record
+from trt_runner.isolation.paths import OutsideRepositoryError, locate
 
 
 class Contents:
@@ -96,6 +98,17 @@ class Tree(Record):
     def from_top(self, name: str) -> str:
         """Returns a name from the repository's root, given one from this tree's."""
         return posixpath.normpath(posixpath.join(self.folder, name))
+
+    def text(self, name: str, most_bytes: int = 1_000_000) -> str | None:
+        """Returns a file's text with plain line ends, or None if it cannot be read."""
+        self.contents.need(name)
+        try:
+            with locate(self.top, self.from_top(name)).open("rb") as file:
+                content = self.patch.get(name) or file.read(most_bytes)
+        except (OSError, ValueError, OutsideRepositoryError):
+            return None
+        text = content.decode(json.detect_encoding(content), "replace")
+        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
 
     def part(self, folder: str) -> "Tree":
         """Returns a folder of this tree as a tree of its own."""

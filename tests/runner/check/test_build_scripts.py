@@ -110,9 +110,10 @@ def test_a_script_with_no_end_is_still_read(read, text):
     assert read(f"{text}\ntrtexec --onnx=m.onnx", "b.sh").build == Build([{}])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
 def test_a_script_saved_on_windows_opens(read, encoding):
-    assert read(f"trtexec --onnx=m.onnx {SHAPES}".encode(encoding)).build == Build([PROFILE])
+    text = f"trtexec --onnx=m.onnx {SHAPES}  # 引擎"
+    assert read(text.encode(encoding)).build == Build([PROFILE])
 
 
 @pytest.mark.parametrize(
@@ -215,6 +216,13 @@ def test_a_model_that_no_longer_fits_the_line_is_a_regression(scripted):
     report = scripted.write("m.onnx", table(16, batch=1)).check("main", suites=["shapes"])
     found = by_id(report, "m/shapes/trtexec")
     assert found.blocks and "it gives x as 1x4, 4x4, 16x4, and that input is" in found.message
+
+
+def test_a_model_that_turns_static_no_longer_takes_the_lines_shapes(repo):
+    repo.holding(table(16, batch=2), trtexec="b.sh").write("b.sh", "trtexec --onnx=m.onnx")
+    assert_quiet(repo.check(suites=["shapes"]))
+    report = repo.write("b.sh", "trtexec --onnx=m.onnx --shapes=x:2x4").check(suites=["shapes"])
+    assert "rejects for a model with no dynamic axis" in only_failure(report).message
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Finds what a repository deploys to: its TensorRT, and each model's build and Triton config."""
 
 import re
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from trt_ci.config.schema import Model
@@ -9,7 +8,7 @@ from trt_ci.config.target import KNOWN_TENSORRT, is_known_tensorrt
 from trt_ci.errors import ConfigError
 from trt_runner.backends.releases import Release
 from trt_runner.check.build_scripts import with_shapes
-from trt_runner.commands.init.sources import Sources, kind_of, text_of
+from trt_runner.commands.init.sources import Sources, kind_of
 from trt_runner.commands.init.text import Entry
 from trt_runner.models.facts import ModelFacts
 from trt_runner.workspace.build_scripts.formats import trtexec_commands
@@ -46,7 +45,7 @@ def tensorrt_versions(tree: Tree) -> tuple[dict[str, str], list[str]]:
     """Each version with a file that names it, the oldest first, and remarks on the rest."""
     versions, remarks = dict[Release, str](), dict[str, None]()
     for name in filter(_MAY_NAME_IT.search, tree.files):
-        text = _expanded(re.sub(r"#.*", "", text_of(tree, name)))
+        text = _expanded(re.sub(r"#.*", "", tree.text(name) or ""))
         # A package that is installed into an image takes the place of the image's own.
         pinned = [Release.of(version) for version in _PINNED.findall(text)]
         images = [] if any(release.major < 20 for release in pinned) else _IMAGE.findall(text)
@@ -106,17 +105,15 @@ def with_trtexec(sources: Sources, model: Model, facts: ModelFacts) -> tuple[Mod
 
 def triton_config(tree: Tree, path: str, facts: ModelFacts) -> str | None:
     """The one config elsewhere in the repository that serves a model with these tensors."""
-    found = list(_serving(tree, [f'"{spec.name}"' for spec in (*facts.inputs, *facts.outputs)]))
+    tensors = [f'"{spec.name}"' for spec in (*facts.inputs, *facts.outputs)]
+    configs = {n: tree.text(n) or "" for n in tree.files if PurePosixPath(n).name == "config.pbtxt"}
+    found = [
+        name
+        for name, text in configs.items()
+        if re.search(r'"(tensorrt|onnxruntime)', text) and all(each in text for each in tensors)
+    ]
     around = any(PurePosixPath(path).is_relative_to(PurePosixPath(n).parent) for n in found)
     return found[0] if len(found) == 1 and not around else None
-
-
-def _serving(tree: Tree, tensors: list[str]) -> Iterator[str]:
-    for name in tree.files:
-        if PurePosixPath(name).name == "config.pbtxt":
-            text = text_of(tree, name)
-            if re.search(r'"(tensorrt|onnxruntime)', text) and all(n in text for n in tensors):
-                yield name
 
 
 def _expanded(text: str) -> str:

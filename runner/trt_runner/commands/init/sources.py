@@ -12,7 +12,6 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace.build_scripts.formats import commands_in
 from trt_runner.workspace.git.listing import nameable, walk
 from trt_runner.workspace.git.program import Git, is_repository
@@ -21,7 +20,6 @@ from trt_runner.workspace.tree import Tree
 NOT_SHIPPED = re.compile(
     r"(^|/)(tests?/|test_|conftest|test_?data/|fixtures/|third_party/|vendor/)"
 )
-_LARGEST = 1_000_000
 _KINDS = {
     "readme": r"^readme(\.md|\.rst|\.txt)?$",
     "makefile": r"(^|/)(gnu)?makefile$",
@@ -34,15 +32,6 @@ _KINDS = {
 _PLACEHOLDER = re.compile(r"<([\w][\w ./-]*)>|(?<![$\w{])\{([\w/.-]+)\}")
 _OPTIONAL = re.compile(r"(?<=\s)\[-[^\]\n]*\]")
 _PROMPT = re.compile(r"^[ \t]*(?:(?:\(\w+\) *)?[$>%] +|!(?=\w))", re.MULTILINE)
-
-
-def text_of(tree: Tree, name: str) -> str:
-    """Returns a file's text, or nothing if it cannot be read."""
-    try:
-        with locate(tree.root, name).open(errors="replace") as file:
-            return file.read(_LARGEST)
-    except (OSError, OutsideRepositoryError):
-        return ""
 
 
 def kind_of(name: str) -> str:
@@ -69,17 +58,14 @@ class Sources:
     def files(self) -> list[str]:
         """The files that git does not ignore, apart from tests and others' code."""
         root, new = self.tree.root, set(self.present)
-        new &= set(Git(root).entries("ls-files", "-o", "--exclude-standard")) if self._git else new
+        if is_repository(root):
+            new &= set(Git(root).entries("ls-files", "-o", "--exclude-standard"))
         return [name for name in sorted({*self.tree.files, *new}) if not NOT_SHIPPED.search(name)]
 
     @cached_property
     def present(self) -> list[str]:
         """All files, the ignored ones too."""
         return nameable(self.tree.root, walk(self.tree.root)[0])
-
-    @property
-    def _git(self) -> bool:
-        return is_repository(self.tree.root)
 
     @cached_property
     def documents(self) -> list[str]:
@@ -94,7 +80,7 @@ class Sources:
         return [line for name in self.documents for line in self._lines_of(name)]
 
     def text(self, name: str) -> str:
-        return text_of(self.tree, name)
+        return self.tree.text(name) or ""
 
     def has(self, name: str) -> bool:
         """Whether the tree has this file or folder, or DVC would fetch it."""

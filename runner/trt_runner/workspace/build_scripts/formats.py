@@ -32,14 +32,10 @@ def commands_in(path: str, text: str, include: Include = lambda name: "") -> Ite
     name = PurePosixPath(path).name.lower()
     if not name.endswith((".sh", ".bash")):
         if "makefile" in name or name.endswith(".mk"):
-            return _of_makefile(_plain(text), include)
+            return _of_makefile(text, include)
         if "dockerfile" in name or "containerfile" in name:
-            return _of_dockerfile(_plain(text))
-    return commands(_plain(text), Variables(), include=lambda name: _plain(include(name)))
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text).replace("\0", "")
+            return _of_dockerfile(text)
+    return commands(text, Variables(), include=include)
 
 
 def _builds(command: Command) -> Iterator[Command]:
@@ -94,7 +90,7 @@ def _of_makefile(text: str, include: Include) -> Iterator[Command]:
             del conditions[-1:]
         elif keyword in ("include", "-include") and (includes := includes + 1) < _MOST_INCLUDES:
             texts = map(include, _make_text(rest, variables).split()[:_MOST_INCLUDES])
-            lines += [(number, each) for _, each in _joined(_plain("\n".join(texts)))][::-1]
+            lines += [(number, each) for _, each in _joined("\n".join(texts))][::-1]
         elif _MAKE_ASSIGNMENT.fullmatch(bare):
             if False not in needed:
                 _assign(bare, variables, maybe=None in needed)

@@ -6,10 +6,8 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from trt_ci.config.file import MAX_CONFIG_BYTES, decode
 from trt_ci.errors import ConfigError
 from trt_ci.wording import listing
-from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace.build_scripts.flags import Build, FlagError, build_of
 from trt_runner.workspace.build_scripts.formats import trtexec_commands
 from trt_runner.workspace.build_scripts.shell import UNKNOWN, Command, as_written
@@ -32,9 +30,13 @@ def script_of(tree: Tree, path: str, model_path: str) -> Script:
     """Raises ``ConfigError``."""
 
     def included(written: str) -> str:
-        return "".join(_text(tree, name) for name in _files_named(tree, path, written)[:1])
+        return "".join(tree.text(name) or "" for name in _files_named(tree, path, written)[:1])
 
-    every = trtexec_commands(path, _text(tree, path), included)
+    if (text := tree.text(path)) is None:
+        raise Script(path, 1, Build()).error(
+            "this `trtexec` script cannot be read. Give its path from the repository's root"
+        )
+    every = trtexec_commands(path, text, included)
     likeness = [(_likeness(command, model_path), not command.skipped) for command in every]
     if not any(like for like, _ in likeness):
         others = listing([as_written(_onnx(command)) for command in every], 3)
@@ -47,18 +49,6 @@ def script_of(tree: Tree, path: str, model_path: str) -> Script:
         except FlagError as error:
             raise Script(path, command.line, Build()).error(str(error)) from None
     return replace(scripts[0], build=_together([script.build for script in scripts]))
-
-
-def _text(tree: Tree, path: str) -> str:
-    tree.contents.need(path)
-    try:
-        with locate(tree.root, path).open("rb") as file:
-            return decode(tree.patch.get(path) or file.read(MAX_CONFIG_BYTES), path)
-    except (OutsideRepositoryError, OSError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Script(path, 1, Build()).error(
-            f"this `trtexec` script cannot be read: {reason}"
-        ) from None
 
 
 def _files_named(tree: Tree, script: str, written: str) -> list[str]:

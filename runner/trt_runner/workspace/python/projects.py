@@ -1,7 +1,6 @@
 """Reads what a project declares in its pyproject.toml and lock file. uv explains a wrong file."""
 
 import glob
-import json
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,6 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from trt_runner.isolation.paths import OutsideRepositoryError, locate
 from trt_runner.workspace.cache import content_digest
 from trt_runner.workspace.python.toml import Table
 from trt_runner.workspace.tree import Tree
@@ -34,11 +32,7 @@ class DeclaredFiles:
 
     def text(self, name: str) -> str | None:
         self.note(name)
-        try:
-            content = locate(self.tree.top, self.tree.from_top(name)).read_bytes()
-        except (OSError, ValueError, OutsideRepositoryError):
-            return None
-        return content.decode(json.detect_encoding(content), "replace")
+        return self.tree.text(posixpath.normpath(name), most_bytes=-1)  # A lock file can be large.
 
     def table(self, name: str) -> Table:
         return Table.parse(self.text(name) or "")

@@ -42,7 +42,7 @@ class Requirements:
         lines = self.constraints if constraints else self.lines
         if (text := self.files.text(name)) is None:
             lines.append(f"-r {self.files.tree.root / name}")  # uv says that it is missing.
-        for written in re.sub(r"\\\r?\n", "", text or "").splitlines():
+        for written in re.sub(r"\\\n", "", text or "").splitlines():
             line = re.sub(r"(^|\s)#.*", "", written).strip()
             lines += filter(None, [self._converted(line, posixpath.dirname(name))])
 
