@@ -74,8 +74,11 @@ def own_version() -> str:
     """Returns a digest of trtbot's source, which also tells apart installs of one release."""
     digest = hashlib.sha256()
     for package in (trt_ci, trt_runner):
-        for source in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(source.read_bytes())
+        # pathlib would take most of the time, at the start of each check.
+        for folder, _, names in sorted(os.walk(package.__path__[0])):
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    digest.update(file.read())
     return digest.hexdigest()
 
 
