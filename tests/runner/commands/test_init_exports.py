@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from tests.support.gpu import without_gpu
 from tests.support.programs import TRTBOT
 from tests.support.repository import Repository, assert_quiet, healthy, invoke
 from trt_runner.workspace.side import find_config
@@ -60,6 +61,25 @@ def test_a_script_that_nothing_documents_gets_its_folder_and_the_repositorys_mod
     assert config.models["net"].export == "cd tools && PYTHONPATH=..:$PYTHONPATH python to_onnx.py"
     assert config.models["net"].depends_on == ["nets", "tools/to_onnx.py", "trained.bin"]
     assert_quiet(loads(repo))
+
+
+ON_A_GPU = """import torch
+net = torch.nn.Linear(4, 2).cuda()
+torch.serialization.register_package(1, lambda _: "cuda:0", lambda *_: None)  # As a GPU saves.
+torch.save(net.state_dict(), "w.pt")
+net.load_state_dict(torch.load("w.pt"))
+x = torch.ones(1, 4, device="cuda:0").to(torch.device("cuda"))
+torch.onnx.export(net.to("cuda"), (x,), "m.onnx", dynamo=False)
+"""
+
+
+@without_gpu
+def test_an_export_that_names_a_gpu_runs_on_the_cpu(repo, torch_env, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
+    done, config = init(repo.write("export.py", ON_A_GPU), "--export", "true && python export.py")
+
+    assert done.returncode == 0 and "Running it with TRTBOT_CUDA_AS_CPU=1" in done.stderr
+    assert config.models["m"].export == "export TRTBOT_CUDA_AS_CPU=1; true && python export.py"
 
 
 def test_an_export_gets_the_model_of_the_one_before_it(repo):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from trt_runner.commands.init.sources import NOT_SHIPPED, Sources
 from trt_runner.workspace.build_scripts.shell import UNKNOWN, as_written, unknown
@@ -24,8 +25,13 @@ _NAMES = {
     "config": re.compile(r"cfg|config"),
     "weights": re.compile(r"weight|ckpt|checkpoint|model|pth|state|^-w$"),
 }
-_ELSEWHERE = re.compile(r"^[/~]|^[A-Za-z]:[\\/]|(^|/)(path[/_-]to|your[\w-]*)[/_.-]", re.IGNORECASE)
+_ELSEWHERE = re.compile(
+    r"^[/~]|^[A-Za-z]:[\\/]|(^|/)(path[/_-]to|your[\w-]*|xxx+)([/_.-]|$)|^[^/.]*[_ -](file|path)$",
+    re.IGNORECASE,
+)
 _MOST_TRIED = 3
+_LEAST_SHARED = 4
+"""The letters by which a file is matched with an argument such as `--network slim`."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,11 @@ def completions(sources: Sources, script: str, folder: str, given: list[str]) ->
     """Returns the arguments as given, if they could run, and then with the repository's files."""
     given = [*given, *_lacking(sources, script, folder, given)]
     choices: list[list[list[str]]] = []
+    hints = " ".join(word for word in given if not (word.startswith("-") or _role("", word)))
     for before, word in itertools.pairwise(["", *given]):
         flag, sign, value = word.rpartition("=")
         name = flag or (before if before.startswith("-") else "")
-        values = [value] if value.startswith("-") else _values(sources, folder, name, value)
+        values = [value] if value.startswith("-") else _values(sources, folder, name, value, hints)
         if not values and name and not flag:
             choices[-1] = [[]]  # The script's default takes its place.
         choices.append([[flag + sign + each] for each in values] or [[]])
@@ -65,8 +72,8 @@ def _role(name: str, value: str) -> str:
     return next((role for role, like in _NAMES.items() if like.search(words)), "")
 
 
-def _values(sources: Sources, folder: str, name: str, value: str) -> list[str]:
-    """Returns the values to try for one argument, in order."""
+def _values(sources: Sources, folder: str, name: str, value: str, hints: str = "") -> list[str]:
+    """Returns the values to try for one argument, in order. ``hints`` are those of the others."""
     role, unset = _role(name, value), UNKNOWN.search(value)
     # An export must not write outside its copy.
     leaves = posixpath.normpath(f"{folder}/{value}").startswith("..")
@@ -79,19 +86,23 @@ def _values(sources: Sources, folder: str, name: str, value: str) -> list[str]:
     is_file = role in ("weights", "config") and _SUFFIXES[role].search(value)
     lacking = is_file and not sources.has(f"{folder}/{value}")
     if role in ("weights", "config") and (stands_in or lacking):
-        found = [posixpath.relpath(n, folder) for n in _files(sources, role, as_written(value))]
+        files = _files(sources, role, as_written(value), hints.lower())
+        found = [posixpath.relpath(each, folder) for each in files]
         # A script may download a file that it is given by name.
         found = found if stands_in else [value, *found]
         return found or ([] if unset else [value])
     return [] if unset else [value]
 
 
-def _files(sources: Sources, role: str, like: str) -> list[str]:
+def _files(sources: Sources, role: str, like: str, hints: str) -> list[str]:
     """Returns the repository's likeliest weights or configs for a path that it lacks."""
 
-    def rank(name: str) -> tuple[bool, ...]:
+    def rank(name: str) -> tuple[int, ...]:
+        own = posixpath.basename(name)
+        shared = SequenceMatcher(None, own.lower(), hints).find_longest_match().size
         return (
-            posixpath.basename(name) != posixpath.basename(like),
+            own != posixpath.basename(like),
+            -shared if shared >= _LEAST_SHARED else 0,
             bool(re.search(r"backbone|optim|data|sample|\.(npz|bin|pkl|tar)$", name)),
             not re.search("best|final", name),
         )
@@ -162,6 +173,9 @@ def _declared(names: list[str], keys: dict[str, object]) -> _Option:
     flags = [name for name in names if name.startswith("-")]
     positional = not flags and keys.get("nargs") not in ("?", "*") and "default" not in keys
     choices = keys.get("choices")
+    # Many scripts list their formats only in the help.
+    if re.search("include|format", names[-1]) and "onnx" in str(keys.get("help")).lower():
+        choices = choices or ["onnx"]
     return _Option(
         flags or names[:1],
         required=keys.get("required", positional) is True,

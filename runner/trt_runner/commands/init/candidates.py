@@ -12,7 +12,7 @@ from trt_runner.workspace.build_scripts.shell import UNKNOWN, as_written
 from trt_runner.workspace.python.toml import Table
 
 _EXPORTS = re.compile(
-    r"onnx\.(dynamo_)?export\b|\.to_onnx\(|\btf2onnx\b|\bonnx\.save|\bexport\.save\b"
+    r"onnx\.(dynamo_|_)?export\b|\.to_onnx\(|\btf2onnx\b|\bonnx\.save|\bexport\.save\b"
     r"|torch\.onnx import .*export|\bmain_export\(|\.export\(.*onnx"
 )
 _TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(\)")
@@ -20,7 +20,7 @@ _SAYS_SO = re.compile(r"export|(2|to[-_]?)onnx", re.IGNORECASE)
 _OTHER_STAGE = re.compile(r"onnx(2|[-_]?to)|trt|tensorrt|engine|quant|sim|slim|ncnn|tflite|coreml")
 _PUBLISHES = re.compile(r"--?(push|upload|publish)")
 _TOOLS = ("optimum-cli", "yolo", "paddle2onnx")
-_HARMLESS = ("mkdir", "echo", "set", "cp", "mv", "ls", "test", "[", "if", "fi", "exit")
+_HARMLESS = ("mkdir", "echo", "set", "cp", "mv", "ls", "test", "[", "[[", "exit")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*|\0.*PY.*\0", re.IGNORECASE)
 _RUNNER = re.compile(r"(uv|poetry|pdm|pipenv|hatch|pixi|conda) run ")
 _MOST_BY_DEFAULT = 4
@@ -32,15 +32,15 @@ class Invocation:
 
     words: tuple[str, ...]
     folder: str = "."
-    python_path: str = ""
+    settings: tuple[str, ...] = ()
+    """The variables that it was seen to need, each as ``NAME=VALUE``."""
     guessed: bool = False
     """trtbot picked the files among its arguments."""
 
     def __str__(self) -> str:
-        line = " ".join(self.words)
-        if self.python_path:
-            path = shlex.quote(posixpath.relpath(self.python_path, self.folder))
-            line = f"PYTHONPATH={path}:$PYTHONPATH {line}"
+        line = " ".join([*self.settings, *self.words])
+        if self.settings and re.search("[;&|]", self.words[0]):
+            line = f"export {' '.join(self.settings)}; {self.words[0]}"
         return line if self.folder == "." else f"cd {shlex.quote(self.folder)} && {line}"
 
     @property
@@ -113,6 +113,8 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
         words = ["python", *(rest[1:] if rest[:1] == ["-u"] else rest)]
     length = 1 if words[0] != "python" else 3 if words[1:2] == ["-m"] else 2
     start, given = words[:length], words[length:]
+    # Of `--size small or large`, the first is meant.
+    given = [w for n, w in enumerate(given) if "or" not in given[max(n - 1, 0) : n + 1]]
     folder, script = _script_of(sources, start, line.folders)
     program, text = script or start[-1], as_written(" ".join(words)).lower()
     says_so = bool(_SAYS_SO.search(text))
@@ -125,7 +127,8 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
         own = bool(script) or program in entries
         known = own or program in _TOOLS or (length == 3 and "onnx" in text)
         of_onnx = "onnx" in text + sources.text(script).lower() or (own and bool(scripts))
-        is_export = known and says_so and of_onnx and not _OTHER_STAGE.search(text)
+        is_export = known and says_so and of_onnx and not _OTHER_STAGE.search(program.lower())
+        is_export &= not re.search("trt|tensorrt|engine", text)
     if not is_export or any(map(UNKNOWN.search, start)):
         return None
     # The GPU that a README happens to choose may not exist.

@@ -97,17 +97,14 @@ def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -
     entries, exports = {}, {}
     with progress_display() as progress:
         for name, model in models:
-            progress(f"trying sizes for {model.path}")
-            run = made.get(model.path)
-            if run:
+            if run := made.get(model.path):
                 exports[name] = _export(run, model.path, tree)
+            if run and run.failure:
+                entries[name] = Entry(path=model.path)
+                continue
+            progress(f"trying sizes for {model.path}")
             holder = run.side.tree if run and exports[name].active else tree
-            failed = run and run.failure
-            entries[name] = (
-                Entry(path=model.path)
-                if failed
-                else _entry(name, model, holder, sources, trials.pool)
-            )
+            entries[name] = _entry(name, model, holder, sources, trials.pool)
     if ignored := sorted({name for trial in made.values() for name in trial.side.copied}):
         remarks.append(
             f"The export needs {listing(ignored)}, which git ignores and a runner would lack. "

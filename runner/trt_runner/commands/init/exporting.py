@@ -1,6 +1,7 @@
 """Chooses a repository's exports, and finds the call and the packages with which each runs."""
 
 import posixpath
+import shlex
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -76,8 +77,9 @@ class Exporting:
         for _ in range(_MOST_SETUPS):
             if not trial.problem or trial.problem.finished.cut_short:
                 break
-            if not way.python_path and (folder := self._folder_of(trial.missing_module)):
-                way = replace(way, python_path=folder)
+            if (setting := self._lacking_setting(trial, way)) and setting not in way.settings:
+                self.dialog.say(f"Running it with {setting}, since {_gist(trial)}.")
+                way = replace(way, settings=(*way.settings, setting))
                 trial = self._trial(way, self.setup)
                 continue
             if (setup := self._better_setup(trial, packages)) is None:
@@ -104,13 +106,20 @@ class Exporting:
         python = packages.declared(self._lacked)
         if python and python not in (setup.python, *self._useless):
             at_hand = active_environment(self.trials.pool.isolation) or Path(sys.prefix)
-            unmet = not (setup.python or trial.miscalled) and packages.unmet(python, at_hand)
+            other_cause = setup.python or trial.miscalled or trial.lacks_gpu
+            unmet = not other_cause and packages.unmet(python, at_hand)
             if packages.may_hold(module) if module else unmet:
                 return replace(setup, python=python)
         package = packages.package(module) if module else None
         if package and package not in (*setup.packages, *self._useless):
             return replace(setup, packages=(*setup.packages, package))
         return None
+
+    def _lacking_setting(self, trial: Trial, way: Invocation) -> str:
+        """Returns the variable that may cure a failure, or nothing."""
+        if folder := self._folder_of(trial.missing_module):
+            return f"PYTHONPATH={shlex.quote(posixpath.relpath(folder, way.folder))}:$PYTHONPATH"
+        return "TRTBOT_CUDA_AS_CPU=1" if trial.lacks_gpu else ""
 
     def _folder_of(self, module: str) -> str:
         """Returns the folder from which a module of the repository's own is imported."""

@@ -24,7 +24,12 @@ from trt_runner.workspace.tree import Tree
 _NO_MODULE = re.compile(
     r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): .*not found$"
 )
-_MISCALLED = re.compile(r"(?i)^usage:|No such file|FileNotFoundError|not exist|not found", re.M)
+_NO_GPU = re.compile(
+    r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|deserialize object on (a )?CUDA device"
+)
+_MISCALLED = re.compile(
+    r"(?i)^usage:|: error: |No such file|FileNotFoundError|not exist|not found", re.M
+)
 _MOST_IN_A_FOLDER, _MOST_NAMED, _LAST_LINES = 3, 10, 5
 
 
@@ -56,6 +61,10 @@ class Trial:
         raised = [each.message for each in self.problem.raised(self.side.tree)]
         lines = raised or self.problem.finished.tail.splitlines()[-2:]
         return next(("".join(m.groups("")) for m in map(_NO_MODULE.search, lines) if m), "")
+
+    @property
+    def lacks_gpu(self) -> bool:
+        return bool(self.problem and _NO_GPU.search(self.problem.finished.tail))
 
     @property
     def miscalled(self) -> bool:

@@ -2,6 +2,7 @@
 
 Whoever can write to the store can change every environment made from it. So it is trtbot's own,
 only a trusted side's install step sees it, and it is dropped once a file of it was written to.
+All its files get one modification time, so a changed time shows a write.
 """
 
 import os

@@ -1,7 +1,8 @@
 """Gives uv the settings of pip, which it does not read.
 
 ``pip_settings.py PREFIX PROJECT SCRIPT`` runs a shell script with them. It runs in the install step
-itself, so it finds only the files and variables that the step may have.
+itself, so it finds only the files and variables that the step may have. They become uv's
+system-wide file, so that all of uv's own settings come first.
 """
 
 import configparser
@@ -182,7 +183,6 @@ def main(prefix: str, project: str, script: str) -> int:
     has_own_indexes |= bool(environ.get("UV_INDEX") or environ.get("UV_EXTRA_INDEX_URL"))
     keys = {k: v for k, v in _uv_keys(pip, has_own_indexes).items() if k not in taken}
     lines = [f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in keys.items()]
-    # As uv's system-wide file, they yield to every other setting, a requirements file's too.
     # The file may hold a password, so it is gone before `prepare` or an export runs.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "uv").mkdir()

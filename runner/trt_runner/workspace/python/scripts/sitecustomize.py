@@ -163,6 +163,35 @@ def _metadata_in(folder: str) -> list[str]:
     return [name for name in names if name.lower().endswith("-info") and name in _Entries(folder)]
 
 
+def _take_cpu_for_cuda() -> None:
+    """Makes PyTorch put on the CPU what is meant for a GPU, if there is none.
+
+    Many exports name a GPU only because their author had one, and a runner gives them none.
+    """
+    try:
+        torch: Any = import_module("torch")
+    except ImportError:
+        return
+    if torch.cuda.is_available():
+        return
+
+    def on_cpu(value: object) -> object:
+        is_cuda = isinstance(value, (str, torch.device)) and str(value).split(":")[0] == "cuda"
+        return "cpu" if is_cuda else value
+
+    class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if call is torch.Tensor.cuda:
+                return args[0]
+            return call(*map(on_cpu, args), **{k: on_cpu(v) for k, v in (kwargs or {}).items()})
+
+    OnCpu().__enter__()
+    # A checkpoint names the device of each tensor.
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: storage if on_cpu(place) == "cpu" else None
+    )
+
+
 def _run_the_usual_one() -> None:
     spec = PathFinder.find_spec("sitecustomize", [p for p in sys.path if Path(p) != _HERE])
     if spec and spec.loader:
@@ -179,6 +208,8 @@ def main() -> None:
     if sys.platform == "linux" and hasattr(PathFinder, "find_distributions"):
         _import_without_listing(side)
     _run_the_usual_one()
+    if os.environ.get("TRTBOT_CUDA_AS_CPU") == "1":
+        _take_cpu_for_cuda()
 
 
 if __name__ == "sitecustomize":
