@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.compiling import lazy_url_builders  # noqa: F401
-from tests.support.forks.fixtures import forks, no_forks_where_marked  # noqa: F401
+from tests.support.forks.fixtures import forks, no_forks_where_marked, start_servers  # noqa: F401
 from tests.support.gpu import lacking_for_gpu
 from tests.support.markers import is_quick, mark_by_needs
 from tests.support.report_page import browser, show, tab, window  # noqa: F401
@@ -39,6 +39,10 @@ def own_cache_and_git_identity(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "trtbot tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@trtbot.invalid")
         yield
+
+
+def pytest_configure(config):
+    start_servers(config)
 
 
 def pytest_itemcollected(item):

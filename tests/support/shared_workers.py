@@ -108,5 +108,5 @@ def shared_workers(own_cache_and_git_identity, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_workers_where_marked(request, monkeypatch):
     # A worker keeps its children in PyTorch's Python, each of which holds a gigabyte.
-    if any(map(request.node.get_closest_marker, ("own_workers", "pytorch"))):
+    if any(map(request.node.get_closest_marker, ("own_workers", "no_forks", "pytorch"))):
         monkeypatch.setattr(pool, "Worker", Worker)

@@ -87,6 +87,7 @@ def test_a_module_runs_from_its_exported_state_and_no_failure_goes_unseen(
 
 
 @without_gpu
+@pytest.mark.no_forks
 def test_a_gpu_that_pytorch_cannot_use_counts_as_none(exported, tmp_path, torch_env, monkeypatch):
     monkeypatch.setattr(torch_tensorrt, "find_gpu", lambda: Gpu("Tesla K80", 11040))
     host = Host(executable=torch_env / "bin/python", env={}, root=tmp_path)

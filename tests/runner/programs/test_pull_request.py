@@ -10,7 +10,7 @@ from tests.support.gpu import without_gpu
 from tests.support.repository import BATCH, Repository, by_id, healthy
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
-from trt_runner.isolation.sandbox import Isolation
+from trt_runner.isolation.sandbox import Isolation, run_shell
 from trt_runner.workspace.git.local import checkout_base, working_tree
 
 BASE = {"same": "base/dense", "relu": "base/dense", "gamma": "base/gamma"}
@@ -57,6 +57,15 @@ def report(exported, tmp_path_factory, torch_env):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VIRTUAL_ENV", str(torch_env))
         return run_check(request, lambda _: None, print)
+
+
+@pytest.mark.no_forks
+def test_the_sandbox_shows_all_that_pytorch_needs_to_start(tmp_path, monkeypatch, torch_env):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
+    finished = run_shell(
+        "python -c 'import torch'", tmp_path, Isolation(sandbox=True), time_limit=120
+    )
+    assert finished.problem is None, finished.output
 
 
 def troubles(report, model, *statuses):

@@ -1,8 +1,8 @@
-"""Starts ``trtbot``, a job's process and a worker as forks of a server that has imported them.
+"""Starts trtbot's processes and PyTorch's as forks of two servers that have done their importing.
 
-Importing takes most of the time of a process that checks a tiny model. Python still starts where
-a fork would differ: with other variables for Python or the loader, and on a machine with a GPU. So
-it does for a test that is marked ``no_forks``, which is for one that looks at the process itself.
+Importing takes most of the time of a process that checks or exports a tiny model. Python still
+starts where a fork would differ: with other variables for Python or the loader, and on a machine
+with a GPU. So it does for a test that is marked ``no_forks``.
 """
 
 import os
@@ -10,59 +10,51 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support.forks.redirection import connection_to, redirected
+from tests.support.forks.redirection import ROOT, TORCH_ENV, Redirection
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.isolation.workers.process import _VARIABLES
+from trt_runner.models.pt2.process import _TUNING
+
+_FOLDER = "PYTEST_FORK_SERVERS"
+"""The variable through which the processes of ``pytest -n`` share the servers."""
 
 
-class Forks:
-    """Starts the server when the first fork is wanted."""
+def _start(python, name, folder):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"{folder}/{name}")
+        listener.listen()
+        return subprocess.Popen(
+            [python, "-m", f"{__package__}.{name}_server", str(listener.fileno()), folder],
+            cwd=ROOT,
+            env=os.environ | _VARIABLES | _TUNING,
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
 
-    def __init__(self, address):
-        self.wanted = True
-        self._address, self._variables = address, os.environ | _VARIABLES
-        self._server, self._lock = None, threading.Lock()
 
-    def connect(self):
-        if not self.wanted:
-            return None
-        with self._lock:
-            self._server = self._server or self._start()
-        return connection_to(self._address)
-
-    def close(self):
-        if self._server:
-            self._server.communicate()
-
-    def _start(self):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            listener.bind(str(self._address))
-            listener.listen()
-            return subprocess.Popen(
-                [sys.executable, "-m", "tests.support.forks.server", str(listener.fileno())],
-                cwd=Path(__file__).parents[3],
-                env=self._variables,
-                stdin=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
-            )
+def start_servers(config):
+    if hasattr(config, "workerinput") or find_gpu():
+        return
+    # A socket's path must be short.
+    folder = tempfile.TemporaryDirectory(prefix="trtbot-forks-")
+    config.add_cleanup(folder.cleanup)
+    os.environ[_FOLDER] = folder.name
+    for name, python in (("trtbot", Path(sys.executable)), ("torch", TORCH_ENV / "bin/python")):
+        if python.exists():
+            config.add_cleanup(_start(python, name, folder.name).communicate)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def forks(own_cache_and_git_identity):
-    # A socket's path must be short.
-    with (
-        tempfile.TemporaryDirectory(prefix="trtbot-forks-") as folder,
-        closing(Forks(Path(folder, "socket"))) as forks,
-        redirected((lambda: None) if find_gpu() else forks.connect),
-    ):
-        yield forks
+def forks():
+    redirection = Redirection(Path(os.environ.get(_FOLDER, "")))
+    if _FOLDER in os.environ:
+        redirection.install()
+    return redirection
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,33 @@
+"""The server whose forks become an export or a worker's child. It runs in PyTorch's Python."""
+
+import importlib
+import os
+
+from tests.support.forks.serving import serve
+
+_LIBRARIES = (
+    "numpy.random",
+    "onnx",
+    "onnxscript.function_libs.torch_lib.ops",
+    "torch._dynamo",
+    "torch._export.serde.serialize",
+    "torch._inductor.fx_passes.joint_graph",
+    "torch.export._trace",
+    "torch.export.pt2_archive._package",
+    "torch.onnx._internal.exporter._compat",
+)
+
+
+def _prepare():
+    import numpy as np
+    import torch
+
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+    # Else every fork would draw the same numbers.
+    os.register_at_fork(after_in_child=torch.default_generator.seed)
+    os.register_at_fork(after_in_child=np.random.seed)
+
+
+if __name__ == "__main__":
+    serve(_prepare)
