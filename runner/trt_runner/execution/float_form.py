@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from trt_runner.backends.worker.backend import Engine, RunError, Tensors
+from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.agreement import Comparison, measure
 from trt_runner.execution.comparison.error_size import by_output, error_in_spread, relative_error
@@ -77,16 +77,13 @@ def in_int8(session: ModelSession) -> ModelSession:
     return session.of_part(session.onnx.working.converted(model), session.task.facts.outputs)
 
 
+@dataclass
 class _Switched(Runnable):
-    def __init__(self, model: OnCpu, switches: Tensors) -> None:
-        super().__init__()
-        self._model, self._switches, self.title = model, switches, model.title
-
-    def _open(self, shown: Sequence[str]) -> Engine:
-        return self._model.engine(shown)
+    model: OnCpu
+    switches: Tensors
 
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
-        return super().run(replace(batch, feed=batch.feed | self._switches), shown)
+        return self.model.run(replace(batch, feed=batch.feed | self.switches), shown, again=True)
 
 
 class Ranking:

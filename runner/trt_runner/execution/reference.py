@@ -10,7 +10,7 @@ from trt_runner.backends.worker.ort import cpu_session
 from trt_runner.backends.worker.torch_tensorrt import OnPyTorch
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.recent_outputs import RecentOutputs
-from trt_runner.execution.runnable import Runnable
+from trt_runner.execution.runnable import OnEngines, Runnable
 from trt_runner.execution.splitting import Split, Splitter
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.facts import ModelFacts
@@ -18,7 +18,7 @@ from trt_runner.models.graph import Choice, Graph, Network, peak_of, size_of
 from trt_runner.models.pt2.recipe import SUFFIX as RECIPE
 
 
-class OnCpu(Runnable):
+class OnCpu(OnEngines):
     def __init__(
         self, title: str, network: Network, graph: Graph, splitter: Splitter | None = None
     ) -> None:
@@ -98,11 +98,6 @@ class OnCpu(Runnable):
             raise NotRunError(
                 f"ONNX Runtime cannot run this model on the CPU ({reason})"
             ) from error
-
-
-def reference_of(graph: Graph, facts: ModelFacts, splitter: Splitter | None) -> OnCpu:
-    """Returns the model as exported, with its FP16 and BF16 nodes computed in FP32."""
-    return OnCpu("the reference", unrounded(graph.original, facts), graph, splitter)
 
 
 def unrounded(network: Network, facts: ModelFacts) -> Network:

@@ -13,12 +13,9 @@ from trt_runner.models.graph import Choice
 class Runnable(ABC):
     title: str
 
-    def __init__(self) -> None:
-        self._engines: dict[tuple[str, ...], Engine] = {}
-
     @abstractmethod
-    def _open(self, shown: Sequence[str]) -> Engine:
-        """Raises ``NotRunError`` if the model cannot be run this way."""
+    def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
+        """Raises ``RunError``. Shown tensors come under ``shown_as``."""
 
     def following(self, choices: Sequence[Choice]) -> "Runnable":
         """The same, with these choices made by its caller. Raises ``NotRunError``."""
@@ -28,8 +25,21 @@ class Runnable(ABC):
         """How many values each inner tensor has, as far as it can tell. Raises ``RunError``."""
         return {}
 
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027 - most have none
         """Frees the engines that are cheap to open again, or that showed inner tensors."""
+
+
+class OnEngines(Runnable):
+    """Opens an engine for each set of inner tensors that it is to show."""
+
+    def __init__(self) -> None:
+        self._engines: dict[tuple[str, ...], Engine] = {}
+
+    @abstractmethod
+    def _open(self, shown: Sequence[str]) -> Engine:
+        """Raises ``NotRunError`` if the model cannot be run this way."""
+
+    def release(self) -> None:
         self._engines = {key: engine for key, engine in self._engines.items() if not key}
 
     def engine(self, shown: Sequence[str] = ()) -> Engine:
@@ -41,7 +51,6 @@ class Runnable(ABC):
         return self._engines[key]
 
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
-        """Raises ``RunError``. Shown tensors come under ``shown_as``."""
         engine = self.engine(shown)
         with activity(f"running {self.title}"):
             try:

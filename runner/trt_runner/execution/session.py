@@ -84,14 +84,15 @@ class ModelSession:
 
     @cached_property
     def reference(self) -> OnCpu:
-        from trt_runner.execution.reference import reference_of
+        """The model as exported, with its FP16 and BF16 nodes computed in FP32."""
+        from trt_runner.execution.reference import OnCpu, unrounded
         from trt_runner.execution.splitting import Splitter
 
-        task = self.task
+        task, graph = self.task, self.graph
         splitter = (
             None if task.is_program else Splitter(self.onnx, self.profiles[0], task.facts.size)
         )
-        reference = reference_of(self.graph, task.facts, splitter)
+        reference = OnCpu("the reference", unrounded(graph.original, task.facts), graph, splitter)
         if self.kept_outputs:
             reference.recent.add(self.kept_outputs)
         return reference

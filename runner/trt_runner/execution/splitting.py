@@ -51,10 +51,15 @@ class Split:
         }
 
 
+def axes_of(profile: ShapeProfile, dimension: str | None) -> dict[str, int]:
+    """Returns where each input that has this dimension has it."""
+    return {name: axes.index(dimension) for name, axes in profile.axes.items() if dimension in axes}
+
+
 class Splitter:
     def __init__(self, graph: OnnxGraph, profile: ShapeProfile, model_bytes: int) -> None:
-        self._graph, self._profile, axis = graph, profile, batch_dimension(profile)
-        self._axes = {name: axes.index(axis) for name, axes in profile.axes.items() if axis in axes}
+        self._graph, self._profile = graph, profile
+        self._axes = axes_of(profile, batch_dimension(profile))
         self._least_flops = max(
             _LEAST_FLOPS_A_NODE * len(graph.origins), _LEAST_FLOPS_A_BYTE * model_bytes
         )

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from trt_ci.rules import glob_matches
 from trt_ci.vocabulary import Precision
-from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import Build, Engine
-from trt_runner.execution.builder import Builder
 from trt_runner.execution.reference import OnCpu, unrounded
-from trt_runner.execution.runnable import Runnable
+from trt_runner.execution.runnable import OnEngines
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.graph import Network
 
@@ -21,32 +19,29 @@ if TYPE_CHECKING:
     from trt_runner.models.onnx.retype import Typed
 
 
-class OnBackend(Runnable):
+class OnBackend(OnEngines):
     def __init__(
-        self,
-        task: Task,
-        builder: Builder,
-        precision: Precision,
-        network: Callable[[], Network],
-        *,
-        as_exported: bool,
+        self, session: ModelSession, precision: Precision, network: Network | None = None
     ) -> None:
+        """``network`` takes the place of the precision's usual one."""
         super().__init__()
-        self._as_exported = as_exported
-        self._task, self._builder, self._network = task, builder, network
+        self._session, self._network = session, network
         self.precision, self.title = precision, f"the {precision} engine"
 
     @cached_property
     def build(self) -> Build:
-        return self._builder.original if self._as_exported else self._build(())
+        as_exported = not self._network and self._session.task.builds_as_exported(self.precision)
+        return self._session.builder.original if as_exported else self._build(())
 
     def _build(self, shown: Sequence[str]) -> Build:
-        if self._builder.shared.build.rejections:
+        task, builder = self._session.task, self._session.builder
+        if builder.shared.build.rejections:
             raise NotRunError("the model does not build")
-        if self.precision == "bf16" and not self._task.kind.on_gpu:
+        if self.precision == "bf16" and not task.kind.on_gpu:
             raise NotRunError("ONNX Runtime has no BF16 kernels on the CPU")
-        flags = self._task.precision_flags(self.precision)
-        return self._builder.build(self._network().save(shown), f"building {self.title}", flags)
+        network = self._network or self._session.variants.for_builder(self.precision)
+        flags = task.precision_flags(self.precision)
+        return builder.build(network.save(shown), f"building {self.title}", flags)
 
     def _open(self, shown: Sequence[str]) -> Engine:
         build = self._build(shown) if shown else self.build
@@ -132,19 +127,8 @@ class PrecisionVariants:
             title, network, self._graph, self._session.reference.splitter if split else None
         )
 
-    def engine_of(self, precision: Precision, network: Network) -> OnBackend:
-        return OnBackend(
-            self._task, self._session.builder, precision, lambda: network, as_exported=False
-        )
-
     def on_backend(self, precision: Precision) -> OnBackend:
         """Engines are large, so only the latest is kept."""
         if not self._on_backend or self._on_backend.precision != precision:
-            self._on_backend = OnBackend(
-                self._task,
-                self._session.builder,
-                precision,
-                lambda: self.for_builder(precision),
-                as_exported=self._task.builds_as_exported(precision),
-            )
+            self._on_backend = OnBackend(self._session, precision)
         return self._on_backend

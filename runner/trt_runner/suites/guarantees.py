@@ -12,6 +12,7 @@ from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import Evidence
 from trt_ci.wording import NOT_REQUIRED
 from trt_runner.models.correspondence import pairings
+from trt_runner.models.graph import Origin
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked
 
@@ -28,6 +29,7 @@ def lacking(
     *detail: str,
     kind: str,
     misses: Mapping[str, float],
+    origin: Origin | None,
     blocks: bool = True,
     warns: bool = False,
     summary: str,
@@ -46,6 +48,7 @@ def lacking(
         message,
         *detail,
         failure=Failure(kind=kind, extent=len(errors), errors=errors),
+        nodes=[origin.node] if origin else [],
         acceptable=blocks,
         summary=summary if warns else NOT_REQUIRED + summary,
         **more,

@@ -4,8 +4,7 @@ from pydantic import ValidationError
 
 from trt_ci.config.dataset import Dataset
 from trt_runner.execution.scoring.classification import TopK
-from trt_runner.execution.scoring.metric import UnscorableError
-from trt_runner.execution.scoring.regression import Regression
+from trt_runner.execution.scoring.metric import Regression, UnscorableError
 
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(size=(8, 6))

@@ -17,8 +17,9 @@ from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.runnable import Runnable
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.graph import Graph, shown_as
+from trt_runner.models.graph import Graph, Origin, shown_as
 
+Arrays = Sequence[NDArray[Any]]
 Runs = Sequence[tuple[Runnable, Batch]]
 _FIRST_SHARE, _BYTES_AT_ONCE = 32, 400_000_000
 _MOST_SHARES = 4
@@ -27,26 +28,47 @@ _VALUES_AT_ONCE = 2**25
 
 
 def first_bad_tensor(
-    runs: Runs,
-    names: Sequence[str],
-    is_bad: Callable[[str, list[NDArray[Any]]], object],
-    sizes: Mapping[str, int] | None = None,
+    runs: Runs, names: Sequence[str], is_bad: Callable[[Arrays], object], *, every: bool = False
 ) -> str | None:
     """Returns the first of the ``inner_tensors`` whose values in these runs are bad."""
-    tensors = inner_tensors(runs, names, sizes)
-    return next((name for name, values in tensors if is_bad(name, values)), None)
+    return next(
+        (n for n, values in inner_tensors(runs, names, every=every) if is_bad(values)), None
+    )
+
+
+def start_of_bad_chain(
+    runs: Runs, graph: Graph, output: str, is_bad: Callable[[Arrays], bool]
+) -> Origin | None:
+    """Returns the node that starts the unbroken chain of bad tensors which ends in ``output``.
+
+    A tensor that is bad and then masked does no harm, so the search runs backwards.
+    """
+    flow = graph.flow
+    names = [name for name in flow.numbers_before([output]) if name in flow.data]
+    try:
+        bad = {name: is_bad(values) for name, values in inner_tensors(runs, names)}
+    except (RunError, NotRunError):
+        return None
+    # The largest tensors are passed over, and the chain goes on through them.
+    chain, first = {flow.resolved(output)}, output
+    for name in reversed(names):
+        if name in chain and bad.get(name, True):
+            chain.update(flow.operands(name))
+            first = name if name in bad else first
+    return graph.origins.get(flow.producer(first) or "")
 
 
 def inner_tensors(
-    runs: Runs, names: Sequence[str], sizes: Mapping[str, int] | None = None
-) -> Iterator[tuple[str, list[NDArray[Any]]]]:
+    runs: Runs, names: Sequence[str], *, every: bool = False
+) -> Iterator[tuple[str, Arrays]]:
     """Yields each tensor's name and its value in each run. Raises ``RunError``, ``NotRunError``.
 
-    Given their ``sizes``, it keeps to a fixed budget of runs and memory, and passes over the
-    largest tensors: their consumers show the same.
+    Unless ``every`` one is needed, it keeps to a fixed budget of runs and memory, and passes over
+    the largest tensors of the last run: their consumers show the same.
     """
-    if sizes is not None:
-        for some in _shares(names, sizes):
+    if not every:
+        last, its_batch = runs[-1]
+        for some in _shares(names, last.tensor_sizes(its_batch, names)):
             yield from _taken(some, [_copied(model, batch, some) for model, batch in runs])
         return
     done, share = 0, _FIRST_SHARE
@@ -61,18 +83,19 @@ def inner_tensors(
 
 
 def first_divergence(
-    comparison: Comparison, batch: Batch, outputs: list[str], harmless: Collection[str] = ()
+    comparison: Comparison,
+    batch: Batch,
+    outputs: list[str],
+    harmless: Collection[str] = (),
+    is_bad: Callable[[Arrays], object] | None = None,
 ) -> str | None:
-    """Returns the first tensor on the way to these outputs that is beyond the usual tolerance."""
+    """Returns the first float on the way to these outputs that is bad, or beyond the tolerance."""
     names = [name for name in comparison.graph.flow.floats_before(outputs) if name not in harmless]
     usual = Tolerance(comparison.tolerance.precision)
+    is_bad = is_bad or (lambda values: measure("", values[0], values[1], usual).problem)
+    runs = [(comparison.candidate, batch), (comparison.reference, batch)]
     try:
-        return first_bad_tensor(
-            [(comparison.candidate, batch), (comparison.reference, batch)],
-            names,
-            lambda name, values: measure(name, values[0], values[1], usual).problem,
-            comparison.reference.tensor_sizes(batch, names),
-        )
+        return first_bad_tensor(runs, names, is_bad)
     except (RunError, NotRunError, TrtbotError):
         # The mismatch stands, even if the GPU has no room to show where it starts.
         return None
@@ -104,9 +127,7 @@ def non_finite(reference: OnCpu, graph: Graph, batch: Batch, outputs: Tensors) -
     return NonFinite("NaN" if nans else "infinity", nans or bad, tag)
 
 
-def _taken(
-    names: Sequence[str], outputs: list[Tensors]
-) -> Iterator[tuple[str, list[NDArray[Any]]]]:
+def _taken(names: Sequence[str], outputs: list[Tensors]) -> Iterator[tuple[str, Arrays]]:
     """Takes each tensor out of the runs' outputs, so that it is freed once it has been seen."""
     return ((name, [run.pop(shown_as(name)) for run in outputs]) for name in names)
 

@@ -52,6 +52,11 @@ class Archive:
             )
         return [f"{self.relative}/{name}" for name in names]
 
+    @cached_property
+    def first(self) -> Tensors:
+        """The arrays of its first file. A folder may be larger than memory, so no other is kept."""
+        return self.read(self.files[0])
+
     def spread(self, most: int) -> list[str]:
         """At most so many files, from the smallest to the largest, so that their shapes differ."""
         if len(self.files) <= most:

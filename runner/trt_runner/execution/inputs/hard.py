@@ -91,7 +91,7 @@ def _pixels(inputs: Inputs, data: list[TensorSpec]) -> Iterator[HardInput]:
     free = [spec for spec in data if not (inputs.real or inputs.generator.stated_range(spec.name))]
     known = [spec for spec in free if _scales_pixels(inputs, spec)]
     images = {}
-    for spec in known or (spec for spec in free if _looks_like_images(spec)):
+    for spec in known or (spec for spec in free if looks_like_images(spec)):
         values = small.feed[spec.name]
         noise = np.random.default_rng(0).integers(_WHITE, size=values.shape, endpoint=True)
         along = np.moveaxis(noise, int(np.argmax(values.shape)), 0)
@@ -108,7 +108,7 @@ def _scales_pixels(inputs: Inputs, spec: TensorSpec) -> bool:
     return is_wide and inputs.generator.domains[spec.name].usage.scales_pixels()
 
 
-def _looks_like_images(spec: TensorSpec) -> bool:
+def looks_like_images(spec: TensorSpec) -> bool:
     """Returns whether it is a batch of float images in color or gray, channels first or last."""
     dims = spec.dims or []
     return "float" in spec.dtype and len(dims) == 4 and bool({dims[1], dims[3]} & {1, 3})

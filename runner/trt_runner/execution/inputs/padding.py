@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trt_runner.backends.worker.backend import RunError
-from trt_runner.execution.batch import Batch
+from trt_runner.execution.batch import Batch, has_nan
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.tolerance import Rounding
 from trt_runner.execution.inputs.generate import Generator
 from trt_runner.execution.runnable import Runnable
 from trt_runner.models.correspondence import batch_dimension
@@ -21,7 +23,7 @@ from trt_runner.models.profiles import ShapeProfile, Sizes
 Axis = int | str
 Side = Literal["left", "right"]
 _SUM = re.compile(r"\s*([\w:]+)\s*\+\s*([\w:]+)\s*")
-_NOISE, _FAR = 1e-4, 3
+_FAR = 3
 
 
 @dataclass(frozen=True)
@@ -186,9 +188,9 @@ class Padding:
             plain, other = (self.reference.run(replace(self.sample, feed=feed)) for feed in feeds)
         except RunError:
             return False
-        moved = [name for name in plain if _differ(plain[name], other[name])]
+        moved = [name for name in plain if _distance(plain[name], other[name])]
         return bool(moved) and not any(
-            _differ(*real_parts([plain[name], other[name]], pair)) for name in moved
+            _distance(*real_parts([plain[name], other[name]], pair)) for name in moved
         )
 
     def leaks(self) -> list[float]:
@@ -199,7 +201,7 @@ class Padding:
         except RunError:
             return [np.inf] * len(self.reference.run(self.sample))
         answers = (real_parts([plain[name], other[name]], pair) for name in plain)
-        return [_distance(*two) for two in answers if _differ(*two)]
+        return [distance for two in answers if (distance := _distance(*two))]
 
 
 def paddings(
@@ -280,18 +282,10 @@ def _places(
     return [np.arange(count) - (count if run.side == "left" else 0) for run in runs]
 
 
-def _differ(first: Any, second: Any) -> bool:
-    first, second = np.asarray(first), np.asarray(second)
-    if first.shape != second.shape or first.dtype.kind != "f":
-        return not np.array_equal(first, second)
-    peak = np.abs(first).max(initial=0, where=np.isfinite(first))
-    return not np.allclose(first, second, rtol=0, atol=_NOISE * float(peak))
-
-
-def _distance(first: NDArray[Any], second: NDArray[Any]) -> float:
-    if first.shape != second.shape or first.dtype.kind != "f":
-        return 1
-    return float(np.abs(first - second).max())
+def _distance(first: Any, second: Any) -> float:
+    """Returns how far apart two answers are, or 0 if only by rounding. A NaN is no answer."""
+    found = measure("", second, first, Rounding("fp32"))
+    return (found.max_abs_error or 1) if found.problem or has_nan({"": first}) else 0
 
 
 def _nearest_to_zero(values: NDArray[Any]) -> NDArray[Any]:

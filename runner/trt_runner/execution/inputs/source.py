@@ -18,6 +18,7 @@ from trt_runner.execution.inputs.generate import STYLES, Generator
 from trt_runner.execution.inputs.padding import Padding, paddings
 from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.reference import OnCpu
+from trt_runner.execution.splitting import Split, axes_of
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Graph
@@ -36,13 +37,15 @@ class Inputs:
         self, task: Task, profiles: list[ShapeProfile], graph: Graph, reference: OnCpu
     ) -> None:
         self._task, self._profiles, self._graph, self._reference = task, profiles, graph, reference
-        self._archives: dict[str, Tensors] = {}
+        self._archives: dict[str, Archive] = {}
 
     @cached_property
     def plain_generator(self) -> Generator:
         model = self._task.model
         domains = {spec.name: self._graph.domain(spec) for spec in self._task.facts.inputs}
-        return Generator(model, domains, self.archive(model.samples) if model.samples else {})
+        return Generator(
+            model, domains, self._archive(model.samples).first if model.samples else {}
+        )
 
     @cached_property
     def generator(self) -> Generator:
@@ -104,6 +107,19 @@ class Inputs:
         }
         return [batch, replace(batch, feed=batch.feed | flipped)] if flipped else [batch]
 
+    def single_samples(self, whole: Batch) -> Iterator[Batch]:
+        """Yields each sample of a batch of several as a batch, if the profile has those."""
+        profile = self._profiles[whole.profile_index]
+        later = {axis for axes in profile.axes.values() for axis in axes[1:]}
+        firsts = (str(axes[0]) for axes in profile.axes.values() if axes and axes[0] not in later)
+        axis = next((a for a in firsts if a in profile.dims and profile.dims[a].min <= 1), None)
+        if axis and (samples := whole.sizes[axis]) > 1:
+            split = Split(samples, axes_of(profile, axis))
+            for row in range(samples):
+                yield Batch(
+                    split.sample(whole.feed, row), whole.sizes | {axis: 1}, whole.profile_index
+                )
+
     def corner_sizes(self, profile: ShapeProfile, profile_index: int) -> list[Sizes]:
         """Returns min, opt and max, once each.
 
@@ -124,30 +140,23 @@ class Inputs:
         for index, profile in enumerate(self._profiles):
             yield from (self.generated(s, index) for s in self.corner_sizes(profile, index))
 
-    def archive(self, relative: str) -> Tensors:
-        """A user's arrays by input. Of a folder, those of its first file."""
-        archive = self._archive(relative)
-        return self._read(archive, archive.files[0])
-
     def from_archive(self, relative: str, most: int | None = None) -> Iterator[Batch]:
         """All of its batches, or at ``most`` so many, shared among a folder's files."""
         archive = self._archive(relative)
         files = archive.spread(most) if most else archive.files
         for file in files:
-            cut = batches(self._read(archive, file), file, self._profiles, self.generator)
+            arrays = archive.first if file == archive.files[0] else archive.read(file)
+            cut = batches(arrays, file, self._profiles, self.generator)
             yield from islice(cut, most and most // len(files))
+
+    def real_batches(self) -> Iterator[Batch]:
+        """Yields the first batches of the user's own inputs, if there are any."""
+        yield from self.from_archive(self.real, MAX_SAMPLE_BATCHES) if self.real else ()
 
     def _archive(self, relative: str) -> Archive:
         task, dataset = self._task, self._task.model.dataset
-        return Archive(task.root, relative, task.facts, dataset.labels if dataset else None)
-
-    def _read(self, archive: Archive, file: str) -> Tensors:
-        """A folder may be larger than memory, so only its first file is kept."""
-        if file != archive.files[0]:
-            return archive.read(file)
-        if file not in self._archives:
-            self._archives[file] = archive.read(file)
-        return self._archives[file]
+        archive = Archive(task.root, relative, task.facts, dataset.labels if dataset else None)
+        return self._archives.setdefault(relative, archive)
 
     @property
     def real(self) -> str | None:
@@ -157,9 +166,10 @@ class Inputs:
 
     def trials(self) -> Iterator[tuple[Batch, Tensors]]:
         """Inputs for comparing, with the reference's outputs. Real ones where there are any."""
-        real, ran = self.real, False
-        chosen = self.from_archive(real, MAX_SAMPLE_BATCHES) if real else self.corners()
-        for batch in chain(chosen, self._later_calls()):
+        ran = False
+        for batch in chain(
+            self.real_batches() if self.real else self.corners(), self._later_calls()
+        ):
             try:
                 outputs = self._reference.run(batch)
             except RunError:

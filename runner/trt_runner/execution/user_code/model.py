@@ -7,7 +7,7 @@ import numpy as np
 
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.task import Task
-from trt_runner.backends.worker.backend import Engine, Tensors
+from trt_runner.backends.worker.backend import Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.user_code.process import UserProcess
@@ -23,7 +23,6 @@ class UserModel(Runnable):
     """Answers under the file's names and types, once ``pair_with`` has shown it one run."""
 
     def __init__(self, task: Task) -> None:
-        super().__init__()
         self._inputs = [spec.name for spec in task.facts.inputs]
         self._keeps_state = bool(task.facts.written)
         self._process = UserProcess(task, "reference", str(task.model.reference))
@@ -67,7 +66,7 @@ class UserModel(Runnable):
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
         """Raises ``RaisedError``. An output that the answer lacks this time comes as empty."""
         if not self.pairs.keys() >= set(shown):
-            self._open(shown)
+            raise NotRunError(f"{self.title} shows only its outputs")
         answer = self.answer(batch)
         outputs = {
             name: self.as_output(name, answer.get(item, np.empty(0)))
@@ -83,9 +82,6 @@ class UserModel(Runnable):
         with np.errstate(all="ignore"):
             cast = item.astype(dtype)
         return cast if dtype.kind not in "biu" or np.array_equal(cast, item) else item
-
-    def _open(self, shown: Sequence[str]) -> Engine:
-        raise NotRunError(f"{self.title} shows only its outputs")
 
 
 def pair_outputs(outputs: Shapes, answer: Shapes) -> dict[str, str]:

@@ -1,18 +1,27 @@
-"""Plans the scoring of datasets, and compares head's scores with base's."""
+"""Plans the scoring of datasets, compares head's scores with base's, and words them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from trt_ci.results import Result
+from trt_ci.config.schema import Dataset
+from trt_ci.judge import covers
+from trt_ci.results import BaseOutcome, Failure, Result
 from trt_ci.vocabulary import Precision, Status
+from trt_ci.wording import count
+from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
-from trt_runner.suites.accuracy import dataset_messages as messages
-from trt_runner.suites.accuracy.scores import base_precision, scored_precisions
-from trt_runner.suites.scores import worsening
+from trt_runner.suites.scores import margin, score, worsening
 from trt_runner.suites.step import WORKER_DIED, Step
 from trt_runner.suites.suite import Checked
 from trt_runner.workspace.cache import content_digest
 
+if TYPE_CHECKING:
+    from trt_runner.execution.scoring.metric import Score
+
 _OWN, _OF_BASE = "dataset", "dataset/base"
+SHIFTED, REPEATS = "labels_shifted", "repeats_input"
 
 
 def model_steps(task: Task) -> Iterator[Step]:
@@ -46,20 +55,20 @@ def compare(head: Checked, base: Checked) -> list[Result]:
             results.append(result)
         elif "score" not in result.metrics:
             lost = result.status == "not_run" and not result.needs_gpu and "score" in old.metrics
-            results.append(messages.no_longer_scored(result) if lost else result)
+            results.append(_no_longer_scored(result) if lost else result)
         elif "score" not in old.metrics:
             # A base that was killed may well have the better score.
             unlucky = old.failure == WORKER_DIED
             status: Status = "failed" if base.task.model.dataset else "warned"
-            results.append(messages.not_compared(result, old, "error" if unlucky else status))
-        elif messages.SHIFTED in old.metrics and messages.REPEATS in result.metrics:
-            results.append(messages.repeats_its_input(result, old))
+            results.append(_not_compared(result, old, "error" if unlucky else status))
+        elif SHIFTED in old.metrics and REPEATS in result.metrics:
+            results.append(_repeats_its_input(result, old))
         elif worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
-            results.append(messages.score_below_base(result, dataset, old))
+            results.append(_score_below_base(result, dataset, old))
         elif result.status == "passed" and result.metrics["samples"] < _samples(own.get(precision)):
-            results.append(messages.fewer_samples(result, _samples(own[precision])))
+            results.append(_fewer_samples(result, _samples(own[precision])))
         else:
-            results.append(messages.beside_base(result, old))
+            results.append(_beside_base(result, old))
     return results
 
 
@@ -96,3 +105,146 @@ def _scored_alike(head: Task, base: Task) -> bool:
     if ours.model_dump(include=settings) != theirs.model_dump(include=settings):
         return False
     return content_digest(head.root, ours.path) == content_digest(base.root, theirs.path)
+
+
+def scored_precisions(task: Task) -> list[Precision]:
+    return list(dict.fromkeys([task.facts.precision, *task.precisions]))
+
+
+def base_precision(head: Task, base: Task, precision: Precision) -> Precision | None:
+    """The precision of base that head's score at this one is compared with.
+
+    A file answers to base's file, even if the change quantizes it: base's own score at the new
+    precision is of trtbot's conversion, which was never deployed.
+    """
+    if precision == head.facts.precision:
+        return base.facts.precision
+    return precision if precision in scored_precisions(base) else None
+
+
+def scored(
+    step: Step, dataset: Dataset, on: Kind | None, own: Score, reference: float | None
+) -> Result:
+    """``on`` is the backend that ran it. ``reference`` is None where ``own`` is the reference's."""
+    estimate, value = not on and reference is not None, own.value
+    who = on.title if on else "The CPU's estimate" if estimate else "The reference on the CPU"
+    beside = "" if reference is None else f", and the reference {score(dataset, reference)}"
+    return step.result(
+        "passed",
+        on.ran if on else "cpu",
+        f"{who} scores {score(dataset, value)} in {str(step.precision).upper()} on "
+        f"{count(own.samples, 'sample')} of {dataset.path}{beside}. {own.reading}".rstrip(),
+        summary=score(dataset, value),
+        metrics={
+            "score": value,
+            "reference_score": value if reference is None else reference,
+            "samples": own.samples,
+            **({REPEATS: 1} if own.labels_are_inputs == "repeated" else {}),
+            **({SHIFTED: 1} if own.labels_are_inputs == "shifted" else {}),
+        },
+        estimate=estimate,
+    )
+
+
+def no_score(step: Step, dataset: Dataset, value: float) -> Result:
+    return step.error(
+        f"On {dataset.path}, {dataset.metric} is {value}, which is no score. Look for NaN or "
+        "infinity in the model's outputs, or for a division by zero in the metric."
+    )
+
+
+def score_not_finite(result: Result) -> Result:
+    return result.but(
+        status="failed",
+        failure=Failure(kind="score-not-finite"),
+        message=f"{result.message} Look for NaN or infinity in the model's outputs.",
+    )
+
+
+def score_below_reference(result: Result, dataset: Dataset, drop: float) -> Result:
+    return result.but(
+        status="failed",
+        failure=Failure(kind="score-below-reference", errors={"score": drop}),
+        message=f"{result.message} That is more than max_drop ({margin(dataset)}) worse. Keep the "
+        "sensitive layers in FP32 (keep_fp32), or calibrate on better samples.",
+    )
+
+
+def score_unexpected(result: Result, dataset: Dataset, distance: float) -> Result:
+    return result.but(
+        status="failed",
+        failure=Failure(kind="score-unexpected", errors={"score": distance}),
+        message=f"{result.message} The config expects {dataset.expected:g} ± "
+        f"{dataset.tolerance:g}. Fix the model, or update `expected` if this is intended.",
+    )
+
+
+def _beside_base(result: Result, old: Result) -> Result:
+    summary = f"{old.summary} (estimate)" if old.estimate and not result.estimate else old.summary
+    return result.but(base=BaseOutcome(status=old.status, summary=summary, metrics=old.metrics))
+
+
+def _score_below_base(result: Result, dataset: Dataset, old: Result) -> Result:
+    drop = (
+        f"On {dataset.path}, {score(dataset, old.metrics['score'])} on base became "
+        f"{score(dataset, result.metrics['score'])}, which is more than max_drop "
+        f"({margin(dataset)}) worse. Retrain or requantize the model"
+    )
+    # Accepting the drop must not also clear a failure that base does not have.
+    alike = old.failure and result.failure and old.failure.kind == result.failure.kind
+    own_failure = result.failure and not (alike and covers(old, result))
+    drop += "." if own_failure else ", or accept the loss."
+    return _beside_base(result, old).but(
+        status="failed",
+        failure=Failure(kind="score-below-base"),
+        message=f"{result.message} {drop}" if result.failure else drop,
+        acceptable=not own_failure,
+    )
+
+
+def _repeats_its_input(result: Result, old: Result) -> Result:
+    return _beside_base(result, old).but(
+        status="failed",
+        failure=Failure(kind="score-not-compared"),
+        message=f"{result.message} Base's model predicts the next token instead, so the two scores "
+        "are not comparable. Look for a shift in the model's inputs or outputs.",
+        summary="repeats its input",
+        acceptable=True,
+    )
+
+
+def _fewer_samples(result: Result, before: float) -> Result:
+    now = count(int(result.metrics["samples"]), "sample")
+    return result.but(
+        status="failed",
+        message=f"The dataset has {now}, and base's has {int(before):,}. Accept this if it is "
+        f"intended. {result.message}",
+        summary=f"only {now}",
+        acceptable=True,
+        failure=Failure(kind="fewer-samples"),
+    )
+
+
+def _no_longer_scored(result: Result) -> Result:
+    return result.but(
+        status="failed",
+        evidence="static",
+        message=f"Base has a score on the dataset, and this model has none. {result.message} "
+        "Accept this if you have checked its score in another way.",
+        summary="no longer scored",
+        acceptable=True,
+        failure=Failure(kind="score-not-compared"),
+    )
+
+
+def _not_compared(result: Result, old: Result, status: Status) -> Result:
+    """Returns head's score with this status in place of a pass. ``old`` says why base has none."""
+    passed = result.status == "passed"
+    return result.but(
+        status=status if passed else result.status,
+        acceptable=result.acceptable or (passed and status == "failed"),
+        failure=Failure(kind="score-not-compared") if passed else result.failure,
+        message=f"{result.message} Base's model cannot be scored on this dataset, so the two are "
+        f"not compared. {old.message}",
+        base=BaseOutcome(status="not_run", summary="not scored"),
+    )

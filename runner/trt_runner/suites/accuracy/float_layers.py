@@ -1,18 +1,28 @@
-"""The search for layers to leave in float: what it is asked, what it finds, and how that reads."""
+"""Has a worker search for layers to leave in float, and words what it finds."""
 
 import json
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trt_ci.results import ConfigChange, ModelChange, Record, Result
 from trt_ci.vocabulary import QUANTIZED, Precision
 from trt_ci.wording import count, listing
 from trt_runner.backends.task import Task
+from trt_runner.isolation.limits import time_limit
+from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.isolation.workers.process import WorkerEnv, WorkerError
+from trt_runner.suites.accuracy.quantized_files import may_be_original
+from trt_runner.suites.context import CheckContext
 from trt_runner.suites.coverage.onnx_runtime import is_from_quantizer
+from trt_runner.suites.suite import Checked
+from trt_runner.workspace.cache import key_of
 
 MOST_TRIALS, MOST_SECONDS = 32, 300
 _SHORT_NAMES = 50
 _SCORE_MISSED = ("score-below-reference", "score-below-base", "score-unexpected")
+_WORKER = f"{__package__}.worker.float_layers"
 
 
 class Question(Record):
@@ -62,13 +72,13 @@ class FileRequest(Record):
     file: Path
 
 
-def best_of(trials: Sequence[Trial]) -> Trial | None:
+def _best_of(trials: Sequence[Trial]) -> Trial | None:
     """Returns the passing trial with the fewest layers in float, an ample one if there is any."""
     passing = (trial for trial in trials[2:] if trial.meets)
     return min(passing, key=lambda trial: (not trial.ample, len(trial.layers)), default=None)
 
 
-def lost_to_quantization(result: Result) -> bool:
+def _lost_to_quantization(result: Result) -> bool:
     """Whether this is a regression that leaving layers in float may fix."""
     kind = result.failure.kind if result.failure else ""
     fixable = kind in (*_SCORE_MISSED, "quantization", "mismatch")
@@ -80,12 +90,12 @@ def _is_quantized(result: Result) -> bool:
     return result.precision in QUANTIZED or result.detail == ["quantization"]
 
 
-def question(
+def _question(
     task: Task, precision: Precision, results: Sequence[Result], originals: list[Task]
 ) -> Question | None:
     """Returns what a model's failures at one precision ask, or None if no search can help."""
     ours = [r for r in results if r.group == (task.name, "accuracy", precision)]
-    kinds = {r.failure.kind for r in filter(lost_to_quantization, ours) if r.failure}
+    kinds = {r.failure.kind for r in filter(_lost_to_quantization, ours) if r.failure}
     asked = Question(task=task, precision=precision, float_form="quantization" in kinds)
     for scored in (r for r in ours if r.detail == ["dataset"] and "score" in r.metrics):
         base = scored.base.metrics.get("score") if scored.base else None
@@ -97,7 +107,7 @@ def question(
     return asked.but(originals=originals) if kinds - {"mismatch"} else None
 
 
-def answered(
+def _answered(
     result: Result, asked: Question, trials: Sequence[Trial], stopped: str, file: Path | None
 ) -> Result:
     """Returns a failure with what the search found.
@@ -105,7 +115,7 @@ def answered(
     The first trial leaves no layer in float, and the second all. ``stopped`` says what cut the
     search short, and ``file`` is the model with the best trial's layers in float.
     """
-    if not (best := best_of(trials)):
+    if not (best := _best_of(trials)):
         return result.but(message=f"{result.message} {_nothing(trials, stopped)}")
     before = trials[0]
     effect = f"{before.figures} becomes {best.figures}"
@@ -171,3 +181,89 @@ def _nothing(trials: Sequence[Trial], stopped: str) -> str:
         f"No small set of layers to leave in float was found within the budget (half of the "
         f"layers, {MOST_TRIALS} trials, {MOST_SECONDS} s).{tried} {stopped}"
     ).rstrip()
+
+
+class _Trials(Record):
+    trials: list[Trial]
+
+
+def with_float_layers(
+    results: list[Result], head: dict[str, Checked], base: dict[str, Checked], context: CheckContext
+) -> list[Result]:
+    """Returns the results with what each search found, on the failures that it was for."""
+    for name, _, precision in dict.fromkeys(
+        r.group for r in filter(_lost_to_quantization, results)
+    ):
+        model = head[name]
+        if not (precision and (task := model.task)) or task.is_program:
+            continue
+        others = [*head.values(), *filter(None, [base.get(name)])]
+        others = [other for other in others if may_be_original(other.task, task)]
+        originals = [other.task for other in others if other.task]
+        if not (asked := _question(task, precision, results, originals)):
+            continue
+        limits = asked.model_dump(mode="json", exclude={"task", "originals"})
+        key = key_of("float layers", model.key, [other.key for other in others], limits)
+        trials, stopped = _searched(asked, key, context)
+        best = _best_of(trials)
+        file = _written(asked, best, context) if best and _is_replaceable(asked, context) else None
+        results = [
+            _answered(r, asked, trials, stopped, file)
+            if _lost_to_quantization(r) and r.group == (name, "accuracy", precision)
+            else r
+            for r in results
+        ]
+    return results
+
+
+def _searched(asked: Question, key: str, context: CheckContext) -> tuple[list[Trial], str]:
+    """Returns the trials that were made, and a sentence on what stopped them early, if anything."""
+    task, side, progress = asked.task, context.head, context.progress
+    # What the repository's own metric gives may change with any of its files.
+    repeatable = not (task.model.dataset and task.model.dataset.own_metric)
+    progress(f"{task.name}: searching for layers to leave in float")
+    if repeatable and (known := context.cache.get(key, _Trials)):
+        return known.trials, ""
+    trials: list[Trial] = []
+    try:
+        with context.pool.worker(_env(asked, context)) as worker:
+            seconds = min(time_limit(), MOST_SECONDS)
+            for trial in worker.call(f"{_WORKER}:search", asked, Trial, time_limit=seconds):
+                trials.append(trial)
+                progress(
+                    f"{task.name}: trial {len(trials)} of at most {MOST_TRIALS}: "
+                    f"{trial.figures} with {count(len(trial.layers), 'layer')} in float"
+                )
+    except (NotRunError, WorkerError) as error:
+        return trials, f"The search ended early: {str(error).removesuffix('.')}."
+    if repeatable and side.trusted:
+        context.cache.put(key, _Trials(trials=trials))
+    return trials, ""
+
+
+def _is_replaceable(asked: Question, context: CheckContext) -> bool:
+    """Whether the quantized model is one committed file, which no command makes."""
+    task, side = asked.task, context.head
+    made = task.model.export or side.tree.from_top(task.model.path) in side.written
+    committed = task.model.path in side.tree.files and not made
+    return committed and not asked.converts and task.file.stat().st_size == task.facts.size
+
+
+def _written(asked: Question, best: Trial, context: CheckContext) -> Path | None:
+    """Returns a new file of the model with these layers in float, if one can be written."""
+    folder, env = Path(tempfile.mkdtemp(dir=context.pool.scratch)), _env(asked, context)
+    request = FileRequest(asked=asked, layers=best.layers, file=folder / "model.onnx")
+    try:
+        with context.pool.worker(
+            replace(env, writable=(folder,)) if env.readable else env
+        ) as worker:
+            list(worker.call(f"{_WORKER}:write", request, Trial))
+    except (NotRunError, WorkerError):
+        return None
+    return request.file
+
+
+def _env(asked: Question, context: CheckContext) -> WorkerEnv:
+    env = context.head.worker_env(context.pool.isolation, "reference")
+    originals = (other.root for other in asked.originals)
+    return replace(env, readable=(*env.readable, *originals)) if env.readable else env

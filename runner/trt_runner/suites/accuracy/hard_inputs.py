@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from trt_ci.results import Result
 from trt_ci.vocabulary import Evidence
@@ -34,20 +35,11 @@ _ADVICE = {
 }
 
 
-def on_reference(step: Step) -> Step:
-    """Returns the step for the file as exported."""
-    return step.but(name=_NAME, function=f"{_WORKER}:reference", own_precision=True)
-
-
-def on_estimate(step: Step) -> list[Step]:
-    """Returns the steps for a precision's estimate. That of INT8 saturates, and makes no NaN."""
-    own = step.but(name=f"{_NAME}-estimate", function=f"{_WORKER}:estimate")
-    return [] if step.precision == "int8" else [own]
-
-
-def on_engine(step: Step) -> Step:
-    """Returns the step for a precision's engine."""
-    return step.but(name=f"{_NAME}-engine", function=f"{_WORKER}:engine")
+def step_on(model: Literal["reference", "estimate", "engine"], step: Step) -> Step:
+    """Returns the step for the file as exported, or for a precision's estimate or engine."""
+    exported = model == "reference"
+    name = _NAME if exported else f"{_NAME}-{model}"
+    return step.but(name=name, function=f"{_WORKER}:{model}", own_precision=exported)
 
 
 def compare(head: Checked, base: Checked) -> list[Result]:
@@ -72,46 +64,44 @@ def compare(head: Checked, base: Checked) -> list[Result]:
     return list(map(judged, head.results))
 
 
-def _described(hard: HardInput) -> str:
-    return _INPUTS[hard.kind].format(names=listing(hard.names, 3))
+@dataclass(frozen=True)
+class HardResults:
+    """The results of one step for one hard input."""
 
+    step: Step
+    hard: HardInput
+    evidence: Evidence
 
-def cannot_fail(step: Step, hard: HardInput) -> Result:
-    message = f"With {_described(hard)}, no node can divide by zero or take a logarithm of it."
-    return step.result("passed", "static", message, *hard.detail, summary="no NaN")
+    @property
+    def _input(self) -> str:
+        return _INPUTS[self.hard.kind].format(names=listing(self.hard.names, 3))
 
+    def cannot_fail(self) -> Result:
+        return self._passed("static", "no node can divide by zero or take a logarithm of it")
 
-def takes(step: Step, hard: HardInput, evidence: Evidence, title: str) -> Result:
-    message = f"With {_described(hard)}, {title} gives numbers."
-    return step.result("passed", evidence, message, *hard.detail, summary="no NaN", **_label(step))
+    def takes(self, title: str) -> Result:
+        return self._passed(self.evidence, f"{title} gives numbers")
 
+    def _passed(self, evidence: Evidence, finding: str) -> Result:
+        message = f"With {self._input}, {finding}."
+        result = self.step.result("passed", evidence, message, *self.hard.detail, summary="no NaN")
+        return result.but(estimate=self.step.name.endswith("estimate"))
 
-def breaks(
-    step: Step,
-    hard: HardInput,
-    evidence: Evidence,
-    finding: str,
-    misses: Mapping[str, float],
-    origin: Origin | None,
-) -> Result:
-    """Returns the result for ``finding``, a clause such as "the reference gives NaN in y"."""
-    required = hard.is_required()
-    at = f" at {label(hard.batch.sizes)}" if hard.batch.sizes else ""
-    first = f", first in node {origin}" if origin else ""
-    return guarantees.lacking(
-        step,
-        evidence,
-        f"With {_described(hard)}{at}, {finding}{first}. {_ADVICE[hard.kind]}",
-        *hard.detail,
-        kind=f"hard-input-{hard.kind}",
-        misses=misses,
-        blocks=required,
-        warns=required and max(misses.values()) >= guarantees.CLEAR,
-        summary=f"fails with {_described(hard)}",
-        nodes=[origin.node] if origin else [],
-        **_label(step),
-    )
-
-
-def _label(step: Step) -> dict[str, bool]:
-    return {"estimate": step.name.endswith("estimate")}
+    def breaks(self, finding: str, misses: Mapping[str, float], origin: Origin | None) -> Result:
+        """Returns the result for ``finding``, a clause such as "the reference gives NaN in y"."""
+        hard, required = self.hard, self.hard.is_required()
+        at = f" at {label(hard.batch.sizes)}" if hard.batch.sizes else ""
+        first = f", first in node {origin}" if origin else ""
+        return guarantees.lacking(
+            self.step,
+            self.evidence,
+            f"With {self._input}{at}, {finding}{first}. {_ADVICE[hard.kind]}",
+            *hard.detail,
+            kind=f"hard-input-{hard.kind}",
+            misses=misses,
+            origin=origin,
+            blocks=required,
+            warns=required and max(misses.values()) >= guarantees.CLEAR,
+            summary=f"fails with {self._input}",
+            estimate=self.step.name.endswith("estimate"),
+        )

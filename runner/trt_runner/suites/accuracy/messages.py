@@ -7,28 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trt_ci.results import (
-    ConfigChange,
-    Failure,
-    Result,
-)
+from trt_ci.results import ConfigChange, Failure, Result
 from trt_ci.vocabulary import Status
 from trt_ci.wording import figure, file_size, listing
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import FP16_MAX, Graph, Origin
-from trt_runner.models.profiles import (
-    Sizes,
-    label,
-)
+from trt_runner.models.profiles import Sizes, label
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
     from trt_runner.execution.comparison.agreement import Difference
     from trt_runner.execution.comparison.search import NonFinite
     from trt_runner.execution.inputs.generate import Guess
-    from trt_runner.suites.accuracy.worker.experiments import Fix
-    from trt_runner.suites.accuracy.worker.fp16_range import Overflow
+    from trt_runner.models.onnx.narrowing import Suspect
 
 _GUESSES = {
     "mask": "a padding mask, by its {by}",
@@ -38,6 +30,7 @@ _GUESSES = {
     "narrowed": "from {low:g} to {high:g}, since the model does not take the usual range",
     "usual": "from {low:g} to {high:g}",
 }
+_AS_FP32 = "TensorRT computes float64 in FP32. Run that way on the CPU"
 
 
 # Whether the reference's own outputs are fit to compare.
@@ -219,16 +212,14 @@ class Candidate:
         metrics: Mapping[str, float],
     ) -> Result:
         """Returns the miss at the smallest shape that has one. ``metrics`` are of all shapes."""
-        how = "; ".join(each.describe() for each in wrong[:5])
-        at = f" at {label(sizes)}" if sizes else ""
-        names = listing([each.name for each in wrong], 2)
+        how, names = _described(wrong), listing([each.name for each in wrong], 2)
         here = max(each.max_abs_error for each in wrong)
         error = max(here, metrics["max_abs_error"])
         if figure(error) != figure(here) and math.isfinite(error):
             how += f". Over all inputs and outputs, the largest error is {figure(error)}"
         return self._result(
             status,
-            f"{self._title} misses the reference{at}: {how}.",
+            f"{self._title} misses the reference{_at(sizes)}: {how}.",
             summary=f"{names} off by up to {figure(error)}" if here else f"{names} off",
             failure=failure,
             metrics=metrics,
@@ -241,70 +232,150 @@ class Candidate:
             "which proves little. Give real inputs as `samples` to settle it."
         )
 
-    def without_a_cause(self, mismatch: Result) -> Result:
-        return mismatch.but(
-            message=f"{mismatch.message} No single node was found to be the cause, so no fix is "
-            "offered. Check that the tolerance suits this precision."
+
+# The cause of a mismatch.
+
+
+def diverges(mismatch: Result, tensor: str, origin: Origin) -> Result:
+    where = f"The first tensor that diverges is {tensor}, from node {origin}."
+    return mismatch.but(message=f"{mismatch.message} {where}", nodes=[origin.node])
+
+
+def loses_precision(diverges: Result, underflowing: Sequence[str]) -> Result:
+    message = diverges.message
+    if underflowing:
+        message += (
+            f" Before it, the constant {listing(underflowing, 3)} underflows to zero in FP16."
         )
+    return diverges.but(message=f"{message} Try to rewrite it in a stabler form.")
 
-    def diverges(self, mismatch: Result, tensor: str, origin: Origin) -> Result:
-        return mismatch.but(
-            message=f"{mismatch.message} The first tensor that diverges is {tensor}, from node "
-            f"{origin}.",
-            nodes=[origin.node],
+
+def overflows(
+    mismatch: Result, graph: Graph, tensor: str, peak: float, origins: Sequence[Origin]
+) -> Result:
+    """``origins`` has a node for each harmful overflow. The first makes ``tensor``, or reads it."""
+    first, *further = origins
+    culprit, brief = f"Node {first}", first.node.name
+    if tensor in graph.flow.constants or not graph.flow.producer(tensor):
+        kind = "constant" if tensor in graph.flow.constants else "input"
+        brief = graph.untagged(tensor)
+        culprit = f"The {kind} {brief}, read by node {first},"
+    others = f" So does {listing(further, 2)}." if further else ""
+    return mismatch.but(
+        message=f"{culprit} overflows FP16: it reaches {figure(peak)}, beyond {FP16_MAX:,.0f}."
+        f"{others} {mismatch.message} Rescale it, or use a fused operator such as "
+        "LayerNormalization.",
+        summary=f"{brief} overflows FP16",
+        nodes=[origin.node for origin in origins],
+    )
+
+
+def with_kept(
+    mismatch: Result, task: Task, patterns: Sequence[str], remaining: Sequence[Difference]
+) -> Result:
+    """Adds what keeping these nodes in FP32 does. ``remaining`` is still wrong then."""
+    nodes, fixes = listing(patterns, 6), []
+    if remaining:
+        outcome = (
+            f"Keeping {nodes} in FP32 helps, but is no fix: even then {remaining[0].describe()}."
         )
-
-    def loses_precision(self, diverges: Result, underflowing: Sequence[str], fix: Fix) -> Result:
-        sentences = [
-            diverges.message,
-            f"Before it, the constant {listing(underflowing, 3)} underflows to zero in FP16."
-            if underflowing
-            else "",
-            "Try to rewrite it in a stabler form.",
-        ]
-        return self._with_fix(diverges, sentences, fix)
-
-    def overflows(self, mismatch: Result, overflow: Overflow, graph: Graph) -> Result:
-        tensor, origin = overflow.tensor, graph.origins[overflow.tag]
-        if graph.flow.producer(tensor) and tensor not in graph.flow.constants:
-            culprit, brief = f"Node {origin}", origin.node.name
-        else:
-            kind, brief = (
-                "constant" if tensor in graph.flow.constants else "input",
-                graph.untagged(tensor),
-            )
-            culprit = f"The {kind} {brief}, read by node {origin},"
-        further = [graph.origins[tag] for tag in overflow.further]
-        sentences = [
-            f"{culprit} overflows FP16: it reaches {figure(overflow.peak)}, "
-            f"beyond {FP16_MAX:,.0f}.",
-            f"So does {listing(further, 2)}." if further else "",
-            mismatch.message,
-            "Rescale it, or use a fused operator such as LayerNormalization.",
-        ]
-        return self._with_fix(mismatch, sentences, overflow.fix).but(
-            summary=f"{brief} overflows FP16",
-            nodes=[each.node for each in (origin, *further)],
+    elif task.builds_as_exported(mismatch.precision or "fp32"):
+        outcome = (
+            f"With {nodes} in FP32 it matches. The file itself sets their precision, so "
+            "`keep_fp32` cannot: change the export."
         )
+    else:
+        outcome = f"With {nodes} in FP32 (keep_fp32) it matches."
+        cost = (
+            "The proper fix is to keep these values in range inside the model. This gives up "
+            "some speed, and the conversion that you deploy must keep the same nodes in FP32."
+        )
+        fixes = [_keep_in_fp32(task, patterns, cost)]
+    return mismatch.but(message=f"{mismatch.message} {outcome}", candidate_fixes=fixes)
 
-    def _with_fix(self, mismatch: Result, sentences: Sequence[str], fix: Fix) -> Result:
-        nodes, fixes = listing(fix.patterns, 6), []
-        if fix.remaining:
-            outcome = (
-                f"Keeping {nodes} in FP32 helps, but is no fix: even then "
-                f"{fix.remaining[0].describe()}."
-            )
-        elif self.task.builds_as_exported(self.step.precision or "fp32"):
-            outcome = (
-                f"With {nodes} in FP32 it matches. The file itself sets their precision, so "
-                "`keep_fp32` cannot: change the export."
-            )
-        else:
-            outcome = f"With {nodes} in FP32 (keep_fp32) it matches."
-            cost = (
-                "The proper fix is to keep these values in range inside the model. This gives up "
-                "some speed, and the conversion that you deploy must keep the same nodes in FP32."
-            )
-            fixes = [_keep_in_fp32(self.task, fix.patterns, cost)]
-        message = " ".join(filter(None, [*sentences, outcome]))
-        return mismatch.but(message=message, candidate_fixes=fixes)
+
+# Float64 that runs as FP32, and integers that their type cannot hold.
+
+
+def _at(sizes: Sizes) -> str:
+    return f" at {label(sizes)}" if sizes else ""
+
+
+def _described(wrong: Sequence[Difference]) -> str:
+    return "; ".join(each.describe() for each in wrong[:5])
+
+
+def float64_is_harmless(step: Step, metrics: Mapping[str, float]) -> Result:
+    message, summary = f"{_AS_FP32}, the outputs match.", "FP32 is enough"
+    return step.result("passed", "cpu", message, "float64", summary=summary, metrics=metrics)
+
+
+def float64_fails_to_run(step: Step, sizes: Sizes, cause: str) -> Result:
+    message = f"{_AS_FP32}, the model fails{_at(sizes)}: {cause}."
+    failure, summary = Failure(kind="float64"), "needs float64"
+    return step.result("failed", "cpu", message, "float64", summary=summary, failure=failure)
+
+
+def needs_float64(
+    step: Step,
+    status: Status,
+    wrong: Sequence[Difference],
+    sizes: Sizes,
+    origin: Origin | None,
+    errors: dict[str, float],
+) -> Result:
+    where = f" The loss shows first at node {origin}." if origin else ""
+    return step.result(
+        status,
+        "cpu",
+        f"{_AS_FP32}{_at(sizes)}, {_described(wrong)}.{where} Do that arithmetic outside the "
+        "model, or keep its values small, such as by subtracting an origin first.",
+        "float64",
+        summary=f"{origin.node.name} needs float64" if origin else "needs float64",
+        failure=Failure(kind="float64", extent=len(wrong), errors=errors),
+        nodes=[origin.node] if origin else [],
+        shape=sizes,
+    )
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A run in which a type's limits changed what the model gives."""
+
+    suspect: Suspect
+    origin: Origin
+    value: float | None
+    """One that the tensor cannot hold. Inside a subgraph, none can be seen."""
+    sizes: Sizes
+    wrong: Sequence[Difference]
+    cause: str
+    """Why the model fails, if it does."""
+
+
+def integers_are_kept(step: Step) -> Result:
+    message = "With wider types for its large integers, the model gives the same outputs."
+    return step.result("passed", "cpu", message, "integers", summary="no integer is lost")
+
+
+def integers_lost(step: Step, task: Task, loss: Loss, errors: dict[str, float]) -> Result:
+    dtype, (low, high) = loss.suspect.dtype, loss.suspect.holds
+    limit, advice = f"{dtype} holds only", "Keep it in int64"
+    if dtype == "float32":
+        limit = "float32 has every integer only from"
+    elif dtype == "int64":
+        limit = f"TensorRT {task.target.tensorrt} runs int64 as int32, which holds only"
+        advice = "Reduce the values before they enter the model, or deploy on TensorRT 10"
+    value = "larger values" if loss.value is None else f"{loss.value:,.0f}"
+    effect = f"the model fails ({loss.cause})" if loss.cause else _described(loss.wrong)
+    return step.result(
+        "failed",
+        "cpu",
+        f"Node {loss.origin} reaches {value}{_at(loss.sizes)}, and {limit} {low:,} to {high:,}. So "
+        f"{effect or 'an output has wrong values'}. {advice}. If the inputs are never so large, "
+        "give their real `range` under `inputs`.",
+        "integers",
+        summary=f"{loss.origin.node.name} exceeds {'int32' if dtype == 'int64' else dtype}",
+        failure=Failure(kind="integers", errors=errors),
+        nodes=[loss.origin.node],
+        shape=loss.sizes,
+    )

@@ -1,16 +1,29 @@
-"""Plans the comparison of a quantized file with its float form, and keeps the best one."""
+"""Plans the comparison of a quantized file with its float form, and words it."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from trt_ci.results import Result
+from trt_ci.results import Failure, Result
+from trt_ci.vocabulary import Status
+from trt_ci.wording import cosine, count, figure, listing
 from trt_runner.backends.task import Task
-from trt_runner.suites.accuracy.quantization_messages import ORIGINAL_WEIGHTS, left_to_the_score
+from trt_runner.models.graph import Graph
 from trt_runner.suites.step import Step
+
+if TYPE_CHECKING:
+    from trt_runner.execution.float_form import Fit, LayerHarm
+    from trt_runner.models.onnx.quantizers import Quantizer
 
 _NAME = "quantization"
 _OTHER_FORMS = re.compile(r"QLinear\w+|\w+Integer\w*|DynamicQuantize(?!Linear)\w+|QGemm|QAttention")
 _PACKED_WEIGHTS = ("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized")
+ORIGINAL_WEIGHTS = "original_weights"
+"""The metric of a comparison that took the stored weights' floats from another model."""
+_LARGEST_ERROR = 1e6
 
 
 def model_steps(task: Task) -> Iterator[Step]:
@@ -52,9 +65,10 @@ def judged_by_score(results: list[Result]) -> list[Result]:
     That score measures the harm itself, and a reviewer can accept its drop.
     """
     accuracy = [result for result in results if result.suite == "accuracy"]
+    remark = "The dataset's score decides whether that is too much."
     scored = {r.precision for r in accuracy if r.base and "score" in r.base.metrics}
     return [
-        left_to_the_score(r)
+        r.but(status="warned", message=f"{r.message} {remark}")
         if r in accuracy and r.detail == [_NAME] and r.status == "failed" and r.precision in scored
         else r
         for r in results
@@ -78,3 +92,115 @@ def _step(task: Task, function: str) -> Step:
         name=_NAME,
         function=f"{__package__}.worker.quantization:{function}",
     )
+
+
+def generated_within(ranges: Mapping[str, tuple[float, float]]) -> str:
+    ends = [f"{name} from {figure(low)} to {figure(high)}" for name, (low, high) in ranges.items()]
+    return f"generated inputs ({listing(ends, 3)}, which suits its scales best)"
+
+
+def nothing_to_take_out(step: Step, other_forms: Sequence[str]) -> Result:
+    if other_forms:
+        return step.not_run(
+            f"the loss by quantization, since {listing(other_forms, 3)} nodes have no float form "
+            "here. Quantize statically to the QDQ format, which is the one that TensorRT builds"
+        )
+    return step.not_run(
+        "the loss by quantization, since the file has no floats for what it dequantizes. If those "
+        "are weights, list the float original under `models` too"
+    )
+
+
+def _percent(error: float) -> str:
+    return f"{error:.0%}" if error < _LARGEST_ERROR else "no bound"
+
+
+@dataclass(frozen=True)
+class Blame:
+    layers: Sequence[LayerHarm]
+    """The worst first."""
+    rest: float
+    """The error with the first in float."""
+    worst: Quantizer
+    """Of the first layer."""
+    fit: Fit | None
+
+
+@dataclass(frozen=True)
+class Compared:
+    step: Step
+    graph: Graph
+    inputs: str
+    metrics: Mapping[str, float]
+    original: str | None
+    """The file that gave the floats of the stored weights."""
+    stored: int
+    """How many weights stayed as the file stores them."""
+    other_forms: Sequence[str]
+
+    def close(self, error: float) -> Result:
+        message = (
+            f"On {self.inputs}, the file differs from {self._form} by {_percent(error)} of an "
+            f"output's spread at most, with a cosine of {cosine(self.metrics['cosine'])}."
+        )
+        return self._result("passed", [message], summary=f"{_percent(error)} from float")
+
+    def far(
+        self, status: Status, errors: Mapping[str, float], blame: Blame, *, generated: bool
+    ) -> Result:
+        origins = [self.graph.origins[layer.tag] for layer in blame.layers]
+        ranked = [
+            f"{o} {_percent(each.error)}" for o, each in zip(origins, blame.layers, strict=True)
+        ]
+        worst = sorted(errors, key=lambda name: -errors[name])
+        off = listing([f"{name} by {_percent(errors[name])}" for name in worst], 3)
+        sentences = [
+            f"Quantization loses the most at node {origins[0]}.",
+            self._scale(blame),
+            f"On {self.inputs}, the file differs from {self._form} in {off} of its spread.",
+            f"With one layer quantized at a time, the error is: {', '.join(ranked)}.",
+            f"With only the worst in float, it is {_percent(blame.rest)}.",
+        ]
+        if status == "passed":
+            return self._result(
+                status, sentences, summary=f"{_percent(errors[worst[0]])} from float"
+            )
+        sentences.append("Calibrate again on typical inputs, or leave the worst layers in float.")
+        if generated:
+            sentences.append("Give real inputs as `samples` to settle it.")
+        sizes = {name: min(error, _LARGEST_ERROR) for name, error in errors.items()}
+        return self._result(
+            status,
+            sentences,
+            summary=f"{origins[0].node.name} loses {_percent(blame.layers[0].error)}",
+            failure=Failure(kind="quantization", extent=len(errors), errors=sizes),
+            nodes=[origins[0].node],
+        )
+
+    @property
+    def _form(self) -> str:
+        if self.original:
+            return f"its float form (with the weights of {self.original})"
+        return "its float form (the graph without Q/DQ)"
+
+    def _scale(self, blame: Blame) -> str:
+        worst, fit, name = blame.worst, blame.fit, self.graph.untagged
+        by = f" by {_percent(fit.error)}" if fit else ""
+        changes = f"The scale {name(worst.scale)} changes {name(worst.tensor)}{by}"
+        if fit and worst.reach:
+            changes += (
+                f": it is made for values up to {figure(worst.reach)}, "
+                f"and they reach {figure(fit.peak)}"
+            )
+        return f"{changes}."
+
+    def _result(self, status: Status, sentences: Sequence[str], **more: object) -> Result:
+        left = [
+            *([f"{count(self.stored, 'constant')} stored only as integers"] if self.stored else []),
+            *(f"{operator} nodes" for operator in self.other_forms),
+        ]
+        remark = [f"Not judged: {listing(left)}."] if left else []
+        metrics = {**self.metrics, **({ORIGINAL_WEIGHTS: 1} if self.original else {})}
+        return self.step.result(
+            status, "cpu", " ".join([*sentences, *remark]), metrics=metrics, **more
+        )

@@ -8,7 +8,7 @@ from trt_ci.vocabulary import family
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.suites.accuracy import datasets, hard_inputs, quantized_files
-from trt_runner.suites.accuracy.float_search import with_float_layers
+from trt_runner.suites.accuracy.float_layers import with_float_layers
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
@@ -23,21 +23,23 @@ class Accuracy(Suite):
         own = task.facts.precision
         exported = Step(model=task.name, suite="accuracy", precision=own)
         yield exported.but(name="outputs", function=f"{_WORKER}.outputs:check", own_precision=True)
-        yield hard_inputs.on_reference(exported)
+        yield hard_inputs.step_on("reference", exported)
         yield from _unconverted(task, exported)
         for precision in task.precisions:
             step = exported.but(precision=precision)
             on_engine = step.but(group="engine")
             if not task.builds_as_exported(precision):
-                yield on_engine.but(name="build", function=f"{_WORKER}.build:check")
+                yield on_engine.but(name="build", function=f"{_WORKER}.precisions:build")
             # On a CPU, ONNX Runtime computes FP16 in FP32 and so hides what it would lose.
             rounds = task.facts.halves(precision) or (precision != own and not task.executes)
             if rounds and not task.environment.gpu:
-                yield step.but(name="estimate", function=f"{_WORKER}.comparison:estimate")
-                yield from hard_inputs.on_estimate(step)
+                yield step.but(name="estimate", function=f"{_WORKER}.precisions:estimate")
+                # INT8 saturates, and makes no NaN.
+                if precision != "int8":
+                    yield hard_inputs.step_on("estimate", step)
             if task.executes:
-                yield on_engine.but(name="engine", function=f"{_WORKER}.comparison:execute")
-                yield hard_inputs.on_engine(on_engine)
+                yield on_engine.but(name="engine", function=f"{_WORKER}.precisions:execute")
+                yield hard_inputs.step_on("engine", on_engine)
             else:
                 yield step.needs_gpu("engine accuracy", "engine")
         yield from quantized_files.model_steps(task)

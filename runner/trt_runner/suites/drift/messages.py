@@ -11,8 +11,6 @@ from trt_runner.models.profiles import label
 from trt_runner.suites.drift.findings import Findings, OutputDrift, Tally
 from trt_runner.suites.step import Step
 
-FORBIDDEN = "The config has `drift: forbid`."
-ALL_MUST_BE_COMPARED = "With `drift` in the config, every output must be compared."
 _MOST_OUTPUTS = 3
 _ENOUGH_FOR_A_SHARE = 20
 
@@ -85,38 +83,6 @@ def moved(step: Step, found: Findings) -> Result:
         nodes=[origin.node] if origin else [],
         metrics=_metrics(list(tally.outputs.values())),
     )
-
-
-def within_gate(result: Result) -> Result:
-    message = f"{result.message} That is within the config's `drift`."
-    return result.but(status="passed", failure=None, message=message)
-
-
-def beyond_gate(result: Result, breaches: Sequence[str], found: Findings) -> Result:
-    sentences = [*breaches, "Undo the change, or accept it if it is intended."]
-    tally = found.first_changed_tally
-    by_degree = any(not output.mismatch for output in tally.moved)
-    if tally.source is None and not tally.calls and by_degree and FORBIDDEN not in breaches:
-        sentences.append("Noise can move a model further than real inputs do: give `samples`.")
-    return result.but(
-        status="failed",
-        message=" ".join([result.message, *sentences]),
-        acceptable=True,
-        failure=Failure(kind="drift"),
-        config_keys=["models", result.model, "drift"],
-    )
-
-
-def below_limit(outputs: Sequence[str], key: str, least: float) -> str:
-    return f"The config's `{key}: {least:g}` is not met by {listing(outputs, _MOST_OUTPUTS)}."
-
-
-def nothing_to_limit(key: str) -> str:
-    return f"The model has no output that `{key}` applies to."
-
-
-def no_distance(output: OutputDrift) -> str:
-    return f"No limit of the config's `drift` can be measured for {output.name}."
 
 
 def base_not_run(step: Step, reason: str) -> Result:

@@ -1,12 +1,15 @@
 """From what a comparison found to its result: a pass, a warning, or a failure by ``drift``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trt_ci.config.gates import Drift
-from trt_ci.results import Result
+from trt_ci.results import Failure, Result
+from trt_ci.wording import listing
 from trt_runner.suites.drift import messages
 from trt_runner.suites.drift.findings import Findings, OutputDrift, Tally
 from trt_runner.suites.step import Step
+
+_FORBIDDEN = "The config has `drift: forbid`."
 
 
 def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
@@ -17,18 +20,35 @@ def verdict(step: Step, given: Drift | None, found: Findings) -> Result:
     if moved and (changed := len(found.weights.changed)):
         result = result.but(metrics=result.metrics | {"changed_weights": changed})
     if breaches := list(_breaches(gate, found)):
-        return messages.beyond_gate(result, breaches, found)
+        return _beyond_gate(result, breaches, found)
     if moved and all(_is_gated(gate, output) for output in moved):
         tally = found.first_changed_tally
-        return messages.within_gate(result) if tally is found.tallies[0] or tally.calls else result
+        if tally is found.tallies[0] or tally.calls:
+            message = f"{result.message} That is within the config's `drift`."
+            return result.but(status="passed", failure=None, message=message)
     return result
+
+
+def _beyond_gate(result: Result, breaches: Sequence[str], found: Findings) -> Result:
+    sentences = [*breaches, "Undo the change, or accept it if it is intended."]
+    tally = found.first_changed_tally
+    by_degree = any(not output.mismatch for output in tally.moved)
+    if tally.source is None and not tally.calls and by_degree and _FORBIDDEN not in breaches:
+        sentences.append("Noise can move a model further than real inputs do: give `samples`.")
+    return result.but(
+        status="failed",
+        message=" ".join([result.message, *sentences]),
+        acceptable=True,
+        failure=Failure(kind="drift"),
+        config_keys=["models", result.model, "drift"],
+    )
 
 
 def _breaches(gate: Drift, found: Findings) -> Iterator[str]:
     if gate.is_set and (found.not_compared or (found.cache and found.cache.not_filled)):
-        yield messages.ALL_MUST_BE_COMPARED
+        yield "With `drift` in the config, every output must be compared."
     if gate.forbid and found.first_changed_tally.moved:
-        yield messages.FORBIDDEN
+        yield _FORBIDDEN
     # Limits are for real inputs where there are any, since noise moves a model further.
     judged = [found.tallies[0], *(tally for tally in found.tallies if tally.calls)]
     if gate.limits:
@@ -37,7 +57,7 @@ def _breaches(gate: Drift, found: Findings) -> Iterator[str]:
 
 def _beyond_limits(gate: Drift, tally: Tally) -> Iterator[str]:
     if tally.moved[0].mismatch:
-        yield messages.no_distance(tally.moved[0])
+        yield f"No limit of the config's `drift` can be measured for {tally.moved[0].name}."
         return
     floats = [output for output in tally.outputs.values() if not output.is_integer]
     classes = [output for output in tally.outputs.values() if output.predictions]
@@ -48,9 +68,9 @@ def _beyond_limits(gate: Drift, tally: Tally) -> Iterator[str]:
         if (least := gate.limits.get(key)) is None:
             continue
         if not figures:
-            yield messages.nothing_to_limit(key)
+            yield f"The model has no output that `{key}` applies to."
         elif below := [name for name, figure in figures.items() if figure < least - 1e-12]:
-            yield messages.below_limit(below, key, least)
+            yield f"The config's `{key}: {least:g}` is not met by {listing(below, 3)}."
 
 
 def _is_gated(gate: Drift, output: OutputDrift) -> bool:

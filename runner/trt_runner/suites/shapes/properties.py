@@ -106,7 +106,7 @@ def input_is_unused(
         kind="unused-input",
         misses=dict.fromkeys(outputs, guarantees.CLEAR),
         summary=f"{name} has no effect",
-        nodes=[origin.node] if origin else [],
+        origin=origin,
     )
 
 
@@ -140,7 +140,7 @@ def padding_leaks(
         misses=misses,
         blocks=blocks,
         summary="padding changes the answer" + (f" at {origin.node.name}" if origin else ""),
-        nodes=[origin.node] if origin else [],
+        origin=origin,
     )
 
 
@@ -194,7 +194,7 @@ def samples_mix(
         misses={name: min(miss, guarantees.CLEAR) for name, miss in misses.items()},
         warns=is_batch,
         summary="samples mix" + (f" at {origin.node.name}" if origin else ""),
-        nodes=[origin.node] if origin else [],
+        origin=origin,
         metrics={"max_change": error},
     )
 
@@ -211,5 +211,5 @@ def place_matters(
         kind="samples-differ",
         misses=misses,
         summary="a sample's place matters" + (f" at {origin.node.name}" if origin else ""),
-        nodes=[origin.node] if origin else [],
+        origin=origin,
     )

@@ -27,7 +27,7 @@ class Shapes(Suite):
         if task.kind.on_gpu:
             yield step.but(name=_PROFILE, function=f"{_WORKER}.profile:check", group="engine")
         if task.kind.on_gpu and not task.is_program:
-            yield step.but(name="bound", function=f"{_WORKER}.bound:check", group="engine")
+            yield step.but(name="bound", function=f"{_WORKER}.profile:check_bound", group="engine")
         group = "engine" if task.executes else "reference"
         yield step.but(function=f"{_WORKER}.probes:check", group=group)
         yield from properties.model_steps(task, step)

@@ -11,8 +11,7 @@ from trt_runner.backends.worker.backend import OutOfMemoryError
 from trt_runner.execution.scoring.evaluation import Evaluation
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.profiles import shape_profiles
-from trt_runner.suites.accuracy import dataset_messages as messages
-from trt_runner.suites.accuracy.scores import base_precision
+from trt_runner.suites.accuracy import datasets
 from trt_runner.suites.scores import worsening
 from trt_runner.suites.step import Step
 
@@ -27,7 +26,7 @@ def check_base(head: ModelSession, base: ModelSession, step: Step) -> Iterator[R
     """Scores base's model on head's dataset, with head's metric."""
     if (dataset := head.task.model.dataset) is None:
         return
-    precision = base_precision(head.task, base.task, step.precision or "fp32")
+    precision = datasets.base_precision(head.task, base.task, step.precision or "fp32")
     # Unlike an engine, the CPU can take shapes that only head's config allows.
     wider = [] if base.task.executes else shape_profiles(base.task.facts, head.task.model)
     try:
@@ -36,7 +35,7 @@ def check_base(head: ModelSession, base: ModelSession, step: Step) -> Iterator[R
     except OutOfMemoryError:
         raise
     except TrtbotError as error:
-        yield messages.base_not_scored(step, str(error))
+        yield step.result("not_run", None, str(error))
     else:
         yield result.but(id=step.id, precision=step.precision)
 
@@ -50,18 +49,18 @@ def _judged(session: ModelSession, step: Step, dataset: Dataset, evaluation: Eva
     runs = builds and (task.kind.on_gpu or precision not in ("fp16", "bf16"))
     reference = own = evaluation.score(session.reference)
     if not math.isfinite(reference.value):
-        return messages.no_score(step, dataset, reference.value)
+        return datasets.no_score(step, dataset, reference.value)
     if runs:
         own = evaluation.score(session.variants.on_backend(precision))
     elif estimated := precision != task.facts.precision or precision in ("fp16", "bf16"):
         own = evaluation.score(session.variants.estimate(precision))
     beside = reference.value if runs or estimated else None
-    result = messages.scored(step, dataset, task.kind if runs else None, own, beside)
+    result = datasets.scored(step, dataset, task.kind if runs else None, own, beside)
     if not math.isfinite(own.value):
-        return messages.score_not_finite(result)
+        return datasets.score_not_finite(result)
     if (drop := worsening(dataset, reference.value, own.value)) > dataset.max_drop:
-        return messages.score_below_reference(result, dataset, drop)
+        return datasets.score_below_reference(result, dataset, drop)
     distance = 0 if dataset.expected is None else round(abs(own.value - dataset.expected), 9)
     if distance > dataset.tolerance:
-        return messages.score_unexpected(result, dataset, distance)
+        return datasets.score_unexpected(result, dataset, distance)
     return result

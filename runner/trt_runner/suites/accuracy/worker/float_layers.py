@@ -19,7 +19,6 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.suites.accuracy.float_layers import MOST_TRIALS, FileRequest, Question, Trial
 from trt_runner.suites.accuracy.worker import quantization
-from trt_runner.suites.accuracy.worker.causes import single_samples
 from trt_runner.suites.accuracy.worker.evidence import gather
 from trt_runner.suites.accuracy.worker.globs import short_globs
 from trt_runner.suites.coverage.onnx_runtime import is_from_quantizer
@@ -133,7 +132,8 @@ class _Model:
         """Yields the fewest inputs that rank the layers, since each is run for every layer."""
         samples = values = 0
         for batch in quantization.batches(self._session):
-            for sample in list(islice(single_samples(self._session, batch), _RANKED_ON)) or [batch]:
+            singles = self._session.inputs.single_samples(batch)
+            for sample in list(islice(singles, _RANKED_ON)) or [batch]:
                 with suppress(RunError):
                     outputs = self._form.model.run(sample)
                     values += min(getattr(outputs[name], "size", 0) for name in names)

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trt_ci.results import Result
-from trt_ci.vocabulary import Evidence
 from trt_ci.wording import listing
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
+from trt_runner.execution.comparison.agreement import Comparison
 from trt_runner.execution.comparison.error_size import relative_error
-from trt_runner.execution.comparison.search import first_bad_tensor, first_divergence, non_finite
+from trt_runner.execution.comparison.search import first_divergence, non_finite
 from trt_runner.execution.inputs.hard import HardInput, hard_inputs
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.suites.accuracy import hard_inputs as messages
+from trt_runner.suites.accuracy.hard_inputs import HardResults
 from trt_runner.suites.guarantees import CLEAR
 from trt_runner.suites.step import Step
 
@@ -33,7 +34,8 @@ def reference(session: ModelSession, step: Step) -> Iterator[Result]:
     # Other checks report a model that does not run.
     with suppress(NotRunError):
         for hard in _of(session):
-            yield _on_reference(session, step, hard)
+            case = _Case(step, hard, "cpu", session, session.reference)
+            yield case.cannot_fail() if _cannot_fail(session, hard) else case.alone()
 
 
 def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -41,10 +43,8 @@ def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
         if cases := _of(session):
             candidate = session.variants.on_cpu(step.precision or "fp32")
             for hard in cases:
-                if _cannot_fail(session, hard):
-                    yield messages.cannot_fail(step, hard).but(estimate=True)
-                else:
-                    yield from _on_candidate(session, step, hard, candidate, "cpu")
+                case = _Case(step, hard, "cpu", session, candidate)
+                yield from [case.cannot_fail()] if _cannot_fail(session, hard) else case.compared()
             candidate.release()
 
 
@@ -53,7 +53,7 @@ def engine(session: ModelSession, step: Step) -> Iterator[Result]:
     with suppress(NotRunError):
         for hard in _of(session):
             candidate = session.variants.on_backend(step.precision or "fp32")
-            yield from _on_candidate(session, step, hard, candidate, session.task.kind.ran)
+            yield from _Case(step, hard, session.task.kind.ran, session, candidate).compared()
 
 
 def _of(session: ModelSession) -> list[HardInput]:
@@ -65,108 +65,102 @@ def _cannot_fail(session: ModelSession, hard: HardInput) -> bool:
     return hard.kind == "zeros" and all(domains[name].usage.stays_finite() for name in hard.names)
 
 
-def _on_reference(session: ModelSession, step: Step, hard: HardInput) -> Result:
-    graph, specs, title = session.graph, session.task.facts.outputs, session.reference.title
-    if _cannot_fail(session, hard):
-        return messages.cannot_fail(step, hard)
-    try:
-        answers = hard.answers(session.reference.run(hard.batch), specs)
-    except RunError as error:
-        return _fails_to_run(session, step, hard, "cpu", title, error)
-    bad = [name for name, values in answers.items() if _non_finite(values)]
-    if bad and not _explains(step, hard):
-        finding, origin = f"{title} gives NaN or infinity in {listing(bad, 3)}", None
-    elif found := non_finite(session.reference, graph, hard.batch, answers):
-        bad, origin = bad or found.outputs, graph.origins.get(found.tag or "")
-        finding = f"{title} gives {found.kind} in {listing(bad, 3)}"
-    else:
-        return messages.takes(step, hard, "cpu", title)
-    return messages.breaks(step, hard, "cpu", finding, dict.fromkeys(bad, CLEAR), origin)
+@dataclass(frozen=True)
+class _Case(HardResults):
+    session: ModelSession
+    model: Runnable
 
+    @property
+    def _explains(self) -> bool:
+        """Whether anybody will read the result, so that its node is worth finding."""
+        return self.step.explains(*self.hard.detail) or self.hard.is_required()
 
-def _explains(step: Step, hard: HardInput) -> bool:
-    """Returns whether anybody will read the result, so that its node is worth finding."""
-    return step.explains(*hard.detail) or hard.is_required()
+    @property
+    def _comparison(self) -> Comparison:
+        return self.session.comparison(self.model, self.step.precision or "fp32")
 
+    def _answers(self, model: Runnable, hard: HardInput) -> Tensors:
+        return hard.answers(model.run(hard.batch), self.session.task.facts.outputs)
 
-def _fails_to_run(
-    session: ModelSession,
-    step: Step,
-    hard: HardInput,
-    evidence: Evidence,
-    title: str,
-    error: RunError,
-) -> Result:
-    origin = session.graph.origins.get(session.graph.blamed(str(error)) or "")
-    misses = {spec.name: CLEAR for spec in session.task.facts.outputs}
-    finding = f"{title} fails ({session.cause(error)})"
-    return messages.breaks(step, hard, evidence, finding, misses, origin)
-
-
-def _on_candidate(
-    session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, evidence: Evidence
-) -> Iterator[Result]:
-    """Yields nothing for a fault that the reference has too."""
-    try:
-        expected = session.reference.run(hard.batch)
-    except RunError:
-        return
-    try:
-        misses, problem = _misses(session, step, hard, candidate, expected)
-    except RunError as error:
-        with suppress(RunError):
-            candidate.run(session.inputs.small)
-            yield _fails_to_run(session, step, hard, evidence, candidate.title, error)
-        return
-    if not misses:
-        if not any(map(_non_finite, hard.answers(expected, session.task.facts.outputs).values())):
-            yield messages.takes(step, hard, evidence, candidate.title)
-        return
-    origin = None
-    if _explains(step, hard):
-        if _is_clear(session, step, hard, candidate, misses.keys()):
-            tensor = _first_lost(session, step, hard, candidate, list(misses))
-            origin = session.graph.origins.get(session.graph.flow.producer(tensor or "") or "")
+    def alone(self) -> Result:
+        """Returns the reference's own result."""
+        graph, title = self.session.graph, self.model.title
+        try:
+            answers = self._answers(self.model, self.hard)
+        except RunError as error:
+            return self._fails_to_run(error)
+        bad = [name for name, values in answers.items() if _non_finite(values)]
+        if bad and not self._explains:
+            kind, origin = "NaN or infinity", None
+        elif found := non_finite(self.session.reference, graph, self.hard.batch, answers):
+            bad, kind, origin = bad or found.outputs, found.kind, graph.origins.get(found.tag or "")
         else:
+            return self.takes(title)
+        finding = f"{title} gives {kind} in {listing(bad, 3)}"
+        return self.breaks(finding, dict.fromkeys(bad, CLEAR), origin)
+
+    def compared(self) -> Iterator[Result]:
+        """Yields nothing for a fault that the reference has too."""
+        graph, origin = self.session.graph, None
+        try:
+            expected = self._answers(self.session.reference, self.hard)
+        except RunError:
+            return
+        try:
+            misses, problem = self._misses(self.hard)
+        except RunError as error:
+            with suppress(RunError):
+                self.model.run(self.session.inputs.small)
+                yield self._fails_to_run(error)
+            return
+        if not misses:
+            if not any(map(_non_finite, expected.values())):
+                yield self.takes(self.model.title)
+            return
+        if self._explains and self._is_to_blame(misses.keys()):
+            first = partial(first_divergence, self._comparison, self.hard.batch, list(misses))
+            tensor = first(is_bad=lambda values: _is_lost(*values)) or first()
+            origin = graph.origins.get(graph.flow.producer(tensor or "") or "")
+        elif self._explains:
             misses = dict.fromkeys(misses, 1.0)
-    yield messages.breaks(step, hard, evidence, f"{candidate.title} {problem}", misses, origin)
+        yield self.breaks(f"{self.model.title} {problem}", misses, origin)
 
+    def _fails_to_run(self, error: RunError) -> Result:
+        session = self.session
+        origin = session.graph.origins.get(session.graph.blamed(str(error)) or "")
+        misses = {spec.name: CLEAR for spec in session.task.facts.outputs}
+        return self.breaks(f"{self.model.title} fails ({session.cause(error)})", misses, origin)
 
-def _is_clear(
-    session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, outputs: Set[str]
-) -> bool:
-    """Returns whether the hard input is to blame: ordinary inputs are another result's matter."""
+    def _is_to_blame(self, outputs: Set[str]) -> bool:
+        """Whether it is the hard input's fault: ordinary inputs are another result's matter."""
+        hard = self.hard
 
-    def wrong_on(batch: Batch) -> Set[str]:
-        other = HardInput(hard.kind, hard.names, batch)
-        return _misses(session, step, other, candidate, session.reference.run(batch))[0].keys()
+        def wrong_on(batch: Batch) -> Set[str]:
+            return self._misses(HardInput(hard.kind, hard.names, batch))[0].keys()
 
-    with suppress(RunError):
-        if hard.kind == "pixels" and not hard.known:
-            # A model for normalized images may sit near FP16's limit here, and cross it by chance.
-            dimmer = {name: hard.batch.feed[name] / 2 for name in hard.names}
-            if not wrong_on(replace(hard.batch, feed=hard.batch.feed | dimmer)):
-                return False
-        return not wrong_on(session.inputs.small) >= outputs
-    return False
+        with suppress(RunError):
+            if hard.kind == "pixels" and not hard.known:
+                # A model for normalized images may sit near FP16's limit, and cross it by chance.
+                dimmer = {name: hard.batch.feed[name] / 2 for name in hard.names}
+                if not wrong_on(replace(hard.batch, feed=hard.batch.feed | dimmer)):
+                    return False
+            return not wrong_on(self.session.inputs.small) >= outputs
+        return False
 
-
-def _misses(
-    session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, expected: Tensors
-) -> tuple[dict[str, float], str]:
-    """Returns how far off each wrong output is, and what is wrong in words. Raises ``RunError``."""
-    specs = session.task.facts.outputs
-    ours, theirs = (hard.answers(run, specs) for run in (candidate.run(hard.batch), expected))
-    if lost := [name for name in ours if _is_lost(ours[name], theirs[name])]:
-        return dict.fromkeys(lost, CLEAR), f"gives NaN or infinity in {listing(lost, 3)}"
-    # The answer to nothing is rounding noise, and INT8 is calibrated on other values.
-    if hard.kind != "pixels" or step.precision == "int8":
-        return {}, ""
-    comparison = session.comparison(candidate, step.precision or "fp32")
-    found = [each for each in comparison.differences(hard.batch, expected) if not each.is_integer]
-    errors = {each.name: relative_error([each]) for each in found if each.problem}
-    misses = {name: error / _TOLERATED for name, error in errors.items() if error > _TOLERATED}
-    return misses, f"is off by {max(errors.values(), default=0):.0%} in {listing(list(misses), 3)}"
+    def _misses(self, hard: HardInput) -> tuple[dict[str, float], str]:
+        """Returns how far off each wrong output is, and that in words. Raises ``RunError``."""
+        reference = self.session.reference
+        theirs, ours = (self._answers(model, hard) for model in (reference, self.model))
+        if lost := [name for name in ours if _is_lost(ours[name], theirs[name])]:
+            return dict.fromkeys(lost, CLEAR), f"gives NaN or infinity in {listing(lost, 3)}"
+        # The answer to nothing is rounding noise, and INT8 is calibrated on other values.
+        if hard.kind != "pixels" or self.step.precision == "int8":
+            return {}, ""
+        found = self._comparison.differences(hard.batch, reference.run(hard.batch))
+        errors = {d.name: relative_error([d]) for d in found if d.problem and not d.is_integer}
+        misses = {name: error / _TOLERATED for name, error in errors.items() if error > _TOLERATED}
+        worst = max(errors.values(), default=0)
+        return misses, f"is off by {worst:.0%} in {listing(list(misses), 3)}"
 
 
 def _non_finite(values: NDArray[Any]) -> bool:
@@ -179,17 +173,3 @@ def _is_lost(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
         return False
     masked = np.isneginf(actual) & (expected <= _MASKED)
     return bool((~np.isfinite(actual) & np.isfinite(expected) & ~masked).any())
-
-
-def _first_lost(
-    session: ModelSession, step: Step, hard: HardInput, candidate: Runnable, outputs: list[str]
-) -> str | None:
-    """Returns the first tensor that is no longer finite, or else the first that diverges."""
-    names, reference = session.graph.flow.floats_before(outputs), session.reference
-    with suppress(RunError, NotRunError):
-        runs = [(candidate, hard.batch), (reference, hard.batch)]
-        sizes = reference.tensor_sizes(hard.batch, names)
-        if tensor := first_bad_tensor(runs, names, lambda _, values: _is_lost(*values), sizes):
-            return tensor
-    comparison = session.comparison(candidate, step.precision or "fp32")
-    return first_divergence(comparison, hard.batch, outputs)

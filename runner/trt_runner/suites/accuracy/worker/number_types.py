@@ -13,16 +13,14 @@ from trt_ci.results import Result
 from trt_ci.vocabulary import PRECISIONS
 from trt_runner.backends.releases import deployed_release
 from trt_runner.backends.worker.backend import RunError, Tensors
-from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.agreement import Difference, measure
 from trt_runner.execution.comparison.error_size import error_sizes, metrics_of
 from trt_runner.execution.comparison.search import first_divergence
 from trt_runner.execution.comparison.tolerance import Tolerance
-from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.graph import shown_as
-from trt_runner.suites.accuracy import number_messages as messages
+from trt_runner.suites.accuracy import messages
 from trt_runner.suites.accuracy.worker.evidence import gather
 from trt_runner.suites.step import Step
 
@@ -59,7 +57,7 @@ def _input_ranges(session: ModelSession) -> dict[str, tuple[float, float]]:
             if guess.name in integers or "mask" in guess.kind:
                 ends.setdefault(guess.name, []).extend((guess.low, guess.high))
     ends |= {name: list(given.range) for name, given in task.model.inputs.items() if given.range}
-    for batch in _real_batches(session) if integers else ():
+    for batch in session.inputs.real_batches() if integers else ():
         for name in integers:
             if (values := batch.feed[name]).size:
                 ends.setdefault(name, []).extend((float(values.min()), float(values.max())))
@@ -69,11 +67,6 @@ def _input_ranges(session: ModelSession) -> dict[str, tuple[float, float]]:
 def _longest(session: ModelSession) -> int:
     shapes = (p.shape_of(spec, p.corner("max")) for p in session.profiles for spec in p.inputs)
     return max(chain.from_iterable(shapes), default=1)
-
-
-def _real_batches(session: ModelSession) -> Iterator[Batch]:
-    inputs = session.inputs
-    yield from inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES) if inputs.real else ()
 
 
 def _float64(session: ModelSession, step: Step, narrowing: Narrowing) -> Result:
@@ -107,7 +100,7 @@ def _integers(session: ModelSession, step: Step, narrowing: Narrowing) -> Result
     found: list[Difference] = []
     first, ran = None, False
     # Samples need not reach the ends of a stated range, or of the profile.
-    for batch in chain(_real_batches(session), session.inputs.corners()):
+    for batch in chain(session.inputs.real_batches(), session.inputs.corners()):
         try:
             expected = exact.run(batch, shown, again=True)
         except RunError:

@@ -20,14 +20,14 @@ from trt_runner.execution.comparison.error_size import (
 )
 from trt_runner.execution.comparison.tolerance import FEW_VALUES, Tolerance
 from trt_runner.execution.float_form import FloatForm, Ranking
+from trt_runner.execution.inputs.hard import looks_like_images
 from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.suites import unknown_nodes
-from trt_runner.suites.accuracy import quantization_messages as messages
+from trt_runner.suites.accuracy import quantized_files as messages
 from trt_runner.suites.accuracy.quantized_files import other_forms
-from trt_runner.suites.accuracy.worker.causes import single_samples
 from trt_runner.suites.accuracy.worker.evidence import Evidence, Run, compared_on
 from trt_runner.suites.step import Step
 
@@ -40,7 +40,7 @@ _MISFIT, _MISFIT_ON_NOISE = 0.1, 0.25
 _MANY_VALUES, _AS_TELLING = 1000, 0.8
 _MOST_LAYERS = 3
 _SAME_MODEL = 0.02
-_IMAGE_RANK, _PIXELS = 4, [(0.0, 1.0), (0.0, 255.0)]
+_PIXELS = [(0.0, 1.0), (0.0, 255.0)]
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _ranking(form: FloatForm, trial: _Trial) -> Ranking:
         trial.evidence.runs, key=lambda run: -max(error_in_spread([d]) for d in changed(run))
     )
     size = max(1, min(each.size for each in changed(runs[0])))
-    for sample in islice(single_samples(form.session, runs[0].batch), size > _MANY_VALUES):
+    for sample in islice(form.session.inputs.single_samples(runs[0].batch), size > _MANY_VALUES):
         with suppress(RunError):
             ranking = Ranking(form, [sample], trial.errors)
             if ranking.error_without([]) >= _AS_TELLING * trial.error:
@@ -167,7 +167,7 @@ def batches(session: ModelSession) -> Iterator[Batch]:
     """Yields the first real batches, or as many generated ones at the profile's opt."""
     inputs = session.inputs
     if inputs.real:
-        yield from inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES)
+        yield from inputs.real_batches()
         return
     sizes = session.profiles[0].corner("opt")
     yield from (inputs.generated(sizes, seed=seed) for seed in range(MAX_SAMPLE_BATCHES))
@@ -226,12 +226,8 @@ def _likely_ranges(form: FloatForm) -> Iterator[dict[str, tuple[float, float]]]:
     if known := {name: reach for name, reach in reaches.items() if reach}:
         yield {name: (-reach, reach) for name, reach in known.items()}
         yield {name: (0, reach) for name, reach in known.items()}
-    elif images := [s.name for s in profile.inputs if s.name in guessed and _is_image(s.dims)]:
+    elif images := [s.name for s in profile.inputs if s.name in guessed and looks_like_images(s)]:
         yield from (dict.fromkeys(images, ends) for ends in _PIXELS)
-
-
-def _is_image(dims: list[int | str | None] | None) -> bool:
-    return dims is not None and len(dims) == _IMAGE_RANK and bool({1, 3} & {dims[1], dims[-1]})
 
 
 def _within(batch: Batch, ranges: dict[str, tuple[float, float]]) -> Batch:

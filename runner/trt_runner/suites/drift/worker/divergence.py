@@ -41,7 +41,8 @@ class Trace:
         network, graph = self.session.reference.network, self.session.graph
         # After a custom operator no type is known, and any tensor can be shown as floats.
         model = OnCpu("the model's inner tensors", network.as_floats(names), graph)
-        return {name: sketch_of(one) for name, [one] in inner_tensors([(model, self.batch)], names)}
+        tensors = inner_tensors([(model, self.batch)], names, every=True)
+        return {name: sketch_of(one) for name, [one] in tensors}
 
     def first_node(self, tensors: Collection[str]) -> Origin | None:
         tags = set(map(self.session.graph.flow.producer, tensors))

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from trt_ci.results import Result
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.search import first_bad_tensor
+from trt_runner.execution.comparison.search import Arrays, first_bad_tensor, start_of_bad_chain
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
@@ -27,13 +27,7 @@ from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.shapes import properties
-from trt_runner.suites.shapes.worker.property_runs import (
-    Arrays,
-    differ,
-    misses_of,
-    quantizes_dynamically,
-    source_of,
-)
+from trt_runner.suites.shapes.worker.property_runs import differ, misses_of, quantizes_dynamically
 from trt_runner.suites.step import Step
 
 _NOISE = 1e-4
@@ -195,7 +189,7 @@ def _mixer(
     session, before = samples.session, 0.0
     flow = session.graph.flow
 
-    def mixes(_: str, values: list[NDArray[Any]]) -> bool:
+    def mixes(values: Arrays) -> bool:
         nonlocal before
         share = 0 if quantized and values[0].size == 1 else _mixed_share(*values)
         limit = max(_GROSS, _JUMP * before) if quantized else _NOISE
@@ -204,7 +198,7 @@ def _mixer(
 
     third = [n + samples.size if n in second else n for n in first]
     runs = [(session.reference, samples.batch(order)) for order in (first, second, third)]
-    if tensor := first_bad_tensor(runs, flow.floats_before(outputs), mixes):
+    if tensor := first_bad_tensor(runs, flow.floats_before(outputs), mixes, every=True):
         return session.graph.origins.get(flow.producer(tensor) or "")
     return None if quantized else _source(samples, first, second, outputs[0])
 
@@ -232,4 +226,5 @@ def _source(samples: _Samples, first: list[int], second: list[int], output: str)
         pairs = (samples.shared_rows(each, orders, each[0].ndim - 2) for each in blocks)
         return differ(*values) and all(differ(*pair) for pair in pairs)
 
-    return source_of(samples.session, [samples.batch(order) for order in orders], output, is_bad)
+    runs = [(samples.session.reference, samples.batch(order)) for order in orders]
+    return start_of_bad_chain(runs, samples.session.graph, output, is_bad)

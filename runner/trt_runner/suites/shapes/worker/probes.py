@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trt_ci.results import Result
 from trt_runner.execution.parts import Parts
-from trt_runner.execution.runnable import Runnable
+from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.profiles import ShapeProfile
@@ -20,7 +20,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     # Inputs that are too large are rejected before any work is spent.
     for profile in session.profiles:
         session.inputs.plain_generator.require_room(profile, profile.corner("max"))
-    reference: Runnable | None = session.reference
+    reference: OnCpu | None = session.reference
     engine = (
         session.variants.on_backend(session.builder.shared.precision) if task.executes else None
     )

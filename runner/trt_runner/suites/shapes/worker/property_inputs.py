@@ -111,7 +111,7 @@ def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> st
     flow, carried = graph.flow, graph.flow.carrying([name])
     names = [each for each in flow.numbers_before(outputs) if each in carried]
     try:
-        tensors = inner_tensors([(session.reference, one) for one in pair], names)
+        tensors = inner_tensors([(session.reference, one) for one in pair], names, every=True)
         changed = {name, *(tensor for tensor, (a, b) in tensors if not np.array_equal(a, b))}
     except (RunError, NotRunError):
         return None

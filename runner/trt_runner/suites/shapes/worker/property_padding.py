@@ -9,19 +9,14 @@ from trt_ci.results import Result
 from trt_ci.vocabulary import QUANTIZED
 from trt_runner.backends.worker.backend import RunError
 from trt_runner.execution.batch import has_nan
+from trt_runner.execution.comparison.search import Arrays, start_of_bad_chain
 from trt_runner.execution.inputs.padding import Padded, Padding, real_parts
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.graph import Origin
 from trt_runner.suites.shapes import properties
 from trt_runner.suites.shapes.properties import Variation
-from trt_runner.suites.shapes.worker.property_runs import (
-    Arrays,
-    differ,
-    misses_of,
-    quantizes_dynamically,
-    source_of,
-)
+from trt_runner.suites.shapes.worker.property_runs import differ, misses_of, quantizes_dynamically
 from trt_runner.suites.step import Step
 
 
@@ -93,4 +88,5 @@ def _source(session: ModelSession, pair: list[Padded], output: str) -> Origin | 
         plain, other = real_parts(values, pair, [dim] * values[0].ndim)
         return plain.shape == other.shape and differ(plain, other)
 
-    return source_of(session, [one.batch for one in pair], output, leaks)
+    runs = [(session.reference, one.batch) for one in pair]
+    return start_of_bad_chain(runs, session.graph, output, leaks)

@@ -1,10 +1,9 @@
-"""Compares an engine's outputs, or the CPU's estimate of them, with the reference's."""
+"""Builds a model at a precision, and compares the engine or its estimate with the reference."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from trt_ci.results import Failure, Result
-from trt_runner.backends.worker.backend import OutOfMemoryError, RunError
 from trt_runner.execution.comparison.agreement import Comparison, Difference
 from trt_runner.execution.comparison.error_size import error_sizes, lowest_cosine, metrics_of
 from trt_runner.execution.parts import Parts
@@ -16,6 +15,25 @@ from trt_runner.suites.accuracy import messages
 from trt_runner.suites.accuracy.worker.causes import explained
 from trt_runner.suites.accuracy.worker.evidence import Evidence, gather
 from trt_runner.suites.step import Step
+
+
+def build(session: ModelSession, step: Step) -> Iterator[Result]:
+    task, graph, variants = session.task, session.graph, session.variants
+    build = variants.on_backend(step.precision or "fp32").build
+    if build.rejections:
+        rejection = build.rejections[0]
+        tag = graph.blamed(f"{rejection.node} {rejection.text}")
+        origin = graph.origins[tag] if tag else None
+        yield messages.does_not_build(step, task, origin, session.cause(rejection.text))
+    else:
+        yield messages.builds(step, task.kind, build.metrics).but(layers=build.layers)
+    large = {
+        graph.untagged(name): graph.origins[readers[0]]
+        for name in (graph.constants_beyond_fp16() if step.precision == "fp16" else ())
+        if (readers := [tag for tag in graph.flow.consumers(name) if tag not in variants.kept])
+    }
+    if large:
+        yield messages.constants_beyond_fp16(step, large)
 
 
 def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -84,11 +102,7 @@ def _mismatch(session: ModelSession, evidence: Evidence, says: messages.Candidat
     if evidence.verdict == "unrepeated":
         runs = len(evidence.runs) + len(evidence.redrawn)
         return says.unrepeated(mismatch, len(evidence.misses), runs)
-    try:
-        return explained(session, evidence, says, mismatch)
-    except (NotRunError, RunError, OutOfMemoryError):
-        # The mismatch stands, whether or not it can be explained.
-        return says.without_a_cause(mismatch)
+    return explained(session, evidence, says.step.precision or "fp32", mismatch)
 
 
 def _worst(same: tuple[Difference, ...]) -> Difference:
