@@ -6,9 +6,10 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
@@ -19,11 +20,15 @@ from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.graph import shown_as
+from trt_runner.models.graph import Graph, shown_as
 
 if TYPE_CHECKING:
     from trt_runner.models.onnx.graph import OnnxNetwork
     from trt_runner.models.onnx.quantizers import Quantizer, Quantizers
+
+_CHANNELS = 8
+_ROUNDING_ERROR = 0.35
+"""In steps. Rounding alone has a standard deviation of 0.29."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,16 @@ class Fit:
 
 
 class FloatForm:
-    def __init__(self, session: ModelSession, quantizers: Quantizers) -> None:
+    def __init__(
+        self, session: ModelSession, quantizers: Quantizers, original: OnCpu | None = None
+    ) -> None:
+        """``original`` stands in for the float form of a file that has no Q/DQ to take out."""
         self.session, self.quantizers = session, quantizers
-        self.model = session.variants.like_reference("the float form", quantizers.float_form())
+        self.model: Runnable = (
+            _Switched(original, {})
+            if original
+            else session.variants.like_reference("the float form", quantizers.float_form())
+        )
         tolerance = Tolerance("int8", producers=session.producers)
         self.comparison = Comparison(
             session.reference, self.model, tolerance, session.graph, set(session.random_nodes)
@@ -79,6 +91,8 @@ def in_int8(session: ModelSession) -> ModelSession:
 
 @dataclass
 class _Switched(Runnable):
+    """A model with some inputs set, which makes its own choices."""
+
     model: OnCpu
     switches: Tensors
 
@@ -147,3 +161,34 @@ class Ranking:
 
     def _measured(self, tags: list[str]) -> tuple[float, list[str]]:
         return -self.error([each for tag in tags for each in self._layers[tag]]), tags
+
+
+def has_rounded_weights_of(graph: Graph, original: Graph) -> bool:
+    """Returns whether it stores 8-bit weights, and each is one of the original's, rounded."""
+    stored = [each for each in _matrices(graph) if each.dtype in (np.int8, np.uint8)]
+    floats = [
+        form for each in _matrices(original) if each.dtype.kind == "f" for form in (each, each.T)
+    ]
+    return bool(stored) and all(
+        any(each.shape == steps.shape and _is_rounded(steps, each) for each in floats)
+        for steps in stored
+    )
+
+
+def _matrices(graph: Graph) -> Iterator[NDArray[Any]]:
+    values = map(graph.value, dict(graph.structure().constants))
+    return (each for each in values if each is not None and each.ndim > 1 and each.size)
+
+
+def _is_rounded(steps: NDArray[Any], floats: NDArray[Any]) -> bool:
+    """Fits a scale and a zero point to each of the first channels, along the first or last axis."""
+    for axis in (0, -1):
+        channels = (
+            np.moveaxis(each, axis, 0)[:_CHANNELS].astype(float) for each in (steps, floats)
+        )
+        rows = (each.reshape(len(each), -1) for each in channels)
+        ours, theirs = (each - each.mean(1, keepdims=True) for each in rows)
+        slopes = (ours * theirs).sum(1) / np.maximum((theirs * theirs).sum(1), 1e-30)
+        if np.std(ours - slopes[:, None] * theirs) <= _ROUNDING_ERROR:
+            return True
+    return False

@@ -213,6 +213,51 @@ def test_a_float_mask_is_known_by_what_it_does_to_the_scores(repo, name, masking
     assert_quiet(repo.check(suites=["accuracy"], backend="ort-cpu"))
 
 
+def hidden_mask(dtype, name, reading, scores="Where(seen, s, low)"):
+    masking = f"row = Unsqueeze({name}, one) {reading} z = {scores}"
+    text = f"""g (int64[batch, seq] ids, {dtype}[batch, seq] {name}) => (float[{ROWS}] y) {{
+        e = Gather(table, ids) {attention(masking)} y = Identity(h) }}"""
+    return model(text, table=normal(50, 8, std=0.5), one=[1], half=0.5, low=-1e4)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        ("uint8", "input_2", "seen = Cast<to = 9>(row)"),
+        ("float", "mask", "soft = Tanh(row) seen = Greater(soft, half)"),
+    ],
+    ids=["bytes with no name", "through Tanh"],
+)
+def test_runs_show_a_mask_that_the_graph_does_not(repo, mask):
+    base, head = hidden_mask(*mask), hidden_mask(*mask, "Where(seen, s, half)")
+    assert only_failure(changed(repo, base, head, "shapes")).detail[:2] == ["padding", mask[1]]
+
+
+def test_integers_that_hide_nothing_are_no_mask(repo):
+    text = f"""g (int64[batch, seq] ids, int64[batch, seq] ages)
+        => (float[{ROWS}] y, float[{ROWS}] h) {{
+        w = Gather(table, ids) c = Unsqueeze(ages, two) f = Cast<to = 1>(c) e = Add(w, f)
+        {UNMASKED} y = Tanh(%s) }}"""
+    base, head = (model(text % name, table=normal(50, 8), two=[2]) for name in "eh")
+    assert_quiet(changed(repo, base, head, "shapes"))
+
+
+@pytest.mark.parametrize(("high", "nodes"), [(1, ["step"]), (5, None)])
+def test_a_threshold_beyond_the_stated_range_ends_an_inputs_effect(repo, high, nodes):
+    head = timed("a = Mul(t, traced) [step] on = Greater(a, least) s = Cast<to=1>(on)")
+    inputs = {"t": {"range": [0, high]}}
+    report = changed(repo, timed("s = Sin(t)"), head, "shapes", {"batch": 2}, inputs=inputs)
+    assert named(only_failure(report)) == nodes if nodes else not having(report, "failed")
+
+
+@pytest.mark.parametrize(("shape", "status"), [("4, 3, 2, 2", "failed"), ("4, 8", "warned")])
+def test_a_static_batch_must_keep_its_samples_apart_if_base_did(repo, shape, status):
+    text = f"g (float[{shape}] x) => (float[{shape}] y) {{ [soft] y = Softmax<axis = %d>(x) }}"
+    report = changed(repo, model(text % 1), model(text % 0), "shapes", {})
+    assert [named(result) for result in having(report, status)] == [["soft"]]
+    assert_quiet(repo.check(suites=["shapes"], backend="ort-cpu"))
+
+
 def test_a_leak_is_traced_with_the_masks_own_meaning(repo):
     def where_one_hides(nodes):
         mean = MEAN.replace("keep)", "kept)").replace("(keep,", "(kept,")

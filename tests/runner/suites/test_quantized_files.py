@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from tests.support.repository import (
@@ -82,6 +83,7 @@ def test_a_ruined_scale_fails_on_samples_and_names_its_layer(real, constant, fac
     failure = only_failure(checked(real, dense(**{constant: factor}), samples="real.npz"))
     assert (failure.id, failure.nodes[0].name) == (ID, constant.partition("_")[0])
     assert f" {constant}" in failure.message
+    assert failure.summary.endswith(f"of its spread, most through {failure.nodes[0].name}")
 
 
 def test_two_ruined_layers_are_ranked(real):
@@ -207,7 +209,16 @@ def test_files_from_onnx_runtimes_quantizer(real, tmp_path, form):
     else:
         chosen = quantization.QuantFormat[form]
         quantization.quantize_static(source, made := tmp_path / "made.onnx", Samples(), chosen)
-    report = beside(real, onnx.load(made), dense("float"))
+    report = beside(real, file := onnx.load(made), dense("float"))
     assert_quiet(report)
-    said = {"QDQ": "weights of big.onnx", "QOperator": "QLinearMatMul", "dynamic": "MatMulInteger"}
-    assert said[form] in by_id(report, ID).message
+    assert by_id(report, ID).status == "passed" and "big.onnx" in by_id(report, ID).message
+    if form == "QDQ":
+        return
+
+    [scale] = (each for each in file.graph.initializer if each.name == "second_w_scale")
+    scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) / 3, scale.name))
+    [warning] = having(beside(real, file, dense("float")), "warned")
+    assert warning.id == ID and warning.summary.startswith("quantizing moves y by ")
+    alone = by_id(beside(real, file, dense("float", seed=7)), ID)
+    assert alone.status == "not_run"
+    assert {"QOperator": "QLinearMatMul", "dynamic": "MatMulInteger"}[form] in alone.message

@@ -55,7 +55,7 @@ class Padding:
     token: int | None = None
     """The marker holds tokens, and this one at the padded places."""
     is_guess: bool = False
-    """Nothing in the graph says that the model knows of padding."""
+    """Neither the graph nor a run says that the model knows of padding."""
 
     @property
     def is_mask(self) -> bool:
@@ -207,28 +207,56 @@ class Padding:
 def paddings(
     generator: Generator, profile: ShapeProfile, sample: Batch, reference: Runnable
 ) -> list[Padding]:
-    """Returns those for which ``sample`` has room. Runs decide which value of a mask hides."""
-    found = []
-    for spec in profile.inputs:
-        if (axis := _marked_axis(spec, generator, profile)) is None:
-            continue
-        padding = Padding(spec, axis, _parts(axis, profile), generator, profile, sample, reference)
-        if not padding.is_possible:
-            continue
-        low, high = generator.stated_range(spec.name) or (0, np.inf)
-        if generator.domains[spec.name].is_added:
-            found += [padding] if low <= HIDING_SCORE or high == np.inf else []
-        elif padding.is_mask and (low, high) in ((0, 1), (0, np.inf)):
-            usual, inverted = (replace(padding, one_hides=way).leaks() for way in (False, True))
-            if reads_mask := len(inverted) != len(usual):
-                one_hides = len(inverted) < len(usual)
-            else:
-                # Padding that leaks still matters far less than the sample does.
-                one_hides = generator.style.one_hides or sum(usual) > _FAR * sum(inverted)
-            found.append(replace(padding, one_hides=one_hides, reads_mask=reads_mask))
-        elif not padding.is_mask and low <= padding.count < high:
-            found.append(padding)
-    return found or list(_by_tokens(generator, profile, sample, reference))
+    """Returns those for which ``sample`` has room.
+
+    An input that only has a mask's form is tried as one, on an axis that nothing else marks.
+    """
+    found = [
+        p for s in profile.inputs if (p := _marked_by(s, generator, profile, sample, reference))
+    ]
+    marked = {padding.axis for padding in found}
+    for spec in (s for s in profile.inputs if _may_be_mask(s, generator.domains[s.name])):
+        as_mask = replace(generator, domains=generator.domains | {spec.name: Domain(is_mask=True)})
+        is_free = _marked_axis(spec, as_mask, profile) not in marked
+        if padding := is_free and _marked_by(spec, as_mask, profile, sample, reference):
+            found.append(replace(padding, is_guess=not padding.reads_mask))
+    return found if marked else [*found, *_by_tokens(generator, profile, sample, reference)]
+
+
+def _may_be_mask(spec: TensorSpec, domain: Domain) -> bool:
+    """Any float weight of zero hides something, so a float needs a mask's name too."""
+    dims, is_known = spec.dims or [], domain.is_mask or domain.is_length or domain.tables
+    has_form = len(dims) > 1 and sum(dim != 1 for dim in dims[1:]) == 1
+    return has_form and not is_known and ("int" in spec.dtype or "mask" in spec.name.lower())
+
+
+def _marked_by(
+    spec: TensorSpec,
+    generator: Generator,
+    profile: ShapeProfile,
+    sample: Batch,
+    reference: Runnable,
+) -> Padding | None:
+    """Returns the padding that an input tells, if any. Runs decide which value of a mask hides."""
+    if (axis := _marked_axis(spec, generator, profile)) is None:
+        return None
+    padding = Padding(spec, axis, _parts(axis, profile), generator, profile, sample, reference)
+    low, high = generator.stated_range(spec.name) or (0, np.inf)
+    if not padding.is_possible:
+        return None
+    if generator.domains[spec.name].is_added:
+        return padding if low <= HIDING_SCORE or high == np.inf else None
+    if not padding.is_mask:
+        return padding if low <= padding.count < high else None
+    if (low, high) not in ((0, 1), (0, np.inf)):
+        return None
+    usual, inverted = (replace(padding, one_hides=way).leaks() for way in (False, True))
+    if len(inverted) != len(usual):
+        return replace(padding, one_hides=len(inverted) < len(usual), reads_mask=True)
+    # Padding that leaks still matters far less than the sample does.
+    return replace(
+        padding, one_hides=generator.style.one_hides or sum(usual) > _FAR * sum(inverted)
+    )
 
 
 def _by_tokens(

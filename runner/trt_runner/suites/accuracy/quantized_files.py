@@ -41,7 +41,7 @@ def may_be_original(other: Task | None, task: Task) -> bool:
     """Whether another model is a float one that this one may have been quantized from."""
     if not other or other.is_program or _has_pairs(other) or other_forms(other):
         return False
-    return _has_pairs(task) and _interface(other) == _interface(task)
+    return bool(_has_pairs(task) or other_forms(task)) and _interface(other) == _interface(task)
 
 
 def other_forms(task: Task) -> list[str]:
@@ -103,7 +103,8 @@ def nothing_to_take_out(step: Step, other_forms: Sequence[str]) -> Result:
     if other_forms:
         return step.not_run(
             f"the loss by quantization, since {listing(other_forms, 3)} nodes have no float form "
-            "here. Quantize statically to the QDQ format, which is the one that TensorRT builds"
+            "here. List the float original under `models` with `samples`, or quantize statically "
+            "to the QDQ format, which is the one that TensorRT builds"
         )
     return step.not_run(
         "the loss by quantization, since the file has no floats for what it dequantizes. If those "
@@ -113,6 +114,16 @@ def nothing_to_take_out(step: Step, other_forms: Sequence[str]) -> Result:
 
 def _percent(error: float) -> str:
     return f"{error:.0%}" if error < _LARGEST_ERROR else "no bound"
+
+
+def _off(errors: Mapping[str, float]) -> str:
+    name = max(errors, key=errors.__getitem__)
+    return f"quantizing moves {name} by {_percent(errors[name])} of its spread"
+
+
+def _failure(errors: Mapping[str, float]) -> Failure:
+    sizes = {name: min(error, _LARGEST_ERROR) for name, error in errors.items()}
+    return Failure(kind="quantization", extent=len(errors), errors=sizes)
 
 
 @dataclass(frozen=True)
@@ -137,13 +148,20 @@ class Compared:
     stored: int
     """How many weights stayed as the file stores them."""
     other_forms: Sequence[str]
+    as_a_whole: bool
+    """It was compared with the original itself, which leaves nothing out."""
 
     def close(self, error: float) -> Result:
         message = (
             f"On {self.inputs}, the file differs from {self._form} by {_percent(error)} of an "
             f"output's spread at most, with a cosine of {cosine(self.metrics['cosine'])}."
         )
-        return self._result("passed", [message], summary=f"{_percent(error)} from float")
+        return self._result("passed", [message], f"{_percent(error)} from float")
+
+    def far_as_a_whole(self, errors: Mapping[str, float]) -> Result:
+        """It only warns, since no float form shows that the original has the same nodes too."""
+        message = f"{self._differs(errors)} If that is its original, quantize it again."
+        return self._result("warned", [message], _off(errors), failure=_failure(errors))
 
     def far(
         self, status: Status, errors: Mapping[str, float], blame: Blame, *, generated: bool
@@ -152,33 +170,35 @@ class Compared:
         ranked = [
             f"{o} {_percent(each.error)}" for o, each in zip(origins, blame.layers, strict=True)
         ]
-        worst = sorted(errors, key=lambda name: -errors[name])
-        off = listing([f"{name} by {_percent(errors[name])}" for name in worst], 3)
         sentences = [
             f"Quantization loses the most at node {origins[0]}.",
             self._scale(blame),
-            f"On {self.inputs}, the file differs from {self._form} in {off} of its spread.",
+            self._differs(errors),
             f"With one layer quantized at a time, the error is: {', '.join(ranked)}.",
             f"With only the worst in float, it is {_percent(blame.rest)}.",
         ]
         if status == "passed":
-            return self._result(
-                status, sentences, summary=f"{_percent(errors[worst[0]])} from float"
-            )
+            return self._result(status, sentences, f"{_percent(max(errors.values()))} from float")
         sentences.append("Calibrate again on typical inputs, or leave the worst layers in float.")
         if generated:
             sentences.append("Give real inputs as `samples` to settle it.")
-        sizes = {name: min(error, _LARGEST_ERROR) for name, error in errors.items()}
         return self._result(
             status,
             sentences,
-            summary=f"{origins[0].node.name} loses {_percent(blame.layers[0].error)}",
-            failure=Failure(kind="quantization", extent=len(errors), errors=sizes),
+            f"{_off(errors)}, most through {origins[0].node.name}",
+            failure=_failure(errors),
             nodes=[origins[0].node],
         )
 
+    def _differs(self, errors: Mapping[str, float]) -> str:
+        worst = sorted(errors, key=lambda name: -errors[name])
+        off = listing([f"{name} by {_percent(errors[name])}" for name in worst], 3)
+        return f"On {self.inputs}, the file differs from {self._form} in {off} of its spread."
+
     @property
     def _form(self) -> str:
+        if self.as_a_whole:
+            return f"{self.original}, whose weights it has"
         if self.original:
             return f"its float form (with the weights of {self.original})"
         return "its float form (the graph without Q/DQ)"
@@ -194,13 +214,17 @@ class Compared:
             )
         return f"{changes}."
 
-    def _result(self, status: Status, sentences: Sequence[str], **more: object) -> Result:
+    def _result(
+        self, status: Status, sentences: Sequence[str], summary: str, **more: object
+    ) -> Result:
         left = [
             *([f"{count(self.stored, 'constant')} stored only as integers"] if self.stored else []),
             *(f"{operator} nodes" for operator in self.other_forms),
         ]
-        remark = [f"Not judged: {listing(left)}."] if left else []
+        remark = [f"Not judged: {listing(left)}."] if left and not self.as_a_whole else []
+        if remark and self.other_forms and status == "passed":
+            summary = f"only its Q/DQ pairs were judged: {summary}"
         metrics = {**self.metrics, **({ORIGINAL_WEIGHTS: 1} if self.original else {})}
         return self.step.result(
-            status, "cpu", " ".join([*sentences, *remark]), metrics=metrics, **more
+            status, "cpu", " ".join([*sentences, *remark]), summary=summary, metrics=metrics, **more
         )

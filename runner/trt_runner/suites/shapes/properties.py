@@ -12,7 +12,7 @@ from trt_ci.wording import figure, listing
 from trt_runner.backends.task import Task
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Origin
-from trt_runner.models.profiles import shape_profiles
+from trt_runner.models.profiles import ShapeProfile, shape_profiles
 from trt_runner.suites import guarantees
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked
@@ -42,11 +42,20 @@ def model_steps(task: Task, step: Step) -> Iterator[Step]:
     asked = {
         "inputs": bool(task.facts.inputs),
         "padding": len(task.facts.inputs) > 1 or any(spec.table for spec in task.facts.inputs),
-        "batches": batch_dimension(profile, likely=True) is not None,
+        "batches": sample_axis(profile) is not None,
     }
     for name, module in _STEPS.items():
         if asked[name]:
             yield step.but(name=name, function=f"{_WORKER}.{module}:check")
+
+
+def sample_axis(profile: ShapeProfile) -> str | int | None:
+    """Returns the dimension that likely counts samples, or the size that all inputs start with."""
+    shaped = [profile.axes[spec.name] for spec in profile.inputs if not spec.is_shape]
+    firsts = {axes[0] for axes in shaped if axes}
+    is_shared = len(firsts) == 1 and max(map(len, shaped)) > 1
+    static = next((n for n in firsts if is_shared and isinstance(n, int) and n > 1), None)
+    return batch_dimension(profile, likely=True) or static
 
 
 def compare(head: Checked, base: Checked) -> list[Result]:
@@ -128,10 +137,11 @@ def padding_leaks(
     *,
     blocks: bool,
 ) -> Result:
+    outputs = [name for name, miss in misses.items() if miss]
     return guarantees.lacking(
         step,
         "cpu",
-        f"Where {marker} marks padding, a sample's answer in {listing(list(misses), 3)} changes by "
+        f"Where {marker} marks padding, a sample's answer in {listing(outputs, 3)} changes by "
         f"up to {figure(error)} with {_VARIATIONS[variation]}."
         + _at(origin, "Its real places first change at"),
         marker,
@@ -180,6 +190,7 @@ def samples_mix(
     origin: Origin | None,
     *,
     is_batch: bool,
+    blocks: bool,
 ) -> Result:
     """Unless it ``is_batch`` beyond doubt, the axis may count tokens, which are meant to mix."""
     return guarantees.lacking(
@@ -192,6 +203,7 @@ def samples_mix(
         kind="samples-mix",
         # Its size varies with the weights, and says nothing of whether the mixing grew.
         misses={name: min(miss, guarantees.CLEAR) for name, miss in misses.items()},
+        blocks=blocks,
         warns=is_batch,
         summary="samples mix" + (f" at {origin.node.name}" if origin else ""),
         origin=origin,
@@ -200,7 +212,13 @@ def samples_mix(
 
 
 def place_matters(
-    step: Step, misses: Mapping[str, float], error: float, axis: str, origin: Origin | None
+    step: Step,
+    misses: Mapping[str, float],
+    error: float,
+    axis: str,
+    origin: Origin | None,
+    *,
+    blocks: bool,
 ) -> Result:
     return guarantees.lacking(
         step,
@@ -209,6 +227,7 @@ def place_matters(
         f"changes by up to {figure(error)} with the sample's place along {axis}."
         + _at(origin, "That starts at"),
         kind="samples-differ",
+        blocks=blocks,
         misses=misses,
         summary="a sample's place matters" + (f" at {origin.node.name}" if origin else ""),
         origin=origin,

@@ -19,7 +19,7 @@ from trt_runner.execution.comparison.error_size import (
     relative_error,
 )
 from trt_runner.execution.comparison.tolerance import FEW_VALUES, Tolerance
-from trt_runner.execution.float_form import FloatForm, Ranking
+from trt_runner.execution.float_form import FloatForm, Ranking, has_rounded_weights_of
 from trt_runner.execution.inputs.hard import looks_like_images
 from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
 from trt_runner.execution.runnable import Runnable
@@ -28,7 +28,7 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.accuracy import quantized_files as messages
 from trt_runner.suites.accuracy.quantized_files import other_forms
-from trt_runner.suites.accuracy.worker.evidence import Evidence, Run, compared_on
+from trt_runner.suites.accuracy.worker.evidence import Run, compared_on
 from trt_runner.suites.step import Step
 
 _NOTICEABLE, _GROSS, _UNRELATED = 0.2, 0.45, 0.8
@@ -48,13 +48,18 @@ class _Trial:
     """The file beside its float form, on one set of inputs."""
 
     inputs: str
-    evidence: Evidence
+    runs: list[Run]
+    outputs: dict[str, list[Difference]]
     errors: dict[str, float]
     """Of the outputs that quantization changes noticeably."""
 
     @property
     def error(self) -> float:
         return max(self.errors.values(), default=0)
+
+    @property
+    def distance(self) -> float:
+        return max(map(error_in_spread, self.outputs.values()))
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -69,9 +74,19 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def check_with_original(session: ModelSession, other: ModelSession, step: Step) -> Iterator[Result]:
     """Yields nothing unless the file stores weights that were rounded from the other model's."""
     with suppress(NotRunError, RunError):
-        if not session.parts and (form := form_with_original(session.repeatable, other)):
-            same_side = other.task.root == session.task.root
-            yield _judged(form, step, other.task.model.path if same_side else "base's file")
+        if session.parts:
+            return
+        session, other = session.repeatable, other.repeatable
+        path = other.task.model.path if other.task.root == session.task.root else "base's file"
+        if form := form_with_original(session, other):
+            yield _judged(form, step, path)
+        elif (forms := other_forms(session.task)) and not (
+            quantizers := session.onnx.quantizers()
+        ).all:
+            # No scale tells for which range of inputs such a file was calibrated.
+            is_fair = not (any(name.startswith("Q") for name in forms) and _guessed(session))
+            if is_fair and has_rounded_weights_of(session.graph, other.graph):
+                yield _judged(FloatForm(session, quantizers, other.reference), step, path)
 
 
 def form_with_original(session: ModelSession, other: ModelSession) -> FloatForm | None:
@@ -87,8 +102,7 @@ def form_with_original(session: ModelSession, other: ModelSession) -> FloatForm 
 def distance(form: FloatForm, candidate: Runnable) -> tuple[float, bool]:
     """Returns a form's distance from the float form, and whether that is too small to notice."""
     trial = _trial(form, "", {}, candidate)
-    outputs = by_output(each for each in trial.evidence.differences if each.size)
-    return max(map(error_in_spread, outputs.values())), not trial.errors
+    return trial.distance, not trial.errors
 
 
 def _answers_alike(form: FloatForm, original: ModelSession) -> bool:
@@ -109,18 +123,27 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
             with suppress(NotRunError):
                 other = _trial(form, messages.generated_within(ranges), ranges)
                 trial = other if other.error < _AS_TELLING * trial.error else trial
-    found = [each for each in trial.evidence.differences if each.size]
+    outputs = trial.outputs
+    found = [each for runs in outputs.values() for each in runs]
     says = messages.Compared(
         step,
         session.graph,
         trial.inputs,
-        metrics_of(found) | {"cosine": min(map(lowest_cosine, by_output(found).values()))},
+        metrics_of(found) | {"cosine": min(map(lowest_cosine, outputs.values()))},
         original,
         len(form.quantizers.stored),
         other_forms(session.task),
+        as_a_whole=not form.quantizers.all,
     )
-    if not trial.errors:
-        return says.close(max(map(error_in_spread, by_output(found).values())))
+    is_gross = trial.error >= _UNRELATED or any(
+        (error_in_spread if runs[0].is_integer else relative_error)(runs) >= _GROSS
+        for name, runs in outputs.items()
+        if name in trial.errors
+    )
+    if not trial.errors or (says.as_a_whole and not is_gross):
+        return says.close(trial.distance)
+    if says.as_a_whole:
+        return says.far_as_a_whole(trial.errors)
     ranking = _ranking(form, trial)
     overall = ranking.error_without([])
     layers = list(islice(ranking.worst_first(min(overall / 3, _NOTICEABLE)), _MOST_LAYERS))
@@ -129,11 +152,6 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
     worst = max(layers[0].quantizers, key=lambda each: ranking.error([each]))
     blame = messages.Blame(
         layers, ranking.error_without([layers[0].tag]), worst, ranking.fit(worst)
-    )
-    is_gross = trial.error >= _UNRELATED or any(
-        (error_in_spread if runs[0].is_integer else relative_error)(runs) >= _GROSS
-        for name, runs in by_output(found).items()
-        if name in trial.errors
     )
     misfit = _MISFIT if session.inputs.real else _MISFIT_ON_NOISE
     has_bad_scale = not blame.fit or blame.fit.error >= misfit
@@ -151,9 +169,7 @@ def _ranking(form: FloatForm, trial: _Trial) -> Ranking:
     def changed(run: Run) -> list[Difference]:
         return [each for each in run.found if each.name in trial.errors]
 
-    runs = sorted(
-        trial.evidence.runs, key=lambda run: -max(error_in_spread([d]) for d in changed(run))
-    )
+    runs = sorted(trial.runs, key=lambda run: -max(error_in_spread([d]) for d in changed(run)))
     size = max(1, min(each.size for each in changed(runs[0])))
     for sample in islice(form.session.inputs.single_samples(runs[0].batch), size > _MANY_VALUES):
         with suppress(RunError):
@@ -203,7 +219,7 @@ def _trial(
     if not (outputs := by_output(each for each in evidence.differences if each.size)):
         raise NotRunError("no output of the file could be compared with its float form's")
     errors = {name: error_in_spread(runs) for name, runs in outputs.items() if _is_changed(runs)}
-    return _Trial(inputs, evidence, errors)
+    return _Trial(inputs, evidence.runs, outputs, errors)
 
 
 def _is_changed(runs: list[Difference]) -> bool:
@@ -215,13 +231,16 @@ def _is_changed(runs: list[Difference]) -> bool:
     return any(each.problem for each in runs) and error_in_spread(runs) >= _NOTICEABLE
 
 
+def _guessed(session: ModelSession) -> set[str]:
+    """Returns the float inputs that get values from -1 to 1, for want of a range or samples."""
+    inputs, profile = session.inputs, session.profiles[0]
+    guesses = [] if inputs.real else inputs.generator.guesses(profile, profile.corner("opt"))
+    return {guess.name for guess in guesses if (guess.low, guess.high) == (-1, 1)}
+
+
 def _likely_ranges(form: FloatForm) -> Iterator[dict[str, tuple[float, float]]]:
     """Yields other ranges for the guessed float inputs: their quantizers', or those of pixels."""
-    session, profile = form.session, form.session.profiles[0]
-    guesses = session.inputs.generator.guesses(profile, profile.corner("opt"))
-    guessed = {guess.name for guess in guesses if (guess.low, guess.high) == (-1, 1)}
-    if session.inputs.real:
-        return
+    guessed, profile = _guessed(form.session), form.session.profiles[0]
     reaches = {each.source: each.reach for each in form.quantizers.all if each.source in guessed}
     if known := {name: reach for name, reach in reaches.items() if reach}:
         yield {name: (-reach, reach) for name, reach in known.items()}

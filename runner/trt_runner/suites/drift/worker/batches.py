@@ -4,18 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, count
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trt_runner.execution.batch import Batch
+from trt_runner.execution.inputs.generate import dtype_of
 from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.recent_outputs import digest_of_feed
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
 from trt_runner.models.domains import Domain
+from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites.drift.worker.decoder import Decoder, lone_decoder
-from trt_runner.suites.drift.worker.sides import neutral
 
 _MOST_REAL_BATCHES = 32
 _SMALL_MODEL = 5_000_000
@@ -146,3 +149,9 @@ class SharedInputs:
         """Returns the decoder's name for each of head's inputs that it has."""
         inputs = self.head.task.facts.inputs
         return {s.name: s.name for s in inputs} if decoder.session is self.head else self.names
+
+
+def neutral(session: ModelSession, spec: TensorSpec, shape: Sequence[int]) -> NDArray[Any]:
+    """For an input that the other side lacks: a mask that hides nothing, or else zeros."""
+    domain, zeros = session.graph.domain(spec), np.zeros(shape, dtype_of(spec))
+    return domain.unpadded(zeros) if domain.is_mask else zeros

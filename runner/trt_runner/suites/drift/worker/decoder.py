@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trt_runner.backends.worker.backend import Tensors
+from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
+from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.tolerance import rounding_of
+from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import Names
 from trt_runner.models.facts import TensorSpec
+from trt_runner.models.graph import Choice
 
 Span = range
 """The places in the sequence of one call's tokens."""
@@ -43,12 +47,13 @@ def lone_decoder(head: ModelSession, base: ModelSession, inputs: Names) -> "Deco
     return None
 
 
-class Decoder:
+class Decoder(Runnable):
     def __init__(
         self, session: ModelSession, other: ModelSession, names: Names, tokens: TensorSpec
     ) -> None:
         """``names`` has the ``other`` side's name for each input that both have."""
         self.session, self._other, self._names, self.tokens = session, other, names, tokens.name
+        self.title = session.reference.title
         specs, axes = session.task.facts.inputs, session.profiles[0].axes
         self._axes, self._cache = axes, [spec for spec in specs if spec.cache]
         of_cache = {axis for spec in self._cache for axis in axes[spec.name]}
@@ -115,12 +120,48 @@ class Decoder:
             steps = [whole - 1, 1]
         return [range(start, stop) for start, stop in pairwise([0, *accumulate(steps)])]
 
-    def run(self, whole: Batch, spans: Sequence[Span]) -> Iterator[Tensors]:
+    def following(self, choices: Sequence[Choice]) -> Runnable:
+        return self.session.reference.following(choices)
+
+    def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
+        """A model that rejects an empty cache gets one that its mask hides.
+
+        That stands for an empty one only if neither its length nor its values change the answer.
+        """
+        try:
+            return self.session.reference.run(batch, shown)
+        except RunError:
+            empty = {name: axis for name, axis in self._growing.items() if axis is not None}
+            if self._masks and not any(batch.feed[name].size for name in empty):
+                one, two = (self._behind(places, empty, batch, shown) for places in (1, 2))
+                rounding, names = rounding_of(self.session), self.session.producers
+                if not any(measure(n, two[n], one[n], rounding).problem for n in names):
+                    return one
+            raise
+
+    def _behind(
+        self, places: int, cache: dict[str, int], batch: Batch, shown: Sequence[str]
+    ) -> Tensors:
+        """Runs a call behind so many hidden places, and takes them out of the new cache."""
+        feed = dict(batch.feed)
+        for name, axis in cache.items():
+            feed[name] = np.insert(feed[name], [0] * places, places, axis)
+        for name in self._masks:
+            hidden = self._marks(name, feed[name], np.zeros((), bool))
+            feed[name] = np.insert(feed[name], [0] * places, hidden, -1)
+        outputs = self.session.reference.run(replace(batch, feed=feed), shown)
+        return outputs | {
+            str(spec.cache): np.split(outputs[str(spec.cache)], [places], cache[spec.name])[1]
+            for spec in self._cache
+            if spec.name in cache
+        }
+
+    def calls(self, whole: Batch, spans: Sequence[Span]) -> Iterator[Tensors]:
         """Yields the outputs of each call, whose cache goes to the next. Raises ``RunError``."""
         cache: Tensors = {}
         for span in spans:
             feed = self._call(whole.feed, span) | cache
-            outputs = self.session.reference.run(replace(whole, feed=feed))
+            outputs = self.run(replace(whole, feed=feed))
             # A merged decoder returns the cache of its cross-attention only from the first call.
             cache |= {s.name: new for s in self._cache if (new := outputs[str(s.cache)]).size}
             yield outputs
@@ -160,14 +201,16 @@ class Decoder:
         is_static_cache = isinstance(last, int) and not self.past_dims
         keys = np.arange(like.shape[-1] if is_static_cache else span.stop)
         if like.ndim == 2:
-            [spec] = (spec for spec in self.session.task.facts.inputs if spec.name == name)
-            marks = self.session.graph.domain(spec).marks(keys < span.stop)
-            return np.tile(marks, (len(like), 1)).astype(like.dtype)
-        shown = np.tile(keys <= np.array(span)[:, None], (*like.shape[:-2], 1, 1))
-        is_added = like.dtype.kind == "f"
-        return (np.where(shown, 0, np.finfo("float16").min) if is_added else shown).astype(
-            like.dtype
-        )
+            return self._marks(name, like, np.tile(keys < span.stop, (len(like), 1)))
+        causal = keys <= np.array(span)[:, None]
+        return self._marks(name, like, np.tile(causal, (*like.shape[:-2], 1, 1)))
+
+    def _marks(self, name: str, like: NDArray[Any], shown: NDArray[np.bool_]) -> NDArray[Any]:
+        if like.ndim == 2:
+            shown = self.session.inputs.plain_generator.domains[name].marks(shown)
+        elif like.dtype.kind == "f":
+            shown = np.where(shown, 0, np.finfo("float16").min)
+        return np.asarray(shown, like.dtype)
 
     def _is_mask(self, spec: TensorSpec) -> bool:
         added = len(spec.dims or []) > 2 and "mask" in spec.name.lower()

@@ -36,8 +36,6 @@ class Pair:
     def __init__(self, head: ModelSession, base: ModelSession, rounding: Rounding) -> None:
         self.head, self.base, self._rounding = head, base, rounding
         self.seeded = _seed_alike(head, base)
-        self.candidate = Repeatable(head.reference, random=self.seeded)
-        self._on_base = Repeatable(base.reference, random=self.seeded)
         self.witness: Batch | None = None
         """The smallest batch on which an output moved."""
         self.failure: NotRunError | None = None
@@ -97,7 +95,7 @@ class Pair:
         try:
             whole = _tensors_only((self.reference if on_head else self.candidate).run(batch))
             own = batch if on_head else self.reference.own_batch(batch)
-            answers = list(decoder.run(own, spans))
+            answers = list(decoder.calls(own, spans))
         except RunError as error:
             raise NotRunError(f"a call fails ({decoder.session.cause(error)})") from error
         for span, answer in zip(spans, answers, strict=True):
@@ -159,7 +157,15 @@ class Pair:
 
     def _use(self, inputs: Names, outputs: Names) -> None:
         self.inputs = SharedInputs(self.head, self.base, inputs)
-        self.reference = BaseAsReference(self.head, self.base, self._on_base, inputs, outputs)
+        decoder = self.inputs.decoder
+        self.candidate, on_base = (
+            Repeatable(
+                decoder if decoder and decoder.session is side else side.reference,
+                random=self.seeded,
+            )
+            for side in (self.head, self.base)
+        )
+        self.reference = BaseAsReference(self.inputs, on_base, outputs)
 
     def _likeliest_names(self) -> tuple[Names, Names]:
         """Where renamed tensors look alike, the pairing under which most outputs agree."""

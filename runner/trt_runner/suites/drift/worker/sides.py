@@ -1,35 +1,29 @@
 """Base and head as two runnables with one interface, which is head's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trt_runner.backends.worker.backend import Engine, Tensors
+from trt_runner.backends.worker.backend import Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.inputs.generate import dtype_of
 from trt_runner.execution.runnable import Runnable
-from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.calls import calls_of, joined
 from trt_runner.models.correspondence import Names, sizes_on_base
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Choice, shown_as
-from trt_runner.suites.drift.worker.decoder import lone_decoder
+from trt_runner.suites.drift.worker.batches import SharedInputs, neutral
 
 
 class Repeatable(Runnable):
     """One side on the CPU. It keeps its last outputs, and its random nodes repeat their draws."""
 
     def __init__(self, model: Runnable, *, random: bool) -> None:
-        super().__init__()
         self.title, self._model, self._random = model.title, model, random
         self._last: tuple[Batch, Tensors] | None = None
-
-    def _open(self, shown: Sequence[str]) -> Engine:
-        return self._model.engine(shown)
 
     def following(self, choices: Sequence[Choice]) -> Runnable:
         return self._model.following(choices)
@@ -50,22 +44,12 @@ class BaseAsReference(Runnable):
     title = "base"
 
     def __init__(
-        self,
-        head: ModelSession,
-        base: ModelSession,
-        model: Runnable,
-        inputs: Names,
-        outputs: Names,
-        inner: Mapping[str, str] | None = None,
+        self, shared: SharedInputs, model: Runnable, outputs: Names, inner: Names | None = None
     ) -> None:
         """``inner`` has base's names for the tensors by which ``following`` makes choices."""
-        super().__init__()
-        self._head, self._base, self._model, self._inner = head, base, model, inner or {}
-        self.inputs, self.outputs = inputs, outputs
-        self._decoder = lone_decoder(head, base, inputs)
-
-    def _open(self, shown: Sequence[str]) -> Engine:
-        return self._model.engine([self._inner[name] for name in shown])
+        self._shared, self._head, self._base = shared, shared.head, shared.base
+        self._model, self._inner = model, inner or {}
+        self.inputs, self.outputs = shared.names, outputs
 
     def own_batch(self, batch: Batch) -> Batch:
         """Returns the same inputs under base's names and types."""
@@ -86,7 +70,7 @@ class BaseAsReference(Runnable):
             sizes |= {str(axis): size for axis, size in lengths if axis in profile.dims}
         for spec in (spec for spec in profile.inputs if spec.name not in names):
             feed[spec.name] = neutral(self._base, spec, profile.shape_of(spec, sizes))
-        if (decoder := self._decoder) and decoder.session is self._base:
+        if (decoder := self._shared.decoder) and decoder.session is self._base:
             feed = decoder.first_call(feed)
         chosen = {old: batch.feed[new] for new, old in self._inner.items() if new in batch.feed}
         return replace(batch, feed=chosen | feed, sizes=sizes, profile_index=0)
@@ -112,13 +96,7 @@ class BaseAsReference(Runnable):
             a: b for new, old in pairs for a, b in zip(_tensors(new), _tensors(old), strict=True)
         }
         model = self._model.following([old for _, old in pairs])
-        return BaseAsReference(self._head, self._base, model, self.inputs, self.outputs, inner)
-
-
-def neutral(session: ModelSession, spec: TensorSpec, shape: Sequence[int]) -> NDArray[Any]:
-    """For an input that the other side lacks: a mask that hides nothing, or else zeros."""
-    domain, zeros = session.graph.domain(spec), np.zeros(shape, dtype_of(spec))
-    return domain.unpadded(zeros) if domain.is_mask else zeros
+        return BaseAsReference(self._shared, model, self.outputs, inner)
 
 
 def _tensors(choice: Choice) -> list[str]:

@@ -48,7 +48,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     # Other checks report a model that does not run.
     with suppress(RunError, NotRunError):
         for index, profile in enumerate(session.profiles):
-            if (axis := batch_dimension(profile, likely=True)) and profile.dims[axis].max > 1:
+            if isinstance(axis := properties.sample_axis(profile), int):
+                small = session.inputs.small
+                yield from _judge(_Samples(session, small.profile_index, axis, small.sizes), step)
+                return
+            if axis and profile.dims[axis].max > 1:
                 yield from _check(session, step, index, axis)
                 return
 
@@ -77,12 +81,19 @@ class _Samples:
 
     session: ModelSession
     profile_index: int
-    axis: str
+    axis: str | int
+    """A dimension, or the size of a static first axis."""
     sizes: Sizes
 
     @property
     def size(self) -> int:
-        return self.sizes[self.axis]
+        return self.axis if isinstance(self.axis, int) else self.sizes[self.axis]
+
+    @property
+    def blocks(self) -> bool:
+        """A static axis may as well count channels or frames, except before images or tokens."""
+        inputs = self.session.task.facts.inputs
+        return isinstance(self.axis, str) or any(s.table or len(s.dims or []) > 3 for s in inputs)
 
     @cached_property
     def _all(self) -> Tensors:
@@ -109,6 +120,8 @@ class _Samples:
 
     def _axis_of(self, name: str) -> int | None:
         axes = self.session.profiles[self.profile_index].axes[name]
+        if isinstance(self.axis, int):
+            return 0 if axes else None
         return axes.index(self.axis) if axes.count(self.axis) == 1 else None
 
     def batch(self, numbers: Sequence[int]) -> Batch:
@@ -147,6 +160,8 @@ class _Samples:
             return None
         shape, dims = values[0].shape, spec.true_dims
         places = [place for place, dim in enumerate(dims) if dim == self.axis]
+        if isinstance(self.axis, int):
+            places = [0]
         if not places and len(dims) == len(shape):
             # Exporters often give an output's axes names of their own.
             dynamic = (place for place, dim in enumerate(dims) if not isinstance(dim, int))
@@ -162,6 +177,10 @@ def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
     if (found := samples.misses(plain, moved)) is None:
         return
     misses, error = found
+    axis, blocks = (
+        samples.axis if isinstance(samples.axis, str) else "the first axis",
+        samples.blocks,
+    )
     quantized = quantizes_dynamically(session)
     # Samples stay in their places here, and get another one before them or after them.
     for first, second in ((plain, [size, *plain[1:]]), (moved, [*moved[:-1], 0])) if misses else ():
@@ -169,11 +188,13 @@ def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
             origin = _mixer(samples, first, second, list(mixed[0]), quantized=quantized)
             if origin or not quantized:
                 is_batch = bool(batch_dimension(session.profiles[samples.profile_index]))
-                yield properties.samples_mix(step, *mixed, samples.axis, origin, is_batch=is_batch)
+                yield properties.samples_mix(
+                    step, *mixed, axis, origin, is_batch=is_batch, blocks=blocks
+                )
                 return
     if misses and not quantized:
         origin = _source(samples, plain, moved, next(iter(misses))) if step.explains() else None
-        yield properties.place_matters(step, misses, error, samples.axis, origin)
+        yield properties.place_matters(step, misses, error, axis, origin, blocks=blocks)
     else:
         yield properties.samples_are_independent(step, "cpu", quantized=bool(misses))
 

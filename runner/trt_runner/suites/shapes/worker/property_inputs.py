@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -28,6 +28,9 @@ _SEEDS = (1, 2, 3)
 _LOUDER = 100
 _ERASING = re.compile(r"\b(and|mul|or)\b", re.IGNORECASE)
 """With a constant operand, these lose any value of the other."""
+_MONOTONIC = re.compile(
+    "Add|Sub|Mul|Neg|Min|Max|Clip|Relu|Exp|Sigmoid|Tanh|Floor|Ceil|Round|Sign|(Greater|Less).*"
+)
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -48,7 +51,9 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         if not (spec.is_shape or alike[spec.describe()] > _MOST_ALIKE or session.parts):
             with suppress(NotRunError):
                 verdict = _has_effect(session, spec)
-        if not isinstance(verdict, bool) and (end := _dead_end(session, name, verdict)):
+        if not isinstance(verdict, bool) and (
+            end := _dead_end(session, name, verdict) or _out_of_reach(session, name, verdict[0])
+        ):
             yield properties.input_is_unused(step, name, outputs, "cpu", origins[end])
         else:
             evidence: Evidence = "cpu" if verdict is True else "static"
@@ -110,11 +115,7 @@ def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> st
     graph, outputs = session.graph, [spec.name for spec in session.task.facts.outputs]
     flow, carried = graph.flow, graph.flow.carrying([name])
     names = [each for each in flow.numbers_before(outputs) if each in carried]
-    try:
-        tensors = inner_tensors([(session.reference, one) for one in pair], names, every=True)
-        changed = {name, *(tensor for tensor, (a, b) in tensors if not np.array_equal(a, b))}
-    except (RunError, NotRunError):
-        return None
+    changed = {name, *_changed(session, pair, names)}
     ends = [
         node
         for node in flow.nodes.values()
@@ -133,3 +134,36 @@ def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> st
         return bool(node.tag in choices or node.inner or not exact)
 
     return None if not ends or any(map(decides, ends)) else ends[-1].tag
+
+
+def _out_of_reach(session: ModelSession, name: str, batch: Batch) -> str | None:
+    """Returns the tag of a threshold that no value in the input's stated range crosses.
+
+    While each value only rises or only falls with the input, the range's two ends show that.
+    """
+    if not (ends := session.inputs.generator.stated_range(name)):
+        return None
+    flow, following, used = session.graph.flow, [name], set[str]()
+    for node in (node for node in flow.nodes.values() if not node.reads_only_shape):
+        data = [each for each in node.reads if each in flow.data]
+        monotonic = data == list(node.moved or ()) or _MONOTONIC.fullmatch(node.operator)
+        if monotonic and len(data) == 1 and data[0] in following:
+            following += node.outputs
+        else:
+            used.update(data)
+    used.update(flow.resolved(spec.name) for spec in session.task.facts.outputs)
+    pair = [
+        replace(batch, feed=batch.feed | {name: np.full_like(batch.feed[name], e)}) for e in ends
+    ]
+    changed = {name, *_changed(session, pair, following[1:])}
+    same = [each for each in following if each not in changed]
+    return flow.producer(same[0]) if same and used.isdisjoint(changed) else None
+
+
+def _changed(session: ModelSession, pair: Sequence[Batch], names: list[str]) -> list[str]:
+    """Returns those of the tensors that differ between two runs, or all if they cannot be shown."""
+    try:
+        tensors = inner_tensors([(session.reference, one) for one in pair], names, every=True)
+        return [name for name, (first, second) in tensors if not np.array_equal(first, second)]
+    except (RunError, NotRunError):
+        return names

@@ -47,6 +47,9 @@ def _check(session: ModelSession, step: Step, padding: Padding) -> Iterator[Resu
             explains = step.explains(marker, variation)
             origin = _source(session, pair, next(iter(misses))) if explains else None
             blocks = variation in ("values", "amount") or padding.is_causal
+            if padding.is_guess:
+                # An output that happens not to leak is no promise either.
+                misses = dict.fromkeys(answers, 0.0) | misses
             result = properties.padding_leaks(
                 step, marker, variation, misses, error, origin, blocks=blocks
             )
