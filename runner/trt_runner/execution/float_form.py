@@ -23,7 +23,7 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.graph import Graph, shown_as
 
 if TYPE_CHECKING:
-    from trt_runner.models.onnx.graph import OnnxNetwork
+    from trt_runner.models.onnx.network import OnnxNetwork
     from trt_runner.models.onnx.quantizers import Quantizer, Quantizers
 
 _CHANNELS = 8
@@ -70,13 +70,6 @@ class FloatForm:
         form = self.quantizers.float_form(switched=True)
         return self.session.variants.like_reference("the partly quantized form", form, split=False)
 
-    def work(self) -> dict[str, int]:
-        """Returns the FLOPs of each node whose shapes are known at the profile's opt."""
-        profile = self.session.profiles[0]
-        sizes = profile.corner("opt")
-        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
-        return self.quantizers.work(shapes)
-
     def with_only(self, quantizers: Collection[Quantizer]) -> Runnable:
         """Returns the model with these quantizers, and all else in float."""
         on = set(quantizers)
@@ -85,8 +78,8 @@ class FloatForm:
 
 def in_int8(session: ModelSession) -> ModelSession:
     """Returns a session of trtbot's INT8 conversion as if it were a file, with the same tags."""
-    model = cast("OnnxNetwork", session.variants.network("int8")).typed.model
-    return session.of_part(session.onnx.working.converted(model), session.task.facts.outputs)
+    model = cast("OnnxNetwork", session.variants.network("int8")).model
+    return session.of_part(session.onnx.working.derived(model), session.task.facts.outputs)
 
 
 @dataclass

@@ -89,8 +89,7 @@ class Splitter:
     @cached_property
     def _flops_a_value(self) -> float:
         """For each value of the inputs at max, whose shapes are worked out anyway."""
-        profile, sizes = self._profile, self._profile.corner("max")
-        shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
+        shapes = self._profile.shapes(self._profile.corner("max"))
         return self._graph.flops(shapes).total / max(1, _values(shapes))
 
 

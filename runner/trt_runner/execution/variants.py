@@ -16,7 +16,6 @@ from trt_runner.models.graph import Network
 
 if TYPE_CHECKING:
     from trt_runner.execution.session import ModelSession
-    from trt_runner.models.onnx.retype import Typed
 
 
 class OnBackend(OnEngines):
@@ -120,9 +119,9 @@ class PrecisionVariants:
             self._on_cpu = {precision: self.estimate(precision)}
         return self._on_cpu[precision]
 
-    def like_reference(self, title: str, form: Typed, *, split: bool = True) -> OnCpu:
+    def like_reference(self, title: str, form: Network, *, split: bool = True) -> OnCpu:
         """Returns another form of the file, run as the reference is."""
-        network = unrounded(self._session.onnx.network(form), self._task.facts)
+        network = unrounded(form, self._task.facts)
         return OnCpu(
             title, network, self._graph, self._session.reference.splitter if split else None
         )

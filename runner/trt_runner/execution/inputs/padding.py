@@ -216,7 +216,8 @@ def paddings(
     ]
     marked = {padding.axis for padding in found}
     for spec in (s for s in profile.inputs if _may_be_mask(s, generator.domains[s.name])):
-        as_mask = replace(generator, domains=generator.domains | {spec.name: Domain(is_mask=True)})
+        mask = replace(generator.domains[spec.name], is_mask=True)
+        as_mask = replace(generator, domains=generator.domains | {spec.name: mask})
         is_free = _marked_axis(spec, as_mask, profile) not in marked
         if padding := is_free and _marked_by(spec, as_mask, profile, sample, reference):
             found.append(replace(padding, is_guess=not padding.reads_mask))

@@ -97,7 +97,8 @@ class _Model:
         self._asked, self._session = asked, session
         self._form = self._float_form(stack)
         self._quantizers = self._form.quantizers
-        self.work = self._form.work()
+        profile = session.profiles[0]
+        self.work = self._form.session.graph.flops(profile.shapes(profile.corner("opt"))).by_node
         self.layers = list(dict.fromkeys(each.layer for each in self._quantizers.all))
         dataset = asked.task.model.dataset if asked.scores is not None else None
         self._evaluation = dataset and stack.enter_context(closing(Evaluation(session, dataset)))

@@ -15,7 +15,6 @@ from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.recent_outputs import digest_of_feed
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
-from trt_runner.models.domains import Domain
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites.drift.worker.decoder import Decoder, lone_decoder
@@ -132,9 +131,9 @@ class SharedInputs:
                 if not spec.is_shape:
                     feed[spec.name] = neutral(self.head, spec, values.shape)
             elif (old := theirs[self.names[spec.name]]).table and old.table != spec.table:
-                tables = self.base.graph.domain(old).tables
-                fixed = Domain(tuple(table for table in tables if isinstance(table.size, int)))
-                low, high = fixed.index_range({})
+                domain = self.base.graph.domain(old)
+                fixed = tuple(table for table in domain.tables if isinstance(table.size, int))
+                low, high = replace(domain, tables=fixed).index_range({})
                 inside = np.where(values > high, low + values % (high - low + 1), values)
                 feed[spec.name] = inside.astype(values.dtype)
         batch = replace(batch, feed=feed)

@@ -26,7 +26,7 @@ _MOST_ALIKE = 4
 """More inputs of one form are the layers of a cache, for which the graph's word is enough."""
 _SEEDS = (1, 2, 3)
 _LOUDER = 100
-_ERASING = re.compile(r"\b(and|mul|or)\b", re.IGNORECASE)
+_ERASING = ("And", "Mul", "Or")
 """With a constant operand, these lose any value of the other."""
 _MONOTONIC = re.compile(
     "Add|Sub|Mul|Neg|Min|Max|Clip|Relu|Exp|Sigmoid|Tanh|Floor|Ceil|Round|Sign|(Greater|Less).*"
@@ -130,7 +130,7 @@ def _dead_end(session: ModelSession, name: str, pair: tuple[Batch, Batch]) -> st
             inner = (flow.nodes[tag] for tag in node.inner)
             return any(decides(each) for each in inner if carried.intersection(each.reads))
         # Integers and booleans have few values.
-        exact = flow.floats(node.outputs) or _ERASING.search(node.operator)
+        exact = flow.floats(node.outputs) or node.operator in _ERASING
         return bool(node.tag in choices or node.inner or not exact)
 
     return None if not ends or any(map(decides, ends)) else ends[-1].tag

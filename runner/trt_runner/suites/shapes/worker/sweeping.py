@@ -12,8 +12,8 @@ from trt_runner.backends.worker.backend import RunError
 from trt_runner.isolation.workers.channel import NotRunError, activity
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import shown_as
-from trt_runner.models.profiles import ShapeProfile, Sizes, elements
-from trt_runner.models.sweep import Dims, Grid, Suspect, Sweep
+from trt_runner.models.profiles import ShapeProfile, Sizes
+from trt_runner.models.sweep import Grid, Suspect
 from trt_runner.models.vectors import UNKNOWN, Size, equal, negated
 from trt_runner.suites.shapes.worker.conditions import condition_of
 from trt_runner.suites.shapes.worker.findings import Finding
@@ -47,18 +47,13 @@ class Sweeper:
         self._found: list[_Confirmed] = []
         self._refuted: set[tuple[str, Size]] = set()
         self._graph, sizes = self.trials.session.onnx, self.grid.vectors
-        self._shapes: dict[str, Dims] = {
-            name: tuple(self.profile.size_of(axis, sizes) or 0 for axis in axes)  # type: ignore[arg-type]
-            for name, axes in self.profile.axes.items()
-        }
-        shape_inputs = (spec for spec in self.profile.inputs if spec.is_shape)
-        values = {s.name: tuple(sizes[name] for name in elements(s)) for s in shape_inputs}
+        self._shapes = self.profile.shapes(sizes)
         self._positions = dict(self._position_ranges())
         self._domains = self.trials.session.inputs.plain_generator.domains
         masks = (name for name, d in self._domains.items() if d.is_mask and not d.is_added)
         bounds = dict.fromkeys(masks, (0, 1)) | self._positions
         with activity("inferring shapes"):
-            self.sweep: Sweep = self._graph.sweep(self._shapes, values, bounds)
+            self.sweep = self._graph.sweep(self._shapes, self.profile.values(sizes), bounds)
         self.undecided += self.sweep.undecided
 
     def _position_ranges(self) -> Iterator[tuple[str, tuple[Size, Size]]]:
