@@ -7,7 +7,7 @@ from tests.support.repository import by_id
 
 NEEDS_A_PAST = (
     "kept = Shape(old_k0)",
-    "oldest = Gather<axis = 2>(old_k0, zero) kept = Shape(old_k0)",
+    "to = Constant<value_ints = [0, 0, 0, -1]>() same = Reshape(old_k0, to) kept = Shape(same)",
 )
 
 

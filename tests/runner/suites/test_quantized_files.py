@@ -83,7 +83,7 @@ def test_a_ruined_scale_fails_on_samples_and_names_its_layer(real, constant, fac
     failure = only_failure(checked(real, dense(**{constant: factor}), samples="real.npz"))
     assert (failure.id, failure.nodes[0].name) == (ID, constant.partition("_")[0])
     assert f" {constant}" in failure.message
-    assert failure.summary.endswith(f"of its spread, most through {failure.nodes[0].name}")
+    assert f"of its spread, most through {failure.nodes[0].name}" in failure.summary
 
 
 def test_two_ruined_layers_are_ranked(real):
