@@ -181,10 +181,11 @@ def test_whatever_is_proven_holds_in_a_run(tmp_path):
         if (axes := proof(graph.model(), tmp_path, graph.rest)) is not None:
             split, output, proven = Split(MANY, axes), [*graph.shapes][-1], proven + 1
             samples = (split.sample({"x": graph.x}, index)["x"] for index in range(MANY))
-            joined = split.joined([{output: graph.run(x)} for x in samples])[output]
+            session = cpu_session(graph.model().SerializeToString())
+            joined = split.joined([session.run({"x": x}) for x in samples])[output]
             text = f"seed {seed}: {onnx.printer.to_text(graph.model())}"
             np.testing.assert_allclose(
-                joined, graph.run(graph.x), 1e-4, 1e-4, err_msg=text, strict=True
+                joined, session.run({"x": graph.x})[output], 1e-4, 1e-4, err_msg=text, strict=True
             )
     assert proven > GRAPHS / 3
 

@@ -47,18 +47,18 @@ def test_what_a_team_ships_is_judged(repo, case):
     repo.holding(case.build(False), top, dims=case.dims).commit()
 
     repo.write("m.onnx", case.build(True))
-    arguments = "--base", "main", "--format", "json"
     if case.build.__name__ == TOO_LARGE:
-        done = repo.command(*arguments, preexec_fn=_in_twelve_gigabytes)
+        done = repo.command("--base", "main", "--format", "json", preexec_fn=_in_twelve_gigabytes)
+        exit_status, results = done.returncode, json.loads(done.stdout)["results"]
     else:
-        done = repo.invoke(*arguments)
+        report = repo.check("main")
+        exit_status, results = report.exit_status, [each.model_dump() for each in report.results]
 
-    results = json.loads(done.stdout)["results"]
     enough = ("failed", "warned") if case.warning else ("failed",)
     found = [r for r in results if r["status"] in enough]
     said = " ".join(r["message"] for r in found if r["suite"] == case.suite).lower()
     assert [word for word in case.mentions if word not in said] == []
-    assert case.warning or done.returncode == int(bool(case.mentions))
+    assert case.warning or exit_status == int(bool(case.mentions))
     errors = [r["message"] for r in results if r["status"] == "error" and r["suite"] != "drift"]
     # What does not fit in memory is not checked, and one result says which tensor that is.
     assert len(errors) <= case.warning and all(case.mentions[0] in error for error in errors)

@@ -1,7 +1,11 @@
 """A Triton config.pbtxt against its model, its profiles and its ensembles."""
 
+import functools
+import tempfile
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import onnx.parser
 import pytest
@@ -454,23 +458,29 @@ def judged(root, case, filling):
     return "; ".join(" ".join([result.status, *result.detail[1:]]) for result in found)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.expected.split(";")[0])
-def test_a_rule_fires_and_spares_its_valid_neighbor(tmp_path, case):
-    assert judged(tmp_path, case, case.bad) == case.expected
-    assert judged(tmp_path, case, case.good) == "passed"
-
-
-def test_every_rule_has_a_case(tmp_path, monkeypatch):
-    idle = {rule for table in (*check.OF_A_MODEL, *check.OF_AN_ENSEMBLE) for rule in table.rules}
+@functools.cache
+def broken_by(index):
+    """The verdict on a case's bad form, and the rules that it fires."""
+    fired = set()
 
     def recorded(*arguments):
         found = list(rules.broken(*arguments))
-        idle.difference_update(rule for rule, _ in found)
+        fired.update(rule for rule, _ in found)
         return found
 
-    monkeypatch.setattr(check, "broken", recorded)
-    for index, case in enumerate(CASES):
-        judged(tmp_path / str(index), case, case.bad)
+    with tempfile.TemporaryDirectory() as root, mock.patch.object(check, "broken", recorded):
+        return judged(Path(root), CASES[index], CASES[index].bad), fired
+
+
+@pytest.mark.parametrize("index", range(len(CASES)), ids=lambda n: CASES[n].expected.split(";")[0])
+def test_a_rule_fires_and_spares_its_valid_neighbor(tmp_path, index):
+    assert broken_by(index)[0] == CASES[index].expected
+    assert judged(tmp_path, CASES[index], CASES[index].good) == "passed"
+
+
+def test_every_rule_has_a_case():
+    every = {rule for table in (*check.OF_A_MODEL, *check.OF_AN_ENSEMBLE) for rule in table.rules}
+    idle = every.difference(*(broken_by(index)[1] for index in range(len(CASES))))
     assert [rule.cause for rule in idle] == []
 
 
