@@ -1,7 +1,7 @@
 """The values that an input may take, as far as a model's graph tells."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.formulas import evaluate
@@ -27,6 +27,7 @@ class EmbeddingTable:
 
 @dataclass(frozen=True)
 class Domain:
+    usage: "Usage" = field(compare=False)
     tables: tuple[EmbeddingTable, ...] = ()
     is_mask: bool = False
     is_length: bool = False
@@ -34,7 +35,6 @@ class Domain:
     """What makes it a mask or a length, such as its ``type`` or its ``name and use``."""
     is_added: bool = False
     """It is an additive mask: zero where it shows a place, and far below where it hides one."""
-    usage: "Usage" = field(default=cast("Usage", None), compare=False)
 
     @property
     def one_hides(self) -> bool:

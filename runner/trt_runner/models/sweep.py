@@ -118,6 +118,3 @@ class Suspect:
     where: Size
     tensor: str
     """The one that shows it in a run that does not fail."""
-
-
-Sweep = Any

@@ -59,20 +59,20 @@ class Usage(ABC):
             for size, shift in self.indexed(node, position)
         )
         if tables:
-            return Domain(tables, usage=self)
+            return Domain(self, tables)
         spec, is_integer = self.spec, "int" in self.spec.dtype
         # A length has at most one integer for each sample.
         if is_integer and all(dim == 1 for dim in (spec.dims or [])[1:]) and self.compared:
-            return Domain(is_length=True, evidence="type and use", usage=self)
+            return Domain(self, is_length=True, evidence="type and use")
         words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", spec.name).lower())
         named = [bool(_MASK.fullmatch(word)) for word in words]
         if evidence := self._mask_evidence(named):
-            return Domain(is_mask=True, evidence=evidence, usage=self)
+            return Domain(self, is_mask=True, evidence=evidence)
         if "float" in spec.dtype and any(named) and self._is_added_to_scores():
-            return Domain(is_mask=True, is_added=True, evidence="name and use", usage=self)
+            return Domain(self, is_mask=True, is_added=True, evidence="name and use")
         if is_integer and any(map(_LENGTH.fullmatch, words)):
-            return Domain(is_length=True, evidence="name and type", usage=self)
-        return Domain(usage=self)
+            return Domain(self, is_length=True, evidence="name and type")
+        return Domain(self)
 
     def padding_token(self) -> int | None:
         """Returns the index that the graph looks for in it, as models do to find their padding."""

@@ -21,7 +21,7 @@ from trt_runner.models.onnx.domains import domain_of
 from trt_runner.models.onnx.emitter import Emitter
 from trt_runner.models.onnx.flow import choice_of
 from trt_runner.models.onnx.narrowing import Narrowing
-from trt_runner.models.onnx.network import OnnxNetwork as OnnxNetwork
+from trt_runner.models.onnx.network import OnnxNetwork
 from trt_runner.models.onnx.outline import outline_of
 from trt_runner.models.onnx.quantizers import Quantizers
 from trt_runner.models.onnx.sample_axes import sample_axes
@@ -131,9 +131,6 @@ class OnnxGraph(Graph):
     def quantized(self, keep_fp32: set[str], peaks: Mapping[str, float]) -> Network:
         return conversion.quantized(self.working, keep_fp32, peaks)
 
-    def network(self, typed: Network) -> Network:
-        return typed
-
     def with_fixed_noise(self) -> WorkingGraph | None:
         return noise.with_fixed_noise(self.working)
 
@@ -178,7 +175,10 @@ class OnnxGraph(Graph):
         return Propagation(self.working, shapes, values, bounds)
 
     def extended_axes(self) -> list[tuple[str, int]]:
-        """Returns each input to which a Concat appends, as to a cache, with that axis."""
+        """Returns each input to which a Concat appends, with that axis.
+
+        Unlike a KV cache, it need not be returned: positions count on from any such prefix.
+        """
         joins = (node for node in self.working.nodes.values() if node.op_type == "Concat")
         inputs = self.working.inputs
         return [(n.input[0], walk.attribute(n, "axis")) for n in joins if n.input[0] in inputs]

@@ -31,10 +31,6 @@ class OnnxNetwork(Network):
         """Returns the model as exported."""
         return cls(working, working.model, {n: working.element_type(n) for n in working.types})
 
-    @property
-    def typed(self) -> "OnnxNetwork":
-        return self
-
     def save(
         self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, output_shapes: bool = True
     ) -> Path:

@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from trt_runner.models.onnx import flops, walk
+from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.emitter import Emitter
 from trt_runner.models.onnx.network import OnnxNetwork
 from trt_runner.models.onnx.nvidia_operators import named_type
@@ -105,10 +105,6 @@ class Quantizers:
             if _LAYERS.fullmatch(node.op_type)
             and results.intersection(self._sources(node.input[1]))
         }
-
-    def work(self, shapes: Mapping[str, flops.Shape]) -> dict[str, int]:
-        """Returns the FLOPs of each node whose shapes follow from these of the inputs."""
-        return flops.inferred(self._working, shapes).by_node
 
     def asked_by(self, quantizer: Quantizer, outputs_too: bool) -> set[str]:
         """Returns the tags of the nodes that must all be left in float for a quantizer to go.

@@ -7,7 +7,6 @@ invalid graphs, lack BF16, or need PyTorch.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper
@@ -123,6 +122,3 @@ class Retyping:
             if name and schema.outputs[min(index, len(schema.outputs) - 1)].type_str in changed
         ]
         return [index for index, parameter in inputs.items() if parameter in changed], outputs
-
-
-Typed = Any

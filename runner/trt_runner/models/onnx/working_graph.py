@@ -79,8 +79,6 @@ class WorkingGraph:
         other.origins |= {tag: self.origins[tag] for tag in tags.values()}
         return other
 
-    converted = derived
-
     @cached_property
     def nodes(self) -> dict[str, NodeProto]:
         return {node.name: node for node in walk.all_nodes(self.model.graph.node)}
