@@ -1,4 +1,7 @@
-"""Exports head again where its outputs drifted from base's, to see whether every export's do."""
+"""Exports head again where its outputs drifted from base's, to see whether every export's do.
+
+Nothing in a file tells a new checkpoint from an unseeded layer, so only a second export can.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -12,12 +12,14 @@ from trt_runner.check.judging import Assessment
 from trt_runner.check.trials import NoRepairError, identity
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool
-from trt_runner.repair.clues import files_read, text_of, warnings_of
-from trt_runner.repair.records import Agreement, Versions
-from trt_runner.workspace.cache import content_digest
+from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.repair.clues import text_of, warnings_of
+from trt_runner.repair.records import Agreement, Candidate, Versions
+from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 from trt_runner.workspace.side import Side
 
 _COMPARE = "trt_runner.repair.worker.answers:compare"
+_COMPARE_FILES = "trt_runner.suites.load.worker:compare"
 
 
 def setbacks(before: Assessment, after: Assessment) -> list[Result]:
@@ -53,20 +55,37 @@ def gone(troubles: Iterable[Result], after: Assessment, statuses: Sequence[str])
     return [r for r in troubles if identity(r) not in left and r.group not in unasked]
 
 
-def undoes(head: Side, base: Side | None, texts: dict[str, str]) -> bool:
-    """Whether a patch leaves nothing of the pull request in the files that the exports read."""
-    if base is None:
+def undoes(after: Assessment, texts: dict[str, str], pool: Pool) -> bool:
+    """Whether a patch leaves nothing of the pull request in the files it edits, or in any model.
+
+    A change to another file counts by what it does to a model, not by whether an export reads it.
+    """
+    assert after.sides
+    head, base = after.sides.head, after.sides.base
+    if base is None or head.models != base.models:
         return False
-    config = [head.file.path] if head.file else []
-    others = (path for path in (*files_read(head), *config) if path not in texts)
     try:
-        return all(
-            _words(text) == _words(text_of(base, path)) for path, text in texts.items()
-        ) and all(
-            content_digest(head.root, path) == content_digest(base.root, path) for path in others
-        )
+        if any(_words(text) != _words(text_of(base, path)) for path, text in texts.items()):
+            return False
     except UnicodeDecodeError:
         return False
+    env = _seeing(head, base, pool)
+
+    def is_as_on_base(name: str) -> bool:
+        new, old = after.head[name].task, after.base[name].task
+        if not (new and old):
+            return new is old
+        files = TwoFiles(committed=old.file, exported=new.file)
+        return not pool.ask(env, _COMPARE_FILES, files, Mismatch).what
+
+    return all(map(is_as_on_base, head.models))
+
+
+def _seeing(side: Side, other: Side, pool: Pool) -> WorkerEnv:
+    """Returns the environment of a side's worker that may also read another side."""
+    env = side.worker_env(pool.isolation, "reference")
+    more = (other.root, *other.python_folders) if env.readable else ()
+    return replace(env, readable=(*env.readable, *more))
 
 
 def _words(text: str) -> list[str]:
@@ -79,8 +98,7 @@ def basis(
     after: Assessment,
     pool: Pool,
     examples: Sequence[list[int]],
-    *,
-    guess: bool,
+    edits: Sequence[Candidate],
 ) -> str:
     """Returns what the answers of each model that a patch changed were compared with.
 
@@ -94,7 +112,9 @@ def basis(
         if model.task
         and after.production.head[name].content != before.production.head[name].content
     }
-    sentences = []
+    env, sentences = _seeing(patched, head, pool), []
+    if env.readable:
+        env = replace(env, writable=(patched.root,))
     for name, task in changed.items():
         own = before.head[name].task
         if own and _interface(own) != _interface(task):
@@ -104,18 +124,15 @@ def basis(
             patched=task,
             head=own,
             meant=meant if task.model.reference else None,
+            command=head.models[name].export or "",
             examples=list(examples),
-            guess=guess,
+            guess=any(edit.guess for edit in edits),
+            needs_code=any(edit.needs_code for edit in edits),
         )
-        env = patched.worker_env(pool.isolation, "reference")
-        if env.readable:
-            env = replace(env, readable=(*env.readable, head.root, *head.python_folders))
         with pool.worker(env) as worker:
             [found] = worker.call(_COMPARE, versions, Agreement, time_limit=time_limit())
         if found.objection:
             raise NoRepairError(found.objection)
-        if guess and not (found.as_head or found.as_reference):
-            raise NoRepairError("head gives no answer to compare it with")
         sentences.append(_agreement(name, found, task))
     if head.config.tests:
         sentences.append("The repository's tests were not run with it.")
@@ -150,17 +167,9 @@ def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bo
 
 
 def _agreement(name: str, found: Agreement, task: Task) -> str:
-    witnesses = []
-    if found.as_reference:
-        witnesses.append(f"as head's `reference` on {count(found.as_reference, 'input')}")
-    if found.as_head:
-        witnesses.append(f"as head's own file on {count(found.as_head, 'input')}")
+    code = "head's `reference`" if task.model.reference else "the module that head exports"
+    counts = {code: found.as_code, "head's own file": found.as_head}
+    witnesses = [f"as {who} on {count(n, 'input')}" for who, n in counts.items() if n]
     if found.by_sample:
         witnesses.append("in a batch that head cannot take as head does for each sample")
-    if witnesses:
-        return f"On the CPU, the patched {name} answers {listing(witnesses)}."
-    advice = "" if task.model.reference else " Set `reference` to have them compared."
-    return (
-        f"The patch leaves alone what the Python code of {name} computes. Its answers were not "
-        f"compared, since head gives none.{advice}"
-    )
+    return f"On the CPU, the patched {name} answers {listing(witnesses)}."

@@ -164,7 +164,10 @@ class _ModelSearch:
         if not patch.edits:
             self._examples = proposal.examples
         allowed = {file.path for file in filter(None, [*clues.files, clues.config])}
-        for edit in (edit for edit in proposal.candidates if edit.texts.keys() <= allowed):
+        settled = {edit.argument for edit in patch.edits if edit.argument}
+        for edit in proposal.candidates:
+            if edit.argument in settled or not edit.texts.keys() <= allowed:
+                continue
             entry = rank + edit.rank, next(self._order), _Patch((*patch.edits, edit))
             if entry[2].texts not in self._seen and not self._is_empty(entry[2]):
                 self._seen.append(entry[2].texts)
@@ -181,9 +184,6 @@ class _ModelSearch:
         """Yields the best patch of the queue, for as long as the budget lasts."""
         while self._queue and self._trials < repair_trials() and time.monotonic() <= self._deadline:
             patch = heapq.heappop(self._queue)[2]
-            if proof.undoes(self._head, self._base, patch.texts):
-                self._refused.append(f"{patch.title}: that would only undo the pull request.")
-                continue
             self._trials += 1
             of_budget = f"trial {self._trials} of at most {repair_trials()}"
             self._search.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
@@ -202,12 +202,13 @@ class _ModelSearch:
             if not (new := next((r for r in troubles if identity(r) not in known), None)):
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
+        if proof.undoes(after, patch.texts, self._search.pool):
+            raise NoRepairError("that would only undo the pull request")
         frees = any(symptom_of(failure) in ("sizes", "frozen") for failure in failures)
         if places := proof.new_constants(name, found, after, frees=frees):
             self._build_on(patch, after, failures, 0)
             raise NoRepairError(f"the tracer then records a constant at {listing(places, 3)}")
-        guess = any(edit.guess for edit in patch.edits)
-        basis = proof.basis(found, after, self._search.pool, self._examples, guess=guess)
+        basis = proof.basis(found, after, self._search.pool, self._examples, patch.edits)
         return self._as_suggestions(patch, after, basis)
 
     def _build_on(

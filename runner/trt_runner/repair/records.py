@@ -78,6 +78,10 @@ class Candidate(Record):
     cost: str = ""
     guess: bool = False
     """It changes what the Python code does at the failing sizes, so it needs more proof."""
+    needs_code: bool = False
+    """It makes the trace differ from the Python code, so only that code's answers can prove it."""
+    argument: str = ""
+    """The one of the export call that it sets. A later edit of its patch may not set it back."""
 
 
 class Proposal(Record):
@@ -96,15 +100,19 @@ class Versions(Record):
     """None if head has no model file."""
     meant: Task | None
     """The patched file with head's own code, if the config has a `reference`."""
+    command: str
+    """Head's export. The patched file's tree has head's code again, and may be written to."""
     examples: list[list[int]] = []
     guess: bool = False
+    needs_code: bool = False
 
 
 class Agreement(Record):
     """At how many shapes the patched model answers as each witness does."""
 
     as_head: int = 0
-    as_reference: int = 0
-    by_sample: int = 0
+    as_code: int = 0
+    """Head's `reference`, or with none the module that its export call is given."""
+    by_sample: bool = False
     """Head does not run there, and gives the same answers for the samples in smaller batches."""
     objection: str = ""

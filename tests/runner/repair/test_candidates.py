@@ -10,6 +10,7 @@ from trt_runner.repair.worker.proposal import propose
 BATCH = Axis(tensor="x", position=0, index=0, name="batch", is_batch=True)
 HEIGHT = Axis(tensor="x", position=0, index=2, name="height")
 FROZEN = [BATCH, HEIGHT.but(frozen_at=16)]
+TRACING = "torch.jit.is_tracing()"
 EXPORT = "import torch\ntorch.onnx.export(net, torch.randn(%s), 'm.onnx')\n"
 
 
@@ -58,6 +59,10 @@ def scripts(text, **clues):
         ("c = self.token.expand(1, -1, -1)", "c = self.token.expand(x.shape[0], -1, -1)"),
         ("y = self.pool(x).squeeze()", "y = self.pool(x).flatten(1)"),
         ("y = torch.squeeze(self.score(x))", "y = torch.squeeze(self.score(x), -1)"),
+        ("if g.shape != x.shape: g = f(x)", f"if {TRACING} or g.shape != x.shape: g = f(x)"),
+        ("if x.size(2) % 8: x = pad(x)", f"if {TRACING} or x.size(2) % 8: x = pad(x)"),
+        ("if x.shape[2:] == s: return x", f"if not {TRACING} and x.shape[2:] == s: return x"),
+        ("if x.size(2) == 1 or a: return", f"if not {TRACING} and (x.size(2) == 1 or a): return"),
         ("s = 'é𝄞'; n = int(x.shape[0])", "s = 'é𝄞'; n = x.shape[0]"),
     ],
 )
@@ -75,6 +80,8 @@ def test_the_first_candidate_frees_a_baked_size(before, after):
         "for i in range(len(x)): f(i)",
         "y = x * self.gain.view(1, -1, 1, 1)",
         "y = x.squeeze(1).squeeze(dim=2)",
+        "if x.sum() > 0: x = -x",
+        "if x.shape[1] != 3: raise ValueError",
     ],
 )
 def test_what_is_no_baked_size_is_left_alone(body):
@@ -140,11 +147,25 @@ def test_a_missing_axis_is_added_where_the_others_are(before, after):
         ("shape = 1, 3\nx = torch.zeros(*shape)", "shape = 2, 3\n"),
         ('p.add_argument("--batch-size", default=1)\nx = torch.ones(a.batch_size)', "default=2"),
         ("x = load_image()", "export(n, torch.cat([x] * 2), p"),
+        ("x = tuple(map(f, shapes))", "export(n, tuple(torch.cat([each] * 2) for each in x), p"),
     ],
 )
 def test_an_example_of_one_sample_is_enlarged_where_it_is_made(example, larger):
     script = f"{example}\ntorch.onnx.export(n, x, p, dynamic_axes={{'x': [0]}}, dynamo=True)"
     assert larger in scripts(script, symptoms=["frozen"], axes=[BATCH.but(frozen_at=1)])[0]
+
+
+def test_the_example_is_enlarged_only_along_an_axis_that_fails():
+    axes = [BATCH, HEIGHT.but(fails=True)]
+    assert not any("randn(2" in text for text in scripts(EXPORT % "1, 3, 8, 8", axes=axes))
+
+
+def test_a_module_that_an_edit_needs_is_imported_after_the_preamble():
+    preamble = '"""Doc."""\nfrom __future__ import annotations\n'
+    code = "@cache\ndef forward(x):\n    if x.shape != s: x = f(x)\n"
+    [edit] = proposal(File(path="net.py", text=preamble + code, blamed=[5])).candidates
+    assert edit.texts["net.py"].startswith(f"{preamble}import torch\n@cache\n")
+    assert edit.needs_code
 
 
 ADDED_IN_16 = "UnsupportedOperatorError: Support for this operator was added in version 16"
@@ -157,6 +178,7 @@ UNSUPPORTED = "torch.onnx.errors.UnsupportedOperatorError: 'aten::asinh'"
         ("torch.onnx.export(n, x, p, True, False, t, i, o, e, 11)", "e, 16)"),
         ("import torch.onnx as o\nOPSET = 11\no.export(n, x, p, opset_version=OPSET)", "= 16\n"),
         ("def run(v=11):\n  torch.onnx.export(n, x, p, opset_version=v)\nrun(12)", "run(16)"),
+        ('k = {}\nk["opset_version"] = 11\ntorch.onnx.export(n, x, p, **k)', '"] = 16\n'),
         ("model.to_onnx(p, x)", "(p, x, opset_version=16)"),
     ],
 )

@@ -1,5 +1,7 @@
 """What a patch must show before it is offered, and what it may then claim."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.runner.repair.test_safety import PIXELS
@@ -7,6 +9,7 @@ from tests.support.reports import result
 from tests.support.repository import BATCH, model, normal
 from trt_runner.check.judging import Assessment
 from trt_runner.check.proof import gone
+from trt_runner.repair.worker.own_module import python_scripts
 
 TORCH = """import shutil
 
@@ -46,6 +49,30 @@ def test_a_patch_must_run_where_head_does_whichever_suites_are_on(
     report = repo.check(suites=["coverage"])
     assert bool(report.suggestions) != bool(refusal), report.notes
     assert refusal in " ".join(note.message for note in report.notes)
+
+
+def test_a_failed_export_has_no_repair_whose_answers_nothing_confirms(repo, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    repo.write("17.pb", model(GRAPH % "c = Cast<to = 1>(x) y = Transpose(c)", opset=17))
+    fails = "assert opset_version == 17, 'Please use opset version 17'\n        shutil."
+    repo.write("torch.py", TORCH.replace("shutil.", fails)).write("export.py", SCRIPT)
+    repo.configure(export="python export.py", dims=BATCH, precisions=["fp32"]).commit()
+    report = repo.check(suites=["coverage"])
+    assert not report.suggestions
+    assert "opset 17: head gives no answer to compare it with" in report.notes[-1].message
+
+
+@pytest.mark.parametrize(
+    ("command", "folder", "variables", "words"),
+    [
+        ("python3 -u e.py --out 'a b' > log", ".", {}, ["e.py", "--out", "a b"]),
+        ("mkdir -m 755 out && cd tools && ./e.py", "tools", {}, ["./e.py"]),
+        ("A=1 uv run python -m net.export n=2", ".", {"A": "1"}, ["-m", "net.export", "n=2"]),
+    ],
+)
+def test_the_script_that_holds_heads_module_is_found(command, folder, variables, words):
+    found = list(python_scripts(command, Path()))
+    assert found == [{"folder": folder, "variables": variables, "words": words}]
 
 
 def test_a_failure_that_was_not_measured_again_is_not_called_fixed():

@@ -168,12 +168,17 @@ def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo,
         assert (head.root / name).read_bytes() == (repo.root / name).read_bytes()
 
 
-def test_undoing_the_pull_request_is_no_repair(repo, monkeypatch):
+@pytest.mark.parametrize(
+    ("other", "is_repair"), [("\nprint('done')", False), ("\nTensor.__neg__ = lambda x: x", True)]
+)
+def test_undoing_the_pull_request_is_no_repair(repo, monkeypatch, other, is_repair):
+    """A change to another file that the export reads counts only if it reaches the model."""
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    line = "x = x.reshape(int(x.shape[0]), -1)  # a plain number"
-    report = pull(repo, line).write("README", "").check("main")
-    assert not report.suggestions
-    assert "drop int(): that would only undo the pull request" in notes(report)
+    line = "x = -x.reshape(int(x.shape[0]), -1)  # a plain number"
+    pull(repo, line, base="x = -x.reshape(x.shape[0], -1)").write("tracer.py", TRACER + other)
+    report = repo.write("README", "").check("main")
+    assert bool(report.suggestions) == is_repair
+    assert ("drop int(): that would only undo the pull request" in notes(report)) != is_repair
 
 
 def test_a_repair_that_cannot_be_written_leaves_the_files_as_they_were(repo, monkeypatch):
@@ -217,22 +222,33 @@ TORCH = """import torch
 
 class Net(torch.nn.Module):
     def forward(self, x):
-        return x.asinh()
-
-def load():
-    return Net()
+        return %s
 
 if __name__ == "__main__":
     names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(load(), (torch.ones(1, 4),), "m.onnx", dynamo=False, **names)
+    torch.onnx.export(Net(), (torch.ones(1, 4),), "m.onnx", dynamo=False, %s**names)
 """
 
 
-def test_an_export_that_fails_in_pytorch_is_repaired(repo, torch_env, monkeypatch):
+@pytest.fixture
+def check_with_pytorch(repo, torch_env, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
-    settings = {"reference": "e.py:load", "dims": BATCH, "precisions": ["fp32"]}
-    report = repo.write("e.py", TORCH).configure(export="python e.py", **settings).commit().check()
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"])
+    return lambda *parts: repo.write("e.py", TORCH % parts).commit().check(suites=["coverage"])
+
+
+def test_an_export_that_fails_in_pytorch_is_repaired(check_with_pytorch):
+    report = check_with_pytorch("x.asinh()", "")
+    assert len(report.suggestions) == 1, notes(report)
     [repair] = report.suggestions
     assert "dynamo=True" in repair.replacement
     assert (repair.fixes, repair.evidence) == (["m/load/export"], "built")
-    assert "as head's `reference`" in repair.basis
+    assert "as the module that head exports on" in repair.basis
+
+
+def test_an_export_that_then_works_must_answer_as_heads_module_at_every_size(check_with_pytorch):
+    # The trace takes the loop's length for a constant, and does not warn of it.
+    report = check_with_pytorch("x.tril() * len(range(x.size(0)))", "opset_version=11, ")
+    assert not report.suggestions
+    assert "opset 14: it answers differently from head's code at batch=" in notes(report)

@@ -1,24 +1,26 @@
-"""Compares a patched model with what head answers: its own file, and its ``reference``."""
+"""Compares a patched model with what head answers: its own file, and its Python code."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
+from trt_ci.errors import TrtbotError
+from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
-from trt_runner.execution.comparison.agreement import measure
+from trt_runner.execution.comparison.agreement import Comparison, measure
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.profiles import ShapeProfile, Sizes, label
 from trt_runner.repair.records import Agreement, Versions
+from trt_runner.repair.worker.own_module import with_own_module
 from trt_runner.suites.parity.worker.trial import Gap, Trials
+from trt_runner.suites.shapes.worker import plan
 
 _REAL_BATCHES = 2
 
@@ -27,17 +29,33 @@ class _DisagreementError(Exception):
     pass
 
 
+@dataclass(frozen=True)
+class _Verdict:
+    """Whether each witness answers a batch as the patched model does. None where it has none."""
+
+    batch: Batch
+    file: bool | None
+    code: bool | None
+
+    def agrees(self) -> bool:
+        """Returns whether a witness agrees, and raises if one objects."""
+        if self.code is False:
+            raise _DisagreementError(f"it answers differently from head's code {_at(self.batch)}")
+        # Where the code sides with the patch, the file's answer is the fault itself.
+        if self.file is False and not self.code:
+            raise _DisagreementError(f"it answers differently from head {_at(self.batch)}")
+        return bool(self.file or self.code)
+
+
 def compare(versions: Versions) -> Iterator[Agreement]:
     """Yields at how many shapes each witness agrees, or the first shape at which one does not."""
     with ExitStack() as stack:
-        witnesses = _Witnesses(versions, stack)
         try:
-            yield witnesses.agreement()
+            yield _Witnesses(versions, stack).agreement()
         except _DisagreementError as disagreement:
             yield Agreement(objection=str(disagreement))
         except NotRunError as reason:
-            unproven = f"it cannot be compared with head: {reason}"
-            yield Agreement(objection=unproven if witnesses.can_answer() else "")
+            yield Agreement(objection=f"it cannot be compared with head: {reason}")
 
 
 class _Witnesses:
@@ -45,30 +63,43 @@ class _Witnesses:
         self._versions, self._stack = versions, stack
         self._patched = stack.enter_context(closing(ModelSession(versions.patched)))
         self._head = versions.head and stack.enter_context(closing(ModelSession(versions.head)))
-        self._counts = Counter[str]()
-        self._as_head: list[Batch] = []
+        self._code: Trials | None = None
 
     def agreement(self) -> Agreement:
-        for batch in self._batches():
-            try:
-                self._ask_about(batch, self._patched.reference.run(batch))
-            except RunError:
-                if self._heads_outputs(batch) is not None:
-                    raise _DisagreementError(f"it fails {_at(batch)}, where head runs") from None
-        for batch in self._as_head[:1]:
-            self._compare_by_sample(batch)
-        return Agreement(as_head=len(self._as_head), **self._counts)
+        self._patched.reference.engine()  # Before a script can write over its file.
+        batches = list(self._batches())
+        lacking = self._load_code(batches)
+        verdicts = [self._ask_about(batch) for batch in batches]
+        agreed = [verdict for verdict in verdicts if verdict.agrees()]
+        as_code = sum(bool(verdict.code) for verdict in agreed)
+        if not (as_code if self._versions.needs_code else agreed):
+            raise _DisagreementError(f"head gives no answer to compare it with{lacking}")
+        return Agreement(
+            as_head=sum(bool(verdict.file) for verdict in agreed),
+            as_code=as_code,
+            by_sample=self._agrees_by_sample(agreed[0].batch),
+        )
 
-    def can_answer(self) -> bool:
-        """Whether head has a reference, or a file that the CPU loads."""
-        if self._versions.meant or not (head := self._head):
-            return bool(self._versions.meant)
+    def _load_code(self, batches: list[Batch]) -> str:
+        """Loads head's ``reference``, or else the module that it exports. Returns why it cannot."""
+        if meant := self._versions.meant:
+            self._code = self._trials(meant)
+            return ""
+        advice = "so set `reference`"
+        if not (own := with_own_module(self._versions.patched, self._versions.command)):
+            return f": its export starts no Python script, {advice}"
         try:
-            with suppress(RunError):
-                head.reference.run(head.inputs.generated(head.profiles[0].corner("min"), 0))
-        except NotRunError:
-            return False
-        return True
+            trials = self._trials(own)
+            # A later step of the export may have changed what the model computes.
+            if all(trials.on(batch).gap in (None, Gap.WIDE) for batch in batches):
+                return f": the module that it exports answers otherwise on every input, {advice}"
+        except TrtbotError:
+            return f": the module that it exports could not be run, {advice}"
+        self._code = trials
+        return ""
+
+    def _trials(self, task: Task) -> Trials:
+        return Trials(self._patched, self._stack.enter_context(closing(UserModel(task))))
 
     def _batches(self) -> Iterator[Batch]:
         inputs = self._patched.inputs
@@ -88,20 +119,18 @@ class _Witnesses:
             yield from (corners[0] | example | {axis: size} | fixed for size in (1, 2))
         yield from (corner | fixed for corner in corners)
         yield from corners
+        # The parity suite has asked a reference at these.
+        if not self._versions.meant:
+            yield from plan.beyond_corners(profile, corners[1], self._patched.task.model.probes)
 
-    def _ask_about(self, batch: Batch, actual: Tensors) -> None:
-        at, expected = _at(batch), self._heads_answer(batch, actual)
-        if expected is not None and self._agree(batch, expected):
-            self._as_head.append(batch)
-            expected = None
-        # Where the reference sides with the patch, head's answer is the fault itself.
-        as_reference = self._as_reference(batch, actual)
-        if as_reference is False:
-            raise _DisagreementError(f"it answers differently from head's reference {at}")
-        if as_reference:
-            self._counts["as_reference"] += 1
-        elif expected is not None:
-            raise _DisagreementError(f"it answers differently from head {at}")
+    def _ask_about(self, batch: Batch) -> _Verdict:
+        try:
+            actual = self._patched.reference.run(batch)
+        except RunError:
+            if self._heads_outputs(batch) is not None:
+                raise _DisagreementError(f"it fails {_at(batch)}, where head runs") from None
+            return _Verdict(batch, None, None)
+        return _Verdict(batch, self._as_file(batch, actual), self._as_code(batch, actual))
 
     def _heads_outputs(self, batch: Batch) -> Tensors | None:
         with suppress(RunError, NotRunError):
@@ -129,70 +158,67 @@ class _Witnesses:
                 return {n: v.reshape(like[n].shape) for n, v in tensors.items()} if alike else None
         return tensors
 
-    def _agree(self, batch: Batch, expected: Tensors) -> bool:
-        assert self._head
-        patched = self._patched
-        comparison = patched.comparison(patched.reference, patched.task.facts.precision)
-        found = replace(comparison, reference=self._head.reference).differences(batch, expected)
+    def _as_file(self, batch: Batch, actual: Tensors) -> bool | None:
+        if not self._head or (expected := self._heads_answer(batch, actual)) is None:
+            return None
+        found = replace(self._comparison, reference=self._head.reference).differences(
+            batch, expected
+        )
         return bool(found) and not any(difference.problem for difference in found)
 
-    @cached_property
-    def _trials(self) -> Trials | None:
-        if not (meant := self._versions.meant):
-            return None
-        return Trials(self._patched, self._stack.enter_context(closing(UserModel(meant))))
-
-    def _as_reference(self, batch: Batch, actual: Tensors) -> bool | None:
-        """Returns None where head's own code has the fault, or there is no reference."""
-        if not self._trials or (gap := self._trials.on(batch).gap) is None:
+    def _as_code(self, batch: Batch, actual: Tensors) -> bool | None:
+        """Returns None where head's own code has the fault, or cannot be run."""
+        if not self._code or (gap := self._code.on(batch).gap) is None:
             return None
         if gap is Gap.WIDE and self._versions.guess:
-            answer = self._trials.model.run(batch)
+            answer = self._code.model.run(batch)
             if any(value.shape != actual[name].shape for name, value in answer.items()):
                 return None
         return gap is not Gap.WIDE
 
-    def _compare_by_sample(self, known: Batch) -> None:
+    @property
+    def _comparison(self) -> Comparison:
+        patched = self._patched
+        return patched.comparison(patched.reference, patched.task.facts.precision)
+
+    def _agrees_by_sample(self, known: Batch) -> bool:
         """Compares a batch that is too large for head with head's answers for its parts."""
         patched, profile = self._patched, self._patched.profiles[known.profile_index]
         if not (axis := batch_dimension(profile)) or not known.sizes.get(axis):
-            return
+            return False
         step, dim = known.sizes[axis], profile.dims[axis]
         size = next((n for n in (step + 2, step + 1, dim.min) if step != n <= dim.max), 0)
         if not size:
-            return
+            return False
         whole = patched.inputs.generated(known.sizes | {axis: size}, known.profile_index, seed=1)
+        if self._ask_about(whole).agrees():
+            return False
         with suppress(RunError):
-            actual, like = patched.reference.run(whole), patched.reference.run(known)
-            if self._heads_answer(whole, actual) is not None:
-                return
-            agrees = [
-                self._rows_agree(whole, actual, like, np.arange(start, start + step) % size)
-                for start in range(0, size, step)
-            ]
-            if all(agrees):
-                self._counts["by_sample"] += 1
-            elif self._versions.guess:
+            actual = patched.reference.run(whole)
+            parts = (np.arange(start, start + step) % size for start in range(0, size, step))
+            if all(self._rows_agree(whole, actual, axis, rows) for rows in parts):
+                return True
+            if self._versions.guess:
                 raise _DisagreementError(
                     f"at {axis}={size} its samples get other answers than head gives each"
                 )
+        return False
 
-    def _rows_agree(self, whole: Batch, actual: Tensors, like: Tensors, rows: np.ndarray) -> bool:
+    def _rows_agree(self, whole: Batch, actual: Tensors, axis: str, rows: np.ndarray) -> bool:
         patched, profile = self._patched, self._patched.profiles[whole.profile_index]
-        axis = str(batch_dimension(profile))
         feed = {
             name: value.take(rows, axes.index(axis)) if axis in axes else value
             for name, value in whole.feed.items()
             for axes in [profile.axes[name]]
         }
         part = replace(whole, feed=feed, sizes=whole.sizes | {axis: len(rows)})
-        if (expected := self._heads_answer(part, like)) is None:
+        if not self._ask_about(part).agrees():
             return False
-        tolerance = patched.comparison(patched.reference, patched.task.facts.precision).tolerance
-        for name in expected.keys() - patched.random_nodes.keys():
-            ours = _rows(actual[name], expected[name].shape, rows, whole.sizes[axis])
-            if measure(name, ours, expected[name], tolerance).problem:
-                return False
+        for name, expected in patched.reference.run(part).items():
+            if isinstance(expected, np.ndarray) and name not in patched.random_nodes:
+                ours = _rows(actual[name], expected.shape, rows, whole.sizes[axis])
+                if measure(name, ours, expected, self._comparison.tolerance).problem:
+                    return False
         return True
 
 

@@ -113,6 +113,23 @@ class ExportCall:
 
     def entries(self, node: cst.BaseExpression) -> Entries:
         """Returns the items of a literal dictionary or sequence, by their keys or places."""
+        stored = self._stored_in(node) if isinstance(node, cst.Name) else {}
+        return self._written(node) | stored
+
+    def _stored_in(self, name: cst.Name) -> Entries:
+        """Returns the items that ``name[key] = value`` has set before this use."""
+        source, found = self.source, Entries()
+        for assign in source.nodes(cst.Assign):
+            match assign.targets[0].target:
+                case cst.Subscript(
+                    value=cst.Name(value=name.value) as whole,
+                    slice=[cst.SubscriptElement(slice=cst.Index(value=cst.SimpleString() as key))],
+                ) if source.binding(whole) is source.binding(name):
+                    if source.span(assign)[1] < source.span(name)[0]:
+                        found[str(literal(key))] = assign.value
+        return found
+
+    def _written(self, node: cst.BaseExpression) -> Entries:
         match node := self.resolved(node):
             case cst.Dict():
                 pairs = (e for e in node.elements if isinstance(e, cst.DictElement))

@@ -14,13 +14,14 @@ from trt_runner.repair.worker.kinds import (
     literal_sizes,
     opset,
     rewrite_step,
+    size_branch,
     squeeze,
 )
 from trt_runner.repair.worker.source import Edit, Source, spliced
 from trt_runner.repair.worker.suspects import Suspects
 
 _KINDS = (
-    *(dynamic_axes, casts, literal_sizes, squeeze),
+    *(dynamic_axes, casts, literal_sizes, squeeze, size_branch),
     *(example_batch, opset, exporter, folding, rewrite_step),
 )
 _MOST_CANDIDATES = 20
@@ -54,6 +55,4 @@ def _candidate(edit: Edit, clues: Clues) -> Candidate:
         if (text := spliced(file.text, [s for s in edit.splices if s.path == file.path]))
         != file.text
     }
-    return Candidate(
-        title=edit.title, texts=texts, rank=edit.rank, cost=edit.cost, guess=edit.guess
-    )
+    return Candidate(texts=texts, **{k: v for k, v in vars(edit).items() if k != "splices"})

@@ -1,4 +1,8 @@
-"""One Python file as LibCST reads it, and edits that leave the rest of its text alone."""
+"""One Python file as LibCST reads it, and edits that leave the rest of its text alone.
+
+It runs in a worker, since the parser is native code. An edit splices the text, which keeps line
+ends and comments.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,11 +35,15 @@ class Splice:
 
 @dataclass(frozen=True)
 class Edit:
+    """A ``Candidate`` whose splices are not yet made."""
+
     title: str
     splices: Sequence[Splice]
     rank: float
     guess: bool = False
     cost: str = ""
+    needs_code: bool = False
+    argument: str = ""
 
 
 class Source:
@@ -52,7 +60,11 @@ class Source:
 
     @cached_property
     def calls(self) -> list[cst.Call]:
-        return sorted((node for node in self.parents if isinstance(node, cst.Call)), key=self.span)
+        return self.nodes(cst.Call)
+
+    def nodes(self, kind: type[_Node]) -> list[_Node]:
+        """Returns the file's nodes of a kind, in the order of the text."""
+        return sorted((node for node in self.parents if isinstance(node, kind)), key=self.span)
 
     def span(self, node: cst.CSTNode) -> tuple[int, int]:
         """Returns where a node starts and stops in the text, without its own parentheses."""
@@ -167,6 +179,19 @@ class Source:
             lines = "".join(f"{indent}{item},{rest[1]}" for item in items)
             return Splice(self.file.path, end + rest.end(), end + rest.end(), lines)
         return Splice(self.file.path, end, end, "".join(f", {item}" for item in items))
+
+    def importing(self, module: str) -> list[Splice]:
+        """Returns the splice that imports a module before the first code, if the file lacks it."""
+        lines = (line for line in self.module.body if isinstance(line, cst.SimpleStatementLine))
+        codes = {line: self.code(line.body[0]) for line in lines}
+        if any(re.fullmatch(rf"import {module}(\.[\w.]+)?", code) for code in codes.values()):
+            return []
+        preamble = re.compile(r"from __future__ |[ru]?['\"]")
+        first = next(line for line in self.module.body if not preamble.match(codes.get(line, "")))
+        # A function's position leaves out its decorators.
+        line = self.line(next(iter(getattr(first, "decorators", ())), first))
+        at = self._line_starts[line - 1]
+        return [Splice(self.file.path, at, at, f"import {module}{self.module.default_newline}")]
 
     def quoted(self, text: str) -> str:
         """Returns a string literal in the quotes that the file mostly uses."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import libcst as cst
 
-from trt_runner.repair.records import Clues, Symptom
+from trt_runner.repair.records import Axis, Clues, Symptom
 from trt_runner.repair.worker.export_call import ExportCall, export_calls
 from trt_runner.repair.worker.source import Source, called
 
@@ -45,6 +45,12 @@ class Suspects:
             for example in call.examples
         )
         return [[n if isinstance(n, int) else 0 for n in shape] for shape in shapes]
+
+    @cached_property
+    def failing_axes(self) -> list[Axis]:
+        """The inputs' axes that fail or are fixed, or all of theirs if that is not known."""
+        inputs = [axis for axis in self.clues.axes if axis.position is not None]
+        return [axis for axis in inputs if axis.fails or axis.frozen_at] or inputs
 
     @property
     def baked_size(self) -> bool:

@@ -22,10 +22,10 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
     rank = 1 if fails and not suspects.baked_size else 2.75 if suspects.shows("rejected") else 4.5
     for call in (call for call in suspects.exports if call.to_onnx):
         if not call.uses_dynamo:
-            yield Edit("Export with dynamo=True", _to_dynamo(call), rank)
+            yield Edit("Export with dynamo=True", _to_dynamo(call), rank, argument="dynamo")
         # The tracer would keep only the branch that the example takes.
         elif not (fails and _DEPENDS_ON_DATA.search(output)):
-            yield Edit("Export with dynamo=False", _to_tracer(call), rank)
+            yield Edit("Export with dynamo=False", _to_tracer(call), rank, argument="dynamo")
 
 
 def _to_dynamo(call: ExportCall) -> list[Splice]:

@@ -22,4 +22,5 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         else:
             value, rank = False, 1 if suspects.shows("mismatch") else None
         if rank is not None:
-            yield Edit(f"Export with {argument}={value}", call.having(**{argument: value}), rank)
+            splices = call.having(**{argument: value})
+            yield Edit(f"Export with {argument}={value}", splices, rank, argument=argument)

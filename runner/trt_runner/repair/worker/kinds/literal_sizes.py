@@ -21,11 +21,9 @@ _FACTORIES = ("zeros", "ones", "new_zeros", "new_ones")
 def edits(suspects: Suspects) -> Iterator[Edit]:
     if not suspects.baked_size:
         return
-    examples, axes = suspects.examples, suspects.clues.axes
-    inputs = [axis for axis in axes if axis.position is not None]
-    failing = [axis for axis in inputs if axis.fails or axis.frozen_at] or inputs
+    inputs = [axis for axis in suspects.clues.axes if axis.position is not None]
+    failing, shapes = suspects.failing_axes, dict(enumerate(suspects.examples))
     of_batch = not failing or any(axis.is_batch for axis in failing)
-    shapes = dict(enumerate(examples))
     batches = {
         size
         for axis in inputs or [Axis(tensor="", position=0, index=0, name="", is_batch=True)]
@@ -82,7 +80,8 @@ class _Site:
         for index, number in enumerate(self._numbers[:2]):
             setting = number or isinstance(source.value(self._sizes[index]), cst.Attribute)
             named = setting and "batch" in source.code(self._sizes[index]).lower()
-            if not (named or number in batches or (not batches and number and index == 0)):
+            leads = not batches and index == 0 and (number or 0) > 0
+            if not (named or number in batches or leads):
                 continue
             own = [f"{name}.shape[0]" for name in self._inputs[:1]]
             free = ["-1"] if reshapes and -1 not in self._numbers else []

@@ -65,15 +65,8 @@ def _in_script(
     step = f"subprocess.run([{', '.join([*words, *map(source.quoted, version)])}], check=True)"
     end = re.compile(r"\r?\n|\Z").search(text, stop)
     assert end
-    splices = [Splice(path, end.start(), end.start(), f"{newline}{indent}{step}")]
-    lines = [line for line in source.module.body if isinstance(line, cst.SimpleStatementLine)]
-    imports = [line for line in lines if isinstance(line.body[0], cst.Import | cst.ImportFrom)]
-    codes = [source.code(line.body[0]) for line in imports]
-    if "import subprocess" in codes:
-        return splices
-    usual = [line for line, code in zip(imports, codes, strict=True) if "__future__" not in code]
-    at, before = (source.span(usual[0])[0], "") if usual else (start, indent)
-    return [*splices, Splice(path, at, at, f"import subprocess{newline}{before}")]
+    after = Splice(path, end.start(), end.start(), f"{newline}{indent}{step}")
+    return [after, *source.importing("subprocess")]
 
 
 def _in_command(clues: Clues, rewrite: GraphRewrite) -> list[Splice]:

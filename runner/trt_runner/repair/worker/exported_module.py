@@ -1,0 +1,89 @@
+"""A ``reference`` for a model that has none: the module that its export call is given.
+
+This file is copied into a scratch tree and runs in the repository's Python, which may be 3.9 and
+has no trtbot. It runs the export's own scripts, with the exporters replaced so that they only
+note their arguments.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+torch: Any = importlib.import_module("torch")
+_trees: Any = importlib.import_module("torch.utils._pytree")
+
+
+class _Found(BaseException):
+    """Ends a script, past any ``except Exception``."""
+
+
+class _Call(torch.nn.Module):  # type: ignore[misc]
+    """An export call's module, which takes the file's inputs in place of the example's tensors."""
+
+    def __init__(self, module: Any, args: Any, kwargs: Any, job: dict[str, Any]) -> None:
+        super().__init__()
+        self.module, self.job, self.names = module, job, job["inputs"]
+        self.leaves, self.structure = _trees.tree_flatten((args, kwargs or {}))
+
+    def forward(self, *inputs: Any) -> Any:
+        leaves = list(self.leaves)
+        places = [place for place, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+        # The tracer drops the inputs that nothing reads.
+        by_name = dict(zip(self.names, places))  # noqa: B905
+        for index, name in enumerate(self.job["inputs"]):
+            leaves[by_name[name] if name in by_name else places[index]] = inputs[index]
+        args, kwargs = _trees.tree_unflatten(leaves, self.structure)
+        return self.module(*args, **kwargs)
+
+    def save(self, file: Any, *_: Any, **__: Any) -> None:
+        if isinstance(file, (str, os.PathLike)) and Path(file).resolve() == Path(self.job["file"]):
+            raise _Found(self)
+
+
+def load() -> Any:
+    """Returns the module that is exported to the file, or else the last that is exported."""
+    job, calls = json.loads(Path(__file__).with_suffix(".json").read_text()), []
+
+    def to_program(mod: Any, args: Any = (), kwargs: Any = None, **_: Any) -> _Call:
+        calls.append(mod if isinstance(mod, _Call) else _Call(mod, args, kwargs, job))
+        return calls[-1]
+
+    def to_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, **options: Any) -> _Call:
+        args, kwargs = args if isinstance(args, tuple) else (args,), options.get("kwargs")
+        if args and isinstance(args[-1], dict) and not kwargs:
+            args, kwargs = args[:-1], args[-1]
+        call = to_program(model, args, kwargs)
+        call.names = options.get("input_names") or call.names
+        call.save(f)
+        return call
+
+    torch.onnx.export, torch.export.export, torch.export.save = to_onnx, to_program, _Call.save
+    try:
+        for script in job["scripts"]:
+            _run(**script)
+    except _Found as found:
+        calls.append(found.args[0])
+    # A trace has the very constants that are in doubt.
+    if not calls or isinstance(calls[-1].module, torch.jit.TracedModule):
+        raise LookupError("the export gives no module to torch.onnx.export or torch.export.export")
+    return calls[-1]
+
+
+def _run(folder: str, variables: dict[str, str], words: list[str]) -> None:
+    """Runs what follows ``python`` in a command. It may well fail, since no file is written."""
+    os.chdir(folder)
+    os.environ.update(variables)
+    own = Path.cwd() if words[0] == "-m" else Path(words[0]).resolve().parent
+    sys.path[:0] = [str(own), *filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))]
+    sys.argv = words[1:] if words[0] == "-m" else words
+    try:
+        (runpy.run_module if words[0] == "-m" else runpy.run_path)(sys.argv[0], run_name="__main__")
+    except (Exception, SystemExit):
+        traceback.print_exc()
