@@ -44,6 +44,8 @@ def _suspects(
     warnings: Sequence[TracerWarning], on_base: set[str], failure: Result
 ) -> list[TracerWarning]:
     """Returns the likeliest causes. Libraries warn in healthy exports, so only their new ones."""
+    # An assertion computes nothing.
+    warnings = [w for w in warnings if not w.code.startswith("assert")]
     new = [w for w in warnings if w.identity not in on_base]
     own = [w for w in warnings if w.is_own]
     if failure.change == "unchanged":

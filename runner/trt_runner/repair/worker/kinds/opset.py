@@ -30,7 +30,7 @@ def _versions(suspects: Suspects, present: int | None) -> Iterator[tuple[int, fl
     if suspects.shows("export"):
         if named := [int(one or other) for one, other in _NAMED.findall(clues.output)]:
             yield named[-1], 0
-        elif _UNSUPPORTED.search(clues.output):
+        elif not clues.by_dynamo and _UNSUPPORTED.search(clues.output):
             yield _NEWEST_FOR_TRACER, 2
     if clues.base_opset and present and clues.base_opset != present:
         yield clues.base_opset, 1.5
