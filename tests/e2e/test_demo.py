@@ -30,9 +30,10 @@ def start(scratch, survivors, tmp_path):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/bwrap").symlink_to(shutil.which("false"))
 
-    def start(*arguments, program=TRTBOT):
+    def start(*arguments, program=TRTBOT, active=""):
         # An operator's real settings must not reach the demo's processes.
         settings = {"TMPDIR": str(scratch), "TRTBOT_DATABASE_URL": "sqlite:////missing/real.db"}
+        settings |= {"VIRTUAL_ENV": str(active), "CONDA_PREFIX": ""}
         settings["PATH"] = f"{tmp_path}/broken:{os.environ['PATH']}"
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
         command = [program, "demo", *map(str, arguments)]
@@ -94,12 +95,25 @@ def installed_wheel(tmp_path):
     return tmp_path / "venv/bin/trtbot"
 
 
-def test_the_example_breaks_and_is_repaired_when_installed_from_a_wheel(
-    start, scratch, installed_wheel
-):
-    printed = finish(start(program=installed_wheel))
+def test_pytorch_source_is_repaired_as_the_readme_shows(start, torch_env):
+    printed = finish(start(active=torch_env))
     red, green = comments(printed)
-    assert all(word in red for word in ("### ❌", "shortlist", "position_lookup"))
+    assert "### ❌" in red and "### ✅" in green
+    assert printed.index("The verdict is posted") < printed.index("```suggestion")
+    readme = (PROJECT / "README.md").read_text(encoding="utf-8").splitlines()
+    quoted = [line.removeprefix(">").strip() for line in readme if line.startswith(">")]
+    assert "x = x.view(x.shape[0], -1)" in "".join(quoted)
+    assert set(quoted) - {line.strip() for line in printed.splitlines()} == set()
+
+
+def test_a_wheel_with_no_pytorch_repairs_a_config_whatever_environment_is_active(
+    start, scratch, installed_wheel, tmp_path
+):
+    venv.create(tmp_path / "empty", symlinks=True)
+    printed = finish(start(program=installed_wheel, active=tmp_path / "empty"))
+    red, green = comments(printed)
+    assert all(word in red for word in ("### ❌", "position_lookup"))
+    assert "`make demo`" in printed
     assert "edited in place" in green
     assert all(word in green for word in ("### ✅", "Outputs differ", "match_catalogue", "FLOPs"))
     assert all(part in printed for part in ("── Check run", "── Annotation", "```suggestion"))
@@ -175,6 +189,7 @@ def read_until(process, text):
     assert any(text in line for line in process.stdout), process.stderr.read()
 
 
+@pytest.mark.no_forks
 def test_a_runner_that_dies_is_reported_with_its_log(start):
     demo = start()
     read_until(demo, "The runner is checking")
@@ -189,6 +204,7 @@ def test_a_runner_that_dies_is_reported_with_its_log(start):
     ("ending", "status", "folders"),
     [(signal.SIGINT, 130, 0), (signal.SIGTERM, 143, 0), (signal.SIGKILL, -9, 1)],
 )
+@pytest.mark.no_forks
 def test_an_interrupted_demo_leaves_no_process(start, scratch, ending, status, folders):
     demo = start()
     read_until(demo, "The runner is checking")

@@ -23,7 +23,8 @@ def demo(repo: Path | None, base: str | None, keep: bool) -> None:
     """Watch the bot answer a pull request, with no GitHub and no GPU.
 
     Starts the real bot and runner, and prints all that the bot posts. By default the pull request
-    breaks an example model, and is then repaired. Exits with 0 whatever the verdict.
+    breaks an example model, and the bot's suggestion repairs it: in its source if the active Python
+    environment has torch and onnx, and otherwise in its config. Exits with 0 whatever the verdict.
 
     As with `trtbot check`, a repository's export commands run with no sandbox.
     """
