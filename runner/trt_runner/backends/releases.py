@@ -1,5 +1,6 @@
 """The releases of standard TensorRT, and which of them a target deploys to."""
 
+import re
 from typing import NamedTuple
 
 from typing_extensions import Self
@@ -13,8 +14,10 @@ class Release(NamedTuple):
 
     @classmethod
     def of(cls, version: str) -> Self:
-        major, minor = version.split(".")[:2]
-        return cls(int(major), int(minor))
+        """Reads the start of a version, such as "10.3.0.26" or "11rc1". A missing part is 0."""
+        parts = re.match(r"(\d+)?(?:\.(\d+))?", version)
+        assert parts
+        return cls(*map(int, parts.groups("0")))
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"

@@ -12,6 +12,7 @@ from trt_ci.config.schema import Target
 from trt_ci.errors import ConfigError
 from trt_ci.results import Environment
 from trt_ci.rules import skips_all
+from trt_runner.backends.releases import Release
 from trt_runner.suites.coverage.suite import other_version
 
 NORM = "g (float[batch, 4] x) => (float[batch, 4] y) {[norm] y = RMSNormalization(x, gain)}"
@@ -68,6 +69,33 @@ def test_an_operator_fails_until_the_first_version_that_has_it(repo):
     assert all(words in failure.message for words in ("NVIDIA's doc", "node norm", "is 10.15"))
     assert not having(report, "passed")
     assert by_id(check_on(repo, "10.15", norm), "m/coverage/fp32").evidence == "built"
+
+
+@pytest.mark.parametrize(
+    ("version", "release"), [("10.3.0.26", (10, 3)), ("11", (11, 0)), ("11.1rc2", (11, 1))]
+)
+def test_a_backends_version_needs_no_minor_part(version, release):
+    assert Release.of(version) == release
+
+
+@pytest.mark.parametrize(
+    ("precision", "rule", "node"),
+    [
+        ("fp16", "GRU-half", 's, y = GRU<hidden_size = 4>(x, w, w, "", "", x)'),
+        ("bf16", "InstanceNormalization-bf16", "y = InstanceNormalization(x, gain, gain)"),
+    ],
+)
+def test_the_rules_see_a_node_in_the_precision_that_it_is_converted_to(repo, precision, rule, node):
+    text = f"g (float[1, 2, 4] x) => (float[1, 2, 4] y) {{[inner] {node}}}"
+    net = model(text, w=normal(1, 12, 4), gain=normal(2))
+
+    def check(weakly_typed=False, **settings):
+        top = {"targets": {"device": {"tensorrt": "10.3", "weakly_typed": weakly_typed}}}
+        return repo.holding(net, top, precisions=[precision], **settings).check(suites=["coverage"])
+
+    failure = only_failure(check())
+    assert (failure.failure.kind, [node.name for node in failure.nodes]) == (rule, ["inner"])
+    assert check(keep_fp32=["inner"]).outcome == check(weakly_typed=True).outcome == "passed"
 
 
 def test_a_gap_of_rtx_does_not_fail_and_the_rest_is_built(repo):

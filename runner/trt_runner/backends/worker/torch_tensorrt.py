@@ -29,9 +29,9 @@ from trt_runner.backends.worker.backend import (
 from trt_runner.backends.worker.device import DeviceLostError
 from trt_runner.isolation.workers.channel import NotRunError, retire
 from trt_runner.models.calls import calls_of
+from trt_runner.models.frames import frames_of
 from trt_runner.models.graph import peak_of, shown_as, size_of
 from trt_runner.models.profiles import OptimizationProfile
-from trt_runner.models.pt2.archive import frames_of
 from trt_runner.models.pt2.process import RaisedError, ask
 from trt_runner.models.pt2.recipe import SUFFIX, Host, Recipe
 

@@ -120,6 +120,10 @@ class Rule:
             return self.effect if known == release or self.effect == "warning" else "unsure"
         return "unsure" if known in self.unsure else None
 
+    def names_type(self, name: str) -> bool:
+        """Whether one of its conditions asks for an input of this type."""
+        return any(isinstance(each, Input) and name in each.types for each in self.when)
+
     def first_without(self, release: Release) -> Release | None:
         """Returns the first later release for which the rule is known not to hold."""
         return next((known for known in KNOWN if known > release and not self.verdict(known)), None)

@@ -9,6 +9,7 @@ from trt_ci.results import Result
 from trt_runner.backends.releases import KNOWN, Release, deployed_release
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
+from trt_runner.models.onnx.conversion import at_precision
 from trt_runner.suites.coverage import release_messages
 from trt_runner.suites.coverage.versions.plugins import PLUGINS
 from trt_runner.suites.coverage.versions.rule import Rule, Verdict
@@ -18,6 +19,7 @@ from trt_runner.suites.coverage.worker.parser_view import ParserView
 from trt_runner.suites.step import Step
 
 _NEWEST_RTX = Release(1, 7)
+_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16"}
 
 
 class DeployedVerdict:
@@ -54,6 +56,7 @@ class DeployedVerdict:
             if not (verdict or expected):
                 continue
             tags = [node.name for node in matching(rule, self._view)]
+            tags += [tag for tag in self._once_converted(rule) if tag not in tags]
             rejected = [tag for tag in tags if tag in self._rejected]
             if self._deployed == self._running:
                 tags = [tag for tag in tags if tag not in self._rejected]
@@ -64,6 +67,16 @@ class DeployedVerdict:
         for rule in filter(None, map(RULES.get, self._task.precisions)):
             if verdict := self._verdict(rule):
                 self._findings.setdefault(rule, (verdict, []))
+
+    def _once_converted(self, rule: Rule) -> Iterator[str]:
+        """Yields the nodes that a rule about FP16 or BF16 matches in the model's conversions."""
+        session, task = self._session, self._task
+        # A weakly typed build parses the file as it is.
+        for precision in () if task.target.weakly_typed else task.precisions:
+            if precision != task.facts.precision and rule.names_type(_TYPES.get(precision, "")):
+                network = at_precision(session.onnx.working, precision, session.variants.kept)
+                view = ParserView(session.onnx.working.converted(network.model))
+                yield from (node.name for node in matching(rule, view))
 
     def _verdict(self, rule: Rule) -> Verdict | None:
         """Returns None where there is nothing to add to what the running library says."""

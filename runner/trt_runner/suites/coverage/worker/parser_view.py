@@ -51,17 +51,11 @@ class ParserView:
 
     def inferred_sizes(self, name: str) -> Sizes | None:
         """Returns what ONNX's shape inference knows, or None if it does not know the rank."""
-        known = self.working.types.get(name)
-        if not (known and known.tensor_type.HasField("shape")):
+        if (dims := self.working.dims(name)) is None:
             return None
-        is_input = name in self.working.flow.inputs
+        dynamic = dims if name in self.working.inputs else self.working.input_axes
         return [
-            dim.dim_value
-            if dim.HasField("dim_value")
-            else DYNAMIC
-            if is_input or dim.dim_param in self._input_axes
-            else None
-            for dim in known.tensor_type.shape.dim
+            dim if isinstance(dim, int) else DYNAMIC if dim in dynamic else None for dim in dims
         ]
 
     def sizes(self, name: str) -> Sizes:
@@ -73,8 +67,7 @@ class ParserView:
 
     def largest_sizes(self, name: str) -> list[int]:
         """Returns each axis's largest size in the profiles, or 1 where that is not known."""
-        known = self.working.types.get(name)
-        labels = dict(enumerate(d.dim_param for d in known.tensor_type.shape.dim)) if known else {}
+        labels = dict(enumerate(map(str, self.working.dims(name) or ())))
         return [
             size if size and size != DYNAMIC else self._largest.get(labels.get(axis, ""), 1)
             for axis, size in enumerate(self.sizes(name))
@@ -85,16 +78,9 @@ class ParserView:
         return self._parse()
 
     @cached_property
-    def _input_axes(self) -> set[str]:
-        inputs = self.working.model.graph.input
-        return {dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim} - {
-            ""
-        }
-
-    @cached_property
     def _unread(self) -> set[str]:
         graph = self.working.model.graph
-        needed = self.working.flow.upstream(value.name for value in graph.output)
+        needed = self.working.flow.upstream(self.working.outputs)
         unread = (node for node in graph.node if needed.isdisjoint(node.output))
         return {node.name for node in walk.all_nodes(unread)}
 

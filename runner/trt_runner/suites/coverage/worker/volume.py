@@ -8,8 +8,8 @@ from pathlib import Path
 from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
-from trt_runner.models.onnx.static_shapes import static_graph
-from trt_runner.models.profiles import ShapeProfile, values_of
+from trt_runner.models.onnx.sweep.propagation import at_one_shape
+from trt_runner.models.profiles import ShapeProfile
 from trt_runner.suites.coverage import volume_messages
 from trt_runner.suites.coverage.volume_messages import MAX_CONV_ELEMENTS, LargeTensor
 from trt_runner.suites.step import Step
@@ -36,16 +36,12 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 def _at_max(session: ModelSession, profile: ShapeProfile) -> Iterator[LargeTensor]:
     """Each tensor, once for each node that reads or makes it."""
     working, sizes = session.onnx.working, profile.corner("max")
-    known = static_graph(
-        working,
-        {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs},
-        {spec.name: values_of(spec, sizes) for spec in profile.inputs if spec.is_shape},
-    ).tensors
+    known = at_one_shape(working, profile.shapes(sizes), profile.values(sizes)).static_shapes
     for tag, node in working.nodes.items():
         for name in (*node.input, *node.output):
-            if tensor := known.get(name):
+            if (shape := known.get(name)) is not None:
                 origin, made = working.origins[tag], name in node.output
-                yield LargeTensor(origin, made, tensor.shape, tensor.bytes, profile)
+                yield LargeTensor(origin, made, shape, working.bytes_of(name, shape), profile)
 
 
 def _machine_memory() -> int:
