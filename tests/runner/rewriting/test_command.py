@@ -109,6 +109,13 @@ def test_a_model_that_fails_at_the_guessed_sizes_gets_sizes_that_run(rewriter):
     assert outcome.file and "batch 1–4, seq 48" in outcome.basis[0]
 
 
+def test_an_input_too_short_for_its_window_is_no_fault_of_the_node(rewriter):
+    text = """g (float[batch, 1, samples] x) => (float[batch, 2, frames] y) {
+        y = Conv<strides = [160]>(x, w) }"""
+    outcome = rewriter(model(text, w=normal(2, 1, 512)))
+    assert outcome.file and not outcome.applied, outcome.left
+
+
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [

@@ -125,5 +125,7 @@ def test_only_the_int32_bias_loses_its_dequantization(rewriter):
     assert {"b", "bs"}.isdisjoint(tensor.name for tensor in out.graph.initializer)
 
 
-def test_a_zero_point_is_left_with_the_way_to_avoid_it(rewriter):
-    rewriter.refuses(quantized(5), "symmetric")
+def test_a_zero_point_goes_to_floats_with_the_way_to_avoid_it(rewriter):
+    out = rewriter.applies(quantized(5), "asymmetric-quantization", "int32-bias")
+    assert [node.op_type for node in out.graph.node].count("DequantizeLinear") == 1
+    assert any("symmetric Q/DQ" in rule.caveat for rule in rewriter(quantized(5)).applied)

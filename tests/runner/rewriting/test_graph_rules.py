@@ -112,6 +112,21 @@ def test_the_if_of_a_squeeze_stays_where_the_rank_matters(rewriter):
     rewriter.refuses(net, "its reader shares (Softmax) depends on the rank")
 
 
+def counting(step):
+    text = """g (float[seq, 4] x) => (float[seq, 4] y) {
+        s = Shape(x) n = Gather(s, zero) enters = Less(zero, n)
+        last, limit, y = Loop("", enters, zero, n) <body = b (int64 t, bool c, int64 i, int64 most)
+            => (bool more, int64 j, int64 same, float[4] row) {
+            j = Add(i, step) f = Cast<to = 1>(j) g = Cast<to = 1>(most) more = Less(f, g)
+            same = Identity(most) r = Gather(x, i) row = Tanh(r) }> }"""
+    return model(text, zero=0, step=step)
+
+
+def test_a_loop_gets_its_number_of_iterations_only_if_it_counts_by_one(rewriter):
+    rewriter.applies(counting(1), "counted-loop")
+    rewriter.refuses(counting(2), "which grows by 1")
+
+
 def test_a_merged_decoder_gets_the_exporters_option(rewriter):
     text = """g (float[batch, 4] x, bool[1] use_cache_branch) => (float[batch, n] y) {
         y = If(use_cache_branch) <
@@ -175,6 +190,25 @@ def test_a_bare_squeeze_gets_its_axes_only_if_no_dynamic_axis_can_be_one(rewrite
     rewriter.applies(model(text % "x", one=[1]), "bare-squeeze", tensorrt="10.3")
     net = model(text.replace(", %s", ""), one=[1])
     rewriter.refuses(net, "a dynamic axis can be 1", tensorrt="10.3")
+
+
+def test_a_bare_squeeze_drops_the_batch_of_a_model_that_runs_at_no_other(rewriter):
+    text = """g (float[batch, 4] x, float[1, 4] state) => (float[4] y, float[1, 8] c) {
+        s = Squeeze(x) y = Tanh(s) c = Concat<axis = 1>(x, state) }"""
+    outcome = rewriter(model(text), "10.3")
+    assert outcome.file and [rule.id for rule in outcome.applied] == ["bare-squeeze"], outcome
+    assert "builds it for batch 1" in outcome.basis[0]
+    config = "models: {m: {path: m.onnx, dims: {batch: [1, 1, 1]}}}"
+    rewriter.model.with_name("trtbot.yml").write_text(config)
+    free = model("g (float[batch, 4] x) => (float[4] y) { s = Squeeze(x) y = Tanh(s) }")
+    rewriter.refuses(free, "fails at batch=2", tensorrt="10.3")
+
+
+@pytest.mark.parametrize(("points", "onesided"), [(32, 1), (11, 0)], ids=["padded", "cut"])
+def test_a_real_dft_becomes_a_matmul(rewriter, points, onesided):
+    text = f"""g (float[batch, seq, 16, 1] x) => (float[batch, seq, bins, 2] y) {{
+        y = DFT<axis = 2, onesided = {onesided}>(x, points) }}"""
+    rewriter.applies(model(text, points=points), "dft", tolerance=1e-4)
 
 
 def test_a_size_of_one_between_the_compared_shapes_is_seen(rewriter):

@@ -36,6 +36,7 @@ from trt_runner.models.profiles import OptimizationProfile
 _TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 _PROFILE_ERROR = re.compile(
     r"violate shape constraints|[Oo]ptimization profile|profile \d+ has|not self-consistent"
+    r"|output cannot be negative|gather from an empty axis"
 )
 # With no GPU, every ordinary error is followed by this one.
 _NO_DRIVER = re.compile(r"catchCudaError|cudaError 35")
@@ -120,16 +121,12 @@ class TensorRT(Backend):
         return dict(_bindings([], tensors).outputs)
 
     def build(self, model: Path, profiles: Sequence[OptimizationProfile]) -> Build:
-        return self._build(model, profiles, ())
+        return self.build_weakly(model, profiles, ())
 
     def build_weakly(
         self, model: Path, profiles: Sequence[OptimizationProfile], flags: Sequence[str]
     ) -> Build:
-        return self._build(model, profiles, flags)
-
-    def _build(
-        self, model: Path, profiles: Sequence[OptimizationProfile], flags: Sequence[str]
-    ) -> Build:
+        """With no flags, the network is strongly typed."""
         if self.environment.gpu:
             device.require_usable()
         # The parser owns the weights, so it must live until the build is over.

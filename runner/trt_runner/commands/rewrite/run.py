@@ -1,12 +1,12 @@
 """Finds a model's sizes, has a worker rewrite it, and puts the result in place."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from trt_ci.config.schema import Dim, Target
+from trt_ci.config.schema import Model, Target
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.formats import is_program
 from trt_runner.backends.task import Task
@@ -17,7 +17,7 @@ from trt_runner.commands.init.text import Entry
 from trt_runner.commands.rewrite.output import Output
 from trt_runner.isolation.sandbox import Isolation
 from trt_runner.isolation.workers.pool import Pool, open_pool
-from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.isolation.workers.process import WorkerDiedError, WorkerEnv
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.profiles import shape_profiles
 from trt_runner.rewriting.records import REWRITE, RewriteCall, Rewritten
@@ -58,10 +58,7 @@ def rewrite_file(
             target=target,
             environment=identify(target, pool, env, Cache(None)),
         )
-        outcome = _rewritten(task, pool, env)
-        if outcome.wrong_sizes and (other := _with_sizes_that_run(task, pool, env)):
-            progress("trying other sizes")
-            outcome = retried if (retried := _rewritten(other, pool, env)).file else outcome
+        outcome = _at_sizes_that_run(task, pool, env, progress)
         if not outcome.file:
             return outcome
         remarks = output.write(outcome.file, outcome.data_files, pool, env)
@@ -86,26 +83,50 @@ def _side(file: Path) -> Side:
     return open_side("head", Tree(root=file.parent, files=[file.name]), None, file.name)
 
 
+def _at_sizes_that_run(
+    task: Task, pool: Pool, env: WorkerEnv, progress: Callable[[str], None]
+) -> Rewritten:
+    """Returns the first outcome that is not down to the guessed sizes, or else the first."""
+    first: Rewritten | WorkerDiedError
+    try:
+        if not (first := _rewritten(task, pool, env)).wrong_sizes:
+            return first
+    except WorkerDiedError as crash:
+        # ONNX Runtime divides by zero on some tensors that too short an input leaves empty.
+        first = crash
+    for other, narrows in _with_sizes_that_run(task, pool, env):
+        progress("trying other sizes")
+        retried = _rewritten(other, pool, env)
+        # A smaller batch alone is no repair.
+        if not retried.wrong_sizes and (retried.applied or not narrows):
+            return retried
+    if isinstance(first, WorkerDiedError):
+        raise first
+    return first
+
+
 def _rewritten(task: Task, pool: Pool, env: WorkerEnv) -> Rewritten:
     folder = Path(tempfile.mkdtemp(prefix="rewrite-", dir=pool.scratch))
     return pool.ask(env, REWRITE, RewriteCall(task=task, folder=folder), Rewritten)
 
 
-def _with_sizes_that_run(task: Task, pool: Pool, env: WorkerEnv) -> Task | None:
-    """Returns the task with the sizes that ``trtbot init`` finds, if the config gives none.
+def _with_sizes_that_run(task: Task, pool: Pool, env: WorkerEnv) -> Iterator[tuple[Task, bool]]:
+    """Yields the task with the sizes that ``trtbot init`` finds, if the config gives none.
 
-    The batch stays as guessed, since a model that runs only at batch 1 is one to be rewritten.
+    With each comes whether it narrows the batch. That is tried last, since a model that runs only
+    at batch 1 is one to be rewritten.
     """
     [guessed, *others] = shape_profiles(task.facts, task.model)
     if others or guessed.sources or not guessed.dims:
-        return None
+        return
     try:
         settings = pool.ask(env, _FIT, task, Entry).settings
     except TrtbotError:
-        return None
-    dims = {
-        str(keys[1]): value if isinstance(value, str) else Dim.model_validate(value)
-        for keys, value in settings
-        if keys[0] == "dims" and keys[1] != batch_dimension(guessed)
-    }
-    return task.but(model=task.model.model_copy(update={"dims": dims})) if dims else None
+        return
+    found = {keys[1]: value for keys, value in settings if keys[0] == "dims"}
+    dims = Model.model_validate({"path": task.model.path, "dims": found}).dims
+    batch = batch_dimension(guessed)
+    if rest := {name: dim for name, dim in dims.items() if name != batch}:
+        yield task.but(model=task.model.model_copy(update={"dims": rest})), False
+    if rest != dims:
+        yield task.but(model=task.model.model_copy(update={"dims": dims})), True

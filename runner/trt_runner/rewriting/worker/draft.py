@@ -177,9 +177,8 @@ class Draft:
                 continue
 
     def _replace(self, rule: Rule, site: Site) -> None:
-        node, graph, made = site.node, site.node.graph, rule.replacement(site)
+        node, graph, values = site.node, site.node.graph, rule.replacement(site)
         assert graph is not None
-        values = [made] if isinstance(made, ir.Value) else list(made)
         pairs: list[tuple[ir.Value, ir.Value]] = []
         for index, old in enumerate(node.outputs):
             if not site.is_read(index):
@@ -204,9 +203,8 @@ class Draft:
         for old, new in pairs:
             site.known.inherit(new, old)
         read = [value for each in (node, *new_nodes) for value in (*each.inputs, *each.outputs)]
-        read += [value for inner in _inner_nodes(node) for value in inner.inputs]
-        for inner in _inner_nodes(node):
-            _detach(inner)
+        kept = {inner for each in new_nodes for inner in _inner_nodes(each)}
+        read += _detach([inner for inner in _inner_nodes(node) if inner not in kept])
         olds, news = [old for old, _ in pairs], [new for _, new in pairs]
         ir.convenience.replace_nodes_and_values(graph, node, [node], new_nodes, olds, news)
         self._prune(read)
@@ -226,9 +224,7 @@ class Draft:
             node, graph = value.producer(), value.graph
             if node and node.graph is not None:
                 if not any(each.uses() or each.is_graph_output() for each in node.outputs):
-                    waiting += [given for n in (node, *_inner_nodes(node)) for given in n.inputs]
-                    for inner in _inner_nodes(node):
-                        _detach(inner)
+                    waiting += _detach([node, *_inner_nodes(node)])
                     node.graph.remove(node, safe=True)
             elif graph is not None and value.is_initializer() and value.name:
                 if value.is_graph_input():
@@ -255,9 +251,12 @@ def _inner_nodes(node: ir.Node) -> list[ir.Node]:
     return [inner for graph in graphs for inner in graph.all_nodes()]
 
 
-def _detach(node: ir.Node) -> None:
-    for index in range(len(node.inputs)):
-        node.replace_input_with(index, None)
+def _detach(nodes: Sequence[ir.Node]) -> list[ir.Value | None]:
+    """Takes the nodes' inputs from them, and returns those."""
+    read = [value for node in nodes for value in node.inputs]
+    for node in nodes:
+        node.resize_inputs(0)
+    return read
 
 
 def _forget_shapes(values: Sequence[ir.Value]) -> None:

@@ -18,8 +18,10 @@ from trt_runner.execution.reference import OnCpu, unrounded
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.splitting import Split
 from trt_runner.isolation.workers.channel import NotRunError, activity
+from trt_runner.models.onnx.sweep.propagation import at_one_shape
 from trt_runner.models.profiles import ShapeProfile, Sizes, label
-from trt_runner.rewriting.worker.probes import is_inside, probes
+from trt_runner.rewriting.worker.probes import probes
+from trt_runner.rewriting.worker.saturation import without_saturation
 
 _MOST_FLOPS = 1e10
 """A costlier shape is left out, once the model has run at one with no axis of size 1."""
@@ -73,6 +75,8 @@ def compare(
     original = before.reference = _AsWritten("the original", before, before.task.file.parent)
     rewrite = after.reference = _AsWritten("the rewritten model", after, data_folder)
     try:
+        if exact := without_saturation(before.onnx.working):
+            before = before.of_part(exact, before.task.facts.outputs)
         if before.random_nodes:
             before, after = _with_fixed_noise(before), _with_fixed_noise(after)
         verdict = _compare(before, after, freed_batch)
@@ -109,7 +113,7 @@ def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None)
                 expected, verdict.by_sample = _joined(singles, after.reference.run(batch)), True
             differences = comparison.differences(batch, expected)
         except RunError as error:
-            if not (expected or is_inside(profile, batch.sizes)):
+            if not (expected or profile.allows(batch.sizes)):
                 continue
             return Verdict(f"The rewritten model fails at {at}: {after.cause(error)}.")
         if wrong := [each.describe() for each in differences if each.problem]:
@@ -133,6 +137,8 @@ def _batches(before: ModelSession, after: ModelSession) -> Iterator[tuple[Batch,
         for sizes in probes(profile):
             if ran_varied and _is_costly(after, profile, sizes):
                 break
+            if not profile.allows(sizes) and _empties_a_tensor(before, profile, sizes):
+                continue
             # Finding another style of inputs takes a run at the profile's opt, so this goes first.
             batch = Batch(inputs.plain_generator.feed(profile, sizes), sizes, index)
             if not (runs := _runs(before, batch)):
@@ -150,9 +156,15 @@ def _runs(session: ModelSession, batch: Batch) -> bool:
         return False
 
 
+def _empties_a_tensor(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> bool:
+    """ONNX Runtime can crash on such a tensor, as in a Scan."""
+    working = session.onnx.working
+    shapes = at_one_shape(working, profile.shapes(sizes), profile.values(sizes)).static_shapes
+    return any(0 in shapes.get(name, ()) for name in working.flow.data)
+
+
 def _is_costly(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> bool:
-    shapes = {spec.name: profile.shape_of(spec, sizes) for spec in profile.inputs}
-    return session.graph.flops(shapes).total > _MOST_FLOPS
+    return session.graph.flops(profile.shapes(sizes)).total > _MOST_FLOPS
 
 
 def _by_sample(session: ModelSession, batch: Batch, dimension: str | None) -> list[Tensors]:

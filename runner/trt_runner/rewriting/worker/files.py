@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto
 from onnx.external_data_helper import uses_external_data
 
 from trt_runner.models.onnx import walk
-from trt_runner.models.onnx.weights import WeightsFile, place_of, read_external, read_model
+from trt_runner.models.onnx.weights import WeightsFile, data_files, make_inline, read_model
 from trt_runner.rewriting.records import DataMove
 
 _LARGE = 1024
@@ -24,7 +24,7 @@ class DraftFiles:
     @cached_property
     def data_files(self) -> list[str]:
         """The external data of the source, relative to its folder."""
-        return _data_files(read_model(self._source))
+        return data_files(read_model(self._source))
 
     @property
     def data_folder(self) -> Path:
@@ -34,7 +34,7 @@ class DraftFiles:
     def open(self) -> ModelProto:
         """Returns the source, with all its large tensors in files that the draft can reach."""
         model = read_model(self._source)
-        self.data_files = _data_files(model)
+        self.data_files = data_files(model)
         self._link_data()
         if self.data_files:
             return model
@@ -66,17 +66,10 @@ class DraftFiles:
         if not self.data_files:
             model = read_model(self.draft)
             for tensor in filter(uses_external_data, walk.stored_tensors(model)):
-                tensor.raw_data = read_external(tensor, self.folder)
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
+                make_inline(tensor, self.folder)
             self.draft.write_bytes(model.SerializeToString())
             self._parked.unlink()
         return self.draft
-
-
-def _data_files(model: ModelProto) -> list[str]:
-    tensors = filter(uses_external_data, walk.stored_tensors(model))
-    return sorted({place_of(tensor)[0] for tensor in tensors})
 
 
 def move_data(call: DataMove) -> Iterator[DataMove]:

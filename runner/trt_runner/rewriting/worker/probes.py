@@ -1,7 +1,6 @@
 """The shapes at which a model and its rewrite are compared, and each tensor's shape at them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +11,7 @@ from numpy.typing import NDArray
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.onnx.sweep.propagation import Propagation
-from trt_runner.models.profiles import ShapeProfile, Sizes, elements
-from trt_runner.models.sweep import Dims
+from trt_runner.models.profiles import ShapeProfile, Sizes
 from trt_runner.models.vectors import UNKNOWN, Size, array, vector
 
 _ODD = (3, 7, 5, 11)
@@ -23,7 +21,8 @@ _SMALLEST = 512
 def probes(profile: ShapeProfile) -> list[Sizes]:
     """Returns the corners, a small odd shape, and shapes with axes of size 1, the least first.
 
-    Size 1 is tried even outside the profile, since that is where ranks and broadcasts change.
+    Size 1 is tried even outside the profile, since that is where ranks and broadcasts change. So
+    is a batch of 2, which a rewrite for batch 1 must not lose.
     """
     low, usual, high = map(profile.corner, ("min", "opt", "max"))
     odd = {
@@ -33,15 +32,12 @@ def probes(profile: ShapeProfile) -> list[Sizes]:
     found = [low, odd, usual, high, dict.fromkeys(low, 1), *(odd | {name: 1} for name in odd)]
     if batch := batch_dimension(profile):
         found.append(high | {batch: low[batch]})
+        found += [low | {batch: 2}] if high[batch] == 1 else []
     return sorted({tuple(sizes.values()): sizes for sizes in found}.values(), key=volume)
 
 
 def volume(sizes: Sizes) -> int:
     return math.prod(max(1, size) for size in sizes.values())
-
-
-def is_inside(profile: ShapeProfile, sizes: Sizes) -> bool:
-    return all(dim.min <= sizes[name] <= dim.max for name, dim in profile.dims.items())
 
 
 @dataclass
@@ -68,13 +64,8 @@ class ProbeSweep:
     def propagation(self) -> Propagation:
         profile = self.session.profiles[0]
         vectors: Any = {name: vector(sizes) for name, sizes in self._sizes.items()}
-
-        def across(axes: Sequence[int | str]) -> Dims:
-            return tuple(profile.size_of(axis, vectors) or 0 for axis in axes)
-
-        shapes = {name: across(axes) for name, axes in profile.axes.items()}
-        values = {spec.name: across(elements(spec)) for spec in profile.inputs if spec.is_shape}
-        return Propagation(self.session.onnx.working, shapes, values, {})
+        working = self.session.onnx.working
+        return Propagation(working, profile.shapes(vectors), profile.values(vectors), {})
 
     @cached_property
     def batch_name(self) -> str | None:
@@ -94,6 +85,11 @@ class ProbeSweep:
         if size is UNKNOWN:
             return None
         return int(np.where(self._inside, array(size), 0).max())
+
+    def is_one(self, size: Size) -> bool:
+        """Whether a size is 1, or is a batch that each profile holds at 1."""
+        dims = (profile.dims.get(self.batch_name or "") for profile in self.session.profiles)
+        return size == 1 or (size is self.batch and all(dim and dim.max == 1 for dim in dims))
 
     def needs_batch_of_one(self) -> bool:
         """Whether some node's shapes fit at batch 1, and not at a larger batch of the profile."""

@@ -1,4 +1,8 @@
-"""A rewrite rule: a pattern, a condition and a replacement."""
+"""A rewrite rule: a pattern, a condition and a replacement.
+
+A rewrite starts from a rejected node, and uses onnxscript's patterns without its driver, which
+rewrites everywhere and renames other nodes.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.site import Site
 
 MICROSOFT = "com.microsoft"
-Outputs = ir.Value | Sequence[ir.Value | None]
+Outputs = Sequence[ir.Value | None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -55,6 +55,7 @@ class _Rounds:
         left = self._rewrite_all()
         draft, messages = self._draft, [obstacle.message for obstacle in left]
         unfit = any(obstacle.kind == obstacles.PROFILE for obstacle in left)
+        unfit |= bool(left) and self._sweep.needs_batch_of_one()
         applied = draft.applied() if draft else []
         messages += draft.refusals if draft and left else []
         refused = Rewritten(applied=applied, left=messages, wrong_sizes=unfit)

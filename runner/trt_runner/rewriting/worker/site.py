@@ -97,9 +97,8 @@ class Knowledge:
     def rank(self, value: ir.Value) -> int | None:
         if tensor := self.tensor(value):
             return len(tensor.shape)
-        inferred = self._working.types.get(self._names.get(value) or "")
-        if inferred and inferred.tensor_type.HasField("shape"):
-            return len(inferred.tensor_type.shape.dim)
+        if (inferred := self._working.dims(self._names.get(value) or "")) is not None:
+            return len(inferred)
         return None if value.shape is None else len(value.shape)
 
     def is_stored(self, value: ir.Value) -> bool:
@@ -176,7 +175,7 @@ class Builder(TapeBuilder):
             array = array.astype(self._site.float_type.numpy())
         return super().op("Constant", value=ir.tensor(array))
 
-    def copy(self, node: ir.Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Any:
+    def copy(self, node: ir.Node, inputs: Sequence[Any] | None = None, **changes: Any) -> list[Any]:
         """Returns the outputs of a node like this one. An attribute of None is removed."""
         given = list(node.inputs if inputs is None else inputs)
         while given and given[-1] is None:
@@ -184,7 +183,8 @@ class Builder(TapeBuilder):
         outputs = max(index for index, value in enumerate(node.outputs) if value.name) + 1
         attributes = {k: v for k, v in (dict(node.attributes) | changes).items() if v is not None}
         values = [self.value(each) for each in given]
-        return self.call_op(node.op_type, values, attributes, node.domain, outputs=outputs)
+        made = self.call_op(node.op_type, values, attributes, node.domain, outputs=outputs)
+        return [made] if isinstance(made, ir.Value) else list(made)
 
     def size(self, value: ir.Value, axis: int) -> Any:
         """Returns the size of one axis, as a tensor of one element."""

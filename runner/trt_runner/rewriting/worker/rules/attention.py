@@ -86,19 +86,12 @@ def separate(site: Site) -> Outputs:
     return [_attend(site, q, k, v, widths, mask, scores_bias), k, v]
 
 
+_FORMS = {"Attention": packed, "MultiHeadAttention": separate}
 RULE = Rule(
     id="attention",
     title="Write a fused attention as MatMul and Softmax",
-    operators=["Attention"],
+    operators=_FORMS,
     domains=[MICROSOFT],
-    replacement=packed,
-    fixes=[REJECTED, "Attention"],
-)
-MULTI_HEAD = Rule(
-    id=RULE.id,
-    title=RULE.title,
-    operators=["MultiHeadAttention"],
-    domains=[MICROSOFT],
-    replacement=separate,
-    fixes=[REJECTED, "MultiHeadAttention"],
+    replacement=lambda site: _FORMS[site.node.op_type](site),
+    fixes=[REJECTED, *_FORMS],
 )

@@ -9,9 +9,9 @@ from trt_runner.rewriting.worker.site import Site, require
 def replacement(site: Site) -> Outputs:
     [x] = site.inputs(1)
     shape = site.shape(x)
-    varies = any(size != 1 and equal(size, 1) for size in shape)
+    axes = [axis for axis, size in enumerate(shape) if site.known.sweep.is_one(size)]
+    varies = any(equal(size, 1) for axis, size in enumerate(shape) if axis not in axes)
     require(not varies, "a dynamic axis can be 1, and is then dropped too. Name the axes to drop")
-    axes = [axis for axis, size in enumerate(shape) if size == 1]
     return [site.op.Squeeze(x, axes=axes) if axes else x]
 
 

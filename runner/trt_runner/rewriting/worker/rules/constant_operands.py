@@ -19,7 +19,7 @@ def _computed(site: Site) -> list[int]:
 def replacement(site: Site) -> Outputs:
     computed, inputs = _computed(site), enumerate(site.inputs(len(site.node.inputs)))
     folded = [site.constant(value) if index in computed else value for index, value in inputs]
-    return site.op.copy(site.node, folded)  # type: ignore[no-any-return]
+    return site.op.copy(site.node, folded)
 
 
 RULE = Rule(

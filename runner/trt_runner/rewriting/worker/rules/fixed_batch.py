@@ -37,7 +37,7 @@ def replacement(site: Site) -> Outputs:
     # A computed target stays so, since its other sizes may be dynamic.
     stored = site.known.stored(target)
     freed = op.Add(op.Mul(target, others), own) if stored is None else stored * others + own
-    return [op.copy(site.node, [x, freed], allowzero=None)]
+    return op.copy(site.node, [x, freed], allowzero=None)
 
 
 RULE = Rule(

@@ -55,7 +55,6 @@ def replacement(site: Site) -> Outputs:
             if attribute.is_ref()
         }
         outputs = site.op.copy(node, [made.get(value) for value in node.inputs], **referred)
-        outputs = [outputs] if isinstance(outputs, ir.Value) else outputs
         made.update(zip(node.outputs, outputs, strict=False))
     return [made[value] for value in body.outputs]
 

@@ -25,7 +25,7 @@ def replacement(site: Site) -> Outputs:
         kinds = {attribute.type for attribute in node.attributes.values()}
         require(ir.AttributeType.GRAPH not in kinds, "its branch holds another subgraph")
         outputs = site.op.copy(node, [made.get(value, value) for value in node.inputs])
-        made.update(zip(node.outputs, [outputs] if isinstance(outputs, ir.Value) else outputs))  # noqa: B905
+        made.update(zip(node.outputs, outputs, strict=False))
     return [made.get(value, value) for value in branch.outputs]
 
 

@@ -88,7 +88,7 @@ def _everywhere(site: Site, value: Any, mask: Any) -> Any:
             node.op_type != "Div" or site.dtype(value).is_floating_point(), "it divides integers"
         )
         operands = [each and _everywhere(site, each, mask) for each in node.inputs]
-        return site.op.copy(node, operands)
+        return site.op.copy(node, operands)[0]
     if site.rank(site.bindings["mask"]) == site.rank(x) and _keeps_all(site, node):
         return _everywhere(site, node.inputs[0], mask)
     raise RefusalError(f"its updates come from {value.name}, which is not elementwise")

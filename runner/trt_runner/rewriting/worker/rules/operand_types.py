@@ -22,7 +22,7 @@ def float_exponent(site: Site) -> Outputs:
 
 def through_float(site: Site) -> Outputs:
     floats = site.op.Cast(*site.inputs(1), to=ir.DataType.FLOAT)
-    return [site.op.copy(site.node, [floats])]
+    return site.op.copy(site.node, [floats])
 
 
 RULES = (

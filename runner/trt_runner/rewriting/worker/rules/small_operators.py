@@ -25,7 +25,7 @@ def uneven_split(site: Site) -> Outputs:
     require(isinstance(size, int), "the size of its axis is dynamic")
     each = -(-size // parts)
     sizes = [each] * (parts - 1) + [size - each * (parts - 1)]
-    return site.op.copy(site.node, [x, sizes], num_outputs=None)  # type: ignore[no-any-return]
+    return site.op.copy(site.node, [x, sizes], num_outputs=None)
 
 
 RULES = (

@@ -26,21 +26,21 @@ def _with(**attributes: Any) -> Callable[[Site], Outputs]:
 def _with_kernel_shape(site: Site) -> Outputs:
     kernel = site.shape(site.inputs(2)[1])[2:]
     require(all(isinstance(size, int) for size in kernel), "its kernel's size is dynamic")
-    return [site.op.copy(site.node, kernel_shape=list(kernel))]
+    return site.op.copy(site.node, kernel_shape=list(kernel))
 
 
 def _with_axes(site: Site) -> Outputs:
     x, starts, ends, _, steps = site.inputs(5)
     [count] = site.shape(starts)
     require(isinstance(count, int), "the number of its axes is dynamic")
-    return [site.op.copy(site.node, [x, starts, ends, list(range(count)), steps])]  # type: ignore[arg-type]
+    return site.op.copy(site.node, [x, starts, ends, list(range(count)), steps])  # type: ignore[arg-type]
 
 
 def _with_zero_point(site: Site) -> Outputs:
     x, scale = site.inputs(2)
     quantized = site.node.outputs[0] if site.node.op_type == "QuantizeLinear" else x
     require(site.dtype(quantized) == ir.DataType.INT8, "it is not INT8")
-    return [site.op.copy(site.node, [x, scale, np.zeros(site.constant(scale).shape, np.int8)])]
+    return site.op.copy(site.node, [x, scale, np.zeros(site.constant(scale).shape, np.int8)])
 
 
 def _as_tensor(site: Site) -> Outputs:

@@ -1,0 +1,66 @@
+"""The rules for ONNX Runtime's integer operators, on files from its own quantizers."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
+
+from tests.support.repository import model, normal
+from tests.support.rewriting import SHAPES, answers, feed
+
+
+def image_model():
+    text = """g (float[batch, 3, 6, 6] x) => (float[batch, 5] y) {
+        c = Conv<pads = [1, 1, 1, 1]>(x, w, b) s = Sigmoid(c) m = Mul(c, s) a = Add(m, c)
+        l = LeakyRelu<alpha = 0.1>(a) j = Concat<axis = 1>(l, m)
+        p = MaxPool<kernel_shape = [2, 2]>(j) g = GlobalAveragePool(p) f = Flatten(g)
+        h = MatMul(f, u) y = Gemm<transB = 1>(h, v, d) }"""
+    shapes = {"w": (4, 3, 3, 3), "b": (4,), "u": (8, 6), "v": (5, 6), "d": (5,)}
+    return model(text, **{name: normal(*shape) for name, shape in shapes.items()})
+
+
+def test_dynamic_quantization_of_convolutions(rewriter, tmp_path):
+    quantize_dynamic(image_model(), tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
+    rewriter.applies(onnx.load(tmp_path / "q.onnx"), "dynamic-quantization", tolerance=0)
+
+
+def test_dynamic_quantization_of_a_table_and_of_weights_that_saturate_some_cpus(rewriter, tmp_path):
+    text = """g (int64[batch, seq] ids) => (float[batch, seq, 8] y) {
+        e = Gather(table, ids) y = MatMul(e, w) }"""
+    net = model(text, table=1 + normal(9, 64) / 9, w=np.sign(normal(64, 8)))
+    quantize_dynamic(net, tmp_path / "q.onnx", per_channel=True)
+    outcome = rewriter(net := onnx.load(tmp_path / "q.onnx"))
+    assert outcome.file, outcome.left
+    assert "then run in FP32" in outcome.applied[-1].caveat
+    given = {"ids": np.arange(8).reshape(2, 4)}
+    expected = ReferenceEvaluator(onnx.version_converter.convert_version(net, 19)).run(None, given)
+    np.testing.assert_allclose(answers(onnx.load(rewriter.out), given), expected, rtol=1e-6)
+
+
+def test_an_input_of_zeros_has_no_scale_of_zero(rewriter):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y, float s) {
+        q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) y = Cast<to = 1>(i) }"""
+    net = model(text, w=np.eye(4, dtype=np.uint8))
+    rewriter.applies(net, "dynamic-quantization", given=lambda _: {"x": np.zeros((2, 4), "f")})
+
+
+@pytest.mark.parametrize(
+    ("activations", "more"), [(QuantType.QUInt8, ["uint8-layout"]), (QuantType.QInt8, [])]
+)
+def test_each_qoperator_keeps_its_rounding(rewriter, tmp_path, activations, more):
+    net = image_model()
+    batches = iter([feed(net, SHAPES[1])])
+    quantize_static(
+        net,
+        tmp_path / "q.onnx",
+        SimpleNamespace(get_next=lambda: next(batches, None)),
+        QuantFormat.QOperator,
+        per_channel=True,
+        reduce_range=True,
+        activation_type=activations,
+    )
+    rules = "qoperator", "asymmetric-quantization", *more
+    rewriter.applies(onnx.load(tmp_path / "q.onnx"), *rules, tolerance=0)
