@@ -7,7 +7,12 @@ from tests.support import ranker
 from trt_bot.fake_github.webhooks import post
 
 _MOST_OFFSET = 90
-_LITTLE_WORK = "suites: [shapes]\ntargets: {default: {backend: ort-cpu}}\n"
+# Only a fix has the longest seq that works. Its trial waits, so the verdict is uploaded before it.
+_LITTLE_WORK = f"""suites: [shapes]
+targets: {{default: {{backend: ort-cpu}}}}
+prepare: "! grep -q 'seq.*{ranker.LONGEST}]$' trtbot.yml || sleep 1.2"
+"""
+SEARCHING, SEARCH_LOST = "search for a repair is under way", "search for a repair did not finish"
 BASE = {"trtbot.yml": ranker.config(ranker.LONGEST - _MOST_OFFSET) + _LITTLE_WORK}
 """It asks so little that no healthy commit asks less."""
 
@@ -89,6 +94,10 @@ def _repeats(items):
     return [item for item, count in collections.Counter(items).items() if count > 1]
 
 
+def shown(run):
+    return f"{run.summary}\n{run.text}"
+
+
 def lost(traffic):
     """What an open pull request should show for its newest commit, and does not."""
     for pull in traffic.repo.pulls:
@@ -102,7 +111,9 @@ def lost(traffic):
         if not any(all(sign in comment.body for sign in signs) for comment in pull.bot_comments):
             yield f"#{pull.number} has no comment with {signs}"
         live = [comment for comment in pull.review_comments if pull.current_lines(comment)]
-        if len(live) != (0 if healthy else 1):
+        # A runner that is lost after its verdict costs the repair, and the check run says so.
+        gave_up = any(SEARCH_LOST in shown(run) for run in pull.checks.values())
+        if len(live) != (0 if healthy or gave_up else 1):
             yield f"#{pull.number} (healthy: {healthy}) has {len(live)} suggestions"
         if not healthy and not all(run.annotations for run in pull.checks.values()):
             yield f"#{pull.number} has no annotation"
@@ -129,6 +140,8 @@ def stuck(traffic):
     for run in traffic.repo.check_runs:
         if run.status != "completed":
             yield f"check run {run.id} is still {run.status}"
+        if SEARCHING in shown(run):
+            yield f"check run {run.id} still searches"
     for pull in traffic.repo.pulls:
-        if any("⏳" in comment.body for comment in pull.bot_comments):
+        if any(sign in each.body for each in pull.bot_comments for sign in ("⏳", SEARCHING)):
             yield f"the comment on #{pull.number} still waits"

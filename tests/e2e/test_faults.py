@@ -27,10 +27,18 @@ EVENTS_AN_OUTAGE = 250
 LEASE_SECONDS = 4
 LAG_SECONDS = 1
 MEAN_SECONDS_AN_EVENT = 0.4
+VERDICT_UPLOADED = "has its verdict, and searches for a repair"
+
+
+def is_searching(runner):
+    return VERDICT_UPLOADED in runner.last_words().rpartition("\n")[2]
 
 
 def kills(deployment, broker, chance):
-    """Every three kills strike a bot, a runner and the broker, in a random order."""
+    """Every three kills strike a bot, a runner and the broker, in a random order.
+
+    A runner that is between its two uploads is struck first.
+    """
     kinds = {
         "bot": list(deployment.bots.values()),
         "runner": deployment.runners,
@@ -39,6 +47,7 @@ def kills(deployment, broker, chance):
     while True:
         for kind in chance.sample(list(kinds), len(kinds)):
             victim = chance.choice(kinds[kind])
+            victim = next(filter(is_searching, kinds[kind]), victim) if kind == "runner" else victim
             victim.kill()
             victim.start()
             yield kind
@@ -127,6 +136,10 @@ def test_nothing_is_lost_doubled_or_stuck(
             "requests": len(github.calls),
             "failures injected": sum(call.status == 0 for call in github.calls),
             "jobs": job_figures(deployment),
+            "verdicts before a repair": sum(
+                runner.log.read_text().count(VERDICT_UPLOADED) for runner in deployment.runners
+            ),
+            "searches lost": sum(storm.SEARCH_LOST in storm.shown(r) for r in repo.check_runs),
             "check runs": len(repo.check_runs),
             "comments": sum(len(pull.bot_comments) for pull in repo.pulls),
             "reviews": sum(len(pull.reviews) for pull in repo.pulls),
@@ -142,6 +155,7 @@ def test_nothing_is_lost_doubled_or_stuck(
     assert figures["failures injected"]
     assert figures["lagging answers"]
     assert any(attempt.status == 503 for attempt in github.webhooks.attempts)
+    assert figures["verdicts before a repair"]
     assert figures["reviews"]
 
 
@@ -154,10 +168,11 @@ def test_the_inspection_sees_what_is_lost_doubled_and_stuck(tmp_path):
         for number in range(2):
             pull.comment("⏳", by=github.app.login)
             repo.check_runs.append(CheckRun(number, "check", pull.head_sha, external_id="same"))
+        repo.check_runs[0].summary = storm.SEARCHING
     assert "#1 has no comment with" in "".join(storm.lost(traffic))
     assert list(storm.doubled(traffic)) == [
         "job same has several check runs",
         f"commit {pull.head_sha} was run 2 times",
         "#1 has 2 comments",
     ]
-    assert len(list(storm.stuck(traffic))) == 3
+    assert len(list(storm.stuck(traffic))) == 4
