@@ -39,7 +39,7 @@ FORMATS = ("text", "markdown", "json", "junit", "html")
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 SUITES: tuple[SuiteName, ...] = get_args(SuiteName)
 REPOSITORY_SUITES: tuple[SuiteName, ...] = ("conformance", "tests")
-"""Those that check a side as a whole, and so may have work where there is no model."""
+"""Those that check a side as a whole. Each is turned on by name, or by its key of the config."""
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 QUANTIZED = PRECISIONS[PRECISIONS.index("int8") :]
 

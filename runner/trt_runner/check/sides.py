@@ -66,7 +66,9 @@ class Sides:
 
     def needs_of(self, side: Side) -> Needs:
         arguments = side.config, self.asked_for, self.some_models
-        return reduce(or_, (suite_named(name).needs(*arguments) for name in REPOSITORY_SUITES))
+        # The others need nothing, and importing them would hold up the workers' start.
+        named = (n for n in REPOSITORY_SUITES if n in self.asked_for or getattr(side.config, n))
+        return reduce(or_, (suite_named(name).needs(*arguments) for name in named), Needs.NOTHING)
 
     def with_sides(self, both: Sequence[Side]) -> "Sides":
         return replace(self, head=both[-1], base=both[0] if self.base else None)
