@@ -28,7 +28,7 @@ def repository(tmp_path):
 
 def test_a_regression_fails_the_job_and_its_repair_edits_the_one_comment(repository, run):
     pull = repository.open_pull({"m.onnx": model("pixels,100%\n::error::forged")})
-    job = run(pull, processes=True)
+    job = run(pull, bash=True)
     assert job.status == 1
     [annotation] = job.commands
     assert annotation.startswith("::error file=trtbot.yml,line=2,title=m/contract/")
@@ -153,7 +153,7 @@ def test_an_export_finds_no_token_and_cannot_speak_to_the_runner(repository, run
 
 def test_a_bad_input_stays_text_and_is_explained(repository, run, tmp_path):
     pull = repository.open_pull({"README.md": "Models"})
-    job = run(pull, backend=f'"; touch {tmp_path}/ran; "', processes=True)
+    job = run(pull, backend=f'"; touch {tmp_path}/ran; "', bash=True)
     assert job.status == 2
     assert not (tmp_path / "ran").exists()
     assert "--backend" in job.summary

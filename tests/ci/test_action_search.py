@@ -29,7 +29,7 @@ def test_the_comment_has_the_verdict_first_and_is_then_edited(pull, actions_runn
         assert not job.commands
 
     actions_runner.before["search"] = while_it_waits
-    job = actions_runner.run(pull, processes=True)
+    job = actions_runner.run(pull, bash=True)
     assert job.values["steps.search.outcome"] == "success"
     [comment] = pull.bot_comments
     assert (job.status, job.report.searching, len(job.report.suggestions)) == (2, False, 1)

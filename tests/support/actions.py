@@ -1,7 +1,8 @@
 """Plays GitHub's runner for action.yml: its conditions, its expressions and its cache.
 
-A job's steps and its check run in pytest's process, unless it is given ``processes=True``. That
-takes five times as long, and is for a test of what the processes inherit or print.
+A job's steps and its check run in pytest's process, unless it is given ``processes=True``, for a
+test of what the processes inherit or print. Those are forks. With ``bash=True`` each step's own
+script starts Python, which takes several times as long.
 """
 
 import contextlib
@@ -108,6 +109,7 @@ class ActionsRunner:
         machine=None,
         matrix=None,
         processes=False,
+        bash=False,
         **inputs,
     ):
         """A checkout of depth 1, then the steps after the install, with the tests' own Python.
@@ -150,7 +152,7 @@ class ActionsRunner:
             "GIT_CONFIG_GLOBAL": str(temp / "gitconfig"),
             "TRTBOT_CACHE_DIR": str(temp / "machine-cache"),
         }
-        shell = in_bash if processes else in_this_process
+        shell = in_bash if bash else as_process if processes else in_this_process
         self._play(job, STEPS[len(INSTALL_STEPS) :], env, workspace, shell)
         repository.check_runs.append(check_run(job, github.next_id(), reported_on))
         return job
@@ -209,9 +211,15 @@ class ActionsRunner:
 
 def in_bash(script, folder, env):
     """Returns a step's exit status, and what it printed."""
-    done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env=os.environ | env, capture_output=True, text=True
-    )
+    return _run(["bash", "-ec", script], folder, env)
+
+
+def as_process(script, folder, env):
+    return _run([sys.executable, str(ACTION / "__main__.py"), script.split()[-1]], folder, env)
+
+
+def _run(command, folder, env):
+    done = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr
 
 

@@ -30,7 +30,7 @@ class GitFailed(TrtbotError):
 class Bare:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._of_objects = functools.lru_cache(64)(self.git)
+        self._of_objects = functools.lru_cache(128)(self.git)
         """As ``git``, for a question about object ids, whose answer never changes."""
         path.mkdir(parents=True)
         self.git("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
@@ -50,17 +50,17 @@ class Bare:
             raise GitFailed(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
 
-    def _answer(self, *arguments: str) -> str | None:
+    def _about(self, revision: str, *arguments: str) -> bytes | None:
+        """Returns git's answer to a question about a revision, or None if it fails."""
+        ask = self._of_objects if re.fullmatch("[0-9a-f]{40}", revision) else self.git
         try:
-            return self.git(*arguments).decode().strip()
+            return ask(*arguments)
         except GitFailed:
             return None
 
     def resolve(self, revision: str, kind: str = "commit") -> str | None:
-        return self._answer("rev-parse", "--verify", "--end-of-options", f"{revision}^{{{kind}}}")
-
-    def merge_base(self, first: str, second: str) -> str | None:
-        return self._answer("merge-base", first, second)
+        question = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{{kind}}}")
+        return found.decode().strip() if (found := self._about(revision, *question)) else None
 
     def commit(self, parents: list[str], files: Files, *, author: str, message: str) -> str:
         """Lays ``files`` over the first parent. No branch moves."""
@@ -89,10 +89,7 @@ class Bare:
         return self.git(*identity, "commit-tree", *options, "-m", message, tree).decode().strip()
 
     def read(self, sha: str, path: str) -> bytes | None:
-        try:
-            return self.git("cat-file", "blob", f"{sha}:{path}")
-        except GitFailed:
-            return None
+        return self._about(sha, "cat-file", "blob", f"{sha}:{path}")
 
     def entries(self, tree: str, *, recursive: bool = False) -> list[dict[str, str]]:
         """Lists the tree or commit with this id."""

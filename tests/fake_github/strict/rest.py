@@ -267,7 +267,7 @@ class Api(rest.Api):
     def create_review(self, pull):
         new, bare = body(bodies.NewReview), pull.repository.bare
         sha = new.commit_id or pull.head_sha
-        if bare.merge_base(pull.head_sha, sha) != sha:
+        if not bare.resolve(sha) or bare.git("rev-list", f"{pull.head_sha}..{sha}"):
             raise Rejected(422, "The commitOID is not part of the pull request")
         changes = map(_without_big_patch, bare.changes(pull.base_sha, sha))
         patches = {change["filename"]: change.get("patch", "") for change in changes}

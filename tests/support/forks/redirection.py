@@ -16,6 +16,7 @@ TORCH_ENV = Path(os.environ.get("TORCH_ENV") or ROOT / ".venv/torch")
 _OURS = (
     [sys.executable, str(Path(sys.executable).with_name("trtbot"))],
     [sys.executable, "-m", "trt_ci"],
+    [sys.executable, str(Path(__file__).parents[3] / "ci" / "action" / "__main__.py")],
     module_command("")[:-1],
 )
 _PROXY = [sys.executable, "-I", "-S", "-c", Path(__file__).with_name("proxy.py").read_text()]

@@ -28,7 +28,7 @@ def _import_all():
     from pydantic import BaseModel
 
     names = list(_LIBRARIES)
-    for package in map(importlib.import_module, ("trt_ci", "trt_runner", "trt_bot")):
+    for package in map(importlib.import_module, ("trt_ci", "trt_runner", "trt_bot", "action")):
         found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
         names += (m.name for m in found if _NOT_OURS_TO_IMPORT.isdisjoint(m.name.split(".")))
     for name in names:
