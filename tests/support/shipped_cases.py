@@ -128,13 +128,13 @@ def batchnorm_in_training_mode(head):
 def tensor_over_2g_elements(head):
     """Convolving after the upsampling makes a tensor of 2^34 elements; Conv allows 2^31."""
     net = Net()
-    x = net.input("tile", [1, 1, 2048, 2048])
+    x = net.input("tile", [1, 1, 256, 256])
     if head:
         x = net.op("Resize", "upsample", x, "", net.const("scales", [1, 1, 4, 4]))
-        x = net.conv("refine_mix", net.op("Relu", "act", net.conv("refine", x, 1, 256)), 256, 1)
+        x = net.conv("refine_mix", net.op("Relu", "act", net.conv("refine", x, 1, 16384)), 16384, 1)
     else:
         x = net.op("DepthToSpace", "upsample", net.conv("expand", x, 1, 16), blocksize=4)
-    return net.finish(x, [1, 1, 8192, 8192])
+    return net.finish(x, [1, 1, 1024, 1024])
 
 
 def _quantized_conv(int32_bias=False, dead_scale=0.01):
