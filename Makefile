@@ -2,7 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 # A file's tests stay in one process, so that its fixtures are made once.
-PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo quick oldest test test-gpu torch lint benchmarks bytecode
 
@@ -11,15 +11,16 @@ demo: .venv/installed .venv/torch/exporter
 	VIRTUAL_ENV=$(CURDIR)/.venv/torch $(BIN)/trtbot demo
 
 quick: .venv/installed-dev bytecode
-	$(BIN)/$(PYTEST) -m quick
+	$(BIN)/$(PYTEST) -n 2 -m quick
 
 # The quick tests on the oldest Python, with the lowest version that each dependency allows.
 oldest: .venv/oldest/installed
 	.venv/oldest/bin/python -m compileall -q bot ci runner
-	.venv/oldest/bin/$(PYTEST) -m quick
+	.venv/oldest/bin/$(PYTEST) -n 2 -m quick
 
+# The third process fills the time in which another waits for a lease, a poll or a time limit.
 test: .venv/installed-dev bytecode
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -n 3
 
 # Fails, rather than skips, where there is no GPU.
 test-gpu: .venv/installed-dev

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.compiling import lazy_url_builders  # noqa: F401
+from tests.support.folders import shared_folder
 from tests.support.forks.fixtures import forks, no_forks_where_marked, start_servers  # noqa: F401
 from tests.support.gpu import lacking_for_gpu
 from tests.support.markers import is_quick, mark_by_needs
@@ -32,8 +33,13 @@ gc.set_threshold(100_000)
 @pytest.fixture(autouse=True, scope="session")
 def own_cache_and_git_identity(tmp_path_factory):
     """Keeps tests away from the developer's cache and git settings."""
+    # Git's own template is mostly sample hooks, which would be copied for each repository.
+    template = tmp_path_factory.mktemp("git-template")
+    for name in ("hooks", "info"):
+        (template / name).mkdir()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRTBOT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRTBOT_CACHE_DIR", str(shared_folder(tmp_path_factory, "session-cache")))
+        patch.setenv("GIT_TEMPLATE_DIR", str(template))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "trtbot tests")

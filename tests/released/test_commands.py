@@ -1,6 +1,7 @@
 """The released command line: options, exit statuses, variables, config keys and JSON keys."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -121,6 +122,7 @@ def test_a_runner_accepts_the_released_values(tmp_path):
     assert (ended.returncode, named) == (2, ["BROKER_URL"]), ended.stderr
 
 
+@pytest.mark.no_forks
 def test_a_config_with_every_released_key_is_valid(tmp_path):
     config, released = YAML(typ="safe").load(EVERY_KEY), recorded("schemas/config")
     sections = (released, *released["$defs"].values())
@@ -229,7 +231,9 @@ class TestThePullRequestWithRegressions:
 def test_conformance_keeps_its_json_and_files(tmp_path):
     folder = repository(tmp_path, {})
     only = ["conformance", "--backend", "ort-cpu", "--match"]
-    ended = trtbot(folder, *only, "test_det_2d", "--format", "json", "--csv", "board")
+    # Other tests have made ONNX's cases there, or will need them.
+    cache = {"cache_dir": os.environ["TRTBOT_CACHE_DIR"]}
+    ended = trtbot(folder, *only, "test_det_2d", "--format", "json", "--csv", "board", **cache)
     assert ended.returncode == 0, ended.stderr
     report = json.loads(ended.stdout)
     assert {"cases", "operators", "coverage", "causes"} <= report["conformance"].keys()
@@ -237,4 +241,4 @@ def test_conformance_keeps_its_json_and_files(tmp_path):
     assert (result["id"], result["constant_operands"]) == ("conformance/test_det_2d", False)
     files = {file.name for file in (folder / "board").iterdir()}
     assert {"nodes.csv", "models.csv", "metadata.csv"} <= files
-    assert trtbot(folder, *only, "no_such_case").returncode == 2
+    assert trtbot(folder, *only, "no_such_case", **cache).returncode == 2

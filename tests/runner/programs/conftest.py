@@ -1,17 +1,17 @@
 import fcntl
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.folders import shared_folder
+
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory, torch_env):
     """The folder with net.py and the programs that it exports, once for all processes."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "programs"
+    folder = shared_folder(tmp_path_factory, "programs")
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "finished").exists():
