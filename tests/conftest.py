@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 
 # Tests load ONNX Runtime in this process too, and nothing may leave the machine.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Else each Python that imports NumPy starts threads, which spin for a while.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # Else pytest rewrites the assertions of each file on every run.
 sys.dont_write_bytecode = False

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.support.repository import BATCH, Repository, by_id, healthy
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check
 from trt_runner.isolation.sandbox import Isolation, run_shell
+from trt_runner.isolation.tracing import Trace
 from trt_runner.workspace.git.local import checkout_base, working_tree
 
 BASE = {"same": "base/dense", "relu": "base/dense", "gamma": "base/gamma"}
@@ -60,12 +62,13 @@ def report(exported, tmp_path_factory, torch_env):
 
 
 @pytest.mark.no_forks
-def test_the_sandbox_shows_all_that_pytorch_needs_to_start(tmp_path, monkeypatch, torch_env):
+def test_pytorch_starts_in_the_sandbox_and_under_the_tracer(tmp_path, monkeypatch, torch_env):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
-    finished = run_shell(
-        "python -c 'import torch'", tmp_path, Isolation(sandbox=True), time_limit=120
-    )
+    script = """python -c 'import torch; torch.save(torch.eye(64).mm(torch.eye(64)), "w")'"""
+    with closing(Trace(tmp_path)) as trace:
+        finished = run_shell(script, tmp_path, Isolation(sandbox=True), time_limit=300, trace=trace)
     assert finished.problem is None, finished.output
+    assert trace.complete and ("writes", "w") in trace.uses
 
 
 def troubles(report, model, *statuses):

@@ -146,7 +146,6 @@ torch.onnx.export(net.load(), (torch.randn(2, 16, 4),), "m.onnx", dynamo=False, 
     output_names=["y"], dynamic_axes={"x": {0: "batch", 1: "seq"}, "y": {0: "batch"}})"""
 
 
-@pytest.mark.no_forks
 def test_a_branch_that_tracing_baked_in_is_bisected_and_shown_at_its_line(
     repo, monkeypatch, torch_env
 ):
