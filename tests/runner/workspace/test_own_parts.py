@@ -80,6 +80,7 @@ def test_base_imports_its_own_code_wherever_the_environment_points(
     assert not list(source.rglob("__pycache__"))
 
 
+@pytest.mark.usefixtures("compiled_pip")
 def test_each_side_gets_its_own_requirements_and_equal_ones_are_installed_once(repo, tmp_path):
     top = {"python": {"requirements": "requirements.txt"}}
     exporting(repo, "python tools/export.py", top, installable_project()).commit()

@@ -64,13 +64,16 @@ def index(folder, packages):
 
 
 @pytest.fixture(autouse=True)
-def wheels(tmp_path, monkeypatch):
+def wheels(tmp_path, monkeypatch, compiled_pip):
     """The only index, with versions 1 and 2 of a to d. No setting of this machine applies."""
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_", "VIRTUAL_ENV"))]:
         monkeypatch.delenv(name)
     folder = index(tmp_path / "index", "a1 a2 b1 b2 c1 c2 d1 d2")
     for name in ("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
         monkeypatch.setenv(name, str(tmp_path / name))
+    # uv would start each of pyenv's Pythons and shims to find that one is missing.
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    monkeypatch.setenv("PATH", ":".join(f for f in os.get_exec_path() if "pyenv" not in f))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_INDEX_URL", str(folder))
     return folder
