@@ -21,7 +21,7 @@ from trt_ci.errors import TrtbotError
 from trt_runner.isolation.sandbox import Isolation, run_shell
 from trt_runner.isolation.sandbox.terms import harmless_pip_settings
 from trt_runner.workspace.artifacts import Artifacts
-from trt_runner.workspace.python.environment import PythonEnvironment
+from trt_runner.workspace.python.environment import PythonEnvironment, packages_in
 from trt_runner.workspace.python.interpreters import choose_python
 from trt_runner.workspace.python.recipe import Recipe
 from trt_runner.workspace.tree import Tree
@@ -299,6 +299,15 @@ def test_the_users_own_cache_is_used_and_never_linked_to(side, tmp_path, monkeyp
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "users"))
     made = side({"r.txt": "a"}, requirements=["r.txt"])
     assert list((tmp_path / "users").rglob("a.py")) and made.file("a.py").stat().st_nlink == 1
+
+
+@pytest.mark.parametrize(("shares", "more"), [("true", ["torch-2.dist-info"]), ("false", [])])
+def test_the_systems_packages_count_where_an_environment_sees_them(tmp_path, shares, more):
+    files = {"usr/local/lib/python3/dist-packages/torch-2.dist-info/RECORD": "", "env/bin/a": ""}
+    files["env/lib/python3/site-packages/a-1.dist-info/RECORD"] = ""
+    write(tmp_path, files | {"env/pyvenv.cfg": f"include-system-site-packages = {shares}"})
+    (tmp_path / "env/bin/python").symlink_to(tmp_path / "usr/bin/python")
+    assert packages_in(tmp_path / "env") == ["a-1.dist-info", *more]
 
 
 OURS = "{}.{}".format(*sys.version_info)

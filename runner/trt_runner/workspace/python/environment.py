@@ -138,6 +138,11 @@ class PythonEnvironment:
 
 
 def packages_in(environment: Path) -> list[str]:
-    """Returns the names and versions of the packages that an environment holds."""
-    notes = ("lib/python*/*-packages/*-info", "conda-meta/*.json")
-    return sorted(each.name for pattern in notes for each in environment.glob(pattern))
+    """Returns the names and versions of the packages that an environment can import."""
+    notes, prefixes = ("lib/python*/*-packages/*-info", "conda-meta/*.json"), [environment]
+    with suppress(OSError, ValueError):
+        # As on a Jetson, where PyTorch comes with the system.
+        if "system-site-packages = true" in (environment / "pyvenv.cfg").read_text():
+            system = (environment / "bin/python").resolve().parents[1]
+            prefixes += [system, system / "local"]
+    return sorted(each.name for top in prefixes for pattern in notes for each in top.glob(pattern))
