@@ -81,11 +81,12 @@ def test_a_kv_cache_and_audio_get_sizes_that_someone_would_use(repo):
 
 def test_an_untracked_model_is_found_and_one_that_is_broken_is_explained(repo):
     repo.write(".github/keep", "").write("m.onnx", healthy()).write("cut.onnx", b"")
-    done = init(repo)
+    done = init(repo.write(".gitignore", "*.yml"))
 
     file = find_config(repo.root)
     assert (done.returncode, file.path) == (0, ".github/trtbot.yml")
     assert set(file.config.models) == {"m", "cut"} and "cut.onnx is empty" in done.stderr
+    assert "git add -f .github/trtbot.yml" in done.stderr
 
 
 def test_a_config_is_never_overwritten(repo):

@@ -29,6 +29,7 @@ from trt_runner.isolation.workers.process import WorkerError
 from trt_runner.workspace.artifacts import Artifacts
 from trt_runner.workspace.cache import Cache, default_cache_dir, file_digest
 from trt_runner.workspace.git.local import working_tree
+from trt_runner.workspace.git.program import Git
 from trt_runner.workspace.side import Side
 from trt_runner.workspace.tree import Tree
 
@@ -45,6 +46,8 @@ def write_config(folder: Path, exports: list[str], dialog: Dialog) -> tuple[Path
         draft = _draft(Sources(tree), Trials(tree, pool, artifacts), exports, dialog)
     relative = ".github/trtbot.yml" if (tree.root / ".github").is_dir() else "trtbot.yml"
     content = config_text(draft).encode()
+    if Git(tree.root).ask("check-ignore", relative):
+        dialog.say(f"git ignores {relative}. To commit it, run `git add -f {relative}`.")
     read_config(content, relative)
     try:
         with (tree.root / relative).open("xb") as file:

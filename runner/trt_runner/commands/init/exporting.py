@@ -13,7 +13,6 @@ from trt_runner.commands.init.packages import Packages
 from trt_runner.commands.init.sources import Sources
 from trt_runner.commands.init.text import Setup
 from trt_runner.commands.init.trial import Trial, Trials
-from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.sandbox.shell import active_environment
 
 _MOST_OFFERED, _MOST_SETUPS = 9, 10
@@ -129,8 +128,7 @@ class Exporting:
         return next((posixpath.normpath(f) for f in (".", "./src", "./lib") if f in found), "")
 
     def _trial(self, way: Invocation, setup: Setup) -> Trial:
-        with progress_display() as progress:
-            return self.trials.run(str(way), setup, way.output, progress)
+        return self.trials.run(str(way), setup, way.output)
 
 
 def _gist(trial: Trial) -> str:

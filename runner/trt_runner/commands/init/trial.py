@@ -5,7 +5,6 @@ import posixpath
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from trt_ci.config.schema import Config, Model
 from trt_ci.errors import TrtbotError
 from trt_runner.commands.init.arguments import DEFAULT_OUTPUT, MODEL_FILE
 from trt_runner.commands.init.text import Setup
+from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.suites.load.messages import not_produced
 from trt_runner.workspace.artifacts import Artifacts
@@ -38,7 +38,6 @@ class Trial:
     """One run of an export."""
 
     command: str
-    setup: Setup
     path: str
     """The model that it was expected to write."""
     side: Side
@@ -101,48 +100,41 @@ class Trials:
     _made: dict[str, str] = field(default_factory=dict)
     """The models so far, each with the command that wrote it."""
 
-    def run(self, command: str, setup: Setup, path: str, progress: Callable[[str], None]) -> Trial:
+    def run(self, command: str, setup: Setup, path: str) -> Trial:
         """Runs the command, and once more if it failed at a model that it was not known to use.
 
         A check makes the folder of a model's path, takes an older file there out of the way, and
         runs the earlier exports first.
         """
-        trial = self._once(command, setup, path or DEFAULT_OUTPUT, {}, progress)
+        trial = self._once(command, setup, path or DEFAULT_OUTPUT, {})
         used = [each.removeprefix("path ") for each in trial.inputs if MODEL_FILE.search(each)]
         earlier = self._made if not self._made.keys().isdisjoint(used) else {}
         others = [name for name in used if name != trial.path and name not in earlier]
         if not trial.models and (earlier or (others and trial.miscalled)):
-            trial = self._once(command, setup, [*others, trial.path][0], earlier, progress)
+            trial = self._once(command, setup, [*others, trial.path][0], earlier)
         elif not (trial.models or path) and others:
             trial = replace(trial, path=others[0])
         self._made.update({name: command for name in trial.models if name not in self._made})
         return trial
 
-    def _once(
-        self,
-        command: str,
-        setup: Setup,
-        path: str,
-        earlier: dict[str, str],
-        progress: Callable[[str], None],
-    ) -> Trial:
+    def _once(self, command: str, setup: Setup, path: str, earlier: dict[str, str]) -> Trial:
         models = {n: Model.model_construct(path=n, export=its) for n, its in earlier.items()}
         models["model"] = Model.model_construct(path=path, export=command)
         config = Config.model_construct(models=models, python=setup.python, prepare=setup.prepare)
         # A side's name is that of its copy.
         name = Path(tempfile.mkdtemp(prefix="init-", dir=self.pool.scratch)).name
         side = Side(name, self.tree, None, config, models)
+        log: list[str] = []
 
         def shown(text: str) -> None:
             progress(text.removeprefix(f"{name}: "))
 
-        log: list[str] = []
         preparer = Preparer(self.tree, self.pool, self.artifacts, shown, log.append, False)
         try:
-            with preparer.prepared([side], shells=False) as [prepared]:
-                trial = Trial(command, setup, path, prepared)
+            with progress_display() as progress, preparer.prepared([side], shells=False) as sides:
+                trial = Trial(command, path, prepared := sides[0])
         except TrtbotError as error:
-            return Trial(command, setup, path, side, str(error))
+            return Trial(command, path, side, str(error))
         if problem := prepared.problems.get("model"):
             failure = not_produced("model", problem, prepared).message
             return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)

@@ -31,52 +31,36 @@ from trt_runner.suites.shapes.worker.trial import Trials
 from trt_runner.workspace.triton_layout import layout_of
 
 _SEQUENCE = Dim(min=1, opt=64, max=128)
-_LIKELY_SIZES = (
-    224,
-    256,
-    16,
-    8,
-    4,
-    2,
-    1,
-    28,
-    3,
-    80,
-    112,
-    299,
-    384,
-    512,
-    640,
-    768,
-    1024,
-    3000,
-    16000,
-)
+_LIKELY_SIZES = (224, 256, 16, 8, 4, 2, 1, 28, 3, 80, 112, 299, 384, 512, 640, 768, 1024)
+_AUDIO_SIZES = (3000, 16_000)
 _MOST_GUESSES = 4
 _MOST_NARROWINGS = 8
 _MOST_WIDTHS, _WIDEST = 16, 4096
 
 
 def fit(task: Task) -> Iterator[Entry]:
+    guess = Guess({})
     if task.model.trtexec:
         yield Entry(path=task.model.path, remark="" if task.is_program else _faults(task))
         return
     if task.is_program:
-        yield _as_exported(task)
-        return
-    session, guess = _likeliest(ModelSession(task))
-    profile, remark = _first_guess(session.profiles[0]), guess.remark
-    profile = replace(profile, dims=profile.dims | _served_dims(task, profile))
-    if profile.dims:
+        # A program knows its ranges, and is not loaded, since that could run its code.
+        [profile] = shape_profiles(task.facts, task.model)
+        untried = listing(profile.guessed)
+        remark = untried and f"The program has no max for {untried}, so that is an untried guess."
+    else:
+        session, guess = _likeliest(ModelSession(task))
+        profile, remark = _first_guess(session.profiles[0]), guess.remark
+        profile = replace(profile, dims=profile.dims | _served_dims(task, profile))
         try:
-            profile, limits = _narrowed(profile, session)
+            profile, limits = _narrowed(profile, session) if profile.dims else (profile, [])
             left_out = (f"{limit}, so these sizes leave that out." for limit in limits)
             remark = " ".join(filter(None, [remark, *left_out]))
         except (NotRunError, TrtbotError) as reason:
             remark = f"These sizes are unproven: {str(reason).rstrip('.')}."
     settings = [(keys[2:], value) for keys, value in as_config(task.name, profile, profile.dims)]
     settings += [(["dims", name], dim) for name, dim in guess.dims.items() if isinstance(dim, str)]
-    yield Entry(path=task.model.path, facts=task.facts, settings=settings, remark=remark)
+    yield Entry(path=task.model.path, settings=settings, remark=remark)
 
 
 def _faults(task: Task) -> str:
@@ -87,15 +71,6 @@ def _faults(task: Task) -> str:
     except (NotRunError, TrtbotError) as reason:
         return f"Those sizes are unproven: {str(reason).rstrip('.')}."
     return " ".join(f"{limit}, so the check will fail." for limit in dict.fromkeys(limits))
-
-
-def _as_exported(task: Task) -> Entry:
-    """A program knows its ranges, and is not loaded, since that could run its code."""
-    [profile] = shape_profiles(task.facts, task.model)
-    settings = [(keys[2:], value) for keys, value in as_config(task.name, profile, profile.dims)]
-    remark = f"The program has no max for {listing(profile.guessed)}, so that is an untried guess."
-    remark = remark if profile.guessed else ""
-    return Entry(path=task.model.path, facts=task.facts, settings=settings, remark=remark)
 
 
 def _likeliest(plain: ModelSession) -> tuple[ModelSession, Guess]:
@@ -178,7 +153,7 @@ def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:
     for width, name in itertools.product(widths, [*channels, *reversed(long)]):
         if width <= _WIDEST:
             yield usual | {name: width}
-    likely = (_SEQUENCE.opt, *_LIKELY_SIZES, *widths)
+    likely = (_SEQUENCE.opt, *_LIKELY_SIZES, *_AUDIO_SIZES, *widths)
     for size, batch, depth in itertools.product(likely, (2, 1), (3, 1)):
         sizes = dict.fromkeys(usual, batch) | dict.fromkeys(long, size)
         sizes |= dict.fromkeys(channels, depth)
