@@ -36,9 +36,13 @@ _supervisor = _load(_ISOLATION / "sandbox/supervisor.py")
 _tracer = _load(_ISOLATION / "tracing/tracer.py")
 
 
+def _starts(argv, script):
+    return argv[1:3] == ["-I", "-S"] and Path(argv[3]).name == Path(script.__file__).name
+
+
 def python_command(argv, variables):
     """Returns what is left after the tracer and the shell, or None if that is no Python."""
-    if argv[3:4] == [_tracer.__file__]:
+    if _starts(argv, _tracer):
         argv = argv[6:]
     if argv[:2] == ["/bin/sh", "-c"] and _PLAIN_WORDS.fullmatch(argv[2]):
         name, *arguments = argv[2].split()
@@ -55,7 +59,7 @@ def execute(argv, variables, descriptors):
     _keep_only(descriptors)
     _reset(variables)
     _supervisor._prctl(_PR_SET_DUMPABLE, 1)
-    if argv[3:] == [_supervisor.__file__]:
+    if _starts(argv, _supervisor):
         kept = {number: number for number in descriptors}
         _run_until(
             _supervisor.main,
@@ -63,7 +67,7 @@ def execute(argv, variables, descriptors):
             lambda _, argv, variables: execute(list(map(os.fsdecode, argv)), variables, kept),
         )
     command = python_command(argv, os.environ)
-    if argv[3:4] == [_tracer.__file__]:
+    if _starts(argv, _tracer):
         sys.argv = argv[3:]
         _run_until(_tracer.main, "execve", lambda *_: _run_python(*command))
     _run_python(*command)

@@ -17,6 +17,7 @@ import sys
 from tests.support.forks.execution import execute
 
 _NS_GET_USERNS, _PR_SET_NO_NEW_PRIVS, _CAPABILITIES_VERSION = 0xB701, 38, 0x20080522
+_PIDFD_OPEN = 434
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -50,7 +51,7 @@ def _answer(connection):
         execute(command, variables, dict(zip(numbers, descriptors, strict=False)))
     for descriptor in descriptors:
         os.close(descriptor)
-    ended = os.pidfd_open(fork)
+    ended = _libc.syscall(_PIDFD_OPEN, fork, 0)  # Not every build of Python has it in `os`.
     try:
         connection.send(b"1")
         while ended not in select.select([connection, ended], [], [])[0]:
