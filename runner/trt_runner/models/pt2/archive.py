@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from trt_runner.isolation.hashing import sha256_of
 from trt_runner.models.files import InvalidModelError
-from trt_runner.models.frames import frames_of as frames_of
+from trt_runner.models.frames import frames_of
 
 Json = dict[str, Any]
 DTYPES = {
