@@ -30,8 +30,17 @@ def test_the_node_that_mixes_samples_is_named(repo, nodes):
     assert result.status == "warned" and [node.name for node in result.nodes] == ["mixer"]
 
 
-def test_dynamic_quantization_is_no_mixing(repo):
-    report = checked(repo, f"{QUANTIZED} y = MatMul(d, w)", w=normal(8, 8))
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = MatMul(d, w)",
+        "i = MatMulInteger(q, steps, z) f = Cast<to = 1>(i) t = Mul(s, columns) y = Mul(f, t)",
+    ],
+    ids=["dequantized", "a scale for each column"],
+)
+def test_dynamic_quantization_is_no_mixing(repo, nodes):
+    weights = {"w": normal(8, 8), "steps": np.int8(normal(8, 8, std=30)), "columns": normal(8)}
+    report = checked(repo, f"{QUANTIZED} {nodes}", **weights)
     result = by_id(report, "m/shapes/int8/batches")
     assert result.status == "passed" and "dynamic quantization" in result.message
 

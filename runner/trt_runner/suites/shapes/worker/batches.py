@@ -21,6 +21,7 @@ from trt_runner.execution.comparison.search import Arrays, first_bad_tensor, sta
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
+from trt_runner.models.dataflow import Dataflow
 from trt_runner.models.domains import counted_axis
 from trt_runner.models.facts import TensorSpec
 from trt_runner.models.graph import Origin
@@ -212,16 +213,31 @@ def _mixer(
 
     def mixes(values: Arrays) -> bool:
         nonlocal before
-        share = 0 if quantized and values[0].size == 1 else _mixed_share(*values)
+        share = _mixed_share(*values)
         limit = max(_GROSS, _JUMP * before) if quantized else _NOISE
         before = max(before, share)
         return share > limit
 
     third = [n + samples.size if n in second else n for n in first]
     runs = [(session.reference, samples.batch(order)) for order in (first, second, third)]
-    if tensor := first_bad_tensor(runs, flow.floats_before(outputs), mixes, every=True):
+    left_out = _still_quantized(flow)
+    names = [name for name in flow.floats_before(outputs) if name not in left_out]
+    if tensor := first_bad_tensor(runs, names, mixes, every=True):
         return session.graph.origins.get(flow.producer(tensor) or "")
     return None if quantized else _source(samples, first, second, outputs[0])
+
+
+def _still_quantized(flow: Dataflow) -> set[str]:
+    """Returns dynamic quantization's steps and scales, which only together give back a value."""
+    steps, scales = set[str](), set[str]()
+    for node in flow.nodes.values():
+        if node.operator == "DynamicQuantizeLinear":
+            steps.update(node.outputs[::2])
+            scales.add(node.outputs[1])
+        elif data := flow.data.intersection(node.reads):
+            for kind in (steps, scales):
+                kind.update(node.outputs if data <= kind else ())
+    return steps | scales
 
 
 def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:
