@@ -28,7 +28,7 @@ def without_saturation(working: WorkingGraph) -> WorkingGraph | None:
                 node.input[place] = emit("Cast", shifted, to=TensorProto.UINT8)
             emit.nodes.append(node)
 
-    return working.converted(rewritten(working.model, "unsigned", unsigned))
+    return working.derived(rewritten(working.model, "unsigned", unsigned))
 
 
 def _saturates(node: NodeProto, working: WorkingGraph) -> bool:

@@ -120,10 +120,10 @@ class Knowledge:
         """Returns the values of a tensor that follows from constants and static shapes."""
         if self.is_stored(value):
             return self.stored(value)
-        tensor, dtype = self.tensor(value), self.dtype(value)
-        sizes = (*tensor.shape, *tensor.values) if tensor and tensor.values is not None else None
-        if tensor and dtype and sizes and all(isinstance(size, int) for size in sizes):
-            return np.array(tensor.values, dtype.numpy()).reshape(tensor.shape)  # type: ignore[arg-type, unused-ignore]
+        name, dtype, swept = self._names.get(value) or "", self.dtype(value), self.sweep.propagation
+        values, shape = swept.static_values(name), swept.static_shapes.get(name)
+        if dtype and values is not None and shape is not None:
+            return np.array(values, dtype.numpy()).reshape(shape)
         return self._evaluated(value)
 
     def _evaluated(self, value: ir.Value) -> NDArray[Any] | None:
@@ -256,6 +256,11 @@ class Site:
         if (tensor := self.known.tensor(value)) is None:
             raise RefusalError(f"the shape of {value.name} is not known")
         return tensor.shape
+
+    def static_size(self, value: ir.Value, axis: int) -> int:
+        if not isinstance(size := self.shape(value)[axis], int):
+            raise RefusalError(f"axis {axis} of {value.name} is dynamic")
+        return size
 
     def constant(self, value: ir.Value) -> NDArray[Any]:
         if (values := self.known.constant(value)) is None:

@@ -6,15 +6,9 @@ import onnx_ir as ir
 
 from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import MICROSOFT, Outputs, Rule
-from trt_runner.rewriting.worker.site import RefusalError, Site, require
+from trt_runner.rewriting.worker.site import Site, require
 
 _INT64 = ir.DataType.INT64
-
-
-def _width(site: Site, value: Any) -> int:
-    if not isinstance(width := site.shape(value)[-1], int):
-        raise RefusalError("its hidden size is not static")
-    return width
 
 
 def _heads(site: Site, x: Any, width: int) -> Any:
@@ -63,7 +57,7 @@ def packed(site: Site) -> Outputs:
     op, (x, weights, bias, mask, past, scores_bias) = site.op, site.inputs(6)
     require(not site.attribute("do_rotary"), "it has a rotary embedding")
     require(not site.attribute("past_present_share_buffer"), "it writes its cache in place")
-    widths = list(site.attribute("qkv_hidden_sizes") or [_width(site, weights) // 3] * 3)
+    widths = list(site.attribute("qkv_hidden_sizes") or [site.static_size(weights, -1) // 3] * 3)
     projected = op.MatMul(x, weights)
     parts = _parts(site, projected if bias is None else op.Add(projected, bias), widths)
     q, k, v = (_heads(site, part, width) for part, width in zip(parts, widths, strict=True))
@@ -77,7 +71,7 @@ def separate(site: Site) -> Outputs:
     op, (*given, bias, mask, scores_bias, past_k, past_v, shared) = site.op, site.inputs(9)
     require(shared is None, "it writes its cache in place")
     require(all(x is not None and site.rank(x) == 3 for x in given), "its inputs are packed")
-    widths = [_width(site, x) for x in given]
+    widths = [site.static_size(x, -1) for x in given]
     if bias is not None:
         given = list(map(op.Add, given, _parts(site, bias, widths)))
     q, k, v = (_heads(site, x, width) for x, width in zip(given, widths, strict=True))

@@ -15,7 +15,7 @@ def replacement(site: Site) -> Outputs:
     along = site.attribute("axis", default) if axis is None else site.constant(axis).item()
     require(shape[-1] == 1 and not site.attribute("inverse"), "it is inverse or complex")
     require(along in (-2, len(shape) - 2), "it is not along the signal's last axis")
-    require(isinstance(samples := shape[-2], int), "its signal's length is dynamic")
+    samples = site.static_size(x, -2)
     points = samples if length is None else site.constant(length).item()
     require(points <= _LONGEST, f"it has more than {_LONGEST} points")
     bins = points // 2 + 1 if site.attribute("onesided") else points

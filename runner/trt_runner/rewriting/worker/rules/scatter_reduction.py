@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import RefusalError, Site, require
+from trt_runner.rewriting.worker.site import Site, require
 
 _MOST_ELEMENTS = 1 << 26
 _OPERATORS = {
@@ -55,9 +55,7 @@ def _summed(site: Site, hits: Any, updates: Any) -> Any:
 
 
 def _of_rows(site: Site, data: Any, indices: Any, updates: Any) -> Any:
-    op, (*count, depth) = site.op, site.shape(indices)
-    if not isinstance(depth, int):
-        raise RefusalError("the length of an index is not static")
+    op, count, depth = site.op, site.shape(indices)[:-1], site.static_size(indices, -1)
     is_sum = site.attribute("reduction") == "add" and site.dtype(data).is_floating_point()
     _require_small(site, *count, *site.shape(data)[: depth if is_sum else None])
     indices, rows = op.Reshape(indices, [-1, depth]), op.size(data, 0)

@@ -3,7 +3,14 @@
 import functools
 
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import Site, require
+from trt_runner.rewriting.worker.site import Site
+
+_PAST_ANY_RANK = 64
+
+
+def shape_range(site: Site) -> Outputs:
+    start, end = site.attribute("start", 0), site.attribute("end", _PAST_ANY_RANK)
+    return [site.op.Slice(site.op.Shape(*site.inputs(1)), [start], [end], [0])]
 
 
 def mean(site: Site) -> Outputs:
@@ -21,14 +28,20 @@ def is_inf(site: Site) -> Outputs:
 
 def uneven_split(site: Site) -> Outputs:
     [x], parts, axis = site.inputs(1), len(site.node.outputs), site.attribute("axis", 0)
-    size = site.shape(x)[axis]
-    require(isinstance(size, int), "the size of its axis is dynamic")
+    size = site.static_size(x, axis)
     each = -(-size // parts)
     sizes = [each] * (parts - 1) + [size - each * (parts - 1)]
     return site.op.copy(site.node, [x, sizes], num_outputs=None)
 
 
 RULES = (
+    Rule(
+        id="shape-range",
+        title="Write a part of a shape as Shape and Slice",
+        operators=["Shape"],
+        replacement=shape_range,
+        fixes=["Shape-range"],
+    ),
     Rule(
         id="mean",
         title="Write Mean as Mul and Add",

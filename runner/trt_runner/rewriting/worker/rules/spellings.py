@@ -24,16 +24,15 @@ def _with(**attributes: Any) -> Callable[[Site], Outputs]:
 
 
 def _with_kernel_shape(site: Site) -> Outputs:
-    kernel = site.shape(site.inputs(2)[1])[2:]
-    require(all(isinstance(size, int) for size in kernel), "its kernel's size is dynamic")
-    return site.op.copy(site.node, kernel_shape=list(kernel))
+    weights = site.inputs(2)[1]
+    kernel = [site.static_size(weights, axis) for axis in range(2, site.rank(weights))]
+    return site.op.copy(site.node, kernel_shape=kernel)
 
 
 def _with_axes(site: Site) -> Outputs:
     x, starts, ends, _, steps = site.inputs(5)
-    [count] = site.shape(starts)
-    require(isinstance(count, int), "the number of its axes is dynamic")
-    return site.op.copy(site.node, [x, starts, ends, list(range(count)), steps])  # type: ignore[arg-type]
+    axes = list(range(site.static_size(starts, 0)))
+    return site.op.copy(site.node, [x, starts, ends, axes, steps])
 
 
 def _with_zero_point(site: Site) -> Outputs:

@@ -74,7 +74,7 @@ class Opset:
 
 @dataclass(frozen=True)
 class Form:
-    """A relation among a node's attributes and operands, which ``worker/forms`` computes."""
+    """A relation among a node's attributes and operands, which ``worker/matching`` computes."""
 
     name: str
 

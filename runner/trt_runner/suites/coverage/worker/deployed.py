@@ -75,7 +75,7 @@ class DeployedVerdict:
         for precision in () if task.target.weakly_typed else task.precisions:
             if precision != task.facts.precision and rule.names_type(_TYPES.get(precision, "")):
                 network = at_precision(session.onnx.working, precision, session.variants.kept)
-                view = ParserView(session.onnx.working.converted(network.model))
+                view = ParserView(session.onnx.working.derived(network.model))
                 yield from (node.name for node in matching(rule, view))
 
     def _verdict(self, rule: Rule) -> Verdict | None:

@@ -135,16 +135,13 @@ class FragmentMaker:
                     self._trace[name].shape,
                     guessed=True,
                 )
-            if known is not None and known.tensor_type.HasField("shape"):
+            if (dims := self._working.dims(name)) is not None:
                 break
             producer = self._working.producers.get(name)
             if not (producer and producer.input and producer.input[0]):
                 return Placeholder(element_type or _T.FLOAT, (1,), guessed=True)
             name, guessed = producer.input[0], True
-        sizes = [
-            dim.dim_value or evaluate(dim.dim_param, self._sizes)
-            for dim in known.tensor_type.shape.dim
-        ]
+        sizes = [evaluate(dim, self._sizes) if isinstance(dim, str) else dim for dim in dims]
         return Placeholder(
             element_type, tuple(size or 1 for size in sizes), guessed=guessed or not all(sizes)
         )
