@@ -89,7 +89,7 @@ class OnCpu(OnEngines):
 
     def _open(self, shown: Sequence[str], peaks: Sequence[str] = ()) -> Engine:
         # A wrong declaration is for the probes to find, not for the session to reject.
-        path = self.network.for_cpu().save(shown, peaks, output_shapes=False)
+        path = self.network.save(shown, peaks, for_cpu=True)
         try:
             with activity(f"loading {self.title}"):
                 return OnPyTorch(path) if path.suffix == RECIPE else cpu_session(path)

@@ -86,13 +86,13 @@ class Network(ABC):
 
     @abstractmethod
     def save(
-        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, output_shapes: bool = True
+        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, for_cpu: bool = False
     ) -> Path:
-        """Writes it with these further outputs. ``output_shapes`` keeps the declared shapes."""
+        """Writes it with these further outputs.
 
-    @abstractmethod
-    def for_cpu(self) -> Network:
-        """Returns it with plain arithmetic for the quantization that only TensorRT has."""
+        ``for_cpu`` leaves out the outputs' declared shapes, which may be wrong, and has plain
+        arithmetic for the quantization that only TensorRT has.
+        """
 
     @abstractmethod
     def in_fp32(

@@ -50,7 +50,7 @@ NV_SCALES, MX_SCALES = stored(peaks(16) / 6 / 0.25, FP8) / 4, 2 ** np.ceil(np.lo
 )
 def test_the_cpu_rounds_as_the_type_does(tmp_path, opset, body, scale, spread, dtype):
     onnx.save(net(f"{body} y = Identity(d)", opset, s=scale), tmp_path / "m.onnx")
-    path = OnnxGraph.read(tmp_path / "m.onnx", tmp_path).original.for_cpu().save()
+    path = OnnxGraph.read(tmp_path / "m.onnx", tmp_path).original.save(for_cpu=True)
     steps = stored(X / spread, dtype) if dtype else np.round(X / spread).clip(-8, 7)
     np.testing.assert_allclose(cpu_session(path).run({"x": X})["y"], steps * spread, rtol=1e-6)
 

@@ -32,19 +32,16 @@ class OnnxNetwork(Network):
         return cls(working, working.model, {n: working.element_type(n) for n in working.types})
 
     def save(
-        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, output_shapes: bool = True
+        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, for_cpu: bool = False
     ) -> Path:
-        model = walk.copy_of(self.model)
+        model = walk.copy_of(emulated(self.model, self.working) if for_cpu else self.model)
         self._show(model, dict.fromkeys(shown))
         self._measure(model, dict.fromkeys(peaks))
         walk.prune(model.graph)
-        for output in () if output_shapes else model.graph.output:
+        for output in model.graph.output if for_cpu else ():
             if output.type.HasField("tensor_type"):
                 output.type.tensor_type.ClearField("shape")
         return self.working.save(model)
-
-    def for_cpu(self) -> Network:
-        return replace(self, model=emulated(self.model, self.working))
 
     def in_fp32(
         self, precision: Precision, *, rounding: bool, only: Collection[str] | None = None

@@ -39,12 +39,9 @@ class ProgramNetwork(Network):
     form: Form
 
     def save(
-        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, output_shapes: bool = True
+        self, shown: Sequence[str] = (), peaks: Sequence[str] = (), *, for_cpu: bool = False
     ) -> Path:
         return self.graph.save(self.form, shown, peaks)
-
-    def for_cpu(self) -> Network:
-        return self
 
     def in_fp32(
         self, precision: Precision, *, rounding: bool, only: Collection[str] | None = None

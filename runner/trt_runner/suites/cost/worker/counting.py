@@ -20,11 +20,8 @@ def counted_in_a_run(session: ModelSession, sizes: Sizes) -> Flops:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         # The profiler leaves out a weight that a kernel has packed.
         options.add_session_config_entry("session.disable_prepacking", "1")
-        engine = Session(
-            session.reference.network.for_cpu().save(output_shapes=False),
-            options,
-            ["CPUExecutionProvider"],
-        )
+        file = session.reference.network.save(for_cpu=True)
+        engine = Session(file, options, ["CPUExecutionProvider"])
         engine.run(feed)
         events = json.loads(Path(engine.session.end_profiling()).read_bytes())
     nodes = {f"{n.name}_kernel_time": n for n in flops.counted_nodes(session.onnx.working)}
