@@ -21,8 +21,6 @@ from trt_runner.models.pt2.process import _TUNING
 
 _FOLDER = "PYTEST_FORK_SERVERS"
 """The variable through which the processes of ``pytest -n`` share the servers."""
-# TensorRT takes and frees 64 MiB for each build, which is two thirds of a tiny one's time.
-_KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 def _start(python, name, folder):
@@ -32,7 +30,7 @@ def _start(python, name, folder):
         return subprocess.Popen(
             [python, "-m", f"{__package__}.{name}_server", str(listener.fileno()), folder],
             cwd=ROOT,
-            env=os.environ | _VARIABLES | _TUNING | _KEEPING_MEMORY,
+            env=os.environ | _VARIABLES | _TUNING,
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
             start_new_session=True,

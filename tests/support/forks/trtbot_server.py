@@ -1,6 +1,7 @@
 """The server whose forks become ``trtbot``, a job's process or a worker."""
 
 import contextlib
+import ctypes
 import importlib
 import pkgutil
 import sys
@@ -22,6 +23,7 @@ _LIBRARIES = (
     "tensorrt_rtx",
 )
 _NOT_OURS_TO_IMPORT = {"__main__", "child", "scripts"}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _import_all():
@@ -45,6 +47,9 @@ def _import_all():
 
 def _prepare():
     _import_all()
+    # TensorRT takes and frees 64 MiB for each build, which is two thirds of a tiny one's time.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**27)
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**28)
     Redirection(Path(sys.argv[2])).install()
 
 
