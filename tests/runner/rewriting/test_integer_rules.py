@@ -40,6 +40,14 @@ def test_dynamic_quantization_of_a_table_and_of_weights_that_saturate_some_cpus(
     np.testing.assert_allclose(answers(onnx.load(rewriter.out), given), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("zero", [0, 100])
+def test_a_uint8_pair_with_a_scale_for_each_channel(rewriter, zero):
+    text = """g (float[batch, 3, seq] x) => (float[batch, 3, seq] y) {
+        q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
+    net = model(text, s=[0.01, 0.02, 0.04], z=np.uint8([zero, 0, 2 * zero]))
+    rewriter.applies(net, "asymmetric-quantization", tolerance=0)
+
+
 def test_an_input_of_zeros_has_no_scale_of_zero(rewriter):
     text = """g (float[batch, 4] x) => (float[batch, 4] y, float s) {
         q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) y = Cast<to = 1>(i) }"""

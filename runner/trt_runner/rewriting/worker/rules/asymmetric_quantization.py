@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trt_runner.rewriting.worker.integers import IN_FLOAT, centered, per_channel, rounded, widened
+from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.site import Site, is_a, require
 
@@ -41,5 +42,6 @@ RULE = Rule(
     operators=["QuantizeLinear", "DequantizeLinear"],
     condition=condition,
     replacement=replacement,
+    fixes=[REJECTED, "quantize-uint8"],
     caveat=IN_FLOAT,
 )
