@@ -116,6 +116,18 @@ def test_an_input_too_short_for_its_window_is_no_fault_of_the_node(rewriter):
     assert outcome.file and not outcome.applied, outcome.left
 
 
+def test_sizes_that_leave_a_scan_empty_and_crash_onnx_runtime_are_avoided(rewriter):
+    text = """g (float[batch, samples] x) => (float[batch, n, 1] y) {
+        part = Slice(x, start, end, one) frames = Unsqueeze(part, two) first = ReduceMax(x, one)
+        last, t = Scan(first, frames) <num_scan_inputs = 1, scan_input_axes = [1],
+            scan_output_axes = [1], body = b (float[batch, 1] s, float[batch, 1] p)
+            => (float[batch, 1] sum, float[batch, 1] q) { sum = Add(s, p) q = Tanh(sum) }>
+        y = com.microsoft.FastGelu(t) }"""
+    net = model(text, domains=', "com.microsoft": 1', start=[200], end=[208], one=[1], two=[2])
+    outcome = rewriter(net)
+    assert outcome.file and [rule.id for rule in outcome.applied] == ["fused-gelu"], outcome.left
+
+
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
