@@ -31,7 +31,7 @@ def _may_be_traced_in(result: Result) -> bool:
     if result.status not in ("failed", "warned") or not result.failure:
         return False
     if result.suite == "shapes":
-        return bool(result.shape or result.failure.places)
+        return bool(result.shape or result.failure.places) or result.failure.kind == "samples-mix"
     is_frozen = result.suite == "contract" and result.detail[-1:] == ["frozen"]
     return is_frozen or (result.suite == "parity" and result.failure.kind == "mismatch")
 

@@ -50,7 +50,8 @@ def symptom_of(result: Result) -> Symptom | None:
             return "frozen"
         case "coverage":
             return "rejected"
-        case "shapes" if result.shape or kind in _OF_SIZES:
+        # A -1 takes up a baked batch size, so the model runs and its samples mix.
+        case "shapes" if result.shape or kind in (*_OF_SIZES, "samples-mix"):
             return "sizes"
         case "parity" if result.failure and kind == "mismatch":
             return "sizes" if 0 < result.failure.extent < EVERYWHERE else "mismatch"

@@ -7,8 +7,10 @@ import pytest
 from tests.runner.repair.test_safety import PIXELS
 from tests.support.reports import result
 from tests.support.repository import BATCH, model, normal
+from trt_ci.results import Failure
 from trt_runner.check.judging import Assessment
 from trt_runner.check.proof import gone
+from trt_runner.repair.clues import symptom_of
 from trt_runner.repair.worker.own_module import python_scripts
 
 TORCH = """import shutil
@@ -73,6 +75,12 @@ def test_a_failed_export_has_no_repair_whose_answers_nothing_confirms(repo, monk
 def test_the_script_that_holds_heads_module_is_found(command, folder, variables, words):
     found = list(python_scripts(command, Path()))
     assert found == [{"folder": folder, "variables": variables, "words": words}]
+
+
+def test_samples_that_mix_are_searched_for_a_baked_size():
+    mixing = result("m/shapes/fp32/batches", "failed")
+    mixing = mixing.but(failure=Failure(kind="samples-mix"), change="regressed")
+    assert symptom_of(mixing) == "sizes"
 
 
 def test_a_failure_that_was_not_measured_again_is_not_called_fixed():

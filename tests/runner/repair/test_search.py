@@ -224,31 +224,52 @@ class Net(torch.nn.Module):
     def forward(self, x):
         return %s
 
-if __name__ == "__main__":
-    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(Net(), (torch.ones(1, 4),), "m.onnx", dynamo=False, %s**names)
+net, x = Net(), torch.ones(1, 4)
+net.register_buffer("gain", torch.arange(4.0))
+names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
+%s
 """
+TRACED = 'torch.onnx.export(net, (x,), "m.onnx", dynamo=False, %s**names)'
 
 
 @pytest.fixture
 def check_with_pytorch(repo, torch_env, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"])
-    return lambda *parts: repo.write("e.py", TORCH % parts).commit().check(suites=["coverage"])
+
+    def check(answer, export, suite="coverage", **settings):
+        repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"], **settings)
+        return repo.write("e.py", TORCH % (answer, export)).commit().check(suites=[suite])
+
+    return check
 
 
 def test_an_export_that_fails_in_pytorch_is_repaired(check_with_pytorch):
-    report = check_with_pytorch("x.asinh()", "")
-    assert len(report.suggestions) == 1, notes(report)
-    [repair] = report.suggestions
+    [repair] = check_with_pytorch("x.asinh()", TRACED % "").suggestions
     assert "dynamo=True" in repair.replacement
     assert (repair.fixes, repair.evidence) == (["m/load/export"], "built")
     assert "as the module that head exports on" in repair.basis
 
 
 def test_an_export_that_then_works_must_answer_as_heads_module_at_every_size(check_with_pytorch):
-    # The trace takes the loop's length for a constant, and does not warn of it.
-    report = check_with_pytorch("x.tril() * len(range(x.size(0)))", "opset_version=11, ")
+    # The trace takes the range's length for a constant, and does not warn of it.
+    report = check_with_pytorch("x.tril() * len(range(x.size(0)))", TRACED % "opset_version=11, ")
     assert not report.suggestions
     assert "opset 14: it answers differently from head's code at batch=" in notes(report)
+
+
+def test_constant_folding_removes_a_node_that_tensorrt_rejects(check_with_pytorch):
+    export = TRACED % "do_constant_folding=False, "
+    nine_axes = "self.gain.view(*[1] * 7, 2, 2).transpose(7, 8).reshape(4)"
+    report = check_with_pytorch(f"x * {nine_axes}", export)
+    assert ["do_constant_folding=True" in each.replacement for each in report.suggestions] == [True]
+
+
+def test_a_program_with_a_baked_size_is_repaired(check_with_pytorch):
+    export = """program = torch.export.export(
+    net, (torch.ones(2, 4),), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+torch.export.save(program, "m.pt2")"""
+    report = check_with_pytorch("x.view(int(x.shape[0]), 2, 2)", export, "contract", path="m.pt2")
+    [repair] = report.suggestions
+    assert repair.replacement.strip() == "return x.view(x.shape[0], 2, 2)"
+    assert "as the module that head exports on" in repair.basis

@@ -11,6 +11,8 @@ from trt_runner.repair.worker.export_call import ExportCall
 from trt_runner.repair.worker.source import Edit, Source, Splice, called, literal
 from trt_runner.repair.worker.suspects import Suspects
 
+_ANY_SIZE = "torch.export.Dim.DYNAMIC"
+
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
     frozen = [axis for axis in suspects.clues.axes if axis.frozen_at]
@@ -20,7 +22,10 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         argument = "dynamic_shapes" if by_shapes else "dynamic_axes"
         # The tracer also fixes an output's axis that it is not told of.
         axes = [axis for axis in frozen if axis.position is not None or not by_shapes]
-        yield Edit(f"Add {names} to {argument}", _Axes(call, argument).adding(axes), 0)
+        splices = _Axes(call, argument).adding(axes)
+        if any(_ANY_SIZE in splice.text for splice in splices):
+            splices += call.source.importing("torch")
+        yield Edit(f"Add {names} to {argument}", splices, 0)
 
 
 def as_dynamic_axes(source: Source, axes: Sequence[Axis]) -> str:
@@ -130,4 +135,4 @@ class _Axes:
                 and isinstance(assign, cst.Assign)
             ):
                 return source.code(assign.targets[0].target)
-        return source.quoted(axis.name) if self._call.to_onnx else "torch.export.Dim.DYNAMIC"
+        return source.quoted(axis.name) if self._call.to_onnx else _ANY_SIZE
