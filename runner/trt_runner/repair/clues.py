@@ -81,16 +81,6 @@ def text_of(side: Side | None, path: str) -> str:
     return ""
 
 
-def files_read(side: Side) -> list[str]:
-    """Returns the tracked files that a side's commands read, and left as they were."""
-    names = {side.tree.from_top(name): name for name in side.tree.files}
-    return [
-        own
-        for top, own in names.items()
-        if f"path {top}" in side.inputs and top not in side.written
-    ]
-
-
 def gather(
     name: str,
     failures: Sequence[Result],
@@ -140,10 +130,12 @@ def _opset(task: Task | None) -> int | None:
 def _files(
     head: Side, base: Side | None, blamed: list[Location]
 ) -> tuple[list[File], dict[str, str]]:
-    """Returns the Python files that are worth parsing, the likeliest first."""
-    paths = [path for path in files_read(head) if path.endswith(".py")]
+    """Returns the Python files that were read and are worth parsing, the likeliest first."""
     files, unread = [], {}
-    for path in paths:
+    for path in head.tree.files:
+        top = head.tree.from_top(path)
+        if not path.endswith(".py") or f"path {top}" not in head.inputs or top in head.written:
+            continue
         try:
             text = text_of(head, path)
         except UnicodeDecodeError:

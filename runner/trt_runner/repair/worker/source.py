@@ -6,7 +6,7 @@ ends and comments.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar
@@ -44,6 +44,16 @@ class Edit:
     cost: str = ""
     needs_code: bool = False
     argument: str = ""
+
+
+def together(title: str, edits: Sequence[Edit], rank: float) -> Edit:
+    """Returns edits of one kind as one. ``{}`` in the title stands for their number."""
+    if len(edits) == 1:
+        return edits[0]
+    splices, guess = [s for edit in edits for s in edit.splices], any(e.guess for e in edits)
+    return replace(
+        edits[0], title=title.format(len(edits)), splices=splices, rank=rank, guess=guess
+    )
 
 
 class Source:
@@ -183,7 +193,7 @@ class Source:
     def importing(self, module: str) -> list[Splice]:
         """Returns the splice that imports a module before the first code, if the file lacks it."""
         lines = (line for line in self.module.body if isinstance(line, cst.SimpleStatementLine))
-        codes = {line: self.code(line.body[0]) for line in lines}
+        codes: dict[cst.CSTNode, str] = {line: self.code(line.body[0]) for line in lines}
         if any(re.fullmatch(rf"import {module}(\.[\w.]+)?", code) for code in codes.values()):
             return []
         preamble = re.compile(r"from __future__ |[ru]?['\"]")

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import libcst as cst
 
-from trt_ci.wording import count
 from trt_runner.repair.worker.sizes import activations, is_shape, is_size
-from trt_runner.repair.worker.source import ELSEWHERE, Edit, Source, Splice, called
+from trt_runner.repair.worker.source import ELSEWHERE, Edit, Source, Splice, called, together
 from trt_runner.repair.worker.suspects import Suspects
 
 _ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call)
@@ -30,13 +29,7 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
     # One line often has several, and a model that has one often has more.
     for reach in sorted({edit.rank for edit in found}):
         near = [edit for edit in found if edit.rank <= reach]
-        together = Edit(
-            f"Keep {count(len(near), 'size')} dynamic: do not convert them to Python numbers",
-            [splice for edit in near for splice in edit.splices],
-            reach,
-            any(edit.guess for edit in near),
-        )
-        yield together if len(near) > 1 else near[0]
+        yield together("Keep {} sizes dynamic: do not convert them to Python numbers", near, reach)
     yield from (replace(edit, rank=edit.rank + 3) for edit in found if edit.rank < ELSEWHERE)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from trt_runner.repair.worker.export_call import ExportCall
+from trt_runner.repair.worker.export_call import NEWEST_FOR_TRACER, ExportCall
 from trt_runner.repair.worker.kinds.dynamic_axes import as_dynamic_axes
 from trt_runner.repair.worker.source import Edit, Splice
 from trt_runner.repair.worker.suspects import Suspects
 
 _EXPORTERS_FAULT = re.compile(r"torch\.onnx[\w.]*(Error|Exception)|torch/onnx/")
 _DEPENDS_ON_DATA = re.compile("data.?dependent", re.IGNORECASE)
-_OLDEST_FOR_DYNAMO, _NEWEST_FOR_TRACER = 18, 20
+_OLDEST_FOR_DYNAMO = 18
 
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
@@ -41,7 +41,7 @@ def _to_dynamo(call: ExportCall) -> list[Splice]:
 def _to_tracer(call: ExportCall) -> list[Splice]:
     source, values = call.source, dict[str, object](dynamo=False)
     if isinstance(opset := call.constant(call.get("opset_version")), int):
-        values["opset_version"] = min(opset, _NEWEST_FOR_TRACER)
+        values["opset_version"] = min(opset, NEWEST_FOR_TRACER)
     if not call.get("dynamic_shapes") or call.get("dynamic_axes"):
         return call.having(**values)
     shapes = source.parents[call.arguments["dynamic_shapes"]]

@@ -7,10 +7,17 @@ from dataclasses import replace
 
 import libcst as cst
 
-from trt_ci.wording import count
 from trt_runner.repair.records import Axis
 from trt_runner.repair.worker.sizes import activations, keywords, listed_sizes, receiver
-from trt_runner.repair.worker.source import ELSEWHERE, Edit, Source, called, literal, positional
+from trt_runner.repair.worker.source import (
+    ELSEWHERE,
+    Edit,
+    Source,
+    called,
+    literal,
+    positional,
+    together,
+)
 from trt_runner.repair.worker.suspects import Suspects
 
 _RESHAPES = ("view", "reshape")
@@ -50,8 +57,7 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
 
 def _together(group: list[Edit], rank: float) -> Iterator[Edit]:
     if len(group) > 1:
-        title = f"Take the batch size from the input in {count(len(group), 'place')}"
-        yield Edit(title, [splice for edit in group for splice in edit.splices], rank, guess=True)
+        yield together("Take the batch size from the input in {} places", group, rank)
 
 
 class _Site:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from trt_runner.repair.worker.export_call import NEWEST_FOR_TRACER
 from trt_runner.repair.worker.source import Edit
 from trt_runner.repair.worker.suspects import Suspects
 
@@ -13,7 +14,6 @@ _NAMED = re.compile(
 _UNSUPPORTED = re.compile("UnsupportedOperatorError|opset version|[Uu]nsupported ONNX opset")
 _USUAL = 17
 """It has LayerNormalization and GridSample, and every TensorRT from 8.6 on reads it."""
-_NEWEST_FOR_TRACER = 20
 
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
@@ -31,8 +31,8 @@ def _versions(suspects: Suspects, present: int | None) -> Iterator[tuple[int, fl
         if named := [int(one or other) for one, other in _NAMED.findall(clues.output)]:
             yield named[-1], 0
         elif not clues.by_dynamo and _UNSUPPORTED.search(clues.output):
-            yield _NEWEST_FOR_TRACER, 2
+            yield NEWEST_FOR_TRACER, 2
     if clues.base_opset and present and clues.base_opset != present:
         yield clues.base_opset, 1.5
     if suspects.shows("rejected", "mismatch") and present:
-        yield (_USUAL if present != _USUAL else _NEWEST_FOR_TRACER), 3
+        yield (_USUAL if present != _USUAL else NEWEST_FOR_TRACER), 3

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from trt_ci.wording import count
 from trt_runner.repair.worker.sizes import is_shape, is_size
-from trt_runner.repair.worker.source import Edit, Source, Splice
+from trt_runner.repair.worker.source import Edit, Source, Splice, together
 from trt_runner.repair.worker.suspects import Suspects
 
 _TRACING = "torch.jit.is_tracing()"
@@ -29,10 +28,9 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         if source.is_blamed(branch.test) and _is_about_sizes(source, branch)
     ]
     yield from found
-    if len(found) > 1:
-        title = f"Trace the branch that serves every size, in {count(len(found), 'place')}"
-        splices = [splice for edit in found for splice in edit.splices]
-        yield Edit(title, splices, min(edit.rank for edit in found) + 0.5, needs_code=True)
+    if found:
+        rank = min(edit.rank for edit in found) + 0.5
+        yield together("Trace the branch that serves every size, in {} places", found, rank)
 
 
 def _is_about_sizes(source: Source, branch: cst.If) -> bool:
