@@ -170,7 +170,7 @@ def has_rounded_weights_of(graph: Graph, original: Graph) -> bool:
 
 def _matrices(graph: Graph) -> Iterator[NDArray[Any]]:
     values = map(graph.value, dict(graph.structure().constants))
-    return (each for each in values if each is not None and each.ndim > 1 and each.size)
+    return (each for each in values if each is not None and each.ndim > 1 and each.size > 4)
 
 
 def _is_rounded(steps: NDArray[Any], floats: NDArray[Any]) -> bool:
@@ -182,6 +182,7 @@ def _is_rounded(steps: NDArray[Any], floats: NDArray[Any]) -> bool:
         rows = (each.reshape(len(each), -1) for each in channels)
         ours, theirs = (each - each.mean(1, keepdims=True) for each in rows)
         slopes = (ours * theirs).sum(1) / np.maximum((theirs * theirs).sum(1), 1e-30)
-        if np.std(ours - slopes[:, None] * theirs) <= _ROUNDING_ERROR:
+        # A line fits any two values.
+        if ours.shape[1] > 2 and np.std(ours - slopes[:, None] * theirs) <= _ROUNDING_ERROR:
             return True
     return False

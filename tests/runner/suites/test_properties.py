@@ -242,6 +242,28 @@ def test_integers_that_hide_nothing_are_no_mask(repo):
     assert_quiet(changed(repo, base, head, "shapes"))
 
 
+def test_a_factor_that_wipes_out_its_own_place_is_no_mask(repo):
+    text = f"""g (float[{ROWS}] e, int64[batch, seq] counts) => (float[{ROWS}] y) {{
+        c = Unsqueeze(counts, two) f = Cast<to = 1>(c) {UNMASKED} m = Mul(h, f) y = %s }}"""
+    base, head = (model(text % last, two=[2]) for last in ("Identity(m)", "Add(m, h)"))
+    assert_quiet(changed(repo, base, head, "shapes"))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "a = Mul(t, t) z = Cast<to=1>(none) on = LessOrEqual(a, z)",
+        "on = Cast<to=9>(t)",
+        "n = Shape<end=1>(x) f = Cast<to=1>(n) d = Div(least, f) on = Greater(t, d)",
+    ],
+    ids=["square", "zero alone", "threshold by the size"],
+)
+def test_an_effect_that_the_ends_of_a_range_do_not_show_is_not_lost(repo, step):
+    base, head = timed("s = Sin(t)"), timed(f"{step} s = Cast<to=1>(on)")
+    inputs = {"t": {"range": [-1, 1]}}
+    assert_quiet(changed(repo, base, head, "shapes", {"batch": [1, 1, 8]}, inputs=inputs))
+
+
 @pytest.mark.parametrize(("high", "nodes"), [(1, ["step"]), (5, None)])
 def test_a_threshold_beyond_the_stated_range_ends_an_inputs_effect(repo, high, nodes):
     head = timed("a = Mul(t, traced) [step] on = Greater(a, least) s = Cast<to=1>(on)")
@@ -256,6 +278,12 @@ def test_a_static_batch_must_keep_its_samples_apart_if_base_did(repo, shape, sta
     report = changed(repo, model(text % 1), model(text % 0), "shapes", {})
     assert [named(result) for result in having(report, status)] == [["soft"]]
     assert_quiet(repo.check(suites=["shapes"], backend="ort-cpu"))
+
+
+def test_the_colors_of_one_image_are_no_batch(repo):
+    text = "g (float[3, 4, 4] x) => (float[3, 4, 4] y) { y = Mul(x, gain) }"
+    base, head = model(text, gain=0.5), model(text, gain=normal(3, 1, 1))
+    assert_quiet(changed(repo, base, head, "shapes", {}))
 
 
 def test_a_leak_is_traced_with_the_masks_own_meaning(repo):

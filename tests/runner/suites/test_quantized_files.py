@@ -222,3 +222,14 @@ def test_files_from_onnx_runtimes_quantizer(real, tmp_path, form):
     alone = by_id(beside(real, file, dense("float", seed=7)), ID)
     assert alone.status == "not_run"
     assert {"QOperator": "QLinearMatMul", "dynamic": "MatMulInteger"}[form] in alone.message
+
+
+@pytest.mark.parametrize(("seed", "status"), [(0, "passed"), (1, "not_run")])
+def test_a_layer_of_two_outputs_is_compared_only_with_its_own_original(
+    real, tmp_path, seed, status
+):
+    text = "g (float[batch, 32] x) => (float[batch, 2] y) { y = MatMul(x, w) }"
+    onnx.save(model(text, w=normal(32, 2)), source := tmp_path / "float.onnx")
+    quantization.quantize_dynamic(source, made := tmp_path / "made.onnx")
+    report = beside(real, onnx.load(made), model(text, w=normal(32, 2, seed=seed)))
+    assert by_id(report, ID).status == status

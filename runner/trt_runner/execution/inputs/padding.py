@@ -193,11 +193,17 @@ class Padding:
             _distance(*real_parts([plain[name], other[name]], pair)) for name in moved
         )
 
-    def leaks(self) -> list[float]:
-        """Returns how far each output moves that changes with what the padded places hold."""
-        pair = [self.padded(self.usual_side, noise=noise) for noise in (False, True)]
+    def leaks(self, *, unmasked: bool = False) -> list[float]:
+        """Returns how far each output moves that changes with what the padded places hold.
+
+        With ``unmasked`` the marker shows them, and they come first, where a decoder sees them too.
+        """
+        side = "left" if unmasked else self.usual_side
+        pair = [self.padded(side, noise=noise) for noise in (False, True)]
+        marks = {self.marker.name: self._unmasked(self.sample)} if unmasked else {}
         try:
-            plain, other = (self.reference.run(one.batch) for one in pair)
+            batches = (replace(one.batch, feed=one.batch.feed | marks) for one in pair)
+            plain, other = map(self.reference.run, batches)
         except RunError:
             return [np.inf] * len(self.reference.run(self.sample))
         answers = (real_parts([plain[name], other[name]], pair) for name in plain)
@@ -220,7 +226,9 @@ def paddings(
         as_mask = replace(generator, domains=generator.domains | {spec.name: mask})
         is_free = _marked_axis(spec, as_mask, profile) not in marked
         if padding := is_free and _marked_by(spec, as_mask, profile, sample, reference):
-            found.append(replace(padding, is_guess=not padding.reads_mask))
+            # A factor or a divisor of zero only wipes out its own place's answer.
+            hides = padding.reads_mask and bool(padding.leaks(unmasked=True))
+            found.append(replace(padding, reads_mask=hides, is_guess=not hides))
     return found if marked else [*found, *_by_tokens(generator, profile, sample, reference)]
 
 

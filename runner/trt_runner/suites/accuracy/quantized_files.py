@@ -198,7 +198,7 @@ class Compared:
     @property
     def _form(self) -> str:
         if self.as_a_whole:
-            return f"{self.original}, whose weights it has"
+            return f"{self.original} (whose weights it has)"
         if self.original:
             return f"its float form (with the weights of {self.original})"
         return "its float form (the graph without Q/DQ)"

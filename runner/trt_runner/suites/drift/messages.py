@@ -209,7 +209,7 @@ def _remarks(found: Findings) -> Iterator[str]:
         pairs = [f"{new} for {old}" for new, old in found.renamed.items()]
         yield f"The comparison took {listing(pairs, 4)}."
     if cache := found.cache:
-        yield f"Only {cache.side} has a KV cache, which starts empty."
+        yield f"Only {cache.side} has a KV cache, which starts with no past tokens."
         if cache.not_filled:
             yield f"A filled cache was not compared, since {cache.not_filled}."
     if found.unshared_inputs:

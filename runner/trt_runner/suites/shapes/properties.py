@@ -53,7 +53,9 @@ def sample_axis(profile: ShapeProfile) -> str | int | None:
     """Returns the dimension that likely counts samples, or the size that all inputs start with."""
     shaped = [profile.axes[spec.name] for spec in profile.inputs if not spec.is_shape]
     firsts = {axes[0] for axes in shaped if axes}
-    is_shared = len(firsts) == 1 and max(map(len, shaped)) > 1
+    rank = max(map(len, shaped), default=0)
+    is_one_image = firsts == {3} and rank == 3
+    is_shared = len(firsts) == 1 and rank > 1 and not is_one_image
     static = next((n for n in firsts if is_shared and isinstance(n, int) and n > 1), None)
     return batch_dimension(profile, likely=True) or static
 
@@ -82,7 +84,10 @@ def _judged(new: Result, old: Result, head: Checked, base: Checked) -> Result:
         return new
     is_input = new.detail[0] == "inputs"
     before = f"On base it is {old.summary}." if is_input else "On base this does not happen."
-    return guarantees.regression(new, f"{before} {_ADVICE[new.failure.kind]}".strip())
+    advice = _ADVICE[new.failure.kind]
+    if new.detail[0] == "batches" and not new.acceptable:
+        advice += " If that axis counts channels or frames, and no samples, nothing is wrong."
+    return guarantees.regression(new, f"{before} {advice.strip()}".strip())
 
 
 def _at(origin: Origin | None, words: str) -> str:

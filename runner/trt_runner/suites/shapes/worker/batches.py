@@ -151,8 +151,7 @@ class _Samples:
 
     @staticmethod
     def shared_rows(values: Arrays, orders: Sequence[list[int]], along: int) -> Arrays:
-        shared = [number for number in orders[0] if number in orders[1]]
-        rows = ([order.index(number) for number in shared] for order in orders)
+        _, *rows = np.intersect1d(orders[0], orders[1], return_indices=True)
         return [value.take(some, along) for value, some in zip(values, rows, strict=True)]
 
     def _output_axis(self, spec: TensorSpec, values: Sequence[Any]) -> int | None:
@@ -178,10 +177,8 @@ def _judge(samples: _Samples, step: Step) -> Iterator[Result]:
     if (found := samples.misses(plain, moved)) is None:
         return
     misses, error = found
-    axis, blocks = (
-        samples.axis if isinstance(samples.axis, str) else "the first axis",
-        samples.blocks,
-    )
+    axis = samples.axis if isinstance(samples.axis, str) else "the first axis"
+    blocks = samples.blocks
     quantized = quantizes_dynamically(session)
     # Samples stay in their places here, and get another one before them or after them.
     for first, second in ((plain, [size, *plain[1:]]), (moved, [*moved[:-1], 0])) if misses else ():
@@ -218,7 +215,7 @@ def _mixer(
         before = max(before, share)
         return share > limit
 
-    third = [n + samples.size if n in second else n for n in first]
+    third = (first + samples.size * np.isin(first, second)).tolist()
     runs = [(session.reference, samples.batch(order)) for order in (first, second, third)]
     left_out = _still_quantized(flow)
     names = [name for name in flow.floats_before(outputs) if name not in left_out]

@@ -17,7 +17,7 @@ from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.search import inner_tensors
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.dataflow import FlowNode
+from trt_runner.models.dataflow import Dataflow, FlowNode
 from trt_runner.models.facts import TensorSpec
 from trt_runner.suites.shapes import properties
 from trt_runner.suites.step import Step
@@ -146,8 +146,7 @@ def _out_of_reach(session: ModelSession, name: str, batch: Batch) -> str | None:
     flow, following, used = session.graph.flow, [name], set[str]()
     for node in (node for node in flow.nodes.values() if not node.reads_only_shape):
         data = [each for each in node.reads if each in flow.data]
-        monotonic = data == list(node.moved or ()) or _MONOTONIC.fullmatch(node.operator)
-        if monotonic and len(data) == 1 and data[0] in following:
+        if len(data) == 1 and data[0] in following and _is_monotonic(flow, node, data[0]):
             following += node.outputs
         else:
             used.update(data)
@@ -158,6 +157,16 @@ def _out_of_reach(session: ModelSession, name: str, batch: Batch) -> str | None:
     changed = {name, *_changed(session, pair, following[1:])}
     same = [each for each in following if each not in changed]
     return flow.producer(same[0]) if same and used.isdisjoint(changed) else None
+
+
+def _is_monotonic(flow: Dataflow, node: FlowNode, operand: str) -> bool:
+    """Whether each value of a node only rises or only falls with that operand, at any size."""
+    if [operand] == list(node.moved or ()):
+        # A cast to booleans sets zero apart from the values on both of its sides.
+        return flow.kind(node.outputs[0]) != "bool"
+    others = flow.upstream(name for name in node.operands if name != operand)
+    is_alone = list(node.operands).count(operand) == 1 and others.isdisjoint(flow.inputs)
+    return is_alone and bool(_MONOTONIC.fullmatch(node.operator))
 
 
 def _changed(session: ModelSession, pair: Sequence[Batch], names: list[str]) -> list[str]:
