@@ -50,6 +50,8 @@ FILES = {
         if [ $TYPE = fp32 ]; then trtexec --onnx=m.onnx --bf16
         elif [[ -n $F ]]; then trtexec --onnx=m.onnx {SHAPES} $F "${{more[@]}}"
         else trtexec --onnx=m.onnx --int8; fi""",
+    "early exit.sh": f"""trtexec --onnx=m.onnx {SHAPES}; grep -q Nano board && exit
+        trtexec --onnx=m.onnx {SHAPES} --fp16""",
     "switched off.sh": f"ON=0; if [ $ON = 1 ]; then trtexec --onnx=m.onnx {SHAPES} --fp16; fi",
     "expansions.sh": """S=x:Nx4; HALF=1; INT8=; cd build && N=16 && A=1 sudo $BIN --onnx=m.onnx \\
         --minShapes=${S/N/1} --optShapes=${S//N/4} --maxShapes=${S//N/${N:?}} \\

@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _HERE_DOCUMENT = re.compile(
-    r"""(?m)^([^#\n]*(?<!<)<<-? *["'\\]?([A-Za-z_]\w*).*\n)((?s:.*?))^[ \t]*\2$"""
+    r"""(?m)^([^#\n]*(?<!<)<<-? *["'\\]?([A-Za-z_]\w*).*\n)((?:.*\n){0,500}?)[ \t]*\2$"""
 )
 _PART = re.compile(rf"{_QUOTED}|{_NESTED}|\$\w+|\$[@*#?]|\\.|.", re.DOTALL)
 _EXPANSION = re.compile(rf"{_NESTED}|\$\w+|\$[@*#?]|\\[\n\"\\$`]")
@@ -36,7 +36,7 @@ _OPENS, _CLOSES = ("if", "case", "for", "while", "until", "{"), ("fi", "esac", "
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "time")
 _COMPARISONS = {"-eq": operator.eq, "-ne": operator.ne, "-gt": operator.gt, "-ge": operator.ge}
 _COMPARISONS |= {"-lt": operator.lt, "-le": operator.le}
-_MOST_CHARACTERS, _MOST_ROUNDS, _MOST_CALLS, _DEEPEST = 100_000, 64, 500, 8
+_MOST_CHARACTERS, _MOST_ROUNDS, _MOST_WORK, _DEEPEST = 100_000, 64, 300_000, 8
 """A few lines could otherwise take all memory. Rounds are those of all loops together."""
 
 # So that a stand-in is neither split nor expanded, its text is moved to Unicode's private area.
@@ -208,11 +208,13 @@ class _Script:
     include: Include
     found: list[Command] = field(default_factory=list)
     functions: dict[str, _Written] = field(default_factory=dict)
-    called: list[str] = field(default_factory=list)
+    called: set[str] = field(default_factory=set)
     _frames: list[dict[str, str | None]] = field(default_factory=list)
     """For each call under way, the values that its own variables hide."""
     _skipping: bool = False
     _rounds: int = 0
+    _work: int = 0
+    """The characters that it has gone through."""
 
     def run(self, written: list[_Written]) -> bool | None:
         """Returns whether the commands end in success."""
@@ -225,6 +227,7 @@ class _Script:
                 taken: bool | None = True
                 if before.end not in ("&&", "||"):
                     tested = False
+                    self._skipping |= each.words[0] in ("exit", "return")
                 elif status is not None:
                     taken = status == (before.end == "&&")
                 # A program is taken to succeed, as `cd` does in `cd build && FLAGS=--fp16`.
@@ -233,7 +236,6 @@ class _Script:
                 with self.branch(taken):
                     own = self._run(each)
                 status = status if taken is False else taken and own
-                self._skipping |= bool(taken) and each.words[0] in ("exit", "return")
                 tested |= each.words[0] in ("[", "[[", "test")
         return status
 
@@ -253,6 +255,7 @@ class _Script:
 
     def _run(self, written: _Written) -> bool | None:
         keyword, body = written.words[0], written.body
+        self._work += sum(map(len, written.words)) + 10
         if keyword == "if":
             parts = (_split(part, "then") for part in _split(body, "elif", "else"))
             self._choose((self.run(part[0]) if part[1:] else True, part[-1]) for part in parts)
@@ -315,17 +318,19 @@ class _Script:
     def _command(self, written: _Written) -> bool | None:
         variables = self.variables
         program, *rest = words = variables.words(*written.words) or [":"]
-        may_call = len(self.called) < _MOST_CALLS and len(self._frames) < _DEEPEST
+        may_call = self._work < _MOST_WORK and len(self._frames) < _DEEPEST
         if may_call and program in self.functions:
             given = (variables.words(raw) or [""] * (raw[0] != "$") for raw in written.words[1:])
             self._call(program, [word for each in given for word in each])
             return None
+        # A function whose call is not followed is read in the end, with unknown arguments.
+        self.called.discard(program)
         self.found.append(Command(written.line, words, self._skipping))
         if program in ("source", ".") and rest and may_call:
-            self.called.append(program)
+            text, start = self.include(rest[0]), len(self.found)
+            self._work += len(text)
             self._frames.append({})
-            start = len(self.found)
-            self.run(_parsed(self.include(rest[0]), 1))
+            self.run(_parsed(text, 1))
             self.found[start:] = [replace(c, line=written.line) for c in self.found[start:]]
             self._frames.pop()
         elif program == "shift" and "@" in variables:
@@ -339,7 +344,7 @@ class _Script:
         return _test([variables.text(raw) for raw in written.words])
 
     def _call(self, name: str, arguments: list[str]) -> None:
-        self.called.append(name)
+        self.called.add(name)
         self._frames.append({"@": self.variables.get("@")})
         self.variables.set("@", "\n".join(["", *arguments]))
         self.run(self.functions[name].body)
