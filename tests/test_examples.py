@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forks.redirection import HARMLESS_PATH
 from tests.support.repository import Repository, assert_quiet, by_id, only_failure
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -49,6 +50,7 @@ def test_the_pytorch_repository_is_checked_with_each_sides_own_code_and_weights(
     """With PyTorch at hand and the package importable, in place of a minute's install."""
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     monkeypatch.setenv("PYTHONPATH", str(repo.root / "src"))
+    monkeypatch.setenv(HARMLESS_PATH, "1")
     config = (EXAMPLES / "pytorch/trtbot.yml").read_text().partition("\n")[2]
     with_example(repo, "pytorch").write("trtbot.yml", config).commit()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forks.redirection import HARMLESS_PATH
 from tests.support.programs import SCRIPTS, TRTBOT
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, model
 from trt_ci.results import Report
@@ -20,7 +21,8 @@ SIGMOID = "g (float[batch, 4] x) => (float[batch, 4] y) {t = Tanh(x) [gate] y = 
 
 
 def simulating(**faults):
-    return os.environ | {"PYTHONPATH": str(DEVICE), "SIMULATED_GPU": json.dumps(faults)}
+    path = {"PYTHONPATH": str(DEVICE), HARMLESS_PATH: "1"}
+    return os.environ | path | {"SIMULATED_GPU": json.dumps(faults)}
 
 
 def check(repo, *suites, **faults):

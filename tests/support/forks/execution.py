@@ -151,6 +151,10 @@ def _run_python(executable, *arguments):
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_IGN)
     sys.dont_write_bytecode, status = True, 0
+    sys.orig_argv = [executable, *arguments]
+    # Else every fork would draw the same numbers.
+    for library in {"numpy.random", "torch.random"} & sys.modules.keys():
+        sys.modules[library].seed()
     try:
         _activate(executable)
         _run_main(*arguments)

@@ -1,6 +1,7 @@
 """Has ``subprocess`` start a proxy in place of a command that a server's fork can run."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from trt_runner.isolation.sandbox import Child
 
 ROOT = Path(__file__).parents[3]
 TORCH_ENV = Path(os.environ.get("TORCH_ENV") or ROOT / ".venv/torch")
+HARMLESS_PATH = "PYTEST_PYTHONPATH_HIDES_NOTHING"
+"""A test sets this variable if its PYTHONPATH replaces no module that a server has imported."""
 _OURS = (
     [sys.executable, str(Path(sys.executable).with_name("trtbot"))],
     [sys.executable, "-m", "trt_ci"],
@@ -36,11 +39,16 @@ def _read_at_start(variables):
     return {name: variables[name] for name in named if name not in _FOLLOWED}
 
 
-def _has_torch(executable):
-    """Whether a Python is that of PyTorch's environment, or of one that a check laid over it."""
+def _has_packages_of(executable, environment):
+    """Whether a Python is that of an environment, or of one that a check laid over it."""
     prefix = Path(executable).parents[1]
     notes = prefix.glob("lib/*/site-packages/*.pth")
-    return prefix == TORCH_ENV or any(f"'{TORCH_ENV}/lib/" in note.read_text() for note in notes)
+    return prefix == environment or any(f"'{environment}/lib/" in n.read_text() for n in notes)
+
+
+def _imports_onnx(script):
+    """Other scripts start about as soon as a fork, and many are there to show what they import."""
+    return script.is_file() and re.search(rb"import .*\bonnx\b|from onnx\b", script.read_bytes())
 
 
 class Redirection:
@@ -53,8 +61,8 @@ class Redirection:
         start_process, start_child = subprocess.Popen.__init__, Child.__init__
 
         def child(handle, command, isolation, pass_fds=()):
-            pass_fds = _ForSupervisor(pass_fds)
-            pass_fds.server = self._server_for(command.argv, {**os.environ, **command.env})
+            pass_fds, variables = _ForSupervisor(pass_fds), {**os.environ, **command.env}
+            pass_fds.server = self._server_for(command.argv, variables, command.cwd)
             if pass_fds.server:
                 # A worker's own children are forks too.
                 command = replace(command, readable=[*command.readable, self._folder])
@@ -84,12 +92,17 @@ class Redirection:
             return self._server_for(args, options.get("env") or os.environ), 0
         return None, 0
 
-    def _server_for(self, argv, variables):
+    def _server_for(self, argv, variables, export_folder=None):
         command = self.wanted and python_command(list(map(os.fsdecode, argv)), variables)
         if not (command and Path(command[0]).is_absolute()):
             return None
         changed = dict(_read_at_start(variables).items() ^ self._usual.items()).keys()
+        if changed - {"PYTHONPATH"}:
+            return None
         if any(command[: len(start)] == start for start in _OURS):
-            return None if changed else self._folder / "trtbot"
-        has_torch = changed <= {"PYTHONPATH"} and _has_torch(command[0])
-        return self._folder / "torch" if has_torch else None
+            return self._folder / "trtbot" if HARMLESS_PATH in variables or not changed else None
+        if _has_packages_of(command[0], TORCH_ENV):
+            return self._folder / "torch"
+        exports = export_folder and command[1] != "-c" and _imports_onnx(export_folder / command[1])
+        ours = exports and _has_packages_of(command[0], Path(sys.prefix))
+        return self._folder / "trtbot" if ours else None

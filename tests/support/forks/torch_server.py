@@ -1,7 +1,6 @@
 """The server whose forks become an export or a worker's child. It runs in PyTorch's Python."""
 
 import importlib
-import os
 
 from tests.support.forks.serving import serve
 
@@ -19,14 +18,8 @@ _LIBRARIES = (
 
 
 def _prepare():
-    import numpy as np
-    import torch
-
     for name in _LIBRARIES:
         importlib.import_module(name)
-    # Else every fork would draw the same numbers.
-    os.register_at_fork(after_in_child=torch.default_generator.seed)
-    os.register_at_fork(after_in_child=np.random.seed)
 
 
 if __name__ == "__main__":

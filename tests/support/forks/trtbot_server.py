@@ -1,4 +1,4 @@
-"""The server whose forks become ``trtbot``, a job's process or a worker."""
+"""The server whose forks become ``trtbot``, a job's process, a worker or an ONNX export."""
 
 import contextlib
 import ctypes

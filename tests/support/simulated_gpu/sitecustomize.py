@@ -15,4 +15,8 @@ def find_gpu():
     return gpu.Gpu("simulated GPU", 13000)
 
 
-gpu.find_gpu = find_gpu
+# A fork has imported its users already.
+real = gpu.find_gpu
+for name, module in list(sys.modules.items()):
+    if name.startswith("trt_runner.") and getattr(module, "find_gpu", None) is real:
+        module.find_gpu = find_gpu
