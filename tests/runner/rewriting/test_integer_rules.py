@@ -48,6 +48,29 @@ def test_a_uint8_pair_with_a_scale_for_each_channel(rewriter, zero):
     rewriter.applies(net, "asymmetric-quantization", tolerance=0)
 
 
+def test_a_shared_zero_point_keeps_its_axis_which_only_saturation_shows(rewriter):
+    text = """g (float[batch, 3, 3] x) => (float[batch, 3, 3] y) {
+        z = Identity(shared) q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
+    net = model(text, s=[0.1] * 3, shared=np.uint8([100, 128, 150]))
+    large = {"x": np.full((1, 3, 3), 50, "f")}
+    rewriter.applies(net, "asymmetric-quantization", given=lambda _: large, tolerance=0)
+
+
+def test_sums_that_are_an_output_stay_exact(rewriter):
+    text = "g (uint8[batch, 1024] x) => (int32[batch, 2] y) { y = MatMulInteger(x, w) }"
+    rewriter.refuses(model(text, w=np.full((1024, 2), 3, np.uint8)), "would round the large ones")
+
+
+def test_a_cast_that_wraps_still_reads_integers(rewriter):
+    """ONNX does not define a negative float's Cast to UINT8, though ONNX Runtime wraps it too."""
+    text = """g (float[batch, 4] x, uint8[batch, 4] p) => (uint8[batch, 4] y, float[4, batch] f) {
+        q = QuantizeLinear(x, s, z) y = Cast<to = 2>(q) t = Transpose(p) f = Cast<to = 1>(t) }"""
+    net = model(text, s=0.02, z=np.int8(5))
+    out = rewriter.applies(net, "asymmetric-quantization", "uint8-layout")
+    makers = {node.output[0]: node for node in out.graph.node}
+    assert makers[makers["y"].input[0]].op_type == "Cast"
+
+
 def test_an_input_of_zeros_has_no_scale_of_zero(rewriter):
     text = """g (float[batch, 4] x) => (float[batch, 4] y, float s) {
         q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) y = Cast<to = 1>(i) }"""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trt_runner.rewriting.worker.site import Site
+from trt_runner.rewriting.worker.site import Site, require
 
 IN_FLOAT = (
     "Those layers then run in FP32 with the same rounding. For INT8's speed, quantize again to "
@@ -45,9 +45,10 @@ def narrowed(site: Site, value: ir.Value, dtype: ir.DataType) -> Any:
 
 def per_channel(site: Site, value: Any, trailing: int) -> Any:
     """Returns a scale or zero point as floats, whose channels have so many axes behind them."""
-    if (stored := site.known.stored(value)) is None:
+    if (fixed := site.known.constant(value)) is None:
+        require(not trailing or site.rank(value) == 0, f"{value.name} is no constant")
         return floats(site, value)
-    return stored.astype(np.float32).reshape([-1, *[1] * trailing] if stored.size > 1 else [])
+    return fixed.astype(np.float32).reshape([-1, *[1] * trailing] if fixed.size > 1 else [])
 
 
 def centered(site: Site, value: ir.Value, zero: Any, trailing: int = 0) -> Any:

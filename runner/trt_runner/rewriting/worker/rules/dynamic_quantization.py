@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trt_runner.rewriting.worker.integers import IN_FLOAT, centered, narrowed, rounded
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import Site
+from trt_runner.rewriting.worker.site import Site, require
 
 _UINT8 = ir.DataType.UINT8
 
@@ -32,6 +32,8 @@ def replacement(site: Site) -> Outputs:
     x, weights, x_zero, weights_zero = site.inputs(4)
     if site.node.op_type == "DynamicQuantizeLinear":
         return _quantize(site, x)
+    is_output = site.node.outputs[0].is_graph_output()
+    require(not is_output, "its integers are an output, and FP32 would round the large ones")
     sums = integer_sums(site, x, x_zero, weights, weights_zero)
     return [site.op.Cast(sums, to=ir.DataType.INT32)]
 

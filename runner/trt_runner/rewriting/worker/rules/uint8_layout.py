@@ -14,6 +14,7 @@ _MOVERS = (
     *("Resize", "MaxPool", *_DATA),
 )
 _READERS = ("Cast", "Shape", "Size")
+_BYTES = {ir.DataType.INT8, ir.DataType.UINT8}
 
 
 def _data(site: Site) -> range:
@@ -25,8 +26,8 @@ def condition(site: Site) -> bool:
     if first is None or is_narrowing(node) or (is_a(node, "MaxPool") and site.is_read(1)):
         return False
     if is_a(node, *_READERS):
-        # A Cast to INT8 wraps UINT8 values around, and would not wrap floats.
-        return widened(first) is not None and site.attribute("to") != ir.DataType.INT8
+        # A Cast between INT8 and UINT8 wraps values around, and would not wrap floats.
+        return widened(first) is not None and {site.dtype(first), site.attribute("to")} != _BYTES
     return widened(first) is not None or site.dtype(first) == ir.DataType.UINT8
 
 
