@@ -93,6 +93,11 @@ def _failures(found: Assessment, name: str, builds: bool) -> list[Result]:
     return [r for r in own if (symptom := symptom_of(r)) and (symptom == "rejected") == builds]
 
 
+def _cause(failure: Result) -> Hashable:
+    """Tells two exceptions of one export apart, since the second is the next thing to fix."""
+    return identity(failure), *(raised.type for raised in failure.raised[:1])
+
+
 class _ModelSearch:
     """Tries one model's candidates, the likeliest first. One that helps is built upon."""
 
@@ -198,8 +203,8 @@ class _ModelSearch:
             curable = [r for r in troubles if r.model == name and symptom_of(r)]
             helped = self._has_helped(after, builds)
             self._build_on(patch, after, curable, 0 if helped else _AFTER_ALL_OTHERS)
-            known = set(map(identity, failures if left else []))
-            if not (new := next((r for r in troubles if identity(r) not in known), None)):
+            known = set(map(_cause, failures if left else []))
+            if not (new := next((r for r in troubles if _cause(r) not in known), None)):
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
         if proof.undoes(after, patch.texts, self._search.pool):

@@ -109,6 +109,7 @@ def gather(
         output=output,
         error="\n".join(each.message for each in raised),
         by_dynamo=_by_dynamo(ours, output),
+        base_by_dynamo=_by_dynamo(theirs, ""),
         operators=[node.operator for node in nodes],
         axes=_axes(ours, theirs, failures),
         opset=_opset(ours),

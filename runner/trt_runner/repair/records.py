@@ -59,6 +59,7 @@ class Clues(Record):
     """The messages of the exceptions that ended it."""
     by_dynamo: bool | None = None
     """Whether it went through ``torch.export`` and not the tracer, if that shows."""
+    base_by_dynamo: bool | None = None
     operators: list[str] = []
     """Of the failing nodes."""
     axes: list[Axis] = []
@@ -81,7 +82,7 @@ class Candidate(Record):
     needs_code: bool = False
     """It makes the trace differ from the Python code, so only that code's answers can prove it."""
     argument: str = ""
-    """The one of the export call that it sets. A later edit of its patch may not set it back."""
+    """The one of the export call that it sets. A later edit of its patch may not set it again."""
 
 
 class Proposal(Record):

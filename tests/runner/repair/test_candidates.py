@@ -212,6 +212,9 @@ def test_the_tracer_replaces_dynamo_unless_the_model_branches_on_data():
         'torch.onnx.export(n, x, p, dynamic_axes={"x": {0: "batch"}}, dynamo=False)'
     ]
     assert scripts(script, output="torch.onnx.ExportError: data-dependent", **clues) == []
+    masked = {"output": "torch.onnx.ExportError: data-dependent (Size-like symbols: u0)"}
+    assert scripts(script, **masked, **clues) == []
+    assert "dynamo=False" in scripts(script, base_by_dynamo=False, **masked, **clues)[0]
     assert scripts(script, output="FileNotFoundError: weights.pt", **clues) == []
 
 

@@ -53,15 +53,21 @@ def test_a_patch_must_run_where_head_does_whichever_suites_are_on(
     assert refusal in " ".join(note.message for note in report.notes)
 
 
-def test_a_failed_export_has_no_repair_whose_answers_nothing_confirms(repo, monkeypatch):
+@pytest.mark.parametrize(
+    ("file", "refusal"),
+    [("17.pb", "head gives no answer to compare it with"), ("other.pb", "m/load/export then says")],
+)
+def test_a_failed_export_needs_a_repair_that_runs_and_is_confirmed(
+    repo, monkeypatch, file, refusal
+):
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    repo.write("17.pb", model(GRAPH % "c = Cast<to = 1>(x) y = Transpose(c)", opset=17))
+    repo.write(file, model(GRAPH % "c = Cast<to = 1>(x) y = Transpose(c)", opset=17))
     fails = "assert opset_version == 17, 'Please use opset version 17'\n        shutil."
     repo.write("torch.py", TORCH.replace("shutil.", fails)).write("export.py", SCRIPT)
     repo.configure(export="python export.py", dims=BATCH, precisions=["fp32"]).commit()
     report = repo.check(suites=["coverage"])
     assert not report.suggestions
-    assert "opset 17: head gives no answer to compare it with" in report.notes[-1].message
+    assert f"opset 17: {refusal}" in report.notes[-1].message
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         for repeat in (False, True):
             places = range(len(call.examples))
             splices = [s for at in places for s in _larger(call, at, axes, repeat)]
-            yield Edit(_TITLES[repeat], splices, rank + 2 * repeat)
+            yield Edit(_TITLES[repeat], splices, rank + 2 * repeat, argument="args")
 
 
 def _larger(call: ExportCall, position: int, axes: list[Axis], repeat: bool) -> Iterator[Splice]:

@@ -12,6 +12,7 @@ from trt_runner.repair.worker.suspects import Suspects
 
 _EXPORTERS_FAULT = re.compile(r"torch\.onnx[\w.]*(Error|Exception)|torch/onnx/")
 _DEPENDS_ON_DATA = re.compile("data.?dependent", re.IGNORECASE)
+_OF_A_SHAPE = re.compile(r"Size-like symbols: u\d")
 _OLDEST_FOR_DYNAMO = 18
 
 
@@ -26,6 +27,10 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         # The tracer would keep only the branch that the example takes.
         elif not (fails and _DEPENDS_ON_DATA.search(output)):
             yield Edit("Export with dynamo=False", _to_tracer(call), rank, argument="dynamo")
+        # It does follow a shape that depends on data, as after a boolean mask.
+        elif _OF_A_SHAPE.search(output) and suspects.clues.base_by_dynamo is False:
+            title = "Export with dynamo=False, as base does"
+            yield Edit(title, _to_tracer(call), 0, needs_code=True, argument="dynamo")
 
 
 def _to_dynamo(call: ExportCall) -> list[Splice]:
