@@ -13,7 +13,7 @@ from trt_runner.check.trials import NoRepairError, identity
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.isolation.workers.process import WorkerEnv
-from trt_runner.repair.clues import text_of, warnings_of
+from trt_runner.repair.clues import by_dynamo, text_of, warnings_of
 from trt_runner.repair.records import Agreement, Candidate, Versions
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
 from trt_runner.workspace.side import Side
@@ -128,6 +128,7 @@ def basis(
             examples=list(examples),
             guess=any(edit.guess for edit in edits),
             needs_code=any(edit.needs_code for edit in edits),
+            needs_file=any(edit.needs_code or edit.argument == "dynamo" for edit in edits),
         )
         with pool.worker(env) as worker:
             [found] = worker.call(_COMPARE, versions, Agreement, time_limit=time_limit())
@@ -158,9 +159,14 @@ def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bo
     elif not base:
         # Most models check their inputs' sizes.
         known |= {w.place for w in warnings_of(head, name) if "boolean" in w.text}
+    warnings = warnings_of(after.sides.head, name)
+    if (task := after.head[name].task) and by_dynamo(task, ""):
+        # That exporter also keeps one side of a branch on a size, and does not warn of it.
+        branches = (w for w in warnings_of(head, name) if "boolean" in w.text)
+        warnings += [w for w in branches if w.code in text_of(after.sides.head, w.location.path)]
     return [
         warning.place
-        for warning in warnings_of(after.sides.head, name)
+        for warning in warnings
         if warning.is_own and known.isdisjoint([warning.place, warning.identity])
         if not warning.code.startswith("assert")
     ]

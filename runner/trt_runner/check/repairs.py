@@ -173,6 +173,8 @@ class _ModelSearch:
         for edit in proposal.candidates:
             if edit.argument in settled or not edit.texts.keys() <= allowed:
                 continue
+            if patch.edits and any(each.needs_code for each in (*patch.edits, edit)):
+                continue
             entry = rank + edit.rank, next(self._order), _Patch((*patch.edits, edit))
             if entry[2].texts not in self._seen and not self._is_empty(entry[2]):
                 self._seen.append(entry[2].texts)

@@ -108,8 +108,8 @@ def gather(
         config=File(path=head.file.path, text=head.file.text) if head.file else None,
         output=output,
         error="\n".join(each.message for each in raised),
-        by_dynamo=_by_dynamo(ours, output),
-        base_by_dynamo=_by_dynamo(theirs, ""),
+        by_dynamo=by_dynamo(ours, output),
+        base_by_dynamo=by_dynamo(theirs, ""),
         operators=[node.operator for node in nodes],
         axes=_axes(ours, theirs, failures),
         opset=_opset(ours),
@@ -118,7 +118,8 @@ def gather(
     return clues, unread
 
 
-def _by_dynamo(task: Task | None, output: str) -> bool | None:
+def by_dynamo(task: Task | None, output: str) -> bool | None:
+    """Whether a file, or else an export with this output, went through ``torch.export``."""
     if task:
         return task.facts.ir_version >= _DYNAMO_IR_VERSION
     return True if _DYNAMO.search(output) else False if _TRACER.search(output) else None

@@ -80,7 +80,10 @@ class Candidate(Record):
     guess: bool = False
     """It changes what the Python code does at the failing sizes, so it needs more proof."""
     needs_code: bool = False
-    """It makes the trace differ from the Python code, so only that code's answers can prove it."""
+    """It may make the trace differ from the Python code, so only that code's answers prove it.
+
+    It must also cure the failure alone. Beside another edit, it might only silence a warning.
+    """
     argument: str = ""
     """The one of the export call that it sets. A later edit of its patch may not set it again."""
 
@@ -106,6 +109,8 @@ class Versions(Record):
     examples: list[list[int]] = []
     guess: bool = False
     needs_code: bool = False
+    needs_file: bool = False
+    """Other code may now be traced, so head's file, if there is one, must agree somewhere."""
 
 
 class Agreement(Record):

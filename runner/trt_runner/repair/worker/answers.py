@@ -74,8 +74,15 @@ class _Witnesses:
         as_code = sum(bool(verdict.code) for verdict in agreed)
         if not (as_code if self._versions.needs_code else agreed):
             raise _DisagreementError(f"head gives no answer to compare it with{lacking}")
+        as_head = sum(bool(verdict.file) for verdict in agreed)
+        if self._head and not (as_head or self._versions.meant):
+            # Run eagerly, a module leaves out what its code does only for an export.
+            if any(verdict.file is False for verdict in verdicts):
+                raise _DisagreementError("it answers differently from head wherever that runs")
+            if self._versions.needs_file:
+                raise _DisagreementError("head's file runs on none of the inputs that were tried")
         return Agreement(
-            as_head=sum(bool(verdict.file) for verdict in agreed),
+            as_head=as_head,
             as_code=as_code,
             by_sample=self._agrees_by_sample(agreed[0].batch),
         )

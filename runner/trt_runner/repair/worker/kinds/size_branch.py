@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import libcst as cst
 
 from trt_runner.repair.worker.sizes import is_shape, is_size
-from trt_runner.repair.worker.source import Edit, Source, Splice, together
+from trt_runner.repair.worker.source import Edit, Source, Splice
 from trt_runner.repair.worker.suspects import Suspects
 
 _TRACING = "torch.jit.is_tracing()"
 
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
-    found = [
+    yield from [
         Edit(
             f"Trace the branch that serves every size, at {source.file.path}:{source.line(branch)}",
             _forced(source, branch.test) + source.importing("torch"),
@@ -27,10 +27,6 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         for branch in source.nodes(cst.If)
         if source.is_blamed(branch.test) and _is_about_sizes(source, branch)
     ]
-    yield from found
-    if found:
-        rank = min(edit.rank for edit in found) + 0.5
-        yield together("Trace the branch that serves every size, in {} places", found, rank)
 
 
 def _is_about_sizes(source: Source, branch: cst.If) -> bool:
