@@ -110,7 +110,7 @@ class Versions(Record):
     guess: bool = False
     needs_code: bool = False
     needs_file: bool = False
-    """Other code may now be traced, so head's file, if there is one, must agree somewhere."""
+    """Other code may now be traced, so head's file, if there is one, must run on some input."""
 
 
 class Agreement(Record):

@@ -243,12 +243,15 @@ class _Stages:
         artifacts = preparer.artifacts if preparer.reuse_exports else None
         exporter = Exporter(side, self._shell, artifacts, setting, lambda: self._begin("exporting"))
         problems, exports = dict[str, Problem](), dict[str, Export]()
-        runs_code = with_shell or any(map(calls_code, side.models.values()))
+        # A patch is proven against the module that its export is given, even if that is cached.
+        is_patched = bool(side.tree.patch)
+        runs_code = with_shell or is_patched or any(map(calls_code, side.models.values()))
         commands = _export_commands(side)
         for command in commands:
             chosen = {name: m for name, m in side.models.items() if m.export == command}
             try:
-                if any(map(calls_code, chosen.values())) and (problem := self._installation()):
+                needs_python = (command and is_patched) or any(map(calls_code, chosen.values()))
+                if needs_python and (problem := self._installation()):
                     raise StageError(problem)
                 if command:
                     last = command == commands[-1] and not runs_code

@@ -258,14 +258,21 @@ def test_an_export_that_then_works_must_answer_as_heads_module_at_every_size(che
     assert "opset 14: it answers differently from head's code at batch=" in notes(report)
 
 
-def test_heads_module_cannot_overrule_its_file_on_every_input(check_with_pytorch):
-    # The forced branch agrees with the module, since no input that is tried has a batch of 11.
+@pytest.mark.parametrize(
+    ("special", "refusal"),
+    [
+        ("x + torch.arange(11.0)[:, None]", "it answers differently from head wherever that runs"),
+        ("x.view(11, 4)", "head's file runs on none of the inputs"),
+    ],
+)
+def test_a_forced_branch_must_agree_with_heads_file_too(check_with_pytorch, special, refusal):
+    # It agrees with the module, since no input that is tried has a batch of 11.
     export = "x = x.repeat(11, 1)\n" + TRACED % ""
     answer = "self.choose(x)\n\n    def choose(self, x):\n        if x.shape[0] == 11:"
-    answer += "\n            return x + torch.arange(11.0)[:, None]\n        return -x"
+    answer += f"\n            return {special}\n        return -x"
     report = check_with_pytorch(answer, export, "shapes")
     assert not report.suggestions
-    assert "it answers differently from head wherever that runs" in notes(report)
+    assert refusal in notes(report)
 
 
 def test_constant_folding_removes_a_node_that_tensorrt_rejects(check_with_pytorch):

@@ -75,12 +75,12 @@ class _Witnesses:
         if not (as_code if self._versions.needs_code else agreed):
             raise _DisagreementError(f"head gives no answer to compare it with{lacking}")
         as_head = sum(bool(verdict.file) for verdict in agreed)
-        if self._head and not (as_head or self._versions.meant):
-            # Run eagerly, a module leaves out what its code does only for an export.
-            if any(verdict.file is False for verdict in verdicts):
-                raise _DisagreementError("it answers differently from head wherever that runs")
-            if self._versions.needs_file:
-                raise _DisagreementError("head's file runs on none of the inputs that were tried")
+        file_runs = any(verdict.file is not None for verdict in verdicts)
+        # Run eagerly, a module leaves out what its code does only for an export.
+        if file_runs and not (as_head or self._versions.meant):
+            raise _DisagreementError("it answers differently from head wherever that runs")
+        if self._head and self._versions.needs_file and not file_runs:
+            raise _DisagreementError("head's file runs on none of the inputs that were tried")
         return Agreement(
             as_head=as_head,
             as_code=as_code,
