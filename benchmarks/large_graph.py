@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from benchmarks.commands import SCRIPTS
 from benchmarks.growth import layered_model
 from benchmarks.row import Row
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 _SUITES = ["contract", "coverage", "shapes", "accuracy", "drift", "cost", "latency"]
 _CONFIG = f"""

@@ -21,7 +21,8 @@ from trt_bot.store.tables import Delivery, Job, Kind, Run, State, Subject
 from trt_bot.web.app import create_app
 from trt_ci.protocol.messages import Upload
 from trt_ci.protocol.version import HEADER, PROTOCOL
-from trt_ci.results import Environment, Report, Result
+from trt_ci.report import Environment, Report
+from trt_ci.results import Result
 
 USUAL = 2000
 ROUNDS = 9

@@ -18,7 +18,8 @@ from action import workflow
 from action.pull_request import LivePull
 from action.workflow import Event, Pull
 from trt_ci.acceptance import accept, bindable
-from trt_ci.results import Note, Record, Report
+from trt_ci.report import Note, Report
+from trt_ci.results import Record
 
 BY_INPUT = "the input accept"
 _USUAL_LABEL = "accepted"

@@ -19,7 +19,7 @@ from trt_ci.render.escape import clip, visible
 from trt_ci.render.formats import render
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.summary.selection import grouped
 
 # GitHub drops a longer summary whole.

@@ -22,7 +22,7 @@ from action.step_secrets import remove_entries_with, secret_values
 from action.workflow import read_event
 from trt_ci.render.escape import visible
 from trt_ci.render.formats import render
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_runner.commands.verdict_first import VERDICT_FILE
 from trt_runner.isolation.sandbox.masking import mask
 from trt_runner.isolation.sandbox.report_masking import mask_report

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from trt_ci.results import AppliedRule, Report, Result
+from trt_ci.report import Report
+from trt_ci.results import AppliedRule, Result
 
 _LONGEST_ID = 1000
 """PostgreSQL cannot index much more."""

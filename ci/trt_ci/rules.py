@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from trt_ci.config.schema import Condition, Config, Rule
-from trt_ci.results import AppliedRule, ConfigChange, Environment, Failure, Result
+from trt_ci.report import Environment
+from trt_ci.results import AppliedRule, ConfigChange, Failure, Result
 from trt_ci.vocabulary import Precision, family
 
 

@@ -14,7 +14,8 @@ from trt_bot.web.app import create_app
 from trt_ci.protocol import broker
 from trt_ci.protocol.messages import Assignment
 from trt_ci.protocol.version import HEADER, PROTOCOL
-from trt_ci.results import Environment, Location, ModelSummary, Report, Result, Suggestion
+from trt_ci.report import Environment, ModelSummary, Report
+from trt_ci.results import Location, Result, Suggestion
 
 CHECK = "trtbot / default"
 CONFIG = "models:\n  encoder:\n    path: encoder.onnx\n"

@@ -8,7 +8,8 @@ from trt_ci.acceptance import accept_all
 from trt_ci.render.check_run import render_check
 from trt_ci.render.comment import TargetView, render_comment
 from trt_ci.render.terminal import render_text
-from trt_ci.results import GraphChange, Location, ModelSummary, Node
+from trt_ci.report import ModelSummary
+from trt_ci.results import GraphChange, Location, Node
 
 GRAPH = result("encoder/contract/changes", change="new", message="Also changed: opset 18 → 21.")
 COST = result("encoder/cost/changes", change="new", message="Cost: up.", metrics={"flops": 4})

@@ -18,7 +18,8 @@ from tests.support.reports import (
     result,
 )
 from trt_ci.render.comment import TargetView, render_comment
-from trt_ci.results import BaseOutcome, Environment
+from trt_ci.report import Environment
+from trt_ci.results import BaseOutcome
 
 
 def comment(*targets, **options):

@@ -15,7 +15,8 @@ from trt_ci.render.check_run import render_check
 from trt_ci.render.comment import TargetView, render_comment
 from trt_ci.render.formats import render
 from trt_ci.render.markdown import render_suggestion
-from trt_ci.results import AppliedRule, Location, Note, Reproducer
+from trt_ci.report import Note
+from trt_ci.results import AppliedRule, Location, Reproducer
 
 PIECES = [
     *"\\`*_~$@#<>&|[]()!-+=:.,; \n\r\t\0\x1b\u202e\u2028é1a",

@@ -17,7 +17,7 @@ from tests.support.reports import (
 )
 from trt_ci.errors import UsageError
 from trt_ci.render.formats import render
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.vocabulary import FORMATS
 
 

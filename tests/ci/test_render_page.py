@@ -25,7 +25,8 @@ from trt_ci.render.history import HistoryPoint
 from trt_ci.render.origin import Origin
 from trt_ci.render.page import render_page
 from trt_ci.render.plots import error_plots, latency_plots
-from trt_ci.results import AppliedRule, Failure, Location, ModelSummary, OperatorCount, Report
+from trt_ci.report import ModelSummary, OperatorCount, Report
+from trt_ci.results import AppliedRule, Failure, Location
 
 
 def commits(*days):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trt_ci.config.schema import Config, Rule
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.rules import apply_rules, glob_matches, stale_rules
 
 L40 = Environment(backend="tensorrt", version="10.7.0.23", gpu="NVIDIA L40S")

@@ -26,7 +26,7 @@ from action.__main__ import run_step
 from tests.support.folders import chdir
 from trt_bot.fake_github import CheckRun, Repository
 from trt_ci.cli import main
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 ACTION = Path(__file__).parents[2] / "ci" / "action"
 DEFINITION = YAML(typ="safe").load(ACTION / "action.yml")

@@ -1,20 +1,7 @@
 """Reports written by hand, for tests of how a report is shown."""
 
-from trt_ci.results import (
-    AppliedRule,
-    BaseOutcome,
-    Environment,
-    Location,
-    ModelSummary,
-    Node,
-    Note,
-    OperatorCount,
-    Report,
-    Reproducer,
-    Result,
-    Rewrite,
-    Suggestion,
-)
+from trt_ci.report import Environment, ModelSummary, Note, OperatorCount, Report, Rewrite
+from trt_ci.results import AppliedRule, BaseOutcome, Location, Node, Reproducer, Result, Suggestion
 from trt_ci.vocabulary import PRECISIONS
 
 HEAD, BASE = "3f2a1c9" + "0" * 33, "91be004" + "1" * 33

@@ -19,7 +19,7 @@ from trt_bot.store.tables import Job, Kind, Run, State
 from trt_ci.acceptance import bindable
 from trt_ci.render import escape
 from trt_ci.render.check_run import CheckOutput, render_check
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.wording import listing
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from trt_bot.scheduling.subjects import touch
 from trt_bot.store.tables import Job, Outcome, Run, Runner, State
 from trt_ci.protocol.messages import Upload
 from trt_ci.protocol.version import PROTOCOL
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from trt_bot.scheduling import searches, verdict
 from trt_bot.store.tables import Acceptance, Job, Kind, Run, State, Subject
 from trt_ci.acceptance import accept, bindable
 from trt_ci.config.schema import Target
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 _REPLACED = "Replaced by a newer run."
 

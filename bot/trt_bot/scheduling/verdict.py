@@ -4,7 +4,7 @@ from typing import Literal
 
 from trt_bot.store.tables import Job, State
 from trt_ci.config.schema import Target
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 Conclusion = Literal["success", "failure", "cancelled", "timed_out", "action_required"]
 

@@ -22,7 +22,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from trt_bot.str_enum import StrEnum
 from trt_ci.config.schema import Target
 from trt_ci.protocol.messages import Selection
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 
 class Kind(StrEnum):

@@ -23,7 +23,8 @@ from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import Self
 
 from trt_ci.config.schema import Label, Target
-from trt_ci.results import Record, Report
+from trt_ci.report import Report
+from trt_ci.results import Record
 from trt_ci.vocabulary import SuiteName
 
 MAX_UPLOAD_BYTES = 32 * 1024 * 1024

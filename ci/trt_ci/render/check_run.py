@@ -5,7 +5,7 @@ from typing import Literal
 
 from trt_ci.render import escape, markdown
 from trt_ci.render.fitting import fit
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.summary.findings import Kind
 from trt_ci.summary.standing import WARNING
 from trt_ci.summary.summary import BY_COMMAND, summarize

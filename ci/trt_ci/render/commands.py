@@ -3,7 +3,7 @@
 import shlex
 
 from trt_ci.config.schema import DEFAULT_TARGET
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 
 def reproducing(report: Report) -> list[str]:

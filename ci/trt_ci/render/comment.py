@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from trt_ci.render import escape, markdown
 from trt_ci.render.fitting import Block, Section, Weight, fit
-from trt_ci.results import Report, Suggestion
+from trt_ci.report import Report
+from trt_ci.results import Suggestion
 from trt_ci.summary.evidence import product
 from trt_ci.summary.offers import offers
 from trt_ci.summary.summary import BY_COMMAND, BY_OPTION_OR_LABEL, Summary, summarize

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from trt_ci import wording
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.summary.evidence import evidence
 from trt_ci.summary.findings import check_title
 from trt_ci.summary.standing import Standing, is_failing, standing

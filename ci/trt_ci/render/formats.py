@@ -3,7 +3,7 @@
 import sys
 
 from trt_ci.errors import UsageError
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.vocabulary import FORMATS
 
 

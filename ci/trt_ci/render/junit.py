@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from trt_ci.render.escape import visible, visible_lines
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 from trt_ci.summary.findings import Check
 from trt_ci.summary.selection import grouped
 from trt_ci.summary.summary import summarize

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.summary.summary import BY_OPTION_OR_LABEL, Summary, summarize
 from trt_ci.vocabulary import SUITES
 from trt_ci.wording import listing

@@ -17,7 +17,8 @@ from trt_ci.render.history import HistoryPoint
 from trt_ci.render.origin import Origin
 from trt_ci.render.plots import Plot, error_plots, latency_plots
 from trt_ci.render.shape_plot import fails_at_a_shape, shape_plots
-from trt_ci.results import Environment, Report, Result
+from trt_ci.report import Environment, Report
+from trt_ci.results import Result
 from trt_ci.summary.selection import compared, grouped, is_probe
 from trt_ci.summary.standing import IN_PART, PASSED, WARNING
 from trt_ci.summary.summary import summarize

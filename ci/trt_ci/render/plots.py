@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from trt_ci.render.figures import amount, shape_label
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.summary.evidence import evidence
 from trt_ci.summary.findings import check_title
 from trt_ci.summary.selection import grouped, is_probe

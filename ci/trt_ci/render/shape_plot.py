@@ -5,7 +5,8 @@ from itertools import groupby
 
 from trt_ci.render.figures import shape_label
 from trt_ci.render.plots import Plot, Row, Span, dimension_axis, mark
-from trt_ci.results import Environment, Result, SizeRange
+from trt_ci.report import Environment
+from trt_ci.results import Result, SizeRange
 from trt_ci.summary.evidence import evidence
 from trt_ci.summary.selection import grouped, is_probe
 from trt_ci.summary.standing import PASSED, is_failing, standing, worst

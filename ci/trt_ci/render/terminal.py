@@ -5,7 +5,7 @@ from textwrap import indent
 
 from trt_ci.diffs import as_patch
 from trt_ci.render.escape import visible, visible_lines
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.summary.findings import Check
 from trt_ci.summary.models import ModelOutcome
 from trt_ci.summary.offers import Offer

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.summary.selection import passes, unbuilt_models
 from trt_ci.summary.standing import is_failing
 from trt_ci.wording import count

@@ -6,7 +6,8 @@ from enum import Enum, auto
 from itertools import takewhile
 from operator import eq
 
-from trt_ci.results import CONFIG_RESULT_ID, Node, Result
+from trt_ci.report import CONFIG_RESULT_ID
+from trt_ci.results import Node, Result
 from trt_ci.summary.standing import BY_STATUS, Standing, standing
 
 _RTX_ONLY = "This holds for TensorRT-RTX; standard TensorRT may accept it."

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 from trt_ci.summary.evidence import basis
 from trt_ci.summary.findings import Check, Kind
 from trt_ci.summary.scores import ScoreTable, score_table

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trt_ci.results import Rewrite, Suggestion
+from trt_ci.report import Rewrite
+from trt_ci.results import Suggestion
 from trt_ci.summary.selection import grouped
 from trt_ci.vocabulary import Evidence
 from trt_ci.wording import listing

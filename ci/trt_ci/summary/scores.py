@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trt_ci.formats import is_program
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 from trt_ci.summary.evidence import product
 from trt_ci.summary.selection import compared
 from trt_ci.wording import count, listing, score

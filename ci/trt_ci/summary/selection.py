@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

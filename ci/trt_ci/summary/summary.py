@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 from trt_ci.summary.evidence import basis, evidence, machine, product
 from trt_ci.summary.findings import Check, Kind, kind_of
 from trt_ci.summary.models import ModelOutcome, model_outcomes

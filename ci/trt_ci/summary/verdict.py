@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from trt_ci.results import Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Result
 from trt_ci.summary.evidence import basis
 from trt_ci.summary.findings import Check, Kind, check_title
 from trt_ci.summary.offers import Offer

@@ -15,7 +15,8 @@ from pydantic import ValidationError
 
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.messages import Assignment
-from trt_ci.results import Record, Report
+from trt_ci.report import Report
+from trt_ci.results import Record
 from trt_runner.agent.folders import RunnerFolders, holding
 from trt_runner.check.projects import former_project, require_all_checked
 from trt_runner.check.request import CheckRequest

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from trt_ci.protocol.messages import Assignment
-from trt_ci.results import Note, Report
+from trt_ci.report import Note, Report
 from trt_runner.isolation.sandbox.terms import harmless_pip_settings
 
 _HARMLESS_VARIABLE = re.compile(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_ci.vocabulary import BackendName, Evidence
 
 

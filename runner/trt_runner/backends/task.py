@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trt_ci.config.schema import Model, Target
 from trt_ci.formats import is_program
-from trt_ci.results import Environment, Record
+from trt_ci.report import Environment
+from trt_ci.results import Record
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.kinds import KINDS, Kind
 from trt_runner.models.facts import ModelFacts

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 
 BACKEND = "torch-tensorrt"
 TESTED = ("2.14",)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
 from trt_ci.formats import is_program
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.kinds import KINDS, candidates, installed_libraries
 from trt_runner.backends.torch_versions import BACKEND as TORCH_TENSORRT

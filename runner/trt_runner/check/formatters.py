@@ -8,7 +8,8 @@ from pathlib import Path
 
 from trt_ci.config.schema import Formatter
 from trt_ci.diffs import suggestions_between, touched_lines
-from trt_ci.results import Note, Suggestion
+from trt_ci.report import Note
+from trt_ci.results import Suggestion
 from trt_runner.isolation.paths import inside
 from trt_runner.isolation.sandbox import Isolation, run_shell
 from trt_runner.workspace.git.copies import scratch_copy

@@ -7,7 +7,8 @@ from trt_ci.config.schema import Config, Rule
 from trt_ci.demands.orders import lowered
 from trt_ci.errors import ConfigError
 from trt_ci.judge import judge
-from trt_ci.results import CONFIG_RESULT_ID, Location, Result
+from trt_ci.report import CONFIG_RESULT_ID
+from trt_ci.results import Location, Result
 from trt_ci.rules import apply_rules, stale_rules
 from trt_ci.vocabulary import SUITES
 from trt_runner.check.bar import under_new_rule

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trt_ci.formats import is_program
-from trt_ci.results import Environment, Failure, Record, Result
+from trt_ci.report import Environment
+from trt_ci.results import Failure, Record, Result
 from trt_runner.backends.kinds import installed_libraries
 from trt_runner.check import environments
 from trt_runner.check.request import CheckRequest

@@ -14,7 +14,8 @@ from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.diffs import apply_suggestions
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.protocol.messages import Selection
-from trt_ci.results import Note, Report, Rewrite, Suggestion
+from trt_ci.report import Note, Report, Rewrite
+from trt_ci.results import Suggestion
 from trt_ci.vocabulary import BackendName, SuiteName
 from trt_runner.check.projects import former_project, has_config, require_all_checked
 from trt_runner.check.request import CheckRequest

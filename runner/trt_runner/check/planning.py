@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.rules import skips_all
 from trt_ci.vocabulary import SUITES
 from trt_runner.backends.task import Task

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from trt_ci.config.schema import Model
-from trt_ci.results import Note, Result
+from trt_ci.report import Note
+from trt_ci.results import Result
 from trt_ci.vocabulary import SuiteName
 from trt_runner.check.loader import Loaded
 from trt_runner.suites.context import CheckContext

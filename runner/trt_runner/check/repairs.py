@@ -10,7 +10,8 @@ from itertools import count as counter
 from trt_ci.diffs import suggestions_between
 from trt_ci.errors import TrtbotError
 from trt_ci.render.escape import clip
-from trt_ci.results import Note, Result, Suggestion
+from trt_ci.report import Note
+from trt_ci.results import Result, Suggestion
 from trt_ci.wording import count, listing
 from trt_runner.check import proof, rewrites
 from trt_runner.check.judging import Assessment

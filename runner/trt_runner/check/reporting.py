@@ -4,17 +4,8 @@ from collections import Counter
 
 from trt_ci.acceptance import accept_all
 from trt_ci.errors import TrtbotError
-from trt_ci.results import (
-    Environment,
-    Location,
-    ModelSummary,
-    Node,
-    Note,
-    OperatorCount,
-    Report,
-    Result,
-    Suggestion,
-)
+from trt_ci.report import Environment, ModelSummary, Note, OperatorCount, Report
+from trt_ci.results import Location, Node, Result, Suggestion
 from trt_ci.wording import listing
 from trt_runner.backends.trtexec import trtexec_lines
 from trt_runner.check.judging import Assessment

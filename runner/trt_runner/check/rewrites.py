@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from trt_ci.results import Result, Rewrite
+from trt_ci.report import Rewrite
+from trt_ci.results import Result
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.check.judging import Assessment

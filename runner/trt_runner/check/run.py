@@ -10,7 +10,8 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from trt_ci.errors import ConfigError, TrtbotError
-from trt_ci.results import Environment, Note, Report, Suggestion
+from trt_ci.report import Environment, Note, Report
+from trt_ci.results import Suggestion
 from trt_ci.vocabulary import SUITES
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.check import environments, judging, pairing

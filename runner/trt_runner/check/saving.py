@@ -8,7 +8,8 @@ from itertools import count
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError, UsageError
-from trt_ci.results import ModelSummary, Note, Report, Reproducer
+from trt_ci.report import ModelSummary, Note, Report
+from trt_ci.results import Reproducer
 from trt_runner.backends.task import SaveRequest, Task
 from trt_runner.backends.trtexec import saved_name, saved_plugins
 from trt_runner.isolation.paths import OutsideRepositoryError, locate

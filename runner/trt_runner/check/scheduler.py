@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
-from trt_ci.results import Environment, Record, Result
+from trt_ci.report import Environment
+from trt_ci.results import Record, Result
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.isolation.workers.pool import Pool, cores, side_by_side
 from trt_runner.isolation.workers.process import Worker, WorkerDiedError, WorkerEnv, WorkerError

@@ -13,7 +13,8 @@ from trt_ci.config.file import ConfigFile, read_config
 from trt_ci.config.schema import Config, Target
 from trt_ci.demands.comparison import asks_as_much
 from trt_ci.errors import ConfigError, TrtbotError, UsageError
-from trt_ci.results import Note, Result
+from trt_ci.report import Note
+from trt_ci.results import Result
 from trt_ci.vocabulary import REPOSITORY_SUITES, SuiteName
 from trt_ci.wording import listing
 from trt_runner.backends.gpu import find_gpu

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trt_ci.render.escape import clip, visible
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.summary.summary import summarize
 
 VERDICT_FILE, PIPE_FILE = "verdict.json", "resume"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from trt_ci.results import Note
+from trt_ci.report import Note
 from trt_runner.backends.task import SaveRequest
 from trt_runner.backends.trtexec import saved_name
 from trt_runner.backends.worker.backend import RunError

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.vocabulary import SUITES, SuiteName
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.suites.step import Plan

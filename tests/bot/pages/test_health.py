@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.bot.story import BUILDS, CONFIG, EXECUTED, FAILS, NEW_MODEL, PASSES, UNCHANGED
 from trt_bot import intake
 from trt_bot.settings import DAY
-from trt_ci.results import CONFIG_RESULT_ID
+from trt_ci.report import CONFIG_RESULT_ID
 
 ON_L4 = CONFIG + "targets: {default: {runs_on: l4}}\n"
 NO_GIT = "git is not installed; install it and try again"

@@ -1,7 +1,7 @@
 import os
 
 from tests.support.small_disk import run_on_small_disk
-from trt_ci.results import Note
+from trt_ci.report import Note
 from trt_runner.agent.folders import RunnerFolders, holding
 from trt_runner.workspace.cache import Cache
 

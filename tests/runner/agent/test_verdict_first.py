@@ -13,7 +13,7 @@ from tests.support.jobs import assignment
 from tests.support.programs import TRTBOT
 from tests.support.repository import model
 from trt_ci.protocol.messages import Selection
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_runner.agent import job
 
 pytestmark = pytest.mark.slow

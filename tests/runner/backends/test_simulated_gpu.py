@@ -10,7 +10,7 @@ import pytest
 from tests.support.forks.redirection import HARMLESS_PATH
 from tests.support.programs import SCRIPTS, TRTBOT
 from tests.support.repository import BATCH, assert_quiet, by_id, having, healthy, model
-from trt_ci.results import Report
+from trt_ci.report import Report
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.gpu import lacking_for_gpu, without_gpu
 from tests.support.repository import BATCH, assert_quiet, by_id, healthy, model
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.suites.coverage.release_messages import not_weakly_typed
 

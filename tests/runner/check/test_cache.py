@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.repository import BATCH, by_id, healthy, normal
 from trt_ci.protocol.messages import Selection
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.check import environments, loader
 from trt_runner.check.request import CheckRequest
 from trt_runner.check.run import run_check

@@ -13,7 +13,7 @@ from tests.support.repository import BATCH, by_id, healthy, model, normal
 from trt_ci.config.schema import Model, Target
 from trt_ci.errors import UsageError
 from trt_ci.render.formats import render
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.task import SaveRequest, Task
 from trt_runner.backends.trtexec import trtexec_lines
 from trt_runner.execution.saving import save

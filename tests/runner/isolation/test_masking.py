@@ -10,7 +10,8 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from trt_ci.results import AppliedRule, Environment, Node, Report, Reproducer, Result, Suggestion
+from trt_ci.report import Environment, Report
+from trt_ci.results import AppliedRule, Node, Reproducer, Result, Suggestion
 from trt_runner.isolation.sandbox.masking import contains_secret, mask
 from trt_runner.isolation.sandbox.report_masking import mask_report
 

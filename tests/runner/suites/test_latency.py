@@ -8,7 +8,7 @@ import pytest
 from tests.support.gpu import without_gpu
 from tests.support.repository import BATCH, Repository, by_id, healthy, model, normal, only_failure
 from trt_ci.config.schema import Model, Target
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.task import Task
 from trt_runner.suites.latency.messages import Timing, timed
 from trt_runner.suites.latency.statistics import compare, describe, median_interval

@@ -10,7 +10,7 @@ from tests.support.repository import BATCH, by_id, having, healthy, model, norma
 from trt_ci.config.file import read_config
 from trt_ci.config.schema import Target
 from trt_ci.errors import ConfigError
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_ci.rules import skips_all
 from trt_runner.backends.releases import Release
 from trt_runner.suites.coverage.suite import other_version

@@ -12,7 +12,8 @@ import pytest
 
 from tests.support.repository import BATCH, by_id, healthy, only_failure
 from trt_ci.config.schema import Model, Target
-from trt_ci.results import Environment, Location
+from trt_ci.report import Environment
+from trt_ci.results import Location
 from trt_runner.backends.task import Task
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.facts import ModelFacts, TensorSpec

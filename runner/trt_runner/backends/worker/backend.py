@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import EngineLayer, Environment, Node
+from trt_ci.report import Environment
+from trt_ci.results import EngineLayer, Node
 from trt_runner.backends.error_texts import is_out_of_memory
 from trt_runner.models.graph import Shape
 from trt_runner.models.profiles import OptimizationProfile

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.worker.backend import Backend, Build, Engine, Rejection, RunError, Tensors
 from trt_runner.models.profiles import OptimizationProfile
 

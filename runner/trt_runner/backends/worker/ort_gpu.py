@@ -16,7 +16,8 @@ from onnx import TensorProto
 from packaging.version import Version
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment, Node
+from trt_ci.report import Environment
+from trt_ci.results import Node
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker import cuda, device

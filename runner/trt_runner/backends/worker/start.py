@@ -5,7 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_runner.backends.kinds import KINDS
 from trt_runner.backends.worker.backend import Backend
 from trt_runner.isolation.workers.channel import retire

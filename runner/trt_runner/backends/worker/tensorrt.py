@@ -14,7 +14,8 @@ from typing import Any
 
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import EngineLayer, Environment
+from trt_ci.report import Environment
+from trt_ci.results import EngineLayer
 from trt_runner.backends import engine_layers
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.native_text import plain

@@ -11,7 +11,8 @@ from typing import Any
 
 from trt_ci.config.schema import Target
 from trt_ci.errors import TrtbotError
-from trt_ci.results import Environment, Node
+from trt_ci.report import Environment
+from trt_ci.results import Node
 from trt_runner.backends import torch_versions
 from trt_runner.backends.gpu import find_gpu
 from trt_runner.backends.native_text import plain

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trt_ci.results import Record, Report, Result
+from trt_ci.report import Report
+from trt_ci.results import Record, Result
 from trt_runner.suites.conformance.catalog import Case, Schema
 
 Outcome = tuple[Case, Result]

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from trt_ci.results import Environment, Record
+from trt_ci.report import Environment
+from trt_ci.results import Record
 from trt_runner.backends.gpu import driver_version, find_gpu
 from trt_runner.backends.kinds import KINDS
 from trt_runner.backends.torch_versions import BACKEND

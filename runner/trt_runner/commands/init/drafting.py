@@ -8,7 +8,7 @@ from pathlib import Path
 from trt_ci.config.file import CONFIG_PATHS, models_found, read_config
 from trt_ci.config.schema import Config, Model, Target
 from trt_ci.errors import TrtbotError, UsageError
-from trt_ci.results import Environment
+from trt_ci.report import Environment
 from trt_ci.wording import listing
 from trt_runner.backends.task import Task
 from trt_runner.check.loader import load

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, get_args, get_origin
 
-from trt_ci.results import CONFIG_RESULT_ID, AppliedRule, Record, Report, Reproducer, Suggestion
+from trt_ci.report import CONFIG_RESULT_ID, Report
+from trt_ci.results import AppliedRule, Record, Reproducer, Suggestion
 from trt_runner.isolation.sandbox.masking import contains_secret, mask
 
 # Code compares these, and no command's output reaches them.

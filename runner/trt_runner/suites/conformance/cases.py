@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment, Record
+from trt_ci.report import Environment
+from trt_ci.results import Record
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.process import WorkerEnv
 from trt_runner.suites.conformance import messages

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from trt_ci.results import Environment, Node, Result
+from trt_ci.report import Environment
+from trt_ci.results import Node, Result
 from trt_ci.vocabulary import Evidence, Status
 from trt_runner.backends.kinds import KINDS
 from trt_runner.suites.conformance.catalog import Case

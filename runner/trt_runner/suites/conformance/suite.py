@@ -5,7 +5,8 @@ import functools
 from trt_ci.config.schema import Config
 from trt_ci.config.schema import Conformance as Settings
 from trt_ci.errors import UsageError
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_ci.vocabulary import SuiteName
 from trt_runner.backends.kinds import installed_libraries
 from trt_runner.isolation.limits import time_limit

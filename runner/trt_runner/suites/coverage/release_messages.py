@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from trt_ci.results import Environment, Failure, Result
+from trt_ci.report import Environment
+from trt_ci.results import Failure, Result
 from trt_ci.wording import count
 from trt_runner.backends.kinds import KINDS
 from trt_runner.backends.releases import Release

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from trt_ci.config.schema import Target
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_runner.backends.error_texts import is_out_of_memory
 from trt_runner.backends.releases import Release
 from trt_runner.backends.task import Task

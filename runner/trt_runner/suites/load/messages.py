@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from trt_ci.config.schema import Model
-from trt_ci.results import Failure, Note, Result
+from trt_ci.report import Note
+from trt_ci.results import Failure, Result
 from trt_ci.wording import count, listing
 from trt_runner.backends import torch_versions
 from trt_runner.backends.task import Task

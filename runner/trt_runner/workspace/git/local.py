@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from trt_ci.errors import TrtbotError, UsageError
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_ci.wording import listing
 from trt_runner.workspace.git.checkout import checkout
 from trt_runner.workspace.git.history import add_history, config_at

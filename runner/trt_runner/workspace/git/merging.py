@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from trt_ci.diffs import kept_lines
-from trt_ci.results import Location, Note, Report, Result, Suggestion
+from trt_ci.report import Note, Report
+from trt_ci.results import Location, Result, Suggestion
 from trt_ci.wording import count, listing
 from trt_runner.workspace.git.program import Git, GitError
 

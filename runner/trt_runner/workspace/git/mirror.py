@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 from trt_ci.config.file import CONFIG_PATHS
 from trt_ci.errors import TrtbotError
 from trt_ci.protocol.messages import Assignment
-from trt_ci.results import Report
+from trt_ci.report import Report
 from trt_runner.workspace.git.checkout import Blobs, list_commit, write_blobs
 from trt_runner.workspace.git.history import add_history, config_at
 from trt_runner.workspace.git.lfs import pointer_at

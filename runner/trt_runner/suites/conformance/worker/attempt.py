@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from trt_ci.results import Environment, Result
+from trt_ci.report import Environment
+from trt_ci.results import Result
 from trt_runner.backends.error_texts import brief_cause
 from trt_runner.backends.native_text import plain
 from trt_runner.backends.worker.backend import Backend, BackendUnavailableError, Build, RunError
