@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from trt_ci.judge import covers
@@ -13,6 +14,7 @@ from trt_runner.check.trials import NoRepairError, identity
 from trt_runner.isolation.limits import time_limit
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.isolation.workers.process import WorkerEnv
+from trt_runner.models.tracer_warnings import TracerWarning
 from trt_runner.repair.clues import by_dynamo, text_of, warnings_of
 from trt_runner.repair.records import Agreement, Candidate, Versions
 from trt_runner.suites.load.tracked import Mismatch, TwoFiles
@@ -20,6 +22,8 @@ from trt_runner.workspace.side import Side
 
 _COMPARE = "trt_runner.repair.worker.answers:compare"
 _COMPARE_FILES = "trt_runner.suites.load.worker:compare"
+_MOST_NAMED_SIZES = 8
+_CHECK = re.compile(r".*:\s+(raise|warnings\.warn)\b|\s*(torch\.)?_assert\(")
 
 
 def setbacks(before: Assessment, after: Assessment) -> list[Result]:
@@ -126,6 +130,7 @@ def basis(
             meant=meant if task.model.reference else None,
             command=head.models[name].export or "",
             examples=list(examples),
+            named_sizes=_named_sizes(head, name),
             guess=any(edit.guess for edit in edits),
             needs_code=any(edit.needs_code for edit in edits),
             needs_file=any(edit.needs_code or edit.argument == "dynamo" for edit in edits),
@@ -138,6 +143,12 @@ def basis(
     if head.config.tests:
         sentences.append("The repository's tests were not run with it.")
     return " ".join(sentences)
+
+
+def _named_sizes(side: Side, name: str) -> list[int]:
+    code = " ".join(warning.code for warning in warnings_of(side, name) if warning.is_own)
+    numbers = re.findall(r"\b\d{1,9}\b", code)
+    return list(dict.fromkeys(map(int, numbers)))[:_MOST_NAMED_SIZES]
 
 
 def _interface(task: Task) -> object:
@@ -157,8 +168,7 @@ def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bo
     if head.models[name].reference or not frees:
         known |= {key for w in warnings_of(head, name) for key in (w.place, w.identity)}
     elif not base:
-        # Most models check their inputs' sizes.
-        known |= {w.place for w in warnings_of(head, name) if "boolean" in w.text}
+        known |= {w.place for w in warnings_of(head, name) if _only_raises(head, w)}
     warnings = warnings_of(after.sides.head, name)
     if (task := after.head[name].task) and by_dynamo(task, ""):
         # That exporter also keeps one side of a branch on a size, and does not warn of it.
@@ -170,6 +180,14 @@ def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bo
         if warning.is_own and known.isdisjoint([warning.place, warning.identity])
         if not warning.code.startswith("assert")
     ]
+
+
+def _only_raises(side: Side, warning: TracerWarning) -> bool:
+    """Whether a warning is about a check of the inputs' sizes, which most models have."""
+    with suppress(UnicodeDecodeError):
+        lines = text_of(side, warning.location.path).splitlines()[warning.location.line - 1 :]
+        return "boolean" in warning.text and bool(_CHECK.match("\n".join(lines)))
+    return False
 
 
 def _agreement(name: str, found: Agreement, task: Task) -> str:

@@ -107,6 +107,8 @@ class Versions(Record):
     command: str
     """Head's export. The patched file's tree has head's code again, and may be written to."""
     examples: list[list[int]] = []
+    named_sizes: list[int] = []
+    """The numbers in the lines that the tracer warned of, at which a baked branch may show."""
     guess: bool = False
     needs_code: bool = False
     needs_file: bool = False

@@ -251,6 +251,19 @@ def test_an_export_that_fails_in_pytorch_is_repaired(check_with_pytorch):
     assert "as the module that head exports on" in repair.basis
 
 
+def test_the_other_exporter_may_not_drop_what_only_a_trace_computes(check_with_pytorch):
+    answer = "x.asinh().softmax(1) if torch.jit.is_tracing() else x.asinh()"
+    report = check_with_pytorch(answer, TRACED % "")
+    assert not report.suggestions
+    assert "dynamo=True: head gives no answer to compare it with" in notes(report)
+
+
+def test_what_only_an_export_computes_is_no_obstacle_to_a_repair(check_with_pytorch):
+    answer = "x.tril() * (2.0 if torch.onnx.is_in_onnx_export() else 3.0)"
+    [repair] = check_with_pytorch(answer, TRACED % "opset_version=11, ").suggestions
+    assert "opset_version=14" in repair.replacement
+
+
 def test_an_export_that_then_works_must_answer_as_heads_module_at_every_size(check_with_pytorch):
     # The trace takes the range's length for a constant, and does not warn of it.
     report = check_with_pytorch("x.tril() * len(range(x.size(0)))", TRACED % "opset_version=11, ")
@@ -273,6 +286,35 @@ def test_a_forced_branch_must_agree_with_heads_file_too(check_with_pytorch, spec
     report = check_with_pytorch(answer, export, "shapes")
     assert not report.suggestions
     assert refusal in notes(report)
+
+
+BRANCHING = """self.choose(x).view(len(x), 4)
+
+    def choose(self, x):
+        if x.shape[0] == 7:
+            %s
+        return -x"""
+
+
+def test_no_edit_may_free_a_size_or_hide_the_warning_while_a_branch_stays_baked(
+    check_with_pytorch, monkeypatch
+):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "6")
+    report = check_with_pytorch(BRANCHING % "x = x * 2", TRACED % "", "shapes")
+    assert not report.suggestions
+    assert "dynamo=True: the tracer then records a constant at e.py:8" in notes(report)
+
+
+def test_a_check_of_the_inputs_sizes_is_no_baked_branch(check_with_pytorch):
+    [repair] = check_with_pytorch(BRANCHING % "raise ValueError", TRACED % "", "shapes").suggestions
+    assert "view(x.shape[0], 4)" in repair.replacement
+
+
+def test_a_reference_is_asked_at_the_sizes_that_a_traced_branch_names(check_with_pytorch):
+    export = TRACED % "" + "\ndef load(): return net"
+    report = check_with_pytorch(BRANCHING % "x = x * 2", export, "shapes", reference="e.py:load")
+    assert not report.suggestions
+    assert "it answers differently from head's code at batch=7" in notes(report)
 
 
 def test_constant_folding_removes_a_node_that_tensorrt_rejects(check_with_pytorch):

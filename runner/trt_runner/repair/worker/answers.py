@@ -76,7 +76,7 @@ class _Witnesses:
             raise _DisagreementError(f"head gives no answer to compare it with{lacking}")
         as_head = sum(bool(verdict.file) for verdict in agreed)
         file_runs = any(verdict.file is not None for verdict in verdicts)
-        # Run eagerly, a module leaves out what its code does only for an export.
+        # Run eagerly, a module may leave out what its code does only for an export.
         if file_runs and not (as_head or self._versions.meant):
             raise _DisagreementError("it answers differently from head wherever that runs")
         if self._head and self._versions.needs_file and not file_runs:
@@ -126,6 +126,8 @@ class _Witnesses:
             yield from (corners[0] | example | {axis: size} | fixed for size in (1, 2))
         yield from (corner | fixed for corner in corners)
         yield from corners
+        named = (corners[0] | {dim: n} for dim in profile.dims for n in self._versions.named_sizes)
+        yield from filter(profile.allows, named)
         # The parity suite has asked a reference at these.
         if not self._versions.meant:
             yield from plan.beyond_corners(profile, corners[1], self._patched.task.model.probes)

@@ -2,7 +2,7 @@
 
 This file is copied into a scratch tree and runs in the repository's Python, which may be 3.9 and
 has no trtbot. It runs the export's own scripts, with the exporters replaced so that they only
-note their arguments.
+note their arguments. The module then takes the branches that its code keeps for that exporter.
 """
 
 from __future__ import annotations
@@ -13,15 +13,28 @@ import os
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 torch: Any = importlib.import_module("torch")
 _trees: Any = importlib.import_module("torch.utils._pytree")
+_DYNAMO_BY_DEFAULT = (2, 9)
 
 
 class _Found(BaseException):
     """Ends a script, past any ``except Exception``."""
+
+
+@contextmanager
+def _returning_true(functions: list[Any]) -> Iterator[None]:
+    """Makes functions return True, under whatever names they were imported."""
+    with ExitStack() as stack:
+        for function in functions:
+            stack.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = (lambda: True).__code__
+        yield
 
 
 class _Call(torch.nn.Module):  # type: ignore[misc]
@@ -31,6 +44,7 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.module, self.job, self.names = module, job, job["inputs"]
         self.leaves, self.structure = _trees.tree_flatten((args, kwargs or {}))
+        self.true_in_export: list[Any] = []
 
     def forward(self, *inputs: Any) -> Any:
         leaves = list(self.leaves)
@@ -40,6 +54,9 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         for index, name in enumerate(self.job["inputs"]):
             leaves[by_name[name] if name in by_name else places[index]] = inputs[index]
         args, kwargs = _trees.tree_unflatten(leaves, self.structure)
+        # Code for an export may take its sizes for tensors, which only a trace makes them.
+        with suppress(Exception), _returning_true(self.true_in_export):
+            return self.module(*args, **kwargs)
         return self.module(*args, **kwargs)
 
     def save(self, file: Any, *_: Any, **__: Any) -> None:
@@ -61,6 +78,9 @@ def load() -> Any:
             args, kwargs = args[:-1], args[-1]
         call = to_program(model, args, kwargs)
         call.names = options.get("input_names") or call.names
+        call.true_in_export = [torch.onnx.is_in_onnx_export]
+        if not options.get("dynamo", torch.__version__ >= _DYNAMO_BY_DEFAULT):
+            call.true_in_export.append(torch.jit.is_tracing)
         call.save(f)
         return call
 
