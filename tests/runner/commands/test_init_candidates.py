@@ -156,8 +156,29 @@ LISTS = {"requirements.txt": "torch", "requirements/export.txt": "onnxsim==1  # 
             {"requirements": ["requirements-onnx.txt"]},
         ),
         ({}, ["torch"], None),
+        (
+            {
+                "README.md": "```sh\npip install -r requirements.txt\n"
+                "pip install -r tools/benchmark/requirements.txt\n```",
+                "requirements.txt": "torch",
+                "tools/benchmark/requirements.txt": "tensorrt",
+                "tools/benchmark/run.py": "",
+            },
+            ["torch"],
+            {"requirements": ["requirements.txt"]},
+        ),
     ],
 )
 def test_the_packages_that_a_repository_declares(tmp_path, files, modules, expected):
     python = Packages(sources_of(tmp_path, files), "export.py", "README.md").declared(modules)
     assert (python and python.model_dump(exclude_defaults=True)) == expected
+
+
+def test_a_command_with_no_known_script_gets_the_list_at_the_root(tmp_path):
+    files = {
+        "README.md": "```sh\npip install -r requirements.txt -r bench/requirements.txt\n```",
+        **dict.fromkeys(("requirements.txt", "train.py"), ""),
+        **dict.fromkeys(("bench/requirements.txt", "bench/run.py"), ""),
+    }
+    python = Packages(sources_of(tmp_path, files), "", "").declared()
+    assert python.requirements == ["requirements.txt"]

@@ -136,14 +136,17 @@ def test_a_committed_model_gets_only_an_export_that_reproduces_it(repo, same):
     assert_quiet(loads(repo))
 
 
-def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path):
+@pytest.mark.parametrize(
+    "use", ["import rare", "import importlib.metadata as m; m.version('rare')"]
+)
+def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path, use):
     with zipfile.ZipFile(tmp_path / "rare-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("rare.py", "")
         wheel.writestr("rare-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: rare\nVersion: 1")
         wheel.writestr("rare-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         wheel.writestr("rare-1.dist-info/RECORD", "")
     repo.write("requirements-export.txt", f"--no-index\n-f {tmp_path}\nrare")
-    done, config = init(repo.write("nets/layers.py", "import rare"))
+    done, config = init(repo.write("nets/layers.py", use))
 
     assert done.returncode == 0 and config.python.requirements == ["requirements-export.txt"]
     assert_quiet(loads(repo))

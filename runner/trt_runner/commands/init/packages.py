@@ -46,6 +46,7 @@ class Packages:
         lines = sorted(self.sources.lines, key=lambda line: line.file != self.document)
         shown = [(line.file, p) for line in lines for p in self._shown(line) if p in self._parts]
         parts = [part for file, part in shown if file == shown[0][0]]
+        parts = [part for part in parts if not self._is_for_another_tool(part)] or parts
         if any(_FOR_EXPORT.search(name) for key, name in parts if key in ("extras", "groups")):
             parts = [p for p in parts if p[0] == "project" or _FOR_EXPORT.search(p[1])]
         folders = {posixpath.dirname(self.script), ""}
@@ -91,6 +92,14 @@ class Packages:
             if (version := versions.get(canonicalize_name(wanted.name))) is None
             or not wanted.specifier.contains(version, prereleases=True)
         ]
+
+    def _is_for_another_tool(self, part: Part) -> bool:
+        """Whether it is a list that lies with other scripts, apart from the export's."""
+        key, folder = part[0], Path(part[1]).parent
+        if key != "requirements" or folder in (Path(), *Path(self.script).parents):
+            return False
+        scripts = (Path(name) for name in self.sources.files if name.endswith(".py"))
+        return not _FOR_EXPORT.search(part[1]) and any(each.parent == folder for each in scripts)
 
     def _package(self, module: str, parts: Iterable[Part]) -> str | None:
         like = _PACKAGE_NAMES.get(module, f"(py|python-)?{re.escape(canonicalize_name(module))}")

@@ -23,6 +23,7 @@ from trt_runner.workspace.tree import Tree
 
 _NO_MODULE = re.compile(
     r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): .*not found$"
+    r"|No package metadata was found for (\S+)"
 )
 _NO_GPU = re.compile(
     r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|deserialize object on (a )?CUDA device"
