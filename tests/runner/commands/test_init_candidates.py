@@ -182,3 +182,10 @@ def test_a_command_with_no_known_script_gets_the_list_at_the_root(tmp_path):
     }
     python = Packages(sources_of(tmp_path, files), "", "").declared()
     assert python.requirements == ["requirements.txt"]
+
+
+def test_a_package_may_be_named_only_in_a_line_of_the_readme(tmp_path):
+    files = {"README.md": "```sh\npip install -U onnx 'onnx-simplifier>=0.4'\n```"}
+    packages = Packages(sources_of(tmp_path, files), "export.py", "README.md")
+    found = list(map(packages.package, ("onnxsim", "install", "cv2")))
+    assert found == ["onnx-simplifier", None, None]

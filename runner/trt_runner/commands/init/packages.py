@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,7 +68,11 @@ class Packages:
 
     def package(self, module: str) -> str | None:
         """Returns the package of a module, if the repository or PyTorch's exporter names one."""
-        return module if module in _OF_TORCHS_EXPORTER else self._package(module, self._parts)
+        if module in _OF_TORCHS_EXPORTER:
+            return module
+        calls = (line.words for line in self.sources.lines if {"pip", "pip3"} & set(line.words))
+        named = [word for words in calls for word in _after("install", words)]
+        return self._package(module, self._parts) or _holder(module, _requirements(named))
 
     def may_hold(self, module: str) -> bool:
         """Whether the declared packages may bring a module. PyTorch's leave out its exporter's."""
@@ -102,9 +106,7 @@ class Packages:
         return not _FOR_EXPORT.search(part[1]) and any(each.parent == folder for each in scripts)
 
     def _package(self, module: str, parts: Iterable[Part]) -> str | None:
-        like = _PACKAGE_NAMES.get(module, f"(py|python-)?{re.escape(canonicalize_name(module))}")
-        names = (canonicalize_name(each.name) for part in parts for each in self._parts[part])
-        return next((name for name in names if re.fullmatch(like, name)), None)
+        return _holder(module, (each for part in parts for each in self._parts[part]))
 
     @cached_property
     def _project(self) -> str:
@@ -157,6 +159,17 @@ class Packages:
             elif name and (self._project in paths or name == own.text("name")):
                 yield "project", self._project
                 yield from (("extras", each.strip()) for each in extras.split(","))
+
+
+def _after(word: str, words: Sequence[str]) -> Sequence[str]:
+    return words[words.index(word) + 1 :] if word in words else []
+
+
+def _holder(module: str, requirements: Iterable[Requirement]) -> str | None:
+    """Returns the name of the first package that is named like a module."""
+    like = _PACKAGE_NAMES.get(module, f"(py|python-)?{re.escape(canonicalize_name(module))}")
+    names = (canonicalize_name(each.name) for each in requirements)
+    return next((name for name in names if re.fullmatch(like, name)), None)
 
 
 def _requirements(texts: list[str]) -> Iterator[Requirement]:
