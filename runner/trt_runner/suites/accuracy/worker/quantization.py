@@ -232,7 +232,7 @@ def _is_changed(runs: list[Difference]) -> bool:
 
 
 def _guessed(session: ModelSession) -> set[str]:
-    """Returns the float inputs that get values from -1 to 1, for want of a range or samples."""
+    """Returns the float inputs that get values from -1 to 1, having no range or samples."""
     inputs, profile = session.inputs, session.profiles[0]
     guesses = [] if inputs.real else inputs.generator.guesses(profile, profile.corner("opt"))
     return {guess.name for guess in guesses if (guess.low, guess.high) == (-1, 1)}
