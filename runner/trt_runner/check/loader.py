@@ -9,6 +9,7 @@ from trt_ci.formats import is_program
 from trt_ci.report import Environment
 from trt_ci.results import Failure, Record, Result
 from trt_runner.backends.kinds import installed_libraries
+from trt_runner.backends.task import Task
 from trt_runner.check import environments
 from trt_runner.check.request import CheckRequest
 from trt_runner.isolation.paths import OutsideRepositoryError, locate
@@ -41,6 +42,20 @@ class Loaded:
     """Covers all that ``key`` does but ``keep_fp32``."""
     environment: Environment | None = None
     """A program's backend, which lies in its side's own Python."""
+
+    def task(self, name: str, side: Side, environment: Environment) -> Task:
+        """Returns what a worker needs to know of the model, which must have loaded."""
+        assert self.file and self.facts
+        return Task(
+            name=name,
+            root=side.root,
+            file=self.file,
+            model=side.models[name],
+            configured=name in side.config.models,
+            facts=self.facts,
+            target=side.target,
+            environment=environment,
+        )
 
 
 class _ExternalFiles(Record):

@@ -118,15 +118,7 @@ class Planner:
             if not (loaded.facts and loaded.file):
                 return Checked(loaded.key, results=[loaded.failure] if loaded.failure else [])
             environment, watch = loaded.environment or self.context.environment, loaded.watch
-            task = Task(
-                name=name,
-                root=side.root,
-                file=loaded.file,
-                model=side.models[name],
-                configured=name in side.config.models,
-                facts=loaded.facts,
-                target=side.target,
-                environment=environment,
+            task = loaded.task(name, side, environment).but(
                 python=side.python,
                 tracer_warnings=list(side.exports[name].warnings) if name in side.exports else [],
                 hide_timings=self.request.hide_rtx_timings and environment.is_rtx,

@@ -48,16 +48,7 @@ def rewrite_file(
             return Rewritten(left=[loaded.failure.message if loaded.failure else ""])
         # The worker that has read the model builds it too, which needs no GPU.
         env = side.worker_env(pool.isolation, "reference")
-        task = Task(
-            name=name,
-            root=side.root,
-            file=loaded.file,
-            model=side.models[name],
-            configured=name in side.config.models,
-            facts=loaded.facts,
-            target=target,
-            environment=identify(target, pool, env, Cache(None)),
-        )
+        task = loaded.task(name, side, identify(target, pool, env, Cache(None))).but(target=target)
         outcome = _at_sizes_that_run(task, pool, env, progress)
         if not outcome.file:
             return outcome
