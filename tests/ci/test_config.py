@@ -152,7 +152,8 @@ def test_python_takes_a_project_and_a_version_that_yaml_reads_as_a_number():
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ("requirements: []", "give `requirements`, `project` or `version`"),
+        ("requirements: []", "give `requirements`, `project`, `packages` or `version`"),
+        ("packages: [--index-url=x]", "'--index-url=x' is no package"),
         ("requirements: r.txt, groups: dev", "add `project: .`"),
         ("project: ..", "leaves the repository"),
         ("project: ., extras: 'a,b'", "[export, test]"),

@@ -31,6 +31,12 @@ def _extra_or_group(name: str) -> str:
     return name
 
 
+def _package(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]+\])? *([<>=!~][\w.*+!,<>=~ ]+)?", text):
+        raise ValueError(f"{text[:40]!r} is no package; write it like onnx or 'torch<2.9'")
+    return text
+
+
 _Version = Annotated[str, BeforeValidator(_python_version, json_schema_input_type=str | float)]
 _Names = OneOrMore[Annotated[str, AfterValidator(_extra_or_group)]]
 
@@ -46,6 +52,8 @@ class Python(Section):
     """The project's optional dependencies to install."""
     groups: _Names = []
     """The project's dependency groups to install."""
+    packages: OneOrMore[Annotated[str, AfterValidator(_package)]] = []
+    """Packages that no file lists, each with the versions that will do, as in torch<2.9."""
     version: _Version | None = None
     """The Python to use. Default: that of .python-version, or else the one at hand."""
 
@@ -53,12 +61,13 @@ class Python(Section):
     def title(self) -> str:
         """What it installs, for a message."""
         project = "the project" if self.project == "." else self.project
-        return " ".join(filter(None, [project, *self.requirements])) or f"Python {self.version}"
+        parts = [project, *self.requirements, *self.packages]
+        return " ".join(filter(None, parts)) or f"Python {self.version}"
 
     @model_validator(mode="after")
     def _says_enough(self) -> "Python":
         if (self.extras or self.groups) and not self.project:
             raise ValueError("extras and groups are a project's; add `project: .`")
-        if not (self.requirements or self.project or self.version):
-            raise ValueError("give `requirements`, `project` or `version`")
+        if not (self.requirements or self.project or self.packages or self.version):
+            raise ValueError("give `requirements`, `project`, `packages` or `version`")
         return self

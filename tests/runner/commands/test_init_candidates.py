@@ -110,6 +110,25 @@ CASES = [
     ({"export.py": "def save():\n    " + EXPORTS}, []),
     ({".github/workflows/a.yml": "a: &a [*a", "README.md": "```\ncd\npython\n'"},
      ["python export.py"]),
+    (readme("python export.py --help"), ["python export.py"]),
+    (readme("python export.py --onnx2trt --fp16_trt"), ["python export.py"]),
+    (readme("python export.py --include engine onnx --device 0"),
+     ["python export.py --include onnx --device cpu"]),
+    (options("'--device', default='cuda:0'"), ["python export.py --device cpu"]),
+    (readme("python convert.py -q") | {"tools/convert.py": EXPORTS},
+     ["cd tools && python convert.py -q"]),
+    (readme("python export.py path/to/m.pth classes") | options("'net'", "'classes', default=2"),
+     ["python export.py runs/best.pt 2"]),
+    (readme("python export.py -c configs/det_<size>.yml")
+     | dict.fromkeys(("configs/a.yml", "configs/det_s.yml"), ""),
+     ["python export.py -c configs/det_s.yml"]),
+    (options("'config'") | dict.fromkeys(("configs/a.py", "configs/slim.py", "slim_9.pth"), ""),
+     ["python export.py configs/slim.py"]),
+    (options("'--weights'", "'--network', default='mobile'") | {"w/mobilenet.pt": ""},
+     ["python export.py --weights w/mobilenet.pt"]),
+    ({"tests.py": EXPORTS} | readme("python tests.py"), ["python export.py"]),
+    ({"export.py": "", "a/export.py": EXPORTS, "b/to_onnx.py": EXPORTS}, ["python b/to_onnx.py"]),
+    (readme("python export.py --weights 权重路径"), ["python export.py --weights runs/best.pt"]),
 ]  # fmt: skip
 
 
@@ -117,6 +136,29 @@ CASES = [
 def test_the_exports_that_run_unasked(tmp_path, files, expected):
     found = candidates(sources_of(tmp_path, USUAL | files))
     assert [str(one.ways[0]) for one in found if one.likely] == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "later"),
+    [("", ["python export.py"]), (", required=True", []), (", default='gone.pth'", [])],
+)
+def test_only_an_optional_checkpoint_that_is_absent_is_dropped(tmp_path, declared, later):
+    files = readme("python export.py -r m.pth") | options(f"'-r', '--resume'{declared}")
+    [found] = candidates(sources_of(tmp_path, files))
+    assert list(map(str, found.ways)) == ["python export.py -r m.pth", *later]
+
+
+def test_a_module_that_happens_to_export_is_no_spare(tmp_path):
+    files = readme("python export.py m.pth") | dict.fromkeys(
+        ("export.py", "net.py", "to_onnx.py"), EXPORTS
+    )
+    spare = candidates(sources_of(tmp_path, files))[0].spare
+    assert list(map(str, spare)) == ["python to_onnx.py", "python export.py"]
+
+
+def environments(tmp_path, files, modules=(), script="export.py"):
+    found = Packages(sources_of(tmp_path, files), script, "README.md").environments(list(modules))
+    return {kind: python.model_dump(exclude_defaults=True) for kind, python in found.items()}
 
 
 PROJECT = {
@@ -170,8 +212,7 @@ LISTS = {"requirements.txt": "torch", "requirements/export.txt": "onnxsim==1  # 
     ],
 )
 def test_the_packages_that_a_repository_declares(tmp_path, files, modules, expected):
-    python = Packages(sources_of(tmp_path, files), "export.py", "README.md").declared(modules)
-    assert (python and python.model_dump(exclude_defaults=True)) == expected
+    assert environments(tmp_path, files, modules).get("declared") == expected
 
 
 def test_a_command_with_no_known_script_gets_the_list_at_the_root(tmp_path):
@@ -180,12 +221,44 @@ def test_a_command_with_no_known_script_gets_the_list_at_the_root(tmp_path):
         **dict.fromkeys(("requirements.txt", "train.py"), ""),
         **dict.fromkeys(("bench/requirements.txt", "bench/run.py"), ""),
     }
-    python = Packages(sources_of(tmp_path, files), "", "").declared()
-    assert python.requirements == ["requirements.txt"]
+    assert environments(tmp_path, files, script="")["declared"] == {
+        "requirements": ["requirements.txt"]
+    }
 
 
 def test_a_package_may_be_named_only_in_a_line_of_the_readme(tmp_path):
-    files = {"README.md": "```sh\npip install -U onnx 'onnx-simplifier>=0.4'\n```"}
+    files = {"README.md": "```sh\npip install -U onnx 'pyrare>=0.4'\n```"}
     packages = Packages(sources_of(tmp_path, files), "export.py", "README.md")
-    found = list(map(packages.package, ("onnxsim", "install", "cv2")))
-    assert found == ["onnx-simplifier", None, None]
+    assert list(map(packages.package, ("rare", "install", "other"))) == ["pyrare", None, None]
+
+
+IMPORTS = {
+    "export.py": "import os, torch, unheard_of\nfrom nets import head\nif 0:\n    import timm",
+    "nets/__init__.py": "from .body import Body",
+    "nets/body.py": "import cv2",
+    "nets/head.py": "from yaml import load\ntry:\n    import thop\nexcept ImportError:\n    pass",
+    "nets/unused.py": "import pandas",
+}
+
+
+def test_all_imports_are_found_at_once_and_old_pins_have_a_way_out(tmp_path):
+    files = IMPORTS | {"requirements.txt": "torch==1.9.0+cu111\nopencv_python\nwandb"}
+    assert environments(tmp_path, files) == {
+        "declared": {"requirements": ["requirements.txt"], "packages": ["onnx", "pyyaml"]},
+        "pinned": {"packages": ["onnx", "opencv-python-headless", "pyyaml", "torch==1.9.0"]},
+        "newest": {"packages": ["onnx", "opencv-python-headless", "pyyaml", "torch"]},
+    }
+
+
+def test_a_list_with_packages_for_a_gpu_gives_only_its_versions(tmp_path):
+    found = environments(tmp_path, script("import torch") | {"requirements.txt": "torch>2\npycuda"})
+    assert next(iter(found.values())) == {"packages": ["onnx", "onnxscript", "torch>2"]}
+
+
+@pytest.mark.parametrize(
+    ("code", "pin", "expected"),
+    [("", "", False), ("", ">=1.7", False), ("", ">=2.10", True), ("f(dynamo=True)", "", True)],
+)
+def test_a_project_may_be_written_for_the_dynamo_exporter(tmp_path, code, pin, expected):
+    sources = sources_of(tmp_path, script(code) | {"requirements.txt": f"torch{pin}"})
+    assert Packages(sources, "export.py", "").expects_dynamo == expected

@@ -3,10 +3,10 @@
 import os
 import pty
 import subprocess
-import zipfile
 
 import pytest
 
+from tests.support.exports import wheel
 from tests.support.gpu import without_gpu
 from tests.support.programs import TRTBOT
 from tests.support.repository import Repository, assert_quiet, healthy, invoke
@@ -63,23 +63,64 @@ def test_a_script_that_nothing_documents_gets_its_folder_and_the_repositorys_mod
     assert_quiet(loads(repo))
 
 
-ON_A_GPU = """import torch
+OF_OLD = """import argparse, torch
 net = torch.nn.Linear(4, 2).cuda()
 torch.serialization.register_package(1, lambda _: "cuda:0", lambda *_: None)  # As a GPU saves.
-torch.save(net.state_dict(), "w.pt")
-net.load_state_dict(torch.load("w.pt"))
+torch.save([net.state_dict(), argparse.Namespace()], "w.pt")
+net.load_state_dict(torch.load("w.pt")[0])
 x = torch.ones(1, 4, device="cuda:0").to(torch.device("cuda"))
-torch.onnx.export(net.to("cuda"), (x,), "m.onnx", dynamo=False)
+torch.onnx._export(net.to("cuda"), x, "m.onnx", True, example_outputs=None)
 """
 
 
 @without_gpu
-def test_an_export_that_names_a_gpu_runs_on_the_cpu(repo, torch_env, monkeypatch):
+def test_an_export_for_a_gpu_and_an_old_pytorch_runs_and_that_is_said(repo, torch_env, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
-    done, config = init(repo.write("export.py", ON_A_GPU), "--export", "true && python export.py")
+    done, config = init(repo.write("export.py", OF_OLD), "--export", "true && python export.py")
 
-    assert done.returncode == 0 and "Running it with TRTBOT_CUDA_AS_CPU=1" in done.stderr
-    assert config.models["m"].export == "export TRTBOT_CUDA_AS_CPU=1; true && python export.py"
+    settings = "TRTBOT_CUDA_AS_CPU=1 TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 TRTBOT_LEGACY_EXPORT=1"
+    assert config.models["m"].export == f"export {settings}; true && python export.py"
+    assert done.returncode == 0 and "fails on this PyTorch" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "step"),
+    [
+        (
+            "open('w/a.pth')",
+            "needs w/a.pth, which is not here. NOTES.md links to http://127.0.0.1/a.pth.",
+        ),
+        ("import unheard_of", "Install `unheard_of` in your environment"),
+        ("open('m.onnx', 'w'); 1 / 0", "It had written m.onnx by then"),
+    ],
+)
+def test_a_failure_ends_with_the_next_step(repo, code, step):
+    repo.write("NOTES.md", "[Weights](http://127.0.0.1/a.pth)")
+    done, _ = init(repo.write("nets/layers.py", code))
+    assert done.returncode == 3 and step in done.stderr
+
+
+def test_an_export_whose_checkpoint_is_absent_is_left_out_beside_one_that_runs(repo):
+    other = "python export.py big.ckpt big.onnx"
+    done, config = init(repo.write("README.md", f"`{other}` or `{COMMAND}`"))
+
+    assert [entry.export for entry in config.models.values()] == [COMMAND]
+    assert (
+        done.returncode == 0 and f"`{other}` is left out, since it failed (FileNot" in done.stderr
+    )
+
+
+def test_an_optional_checkpoint_is_dropped_and_that_is_said(repo):
+    script = """import argparse, shutil
+parser = argparse.ArgumentParser()
+parser.add_argument("--resume")
+if resume := parser.parse_args().resume:
+    open(resume)  # In place of torch.load
+shutil.copy("net", "m.onnx")  # In place of torch.onnx.export
+"""
+    repo.write("README.md", "`python export.py --resume m.pth`").write("net", healthy())
+    done, config = init(repo.write("export.py", script))
+    assert config.models["m"].export == "python export.py" and "may be random" in done.stderr
 
 
 def test_an_export_gets_the_model_of_the_one_before_it(repo):
@@ -140,16 +181,26 @@ def test_a_committed_model_gets_only_an_export_that_reproduces_it(repo, same):
     "use", ["import rare", "import importlib.metadata as m; m.version('rare')"]
 )
 def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path, use):
-    with zipfile.ZipFile(tmp_path / "rare-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("rare.py", "")
-        wheel.writestr("rare-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: rare\nVersion: 1")
-        wheel.writestr("rare-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr("rare-1.dist-info/RECORD", "")
+    name, content = wheel("rare", "1", {"rare.py": ""})
+    (tmp_path / name).write_bytes(content)
     repo.write("requirements-export.txt", f"--no-index\n-f {tmp_path}\nrare")
     done, config = init(repo.write("nets/layers.py", use))
 
     assert done.returncode == 0 and config.python.requirements == ["requirements-export.txt"]
     assert_quiet(loads(repo))
+
+
+def test_pins_that_cannot_be_installed_give_way_to_the_exports_imports(repo, tmp_path, monkeypatch):
+    for package in ("rare", "scarce"):
+        name, content = wheel(package, "2", {f"{package}.py": ""})
+        (tmp_path / name).write_bytes(content)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    repo.write("requirements.txt", "rare==1\nscarce\nunused")
+    done, config = init(repo.write("nets/layers.py", "import rare, scarce"))
+
+    assert config.python.model_dump(exclude_defaults=True) == {"packages": ["rare", "scarce"]}
+    assert done.returncode == 0 and "not the versions that the repository pins" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -13,23 +13,25 @@ from trt_runner.commands.init.sources import NOT_SHIPPED, Sources
 from trt_runner.workspace.build_scripts.shell import UNKNOWN, as_written, unknown
 
 MODEL_FILE = re.compile(r"\.(onnx|pt2)$", re.IGNORECASE)
-DEFAULT_OUTPUT = "model.onnx"
+WEIGHTS_FILE = re.compile(r"\.(pt|pth|ckpt|safetensors|npz|bin|pkl|tar|h5|t7|weights)$")
+DEFAULT_OUTPUT, _CHECKPOINT = "model.onnx", "checkpoint.pth"
 _SUFFIXES = {
     "output": MODEL_FILE,
-    "weights": re.compile(r"\.(pt|pth|ckpt|safetensors|npz|bin|pkl|tar|h5|weights)$"),
-    "config": re.compile(r"\.(ya?ml|json|toml|cfg|data)$"),
+    "weights": WEIGHTS_FILE,
+    "config": re.compile(r"\.(ya?ml|json|toml|cfg|data)$|(cfg|conf)\w*/.*\.py$"),
 }
 _NAMES = {
     "": re.compile(r"(size|shape|type|arch|opset|version|names?|format|dim|classes|decay)s?$"),
     "output": re.compile(r"(?<![a-z])(out|dst|dest|save|export)|onnx|^-o$"),
-    "config": re.compile(r"cfg|config"),
-    "weights": re.compile(r"weight|ckpt|checkpoint|model|pth|state|^-w$"),
+    "config": re.compile(r"cfg|config|ya?ml"),
+    "weights": re.compile(r"weight|ckpt|checkpoint|model|pth|state|resume|^-w$"),
 }
 _ELSEWHERE = re.compile(
-    r"^[/~]|^[A-Za-z]:[\\/]|(^|/)(path[/_-]to|your[\w-]*|xxx+)([/_.-]|$)|^[^/.]*[_ -](file|path)$",
+    r"^[/~]|^[A-Za-z]:[\\/]|(^|/)(path[/_-]to|your[\w-]*|xxx+)([/_.-]|$)|^[^/.]*[_ -](file|path)$"
+    r"|^[\w-]*path/|^path$|\.\.\.|\*|^[^/.]*[^\0-\x7f][^/.]*$",
     re.IGNORECASE,
 )
-_MOST_TRIED = 3
+_MOST_TRIED, _MOST_HINTS = 3, 500
 _LEAST_SHARED = 4
 """The letters by which a file is matched with an argument such as `--network slim`."""
 
@@ -49,19 +51,58 @@ class _Option:
 
 
 def completions(sources: Sources, script: str, folder: str, given: list[str]) -> list[list[str]]:
-    """Returns the arguments as given, if they could run, and then with the repository's files."""
-    given = [*given, *_lacking(sources, script, folder, given)]
+    """Returns the arguments as given, if they could run, and then with the repository's files.
+
+    The last is without an optional checkpoint that the repository lacks.
+    """
+    declared = list(_options(sources.text(script))) if script else []
+    options = {name: option for option in declared for name in option.names}
+    given = [*given, *_lacking(sources, declared, folder, given)]
+    hints = [
+        word for word in given if not word.startswith("-") and _role("", word) in ("", "config")
+    ]
+    hints += [o.default for o in declared if isinstance(o.default, str) and _names_a_net(o, given)]
     choices: list[list[list[str]]] = []
-    hints = " ".join(word for word in given if not (word.startswith("-") or _role("", word)))
     for before, word in itertools.pairwise(["", *given]):
         flag, sign, value = word.rpartition("=")
-        name = flag or (before if before.startswith("-") else "")
-        values = [value] if value.startswith("-") else _values(sources, folder, name, value, hints)
-        if not values and name and not flag:
-            choices[-1] = [[]]  # The script's default takes its place.
-        choices.append([[flag + sign + each] for each in values] or [[]])
-    rounds = range(max(map(len, choices), default=1))
-    return [[w for each in choices for w in each[min(n, len(each) - 1)]] for n in rounds]
+        if value.startswith("-"):
+            choices.append([[word]])
+            continue
+        follows = not flag and before.startswith("-") and "=" not in before
+        follows &= not (before in options and options[before].is_switch)
+        name, start = (before, choices.pop()[0]) if follows else (flag, [])
+        # A usage line shows a positional argument by its name.
+        if not name and (named := options.get(as_written(value).strip("${}").lower())):
+            name, value = named.name, _default_of(named)
+        values = _values(sources, folder, name, value, " ".join(hints))
+        ways = [[*start, flag + sign + each] for each in values]
+        if (option := options.get(name)) and _role(name, value) == "weights":
+            has_default = not option.default or sources.has(f"{folder}/{option.default}")
+            lacks = _is_absent(sources, folder, "weights", value)
+            if lacks and has_default and not option.required:
+                ways.append([])
+            # The failure then names a file to put there.
+            ways = ways or ([[*start, flag + sign + _CHECKPOINT]] if option.required else [])
+        choices.append(ways or [[]])  # The script's default takes its place.
+    # Each checkpoint is tried with the likeliest config, before the next config is.
+    places = sorted(
+        range(len(choices)), key=lambda n: _role("", "".join(choices[n][0][-1:])) != "config"
+    )
+    picks = itertools.islice(itertools.product(*(choices[n] for n in places)), 2 * _MOST_TRIED)
+    return [
+        [w for _, each in sorted(zip(places, pick, strict=True)) for w in each] for pick in picks
+    ]
+
+
+def _names_a_net(option: _Option, given: list[str]) -> bool:
+    """Whether an option's default chooses the network, which a checkpoint may be named after."""
+    chooses = re.search("net|arch|backbone|model.?(type|name)", option.name)
+    return bool(chooses) and set(option.names).isdisjoint(given)
+
+
+def _default_of(option: _Option) -> str:
+    is_plain = isinstance(option.default, str | int | float) and option.default != ""
+    return str(option.default) if is_plain else unknown(option.name.lstrip("-"))
 
 
 def _role(name: str, value: str) -> str:
@@ -75,36 +116,53 @@ def _role(name: str, value: str) -> str:
 def _values(sources: Sources, folder: str, name: str, value: str, hints: str = "") -> list[str]:
     """Returns the values to try for one argument, in order. ``hints`` are those of the others."""
     role, unset = _role(name, value), UNKNOWN.search(value)
-    # An export must not write outside its copy.
-    leaves = posixpath.normpath(f"{folder}/{value}").startswith("..")
-    stands_in = unset or leaves or _ELSEWHERE.search(value)
-    if role == "output" and stands_in:
+    if name == "--device" and re.fullmatch(r"\d|cuda.*|gpu", value):
+        return ["cpu"]  # A runner gives an export no GPU.
+    if role == "output" and _stands_in(folder, value):
         base = posixpath.basename(value)
         is_folder = re.search("dir|folder", name + as_written(value), re.IGNORECASE)
         usual = "onnx" if is_folder and not MODEL_FILE.search(value) else DEFAULT_OUTPUT
         return [base if base and not UNKNOWN.search(base) else usual]
-    is_file = role in ("weights", "config") and _SUFFIXES[role].search(value)
-    lacking = is_file and not sources.has(f"{folder}/{value}")
-    if role in ("weights", "config") and (stands_in or lacking):
-        files = _files(sources, role, as_written(value), hints.lower())
-        found = [posixpath.relpath(each, folder) for each in files]
+    if role in ("weights", "config") and _is_absent(sources, folder, role, value):
+        found = [posixpath.relpath(f, folder) for f in _files(sources, role, value, hints.lower())]
         # A script may download a file that it is given by name.
-        found = found if stands_in else [value, *found]
-        return found or ([] if unset else [value])
+        if role == "weights" and not _stands_in(folder, value):
+            return [value, *found]
+        own = value if role == "config" else posixpath.basename(value)
+        return found or ([] if unset else [own])
     return [] if unset else [value]
 
 
-def _files(sources: Sources, role: str, like: str, hints: str) -> list[str]:
+def _stands_in(folder: str, value: str) -> bool:
+    """Whether a value is a placeholder, or a path outside the copy that the export runs in."""
+    leaves = posixpath.normpath(f"{folder}/{value}").startswith("..")
+    return bool(leaves or UNKNOWN.search(value) or _ELSEWHERE.search(value))
+
+
+def _is_absent(sources: Sources, folder: str, role: str, value: str) -> bool:
+    lacking = _SUFFIXES[role].search(value) and not sources.has(f"{folder}/{value}")
+    return bool(lacking) or _stands_in(folder, value)
+
+
+def _files(sources: Sources, role: str, value: str, hints: str) -> list[str]:
     """Returns the repository's likeliest weights or configs for a path that it lacks."""
+    like = as_written(value)
+    fixed = re.split(r"\0[^\0]*\0|\*|xxx+", value.removeprefix("./"))
+    pattern = re.compile(".*".join(map(re.escape, fixed)) + "$")
+    if role == "config":
+        hints = " ".join(map(posixpath.basename, filter(WEIGHTS_FILE.search, sources.present)))
 
     def rank(name: str) -> tuple[int, ...]:
         own = posixpath.basename(name)
-        shared = SequenceMatcher(None, own.lower(), hints).find_longest_match().size
+        stem = posixpath.splitext(own)[0].lower()
+        shared = SequenceMatcher(None, stem, hints.lower()[:_MOST_HINTS]).find_longest_match().size
         return (
             own != posixpath.basename(like),
+            not pattern.search(name),
             -shared if shared >= _LEAST_SHARED else 0,
-            bool(re.search(r"backbone|optim|data|sample|\.(npz|bin|pkl|tar)$", name)),
+            bool(re.search(r"backbone|optim|data|sample|base|__init__|\.(npz|bin|pkl|tar)$", name)),
             not re.search("best|final", name),
+            not re.search("weight|checkpoint|ckpt|pretrain|saved|zoo", name),
         )
 
     names = (name.removesuffix(".dvc") for name in sources.present)
@@ -113,7 +171,8 @@ def _files(sources: Sources, role: str, like: str, hints: str) -> list[str]:
     if _SUFFIXES[role].search(like):
         found = {name for name in found if _format(name) == _format(like)}
     if role == "config":
-        found = {name for name in found if re.search("cfg|conf|param", name.lower())}
+        found = {name for name in found if re.search("cfg|conf|param|exp|option", name.lower())}
+        found -= {n for n in found if re.search(r"(?m)^(class|def) ", sources.text(n))}
     return sorted(sorted(found), key=rank)[:_MOST_TRIED]
 
 
@@ -122,15 +181,18 @@ def _format(name: str) -> str:
     return {".pth": ".pt", ".ckpt": ".pt", ".tar": ".pt", ".yml": ".yaml"}.get(suffix, suffix)
 
 
-def _lacking(sources: Sources, script: str, folder: str, given: list[str]) -> Iterator[str]:
+def _lacking(
+    sources: Sources, options: list[_Option], folder: str, given: list[str]
+) -> Iterator[str]:
     """Yields the arguments that the script needs beyond these. A value may be left unknown."""
     flags = {word.partition("=")[0] for word in given}
-    for option in _options(sources.text(script)) if script else ():
+    for option in options:
         name, default = option.name, option.default if isinstance(option.default, str) else ""
         is_flag = name.startswith("-")
-        if flags.intersection(option.names) or (given and not (is_flag and option.required)):
+        counts = is_flag and (option.required or name == "--device")
+        if flags.intersection(option.names) or (given and not counts):
             continue
-        role, value = _role(name, default), default or unknown(name.lstrip("-"))
+        role, value = _role(name, default), _default_of(option)
         if option.is_switch:
             yield from [name] if re.fullmatch(r"--((export|to)[-_])?onnx", name) else []
             continue
@@ -138,7 +200,7 @@ def _lacking(sources: Sources, script: str, folder: str, given: list[str]) -> It
             needed = option.required or "onnx" in option.choices
             value = "onnx" if "onnx" in option.choices else str(option.choices[0])
         elif default:
-            needed = _values(sources, folder, name, default) != [default]
+            needed = option.required or _values(sources, folder, name, default) != [default]
         else:
             # Without its weights, a script exports a model of random ones.
             needed = option.required or (role == "weights" and not option.default)
@@ -171,7 +233,7 @@ def _options(text: str) -> Iterator[_Option]:
 
 def _declared(names: list[str], keys: dict[str, object]) -> _Option:
     flags = [name for name in names if name.startswith("-")]
-    positional = not flags and keys.get("nargs") not in ("?", "*") and "default" not in keys
+    positional = not flags and keys.get("nargs") in (None, 1, "+")
     choices = keys.get("choices")
     # Many scripts list their formats only in the help.
     if re.search("include|format", names[-1]) and "onnx" in str(keys.get("help")).lower():

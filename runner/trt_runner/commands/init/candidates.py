@@ -17,7 +17,10 @@ _EXPORTS = re.compile(
 )
 _TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(\)")
 _SAYS_SO = re.compile(r"export|(2|to[-_]?)onnx", re.IGNORECASE)
-_OTHER_STAGE = re.compile(r"onnx(2|[-_]?to)|trt|tensorrt|engine|quant|sim|slim|ncnn|tflite|coreml")
+_OTHER_STAGE = re.compile(
+    r"onnx(2|[-_]?to)|trt|tensorrt|engine|quant|qat|sim|slim|ncnn|tflite|coreml"
+)
+_OTHER_FORMAT = re.compile(r"trt|tensorrt|engine|ncnn|tflite|coreml|openvino|rknn|saved_model|pb")
 _PUBLISHES = re.compile(r"--?(push|upload|publish)")
 _TOOLS = ("optimum-cli", "yolo", "paddle2onnx")
 _HARMLESS = ("mkdir", "echo", "set", "cp", "mv", "ls", "test", "[", "[[", "exit")
@@ -31,6 +34,8 @@ class Invocation:
     """A command line, and the folder that it runs in."""
 
     words: tuple[str, ...]
+    program: str
+    """Its script, or else the program that it calls."""
     folder: str = "."
     settings: tuple[str, ...] = ()
     """The variables that it was seen to need, each as ``NAME=VALUE``."""
@@ -60,10 +65,15 @@ class Candidate:
     ways: list[Invocation]
     source: str
     """The document that shows it, or else its script."""
-    program: str = ""
     documented: bool = True
     likely: bool = True
     """Whether to run it where nobody can be asked."""
+    spare: tuple[Invocation, ...] = ()
+    """Other exports, to try if none of its ways is a call that can run."""
+
+    @property
+    def program(self) -> str:
+        return self.ways[0].program
 
     @property
     def named(self) -> bool:
@@ -81,7 +91,24 @@ def candidates(sources: Sources) -> list[Candidate]:
     others = sorted(set(scripts) - {one.program for one in found}, key=_by_name)
     found += [_from_options(sources, script) for script in others if _runs(sources.text(script))]
     unique = {str(one.ways[0]): one for one in reversed(found)}
-    return _with_likely([one for one in found if unique[str(one.ways[0])] is one], scripts)
+    found = [one for one in found if unique[str(one.ways[0])] is one]
+    marked = _with_likely(found, scripts)
+    if sum(one.likely for one in marked) > 1:
+        return marked
+    return [_with_spares(sources, one, found) if one.likely else one for one in marked]
+
+
+def _with_spares(sources: Sources, only: Candidate, found: list[Candidate]) -> Candidate:
+    """Adds the other exports that are documented, or whose script is named like to_onnx.py."""
+    ways = []
+    for one in (one for one in found if one.likely and one.named):
+        name = posixpath.basename(one.program)
+        telling = "onnx" in name and _SAYS_SO.search(name) and not _OTHER_STAGE.search(name)
+        ways += one.ways[:1] if one.documented or telling else []
+    if only.documented and only.program.endswith(".py") and _SAYS_SO.search(only.program):
+        ways += _from_options(sources, only.program).ways[:1]
+    known = set(map(str, only.ways))
+    return replace(only, spare=tuple({str(w): w for w in ways if str(w) not in known}.values()))
 
 
 def _with_likely(found: list[Candidate], scripts: list[str]) -> list[Candidate]:
@@ -106,7 +133,7 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
     if _RUNNER.match(" ".join(words)):
         programs = (n for n, w in enumerate(words) if re.search(r"^python|\.py$", w) or w in _TOOLS)
         words = words[next(programs, 2) :]
-    if not words or any(map(_PUBLISHES.match, words)):
+    if not words or any(map(_PUBLISHES.match, words)) or words[-1] in ("-h", "--help"):
         return None
     if words[0].endswith(".py") or _PYTHON.fullmatch(words[0]):
         rest = words[not words[0].endswith(".py") :]
@@ -115,13 +142,21 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
     start, given = words[:length], words[length:]
     # Of `--size small or large`, the first is meant.
     given = [w for n, w in enumerate(given) if "or" not in given[max(n - 1, 0) : n + 1]]
-    folder, script = _script_of(sources, start, line.folders)
+    # Of `--include onnx engine`, only the first can be made here.
+    given = [w for w in given if not ("onnx" in given and _OTHER_FORMAT.fullmatch(w))]
+    # A page may leave out the `cd` to its script.
+    beside = [posixpath.dirname(name) or "." for name in scripts]
+    folder, script = _script_of(sources, start, [*line.folders, *beside])
     program, text = script or start[-1], as_written(" ".join(words)).lower()
     says_so = bool(_SAYS_SO.search(text))
     if script in scripts:
         named = says_so or any(re.match("--.*onnx$", word) for word in given)
         is_export = named or not _TRAINS.search(sources.text(script))
         is_export &= named or not _OTHER_STAGE.search(posixpath.basename(script))
+        parts = (
+            p for word in given if not re.search("[./]", word) for p in re.split(r"[\W_2]", word)
+        )
+        is_export &= not any(map(_OTHER_FORMAT.fullmatch, parts))
     else:
         entries = Table.parse(sources.text("pyproject.toml"))["project"]["scripts"]
         own = bool(script) or program in entries
@@ -133,7 +168,7 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
         return None
     # The GPU that a README happens to choose may not exist.
     start = [w for w in settings if not (UNKNOWN.search(w) or w.startswith("CUDA_"))] + start
-    return Candidate(_ways(sources, script, folder, start, given), line.file, program)
+    return Candidate(_ways(sources, script, folder, start, given), line.file)
 
 
 def _script_of(sources: Sources, start: list[str], folders: list[str]) -> tuple[str, str]:
@@ -156,8 +191,9 @@ def _ways(
             name + sign + shlex.quote(value) if value and name.isidentifier() else shlex.quote(word)
         )
 
+    program = script or start[-1]
     return [
-        Invocation(tuple(map(quoted, [*start, *each])), folder, guessed=each != given)
+        Invocation(tuple(map(quoted, [*start, *each])), program, folder, guessed=each != given)
         for each in completions(sources, script, folder, given)
     ]
 
@@ -189,7 +225,7 @@ def _wrapped(sources: Sources, line: Line, shown: dict[int, Candidate]) -> Candi
     given = _arguments_of(sources, call)
     if inner.ways[0].guessed and not given:
         return inner
-    outer = Invocation(tuple(map(shlex.quote, [*call, *given])), folder)
+    outer = Invocation(tuple(map(shlex.quote, [*call, *given])), inner.program, folder)
     return replace(inner, ways=[outer, *inner.ways])
 
 
@@ -212,12 +248,13 @@ def _from_options(sources: Sources, script: str) -> Candidate:
     elif folder:
         ways += _ways(sources, script, folder, ["python", name], [])[:1]
     likely = bool(_SAYS_SO.search(name)) or not (_TRAINS.search(text) or _OTHER_STAGE.search(name))
-    return Candidate(ways, script, script, documented=False, likely=likely)
+    return Candidate(ways, script, documented=False, likely=likely)
 
 
-def _by_name(script: str) -> tuple[bool, bool, int, str]:
+def _by_name(script: str) -> tuple[bool, bool, int, bool]:
     name = posixpath.basename(script)
-    return not _SAYS_SO.search(name), bool(_OTHER_STAGE.search(name)), script.count("/"), script
+    other_stage = bool(_OTHER_STAGE.search(name))
+    return not _SAYS_SO.search(name), other_stage, script.count("/"), "onnx" not in name
 
 
 def _runs(text: str) -> bool:

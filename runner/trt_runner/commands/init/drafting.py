@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from trt_ci.config.file import CONFIG_PATHS, models_found, read_config
-from trt_ci.config.schema import Config, Model, Target
+from trt_ci.config.schema import Config, Model
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.report import Environment
 from trt_ci.wording import listing
-from trt_runner.backends.task import Task
 from trt_runner.check.loader import load
 from trt_runner.check.request import CheckRequest
 from trt_runner.commands.init.arguments import MODEL_FILE
@@ -67,15 +66,23 @@ def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -
     committed = list(filter(MODEL_FILE.search, sources.tree.files))
     shipped = [path for path in committed if not NOT_SHIPPED.search(path)]
     made: dict[str, Trial] = {}
+    runs = []
     for candidate in chosen:
-        if (trial := exporting.run(candidate)).failure:
+        runs.append(trial := exporting.run(candidate))
+        if trial.failure:
             dialog.say(trial.failure)
-            # Beside committed models, a wrong guess of trtbot's is no fault of the repository's.
-            if shipped and not (candidate.documented and (trial.problem or given)):
-                remarks.append(
-                    f"`{trial.command}` made no model. Only committed files are checked."
-                )
-                continue
+    remarks += exporting.remarks
+    one_ran = any(trial.models for trial in runs)
+    for candidate, trial in zip(chosen, runs, strict=True):
+        # A page's example may need a checkpoint that only its reader has, or leave out an argument.
+        lacks = (trial.absent_weights and (one_ran or shipped)) or (trial.misused and one_ran)
+        if lacks and not given:
+            remarks.append(f"`{trial.command}` is left out, since {trial.gist}.")
+            continue
+        # Beside committed models, a wrong guess of trtbot's is no fault of the repository's.
+        if trial.failure and shipped and not (candidate.documented and (trial.problem or given)):
+            remarks.append(f"`{trial.command}` made no model. Only committed files are checked.")
+            continue
         # Another export's file, or a committed one, must not stand in for the one that is missing.
         taken = trial.path in made or (trial.path in committed and not trial.problem)
         missing = f"missing-{len(made) + 1}.onnx" if taken else trial.path
@@ -113,8 +120,10 @@ def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -
             f"The export needs {listing(ignored)}, which git ignores and a runner would lack. "
             "Add a `prepare` command that fetches it."
         )
-    first = next(iter(chosen), None)
-    declared = Packages(sources, first.program, first.source).declared() if first else None
+    packages = (Packages(sources, one.program, one.source) for one in chosen[:1])
+    declared = next(
+        (python for each in packages for python in each.environments([]).values()), None
+    )
     in_use = any(e.active for e in exports.values()) or not set(paths) <= {*committed, *made}
     return Draft(entries, exports, exporting.setup, in_use, declared, versions, remarks)
 
@@ -134,16 +143,7 @@ def _entry(name: str, model: Model, tree: Tree, sources: Sources, pool: Pool) ->
         return Entry(path=model.path, remark=loaded.failure.message if loaded.failure else "")
     triton = triton_config(sources.tree, model.path, loaded.facts)
     model, entry = with_trtexec(sources, model.model_copy(update={"triton": triton}), loaded.facts)
-    task = Task(
-        name=name,
-        root=side.root,
-        file=loaded.file,
-        model=model,
-        configured=False,
-        facts=loaded.facts,
-        target=Target(),
-        environment=Environment(backend="ort-cpu", version=""),
-    )
+    task = loaded.task(name, side, Environment(backend="ort-cpu", version="")).but(model=model)
     try:
         with pool.worker(side.worker_env(pool.isolation, "reference")) as worker:
             [sized] = worker.call(

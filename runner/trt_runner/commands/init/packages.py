@@ -1,8 +1,8 @@
-"""Finds which of a repository's declared packages its export needs."""
+"""Finds the packages that a repository's export needs."""
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +12,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from trt_ci.config.python import Python
+from trt_runner.commands.init.imports import holds, known_package, outside_imports
 from trt_runner.commands.init.sources import Line, Sources
-from trt_runner.workspace.python.environment import packages_in
 from trt_runner.workspace.python.toml import Table
 
 Part = tuple[str, str]
@@ -23,14 +23,8 @@ _FOR_EXPORT = re.compile(r"export|onnx|convert", re.IGNORECASE)
 _LIST = re.compile(r"(^|/)([\w-]*requirements[^/]*|requirements/[^/]*)\.txt$")
 _OPTIONS = {"-r": "requirements", "--requirement": "requirements", "--with": "groups"}
 _OPTIONS |= {"--extra": "extras", "--extras": "extras", "-E": "extras", "--group": "groups"}
-_OF_TORCHS_EXPORTER = ("onnx", "onnxscript")
-_PACKAGE_NAMES = {
-    "cv2": r"opencv(-contrib)?-python(-headless)?",
-    "PIL": "pillow",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "onnxsim": "onnxsim|onnx-simplifier",
-}
+_INSTALLS = re.compile(r"\b(pip\d?|poetry|pdm) install (.*)|\b(poetry|pdm) install|\buv (sync|run)")
+_FOR_A_GPU = re.compile(r"pycuda|(nvidia-)?tensorrt.*|cupy.*|flash-attn|.*-gpu|nvidia-pyindex")
 
 
 @dataclass(frozen=True)
@@ -41,61 +35,98 @@ class Packages:
     document: str
     """Where the export is shown."""
 
-    def declared(self, modules: Iterable[str] = ()) -> Python | None:
+    @cached_property
+    def imports(self) -> list[str]:
+        """The modules that the export is sure to load, with those of PyTorch's exporter."""
+        found = outside_imports(self.sources, self.script)
+        if "torch" not in found:
+            return found
+        is_old = re.search("<|==|~=", self._pin("torch")) and not self.expects_dynamo
+        return [*found, "onnx", *([] if is_old else ["onnxscript"])]
+
+    @property
+    def expects_dynamo(self) -> bool:
+        """Whether the script or its PyTorch is one for the exporter that is the default today."""
+        named = re.search(r"dynamo\b(?! *= *False)|dynamic_shapes", self.sources.text(self.script))
+        return bool(named or re.search(r"(>=?|==|~=)(2\.(9|\d\d)|[3-9])", self._pin("torch")))
+
+    def environments(self, lacked: list[str]) -> dict[str, Python]:
+        """Returns the ways to get the export's imports and these modules, the truest first.
+
+        They are all that the repository declares, only the imports at the declared versions, and
+        the imports at their newest.
+        """
+        modules = [*self.imports, *lacked]
+        names = {module: name for module in modules if (name := self.package(module))}
+        parts, found = self._declared(lacked), {}
+        listed = [each for part in parts for each in self._parts[part]]
+        unused = (each.name for each in listed if each.name not in names.values())
+        keys = {key: [name for kind, name in parts if kind == key] for key, _ in parts}
+        project = {"project": self._project} if keys.keys() - {"requirements"} else {}
+        if parts and (project or not any(_FOR_A_GPU.fullmatch(n.lower()) for n in unused)):
+            more = {n + self._pin(m) for m, n in names.items() if not _holder(m, listed)}
+            found["declared"] = keys | project | {"packages": sorted(more)}
+        found["pinned"] = {"packages": sorted({n + self._pin(m) for m, n in names.items()})}
+        found["newest"] = {"packages": sorted(set(names.values()))}
+        valid = {}
+        for kind, settings in found.items():
+            with suppress(ValueError):
+                valid[kind] = Python.model_validate(settings)
+        return valid
+
+    def package(self, module: str) -> str | None:
+        """Returns the package of a module, if it is well known or the repository names it."""
+        holder = _holder(module, self._named)
+        name = known_package(module) or (holder and canonicalize_name(holder.name))
+        return None if name == "pycuda" else name  # It is built against CUDA, and needs a GPU.
+
+    def conflicts(self, python: Python, versions: Mapping[str, str]) -> bool:
+        """Whether these settings ask for another version of a package than the one installed."""
+        installed = {canonicalize_name(name): version for name, version in versions.items()}
+        parts = [("project", python.project or "")]
+        parts += [
+            (k, name) for k in ("requirements", "extras", "groups") for name in getattr(python, k)
+        ]
+        listed = (each for part in parts for each in self._parts.get(part, []) if not each.marker)
+        return any(
+            not wanted.specifier.contains(installed[name], prereleases=True)
+            for wanted in (*listed, *_requirements(python.packages))
+            if (name := canonicalize_name(wanted.name)) in installed
+        )
+
+    def _pin(self, module: str) -> str:
+        """Returns the versions that the repository allows of a module's package, as in ``<2``."""
+        holder = _holder(module, self._named)
+        # A version such as 2.1.0+cu118 is only in an index of its own.
+        return re.sub(r"\+[\w.]+", "", str(holder.specifier)) if holder else ""
+
+    @cached_property
+    def _named(self) -> list[Requirement]:
+        """Each requirement in a list or a call of pip, those of the export's own lists first."""
+        calls = (_INSTALLS.search(" ".join(line.words)) for line in self.sources.lines)
+        words = [word for call in calls if call and call[2] for word in call[2].split()]
+        listed = (
+            each for part in (*self._declared([]), *self._parts) for each in self._parts[part]
+        )
+        return [each for each in (*listed, *_requirements(words)) if _applies(each)]
+
+    def _declared(self, modules: Iterable[str]) -> list[Part]:
         """Returns what the repository says to install, and the parts that hold these modules."""
         lines = sorted(self.sources.lines, key=lambda line: line.file != self.document)
         shown = [(line.file, p) for line in lines for p in self._shown(line) if p in self._parts]
         parts = [part for file, part in shown if file == shown[0][0]]
-        parts = [part for part in parts if not self._is_for_another_tool(part)] or parts
+        parts = [part for part in parts if not self._is_for_another_tool(part)]
         if any(_FOR_EXPORT.search(name) for key, name in parts if key in ("extras", "groups")):
             parts = [p for p in parts if p[0] == "project" or _FOR_EXPORT.search(p[1])]
         folders = {posixpath.dirname(self.script), ""}
         usual = [("requirements", posixpath.join(f, "requirements.txt")) for f in sorted(folders)]
         parts = parts or [p for p in (*usual, ("project", self._project)) if p in self._parts]
         for module in modules:
-            holders = [part for part in self._parts if self._package(module, [part])]
+            holders = [part for part in self._parts if _holder(module, self._parts[part])]
+            holders = [part for part in holders if not self._is_for_another_tool(part)]
             holders.sort(key=lambda part: (not _FOR_EXPORT.search(part[1]), len(self._parts[part])))
             parts += holders[:1] if set(holders).isdisjoint(parts) else []
-        keys: dict[str, object] = {
-            key: list(dict.fromkeys(name for kind, name in parts if kind == key))
-            for key, _ in parts
-        }
-        if keys.keys() - {"requirements"}:
-            keys["project"] = self._project
-        with suppress(ValueError):
-            return Python.model_validate(keys)
-        return None
-
-    def package(self, module: str) -> str | None:
-        """Returns the package of a module, if the repository or PyTorch's exporter names one."""
-        if module in _OF_TORCHS_EXPORTER:
-            return module
-        calls = (line.words for line in self.sources.lines if {"pip", "pip3"} & set(line.words))
-        named = [word for words in calls for word in _after("install", words)]
-        return self._package(module, self._parts) or _holder(module, _requirements(named))
-
-    def may_hold(self, module: str) -> bool:
-        """Whether the declared packages may bring a module. PyTorch's leave out its exporter's."""
-        return module not in _OF_TORCHS_EXPORTER or bool(self._package(module, self._parts))
-
-    def unmet(self, python: Python, environment: Path) -> list[str]:
-        """Returns the requirements of these settings that an environment does not meet."""
-        notes = (
-            re.match(r"([^-]+)-([^-]+?)(\.\w+-info|-.*)$", n) for n in packages_in(environment)
-        )
-        versions = {canonicalize_name(note[1]): note[2] for note in notes if note}
-        parts = [("project", python.project or "")]
-        parts += [
-            (k, name) for k in ("requirements", "extras", "groups") for name in getattr(python, k)
-        ]
-        return [
-            str(wanted)
-            for part in parts
-            for wanted in self._parts.get(part, [])
-            if not wanted.marker
-            if (version := versions.get(canonicalize_name(wanted.name))) is None
-            or not wanted.specifier.contains(version, prereleases=True)
-        ]
+        return list(dict.fromkeys(parts))
 
     def _is_for_another_tool(self, part: Part) -> bool:
         """Whether it is a list that lies with other scripts, apart from the export's."""
@@ -104,9 +135,6 @@ class Packages:
             return False
         scripts = (Path(name) for name in self.sources.files if name.endswith(".py"))
         return not _FOR_EXPORT.search(part[1]) and any(each.parent == folder for each in scripts)
-
-    def _package(self, module: str, parts: Iterable[Part]) -> str | None:
-        return _holder(module, (each for part in parts for each in self._parts[part]))
 
     @cached_property
     def _project(self) -> str:
@@ -141,7 +169,7 @@ class Packages:
 
     def _shown(self, line: Line) -> Iterator[Part]:
         """Yields what a line installs, if it is a call of pip, uv or Poetry."""
-        if not re.search(r"\b(pip\d?|poetry|pdm) install|\buv (sync|run)", " ".join(line.words)):
+        if not _INSTALLS.search(" ".join(line.words)):
             return
         words = [part for word in line.words for part in word.split("=", word.startswith("--"))]
         if "pip" not in " ".join(words):
@@ -161,15 +189,14 @@ class Packages:
                 yield from (("extras", each.strip()) for each in extras.split(","))
 
 
-def _after(word: str, words: Sequence[str]) -> Sequence[str]:
-    return words[words.index(word) + 1 :] if word in words else []
+def _holder(module: str, requirements: Iterable[Requirement]) -> Requirement | None:
+    return next((each for each in requirements if holds(each.name, module)), None)
 
 
-def _holder(module: str, requirements: Iterable[Requirement]) -> str | None:
-    """Returns the name of the first package that is named like a module."""
-    like = _PACKAGE_NAMES.get(module, f"(py|python-)?{re.escape(canonicalize_name(module))}")
-    names = (canonicalize_name(each.name) for each in requirements)
-    return next((name for name in names if re.fullmatch(like, name)), None)
+def _applies(requirement: Requirement) -> bool:
+    with suppress(ValueError, KeyError):
+        return not requirement.marker or requirement.marker.evaluate()
+    return False
 
 
 def _requirements(texts: list[str]) -> Iterator[Requirement]:

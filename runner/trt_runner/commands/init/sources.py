@@ -18,7 +18,7 @@ from trt_runner.workspace.git.program import Git, is_repository
 from trt_runner.workspace.tree import Tree
 
 NOT_SHIPPED = re.compile(
-    r"(^|/)(tests?/|test_|conftest|test_?data/|fixtures/|third_party/|vendor/)"
+    r"(^|/)(tests?/|tests\.py|test_|conftest|test_?data/|fixtures/|third_party/|vendor/)"
 )
 _KINDS = {
     "readme": r"^readme(\.md|\.rst|\.txt)?$",

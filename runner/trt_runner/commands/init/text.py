@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -60,11 +61,11 @@ class Setup:
     fetch: str = ""
     """The command that fetches the weights."""
     packages: tuple[str, ...] = ()
-    """To add to the environment, which ``python`` has no key for."""
+    """To add over the environment at hand, where there is no ``python``."""
 
     @property
     def prepare(self) -> str | None:
-        install = f"python -m pip install -q {' '.join(self.packages)}" if self.packages else ""
+        install = f"python -m pip install -q {shlex.join(self.packages)}" if self.packages else ""
         return " && ".join(filter(None, [install, self.fetch])) or None
 
 
@@ -85,7 +86,7 @@ class Draft:
     setup: Setup
     setup_in_use: bool
     declared: Python | None
-    """What the repository says to install, which the exports may have done without."""
+    """What a runner would install, where the exports ran in the environment at hand."""
     versions: dict[str, str]
     """Each TensorRT version, with the file that names it."""
     remarks: list[str]
@@ -124,7 +125,7 @@ def _preparation(draft: Draft) -> Iterator[str]:
         yield f"{off}python: {_flow(setup.python.model_dump(exclude_defaults=True))}"
     elif draft.exports:
         yield from ("", "# The export ran in the environment at hand. A runner needs its packages.")
-        if draft.declared and not setup.packages:
+        if draft.declared:
             yield f"# python: {_flow(draft.declared.model_dump(exclude_defaults=True))}"
     if setup.prepare:
         yield from ("", "# Fetches what each side lacks.", f"{off}prepare: {_flow(setup.prepare)}")

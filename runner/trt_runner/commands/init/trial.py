@@ -10,27 +10,22 @@ from pathlib import Path
 
 from trt_ci.config.schema import Config, Model
 from trt_ci.errors import TrtbotError
-from trt_runner.commands.init.arguments import DEFAULT_OUTPUT, MODEL_FILE
+from trt_runner.commands.init.arguments import DEFAULT_OUTPUT, MODEL_FILE, WEIGHTS_FILE
 from trt_runner.commands.init.text import Setup
 from trt_runner.commands.progress import progress_display
 from trt_runner.isolation.workers.pool import Pool
 from trt_runner.suites.load.messages import not_produced
 from trt_runner.workspace.artifacts import Artifacts
-from trt_runner.workspace.inputs import Inputs
+from trt_runner.workspace.inputs import MISSING, Inputs
 from trt_runner.workspace.preparation import Preparer
 from trt_runner.workspace.side import Problem, Side
 from trt_runner.workspace.tree import Tree
 
 _NO_MODULE = re.compile(
-    r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): .*not found$"
+    r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): (?:command )?not found$"
     r"|No package metadata was found for (\S+)"
 )
-_NO_GPU = re.compile(
-    r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|deserialize object on (a )?CUDA device"
-)
-_MISCALLED = re.compile(
-    r"(?i)^usage:|: error: |No such file|FileNotFoundError|not exist|not found", re.M
-)
+_MISCALLED = re.compile(r"(?i): error: |No such file|FileNotFoundError|not exist|not found")
 _MOST_IN_A_FOLDER, _MOST_NAMED, _LAST_LINES = 3, 10, 5
 
 
@@ -47,6 +42,7 @@ class Trial:
     problem: Problem | None = None
     models: list[str] = field(default_factory=list)
     inputs: Inputs = field(default_factory=dict)
+    output: str = ""
 
     @property
     def ran(self) -> bool:
@@ -56,22 +52,51 @@ class Trial:
     @property
     def missing_module(self) -> str:
         """The module or program for lack of which it failed, or nothing."""
-        if not self.problem or self.problem.stage == "python":
+        if self.models or not self.ran:
             return ""
-        raised = [each.message for each in self.problem.raised(self.side.tree)]
-        lines = raised or self.problem.finished.tail.splitlines()[-2:]
+        if "libGL.so" in self.gist:
+            return "cv2"
+        raised = self.problem.raised(self.side.tree) if self.problem else []
+        # Many scripts catch what their export raises, and only print it.
+        lines = [each.message for each in raised] or self.output.splitlines()[-_LAST_LINES:]
         return next(("".join(m.groups("")) for m in map(_NO_MODULE.search, lines) if m), "")
 
     @property
-    def lacks_gpu(self) -> bool:
-        return bool(self.problem and _NO_GPU.search(self.problem.finished.tail))
+    def gist(self) -> str:
+        """A clause that says how it failed."""
+        raised = self.problem.raised(self.side.tree)[:1] if self.problem else []
+        ending = [f"{each.type}: {each.message}".partition("\n")[0] for each in raised]
+        said = [line for line in self.output.splitlines() if re.search("(?i)error|fail", line)]
+        last = "".join(ending or said[-1:] or self.output.strip().splitlines()[-1:])[:160]
+        return ("it failed" if self.problem else "it wrote no model") + (last and f" ({last})")
+
+    @property
+    def absent_weights(self) -> list[str]:
+        """The checkpoints that it looked for in vain, if it failed for lack of a file."""
+        names = (i.removeprefix("path ") for i, state in self.inputs.items() if state == MISSING)
+        absent = (name for name in names if name not in self.side.written and self.miscalled)
+        return [
+            n for n in absent if WEIGHTS_FILE.search(n) and posixpath.basename(n) in self.output
+        ]
+
+    @property
+    def left_behind(self) -> list[str]:
+        """The models that it wrote before it failed."""
+        names = filter(MODEL_FILE.search, sorted(self.side.written))
+        return [name for name in names if os.path.isfile(self.side.root / name)]  # noqa: PTH113
+
+    @property
+    def misused(self) -> bool:
+        """Whether its parser rejected the arguments."""
+        return bool(self.problem and re.search(r"(?im)^usage:", self.output))
 
     @property
     def miscalled(self) -> bool:
         """Whether its arguments or folder may be at fault, and not the code."""
         if not (self.ran and self.problem):
             return self.ran
-        return bool(_MISCALLED.search(self.problem.finished.tail))
+        lacks = _MISCALLED.search(self.problem.finished.tail) and not self.left_behind
+        return self.misused or bool(lacks)
 
     def read(self) -> list[str]:
         """Returns the files that it read and did not write."""
@@ -108,7 +133,9 @@ class Trials:
         runs the earlier exports first.
         """
         trial = self._once(command, setup, path or DEFAULT_OUTPUT, {})
-        used = [each.removeprefix("path ") for each in trial.inputs if MODEL_FILE.search(each)]
+        # The dynamo exporter writes a model's weights first.
+        names = (each.removeprefix("path ").removesuffix(".data") for each in trial.inputs)
+        used = list(filter(MODEL_FILE.search, names))
         earlier = self._made if not self._made.keys().isdisjoint(used) else {}
         others = [name for name in used if name != trial.path and name not in earlier]
         if not trial.models and (earlier or (others and trial.miscalled)):
@@ -133,9 +160,10 @@ class Trials:
         preparer = Preparer(self.tree, self.pool, self.artifacts, shown, log.append, False)
         try:
             with progress_display() as progress, preparer.prepared([side], shells=False) as sides:
-                trial = Trial(command, path, prepared := sides[0])
+                prepared = sides[0]
         except TrtbotError as error:
             return Trial(command, path, side, str(error))
+        trial = Trial(command, path, prepared, output="".join(log[-1:]).partition("\n")[2])
         if problem := prepared.problems.get("model"):
             failure = not_produced("model", problem, prepared).message
             return replace(trial, failure=failure, problem=problem, inputs=problem.inputs)
@@ -145,6 +173,6 @@ class Trials:
         )
         made = [n for n in written if MODEL_FILE.search(n) and os.path.isfile(prepared.root / n)]  # noqa: PTH113
         failure = "" if made else f"`{command}` wrote no .onnx or .pt2 file into the repository."
-        if failure and (last := log[-1].strip().splitlines()[1:][-_LAST_LINES:]):
+        if failure and (last := trial.output.strip().splitlines()[-_LAST_LINES:]):
             failure = "\n".join([f"{failure} Its output ends:", *last])
         return replace(trial, failure=failure, models=made, inputs=inputs)

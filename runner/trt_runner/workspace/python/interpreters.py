@@ -1,5 +1,6 @@
 """Finds the Python that a project asks for, among those on this machine. It downloads none."""
 
+import json
 import os
 import re
 import subprocess
@@ -15,6 +16,10 @@ from trt_ci.errors import TrtbotError
 from trt_runner.workspace.python.recipe import Recipe
 
 _VERSION_LINE = re.compile(r"^ *(?:c?python[-@]?)?(3\.\d+)(\.\d+)?", re.MULTILINE)
+_INVENTORY = """import importlib.metadata as m, importlib.util as u, json, sys
+versions = {each.metadata["Name"]: each.version for each in list(m.distributions())[::-1]}
+print(json.dumps([versions, [name for name in sys.argv[1:] if not u.find_spec(name)]]))
+"""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,13 @@ def _requests(recipe: Recipe) -> Iterator[_Request]:
             return
         if re.fullmatch(r"[\d.*,<>=!~]+", allowed):
             yield _Request("The project's `requires-python`", [allowed])
+
+
+def installed_in(python: Path, modules: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the version of each of a Python's packages, and those modules that it lacks."""
+    found = _output([python, "-I", "-c", _INVENTORY, *modules]).rpartition("\n")[2]
+    versions, lacking = json.loads(found) if found else ({}, modules)
+    return versions, lacking
 
 
 def _version_of(python: Path) -> str:

@@ -37,6 +37,7 @@ class Recipe:
             self._add_project(settings.project)
         for name in settings.requirements:
             self._add_requirements(name)
+        self.requirements.lines += settings.packages
 
     def calls(self, folder: Path) -> list[Call]:
         """Returns the calls that install the packages, and writes their lists to a folder."""

@@ -186,10 +186,35 @@ def _take_cpu_for_cuda() -> None:
             return call(*map(on_cpu, args), **{k: on_cpu(v) for k, v in (kwargs or {}).items()})
 
     OnCpu().__enter__()
+    torch.cuda.set_device = torch.cuda.synchronize = lambda device=None: None
     # A checkpoint names the device of each tensor.
     torch.serialization.register_package(
         0, lambda _: None, lambda storage, place: storage if on_cpu(place) == "cpu" else None
     )
+
+
+def _export_as_before_dynamo() -> None:
+    """Gives a script the exporter of PyTorch before 2.9, and the names that are gone since then."""
+    try:
+        onnx: Any = import_module("torch.onnx")
+        numpy = import_module("numpy")
+    except ImportError:
+        return
+    for kind in (int, float, object):
+        vars(numpy).setdefault(kind.__name__, kind)
+    export = onnx.export
+    defaults = {"dynamo": False} if "dynamo" in (export.__kwdefaults__ or ()) else {}
+    positional = ("export_params", "verbose", "training", "input_names", "output_names")
+    # PyTorch 1.10 ignored these, and 1.11 rejects them.
+    gone = ("example_outputs", "enable_onnx_checker", "use_external_data_format")
+    gone_too = ("strip_doc_string", "_retain_param_name")
+
+    def as_before(*given: Any, **named: Any) -> Any:
+        options = {**defaults, **dict(zip(positional, given[3:])), **named}  # noqa: B905
+        return export(*given[:3], **{k: v for k, v in options.items() if k not in gone + gone_too})
+
+    onnx.export = as_before
+    vars(onnx).setdefault("_export", as_before)
 
 
 def _run_the_usual_one() -> None:
@@ -210,6 +235,8 @@ def main() -> None:
     _run_the_usual_one()
     if os.environ.get("TRTBOT_CUDA_AS_CPU") == "1":
         _take_cpu_for_cuda()
+    if os.environ.get("TRTBOT_LEGACY_EXPORT") == "1":
+        _export_as_before_dynamo()
 
 
 if __name__ == "sitecustomize":
