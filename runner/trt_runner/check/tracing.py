@@ -10,7 +10,7 @@ _MOST_LINES = 3
 
 
 def with_traced_lines(found: Assessment) -> list[Result]:
-    """Returns the results with those lines, and without any that calls them harmless."""
+    """Returns the results with those lines, and without those that then add nothing."""
     results = found.results
     for name, model in found.head.items():
         if not (model.task and (warnings := model.task.tracer_warnings)):
@@ -18,10 +18,12 @@ def with_traced_lines(found: Assessment) -> list[Result]:
         failures = [r for r in results if r.model == name and _may_be_traced_in(r)]
         base = found.base[name].task if name in found.base else None
         known = {warning.identity for warning in base.tracer_warnings} if base else set()
+        suspects = {failure.id: _suspects(warnings, known, failure) for failure in failures}
+        named = {w.place for each in suspects.values() for w in each[:_MOST_LINES]}
         results = [
-            _naming(r, _suspects(warnings, known, r)) if r in failures else r
+            _naming(r, suspects[r.id]) if r in failures else r
             for r in results
-            if not (failures and r.model == name and _is_reassuring(r))
+            if not (failures and r.model == name and _adds_nothing(r, named))
         ]
     return results
 
@@ -36,8 +38,13 @@ def _may_be_traced_in(result: Result) -> bool:
     return is_frozen or (result.suite == "parity" and result.failure.kind == "mismatch")
 
 
-def _is_reassuring(result: Result) -> bool:
-    return result.suite == "parity" and result.detail == ["tracer"] and result.status == "passed"
+def _adds_nothing(result: Result, named: set[str]) -> bool:
+    """Whether it calls the warnings harmless or unchecked, or repeats one that a failure names."""
+    if result.suite != "parity" or result.detail[:1] != ["tracer"]:
+        return False
+    if result.status == "warned":
+        return result.detail[-1] in named
+    return result.status == "passed" or bool(named)
 
 
 def _suspects(

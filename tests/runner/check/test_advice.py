@@ -67,6 +67,9 @@ def test_a_failure_names_the_tracers_new_warning_and_nothing_calls_that_harmless
     assert failure.message.endswith("PyTorch's tracer warned at net.py:1 of `n = int(n)`: Baked.")
     assert (failure.location.path, failure.location.line) == ("net.py", 1)
     assert not any("harm" in result.message for result in report.results)
+    repo.configure(export="cat said.txt; cp source.bin m.onnx", dims=BATCH)
+    report = repo.check("main", suites=["shapes", "parity"])
+    assert [r.suite for r in report.results if "net.py:1" in r.id + r.message] == ["shapes"]
 
 
 EXPORT = """import numpy as np, onnx

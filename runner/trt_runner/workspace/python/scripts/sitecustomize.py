@@ -6,8 +6,10 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
@@ -217,6 +219,62 @@ def _export_as_before_dynamo() -> None:
     vars(onnx).setdefault("_export", as_before)
 
 
+class _Tracers(type):
+    """Makes a category that stands for PyTorch's ``TracerWarning``, without importing that."""
+
+    passing_on = False
+
+    def __subclasscheck__(cls, category: type) -> bool:
+        return category.__name__ == "TracerWarning" and not cls.passing_on
+
+
+class _TracerWarning(Warning, metaclass=_Tracers):
+    pass
+
+
+def _show_tracer_warnings() -> None:
+    """Prints the tracer's warnings, though a script ignores, records or logs them.
+
+    They name the lines at which an export is wrong for other inputs than its example.
+    """
+    # These are private. In a Python without them, a script can hide the warnings.
+    hooks: Any = warnings
+    if not (hasattr(hooks, "_add_filter") and hasattr(hooks, "_showwarnmsg")):
+        return
+    add_filter, show = hooks._add_filter, hooks._showwarnmsg
+    # PyTorch ignores those about its own code.
+    ours = ("default", None, _TracerWarning, re.compile(r"(?!torch\.(?!jit))"), 0)
+
+    def add_behind_ours(*item: Any, append: bool) -> None:
+        add_filter(*item, append=append)
+        add_filter(*ours, append=False)
+
+    def show_always(warning: Any) -> None:
+        if not issubclass(warning.category, _TracerWarning):
+            show(warning)
+            return
+        what = warning.message, warning.category, warning.filename, warning.lineno
+        with contextlib.suppress(OSError):
+            os.write(2, f"\n{warnings.formatwarning(*what)}".encode(errors="replace"))
+        # The script's own filters and handlers still get it.
+        _Tracers.passing_on = True
+        try:
+            warnings.warn_explicit(*what)
+        finally:
+            _Tracers.passing_on = False
+
+    hooks._add_filter, hooks._showwarnmsg = add_behind_ours, show_always
+    add_filter(*ours, append=False)
+
+
+def adapt_pytorch(variables: Mapping[str, str]) -> None:
+    """Does what a command's variables ask. A repair calls it to run that command's script."""
+    if variables.get("TRTBOT_CUDA_AS_CPU") == "1":
+        _take_cpu_for_cuda()
+    if variables.get("TRTBOT_LEGACY_EXPORT") == "1":
+        _export_as_before_dynamo()
+
+
 def _run_the_usual_one() -> None:
     spec = PathFinder.find_spec("sitecustomize", [p for p in sys.path if Path(p) != _HERE])
     if spec and spec.loader:
@@ -232,11 +290,9 @@ def main() -> None:
         sys.meta_path.insert(0, redirect)
     if sys.platform == "linux" and hasattr(PathFinder, "find_distributions"):
         _import_without_listing(side)
+    _show_tracer_warnings()
     _run_the_usual_one()
-    if os.environ.get("TRTBOT_CUDA_AS_CPU") == "1":
-        _take_cpu_for_cuda()
-    if os.environ.get("TRTBOT_LEGACY_EXPORT") == "1":
-        _export_as_before_dynamo()
+    adapt_pytorch(os.environ)
 
 
 if __name__ == "sitecustomize":
