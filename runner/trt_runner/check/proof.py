@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from trt_ci.diffs import kept_lines
 from trt_ci.judge import covers
 from trt_ci.results import Result
 from trt_ci.wording import count, listing
@@ -23,7 +24,12 @@ from trt_runner.workspace.side import Side
 _COMPARE = "trt_runner.repair.worker.answers:compare"
 _COMPARE_FILES = "trt_runner.suites.load.worker:compare"
 _MOST_NAMED_SIZES = 8
-_CHECK = re.compile(r".*:\s+(raise|warnings\.warn)\b|\s*(torch\.)?_assert\(")
+_CHECK = re.compile(
+    r".*:\s+raise\b|\s*(torch\.)?_assert\("
+    # A branch that warns must end there, with no else.
+    r"|(?P<own> *).*:\n(?P<inner> +)warnings\.warn\(.*(\n(?P=inner)[ )].*)*"
+    r"(?!.|\s*\n(?P=inner)|\s*\n(?P=own)el(se|if)\b)"
+)
 
 
 def setbacks(before: Assessment, after: Assessment) -> list[Result]:
@@ -42,6 +48,9 @@ def setbacks(before: Assessment, after: Assessment) -> list[Result]:
             return False  # `new_constants` judges these.
         if new.status == "warned" and new.model not in checked:
             return new.suite in ("load", "parity", "shapes")
+        # `basis` shows that head's code gives these shapes.
+        if new.model not in checked and new.detail[:1] + new.detail[-1:] == ["output", "reshaped"]:
+            return False
         # How head differs from base is the pull request's own doing, and shows at more shapes now.
         if new.suite == "drift" and new.status != "error":
             return new.group in passed and new.status == "failed"
@@ -103,10 +112,13 @@ def basis(
     pool: Pool,
     examples: Sequence[list[int]],
     edits: Sequence[Candidate],
+    *,
+    needs_harm: bool,
 ) -> str:
     """Returns what the answers of each model that a patch changed were compared with.
 
-    Raises ``NoRepairError`` unless they are the answers that head meant to give.
+    Raises ``NoRepairError`` unless they are the answers that head meant to give, and with
+    ``needs_harm`` also unless head's own file gives others somewhere.
     """
     assert before.sides and after.sides and before.production and after.production
     head, patched = before.sides.head, after.sides.head
@@ -119,10 +131,13 @@ def basis(
     env, sentences = _seeing(patched, head, pool), []
     if env.readable:
         env = replace(env, writable=(patched.root,))
+    edits_code = any(edit.needs_code and not edit.argument for edit in edits)
     for name, task in changed.items():
         own = before.head[name].task
         if own and _interface(own) != _interface(task):
             raise NoRepairError("it changes the model's inputs or outputs")
+        # A file from training mode is no witness, and its answers may be random.
+        own = None if any(edit.argument == "model" for edit in edits) else own
         meant = task.but(root=head.root, python=head.python.but(observed=None))
         versions = Versions(
             patched=task,
@@ -131,17 +146,22 @@ def basis(
             command=head.models[name].export or "",
             examples=list(examples),
             named_sizes=_named_sizes(head, name),
+            texts={path: text.decode() for path, text in patched.tree.patch.items() if edits_code},
             guess=any(edit.guess for edit in edits),
             needs_code=any(edit.needs_code for edit in edits),
-            needs_file=any(edit.needs_code or edit.argument == "dynamo" for edit in edits),
+            needs_file=any(edit.alone or edit.argument == "dynamo" for edit in edits),
         )
         with pool.worker(env) as worker:
             [found] = worker.call(_COMPARE, versions, Agreement, time_limit=time_limit())
         if found.objection:
             raise NoRepairError(found.objection)
+        if needs_harm and not found.head_errs:
+            raise NoRepairError("head's file is right on every input that was tried")
         sentences.append(_agreement(name, found, task))
     if head.config.tests:
         sentences.append("The repository's tests were not run with it.")
+    if needs_harm and not changed:
+        raise NoRepairError("it changes no model")
     return " ".join(sentences)
 
 
@@ -156,30 +176,45 @@ def _interface(task: Task) -> object:
     return [[(spec.name, spec.dtype) for spec in specs] for specs in (facts.inputs, facts.outputs)]
 
 
-def new_constants(name: str, before: Assessment, after: Assessment, *, frees: bool) -> list[str]:
+def new_constants(
+    name: str, before: Assessment, after: Assessment, edits: Sequence[Candidate], *, frees: bool
+) -> list[str]:
     """Returns the lines at which a patched model's trace may have recorded a wrong constant.
 
     Such a trace may be right on every input that is tried. If the patch ``frees`` sizes, those of
     head's count too, unless a reference has been compared at the new sizes.
     """
     assert before.sides and after.sides
-    head, base = before.sides.head, before.sides.base
+    head, base, patched = before.sides.head, before.sides.base, after.sides.head
     known = {warning.identity for warning in (warnings_of(base, name) if base else [])}
     if head.models[name].reference or not frees:
-        known |= {key for w in warnings_of(head, name) for key in (w.place, w.identity)}
-    elif not base:
-        known |= {w.place for w in warnings_of(head, name) if _only_raises(head, w)}
-    warnings = warnings_of(after.sides.head, name)
+        known |= {key for w in warnings_of(head, name) for key in _keys(w, head, patched)}
+    warnings = [w for w in warnings_of(patched, name) if not _only_raises(patched, w)]
+    if any(edit.freezes for edit in edits):
+        # Head's code has then been compared at the profile's ends, where a size that varies shows.
+        own = {w.identity for w in warnings if "integer" in w.text and "int(" in w.code}
+        known |= own - {warning.identity for warning in warnings_of(head, name)}
     if (task := after.head[name].task) and by_dynamo(task, ""):
         # That exporter also keeps one side of a branch on a size, and does not warn of it.
         branches = (w for w in warnings_of(head, name) if "boolean" in w.text)
-        warnings += [w for w in branches if w.code in text_of(after.sides.head, w.location.path)]
+        branches = (w for w in branches if not _only_raises(head, w))
+        warnings += [w for w in branches if w.code in text_of(patched, w.location.path)]
     return [
         warning.place
         for warning in warnings
         if warning.is_own and known.isdisjoint([warning.place, warning.identity])
         if not warning.code.startswith("assert")
     ]
+
+
+def _keys(warning: TracerWarning, head: Side, patched: Side) -> list[str]:
+    """Returns the identity of one of head's warnings, and its place once a patch is made."""
+    path, line = warning.location.path, warning.location.line
+    if path in patched.tree.patch:
+        kept = kept_lines(text_of(head, path), text_of(patched, path))
+        below = min((old for old in kept if old >= line), default=0)
+        line += kept[below] - below
+    return [warning.identity, f"{path}:{line}"]
 
 
 def _only_raises(side: Side, warning: TracerWarning) -> bool:
@@ -196,4 +231,5 @@ def _agreement(name: str, found: Agreement, task: Task) -> str:
     witnesses = [f"as {who} on {count(n, 'input')}" for who, n in counts.items() if n]
     if found.by_sample:
         witnesses.append("in a batch that head cannot take as head does for each sample")
-    return f"On the CPU, the patched {name} answers {listing(witnesses)}."
+    wrong = f" Head's file is wrong {found.head_errs}." if found.head_errs else ""
+    return f"On the CPU, the patched {name} answers {listing(witnesses)}.{wrong}"

@@ -1,6 +1,5 @@
 """Searches for an edit to an exported model's source or export call that removes its failure."""
 
-import heapq
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from trt_runner.check.trials import (
 )
 from trt_runner.isolation.limits import repair_trials
 from trt_runner.repair.clues import gather, symptom_of, text_of, warnings_of
-from trt_runner.repair.records import Candidate, GraphRewrite, Proposal
+from trt_runner.repair.records import Candidate, GraphRewrite, Proposal, Symptom
 
 MAX_SECONDS = 600
 """No trial starts later than this after the first search began."""
@@ -33,6 +32,8 @@ MAX_EDITS = 3
 _PROPOSE = "trt_runner.repair.worker.proposal:propose"
 _AFTER_ALL_OTHERS = 100
 _TITLE_CHARACTERS = 200
+_GROUPS = ("others", "rejected", "traced")
+"""What TensorRT rejects and what fails at some sizes are mostly separate faults."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,12 @@ class Repairs:
         for name, model in sides.head.models.items() if sides and repair_trials() else ():
             if model.export and name not in lowered:
                 own = _ModelSearch(self.search, name, self.deadline)
-                # What TensorRT rejects and what fails at some sizes are mostly separate faults.
-                for builds in (False, True):
-                    failures = _failures(self.search.found, name, builds)
+                found = [g for g in _GROUPS if _failures(self.search.found, name, g)]
+                # Beside a failure, a tracer's warning is only a clue.
+                for group in [group for group in found if group != "traced"] or found:
+                    failures = _failures(self.search.found, name, group)
                     if any(failure.id not in self.cured for failure in failures):
-                        self._keep(own.run(builds))
+                        self._keep(own.run(group))
                 self.notes += own.notes()
 
     def _keep(self, parts: list[Suggestion]) -> None:
@@ -88,10 +90,14 @@ class Repairs:
                 self.suggestions.append(part.but(fixes=named))
 
 
-def _failures(found: Assessment, name: str, builds: bool) -> list[Result]:
-    """Returns those of a model's failures that an edit may cure: of its builds, or the others."""
+def _failures(found: Assessment, name: str, group: str) -> list[Result]:
+    """Returns those of a model's failures that an edit may cure: in one of the groups."""
     own = (result for result in found.results if result.model == name)
-    return [r for r in own if (symptom := symptom_of(r)) and (symptom == "rejected") == builds]
+    return [r for r in own if (symptom := symptom_of(r)) and _group_of(symptom) == group]
+
+
+def _group_of(symptom: Symptom) -> str:
+    return symptom if symptom in _GROUPS else "others"
 
 
 def _cause(failure: Result) -> Hashable:
@@ -116,15 +122,16 @@ class _ModelSearch:
         self._unread: dict[str, str] = {}
         self._untried, self._failed = 0, False
 
-    def run(self, builds: bool) -> list[Suggestion]:
-        """Returns the parts of a repair of one of the model's two groups of failures, or none."""
+    def run(self, group: str) -> list[Suggestion]:
+        """Returns the parts of a repair of one of the model's groups of failures, or none."""
         self._queue, refused = [], len(self._refused)
-        self._propose(_Patch(), self._found, _failures(self._found, self._name, builds), 0)
-        for parts in self._search.verified(self._next_trials(builds), self._refused.append):
+        self._propose(_Patch(), self._found, _failures(self._found, self._name, group), 0)
+        for parts in self._search.verified(self._next_trials(group), self._refused.append):
             del self._refused[refused:]
             return parts
         self._untried += sum(len(patch.edits) == 1 for _, _, patch in self._queue)
-        self._failed = True
+        # Most of the tracer's warnings do no harm, and need no repair.
+        self._failed = group != "traced"
         return []
 
     def notes(self) -> list[Note]:
@@ -174,12 +181,12 @@ class _ModelSearch:
         for edit in proposal.candidates:
             if edit.argument in settled or not edit.texts.keys() <= allowed:
                 continue
-            if patch.edits and any(each.needs_code for each in (*patch.edits, edit)):
+            if patch.edits and any(each.alone for each in (*patch.edits, edit)):
                 continue
             entry = rank + edit.rank, next(self._order), _Patch((*patch.edits, edit))
             if entry[2].texts not in self._seen and not self._is_empty(entry[2]):
                 self._seen.append(entry[2].texts)
-                heapq.heappush(self._queue, entry)
+                self._queue.append(entry)
 
     def _is_empty(self, patch: _Patch) -> bool:
         return all(text == self._text(path) for path, text in patch.texts.items())
@@ -188,35 +195,47 @@ class _ModelSearch:
         file = self._head.file
         return file.text if file and file.path == path else text_of(self._head, path)
 
-    def _next_trials(self, builds: bool) -> Iterator[Trial[list[Suggestion]]]:
+    def _next_trials(self, group: str) -> Iterator[Trial[list[Suggestion]]]:
         """Yields the best patch of the queue, for as long as the budget lasts."""
         while self._queue and self._trials < repair_trials() and time.monotonic() <= self._deadline:
-            patch = heapq.heappop(self._queue)[2]
+            patch = self._pop()
             self._trials += 1
             of_budget = f"trial {self._trials} of at most {repair_trials()}"
             self._search.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
             files = {path: text.encode() for path, text in patch.texts.items()}
-            yield Trial(patch.title, files, partial(self._judge, patch, builds))
+            yield Trial(patch.title, files, partial(self._judge, patch, group))
 
-    def _judge(self, patch: _Patch, builds: bool, after: Assessment) -> list[Suggestion]:
+    def _pop(self) -> _Patch:
+        """Takes the best patch. The last third of the trials goes to base's forms, if any."""
+        reverts = [entry for entry in self._queue if entry[2].edits[0].reverts]
+        is_late = repair_trials() - self._trials <= repair_trials() // 3
+        best = min(reverts if reverts and is_late else self._queue)
+        self._queue.remove(best)
+        return best[2]
+
+    def _judge(self, patch: _Patch, group: str, after: Assessment) -> list[Suggestion]:
         found, name = self._found, self._name
-        failures, left = _failures(found, name, builds), _failures(after, name, builds)
+        failures, left = _failures(found, name, group), _failures(after, name, group)
+        # `new_constants` judges the warnings.
+        left = [] if group == "traced" else left
         if left or (worse := proof.setbacks(found, after)):
             troubles = left or worse
             curable = [r for r in troubles if r.model == name and symptom_of(r)]
-            helped = self._has_helped(after, builds)
+            helped = self._has_helped(after, group)
             self._build_on(patch, after, curable, 0 if helped else _AFTER_ALL_OTHERS)
             known = set(map(_cause, failures if left else []))
             if not (new := next((r for r in troubles if _cause(r) not in known), None)):
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
-        if proof.undoes(after, patch.texts, self._search.pool):
+        # Of lines that are taken back, what stays beside them may be no more than an import.
+        if proof.undoes(after, {} if patch.edits[0].reverts else patch.texts, self._search.pool):
             raise NoRepairError("that would only undo the pull request")
-        frees = any(symptom_of(failure) in ("sizes", "frozen") for failure in failures)
-        if places := proof.new_constants(name, found, after, frees=frees):
+        frees = any(symptom_of(failure) in ("sizes", "frozen", "traced") for failure in failures)
+        if places := proof.new_constants(name, found, after, patch.edits, frees=frees):
             self._build_on(patch, after, failures, 0)
             raise NoRepairError(f"the tracer then records a constant at {listing(places, 3)}")
-        basis = proof.basis(found, after, self._search.pool, self._examples, patch.edits)
+        pool, unproven = self._search.pool, group == "traced"
+        basis = proof.basis(found, after, pool, self._examples, patch.edits, needs_harm=unproven)
         return self._as_suggestions(patch, after, basis)
 
     def _build_on(
@@ -247,7 +266,7 @@ class _ModelSearch:
         }
         return [part.but(**shared) for part in parts]
 
-    def _has_helped(self, after: Assessment, builds: bool) -> bool:
+    def _has_helped(self, after: Assessment, group: str) -> bool:
         """Whether a patch has removed one fault, so that the failure is now another's."""
         assert after.sides
         name, found = self._name, self._found
@@ -258,7 +277,7 @@ class _ModelSearch:
             return True
 
         def places(state: Assessment) -> set[Hashable]:
-            failures = _failures(state, name, builds)
+            failures = _failures(state, name, group)
             return {(identity(r), *(node.name for node in r.nodes)) for r in failures}
 
         # Another exporter or opset gives the same nodes other names.

@@ -26,6 +26,7 @@ _DYNAMO_IR_VERSION = 10
 """The tracer writes the oldest version that its opset allows, which is at most 9."""
 _EXPORTS = re.compile(r"\bonnx\b.*\bexport\b|\bexport\(|\bto_onnx\(|_export\(|\bonnx\.save")
 _SUSPECT = re.compile(r"\.squeeze\(\s*\)|\b(view|reshape|expand|zeros)\([\s(\[]*\d|\b(int|len)\(")
+_OPERATOR = re.compile(r"(?:aten::|aten\.|of operator )(\w+)")
 _USUAL_PLACES = {"batch": 0, "seq": 1, "len": 1, "token": 1, "height": -2, "width": -1}
 _OF_SIZES = ("profile", "folded")
 
@@ -41,11 +42,16 @@ def symptom_of(result: Result) -> Symptom | None:
         return "sizes" if result.shape or kind in _OF_SIZES else None
     if result.status == "warned" and result.suite == "contract":
         return "frozen" if result.detail[-1:] == ["frozen"] else None
+    if result.status == "warned" and kind == "tracer":
+        return "traced" if result.nodes else None
     if not result.blocks:
         return None
     match result.suite:
         case "load" if kind == "export-fails":
             return "export"
+        # A script may print its exception and go on, and so leave no file.
+        case "load" if kind in ("invalid-graph", "missing-file"):
+            return "invalid"
         case "contract" if result.detail[-1:] == ["frozen"]:
             return "frozen"
         case "coverage":
@@ -53,6 +59,8 @@ def symptom_of(result: Result) -> Symptom | None:
         # A -1 takes up a baked batch size, so the model runs and its samples mix.
         case "shapes" if result.shape or kind in (*_OF_SIZES, "samples-mix"):
             return "sizes"
+        case "shapes" if result.nodes:
+            return "invalid"
         case "parity" if result.failure and kind == "mismatch":
             return "sizes" if 0 < result.failure.extent < EVERYWHERE else "mismatch"
     return None
@@ -99,7 +107,9 @@ def gather(
     raised = raised_in(output, tracked)
     blamed += [frame for each in raised for frame in each.frames]
     blamed += [frame for node in nodes for frame in own_frames(node.frames, tracked)[-1:]]
-    files, unread = _files(head, base, blamed)
+    invalid = [result.message for result in failures if symptom_of(result) == "invalid"]
+    error = "\n".join([*(each.message for each in raised), *invalid])
+    files, unread = _files(head, base, blamed, _OPERATOR.findall(error))
     clues = Clues(
         symptoms=list(dict.fromkeys(filter(None, map(symptom_of, failures)))),
         files=files,
@@ -107,7 +117,7 @@ def gather(
         command=model.export or "",
         config=File(path=head.file.path, text=head.file.text) if head.file else None,
         output=output,
-        error="\n".join(each.message for each in raised),
+        error=error,
         by_dynamo=by_dynamo(ours, output),
         base_by_dynamo=by_dynamo(theirs, ""),
         operators=[node.operator for node in nodes],
@@ -130,7 +140,7 @@ def _opset(task: Task | None) -> int | None:
 
 
 def _files(
-    head: Side, base: Side | None, blamed: list[Location]
+    head: Side, base: Side | None, blamed: list[Location], operators: list[str]
 ) -> tuple[list[File], dict[str, str]]:
     """Returns the Python files that were read and are worth parsing, the likeliest first."""
     files, unread = [], {}
@@ -143,15 +153,26 @@ def _files(
         except UnicodeDecodeError:
             unread[path] = "it is not UTF-8"
             continue
-        changed: set[int] = set()
+        before = text
         with suppress(UnicodeDecodeError):
-            changed = touched_lines(text_of(base, path), text) if base else set()
+            before = text_of(base, path) if base else text
+        changed = touched_lines(before, text) if before != text else set()
         lines = [place.line for place in blamed if place.path == path]
         file = File(path=path, text=text, changed=sorted(changed), blamed=lines)
-        if changed or file.blamed or _EXPORTS.search(text) or _SUSPECT.search(text):
+        if before != text:
+            files.append(file.but(on_base=before))
+        elif file.blamed or _EXPORTS.search(text) or _SUSPECT.search(text) or _has(text, operators):
             files.append(file)
-    files.sort(key=lambda file: (not _EXPORTS.search(file.text), not file.blamed, not file.changed))
+    # In a library, many files speak of exports.
+    files.sort(
+        key=lambda f: (not any((f.blamed, f.changed, f.on_base)), not _EXPORTS.search(f.text))
+    )
     return files[:_MOST_FILES], unread
+
+
+def _has(text: str, operators: list[str]) -> bool:
+    """Whether code names one of PyTorch's operators, as a function or as a module."""
+    return any(name.replace("_", "") in text.lower().replace("_", "") for name in operators)
 
 
 def _axes(head: Task | None, base: Task | None, failures: Sequence[Result]) -> list[Axis]:

@@ -5,9 +5,10 @@ from typing import Literal
 from trt_ci.results import Record
 from trt_runner.backends.task import Task
 
-Symptom = Literal["sizes", "frozen", "export", "rejected", "mismatch"]
-"""The model fails at some sizes, an axis that should be dynamic is fixed, the export fails,
-TensorRT rejects the graph, or the model differs from its `reference` at every size.
+Symptom = Literal["sizes", "frozen", "export", "invalid", "rejected", "mismatch", "traced"]
+"""The model fails at some sizes, an axis that should be dynamic is fixed, the export fails, it
+leaves no file that runs, TensorRT rejects the graph, the model differs from its `reference` at
+every size, or the tracer warns of a line for the first time.
 """
 
 
@@ -31,6 +32,8 @@ class File(Record):
 
     path: str
     text: str
+    on_base: str = ""
+    """Base's text, if the pull request has changed it."""
     changed: list[int] = []
     """The pull request's own lines."""
     blamed: list[int] = []
@@ -56,7 +59,7 @@ class Clues(Record):
     output: str = ""
     """What the export printed, if it failed."""
     error: str = ""
-    """The messages of the exceptions that ended it."""
+    """The messages of the exceptions that ended it, or why its file is invalid."""
     by_dynamo: bool | None = None
     """Whether it went through ``torch.export`` and not the tracer, if that shows."""
     base_by_dynamo: bool | None = None
@@ -80,10 +83,13 @@ class Candidate(Record):
     guess: bool = False
     """It changes what the Python code does at the failing sizes, so it needs more proof."""
     needs_code: bool = False
-    """It may make the trace differ from the Python code, so only that code's answers prove it.
-
-    It must also cure the failure alone. Beside another edit, it might only silence a warning.
-    """
+    """It may make the trace differ from the Python code, so only that code's answers prove it."""
+    alone: bool = False
+    """It must cure the failure alone. Beside another edit, it might only silence a warning."""
+    freezes: bool = False
+    """It makes a size a constant on purpose, of which the tracer then warns."""
+    reverts: bool = False
+    """It takes back lines of the pull request."""
     argument: str = ""
     """The one of the export call that it sets. A later edit of its patch may not set it again."""
 
@@ -109,6 +115,8 @@ class Versions(Record):
     examples: list[list[int]] = []
     named_sizes: list[int] = []
     """The numbers in the lines that the tracer warned of, at which a baked branch may show."""
+    texts: dict[str, str] = {}
+    """The patch, if the module must be shown to run with it too."""
     guess: bool = False
     needs_code: bool = False
     needs_file: bool = False
@@ -123,4 +131,6 @@ class Agreement(Record):
     """Head's `reference`, or with none the module that its export call is given."""
     by_sample: bool = False
     """Head does not run there, and gives the same answers for the samples in smaller batches."""
+    head_errs: str = ""
+    """Where head's file answers otherwise than both its code and the patched model."""
     objection: str = ""

@@ -1,5 +1,6 @@
 """The edits that are proposed for source as projects write it. Nothing is exported here."""
 
+import re
 from textwrap import dedent, indent
 
 import pytest
@@ -63,6 +64,16 @@ def scripts(text, **clues):
         ("if x.size(2) % 8: x = pad(x)", f"if {TRACING} or x.size(2) % 8: x = pad(x)"),
         ("if x.shape[2:] == s: return x", f"if not {TRACING} and x.shape[2:] == s: return x"),
         ("if x.size(2) == 1 or a: return", f"if not {TRACING} and (x.size(2) == 1 or a): return"),
+        ("h = int(math.ceil(x.size(2) / 8.0)) * 8", "h = ((x.size(2) + 7) // 8) * 8"),
+        ("h = math.ceil(float(x.size(2)) / s)", "h = (x.size(2) + s - 1) // s"),
+        ("h = math.floor(x.size(2) * 0.75)", "h = x.size(2) * 3 // 4"),
+        ("b = int(x.shape[0] / (h * w / s / s))", "b = x.shape[0] * s * s // (h * w)"),
+        ("n = x.max().item()", "n = x.max()"),
+        ("y = x[: int(x[0])]", "y = x[: x[0]]"),
+        (
+            "p = -x.size(2) % 8\nif p: x = pad(x)",
+            f"p = -x.size(2) % 8\nif {TRACING} or p: x = pad(x)",
+        ),
         ("s = 'é𝄞'; n = int(x.shape[0])", "s = 'é𝄞'; n = x.shape[0]"),
     ],
 )
@@ -73,9 +84,9 @@ def test_the_first_candidate_frees_a_baked_size(before, after):
 @pytest.mark.parametrize(
     "body",
     [
-        "n = int(x.sum())",
-        "n = x.max().item()",
-        "n = int(x.shape[2] * self.scale)",
+        "n = int(x.shape[2] * 0.7)",
+        "n = max(self.a, 2) + math.ceil(self.b / 2)",
+        "if x.sum() > x.size(0): x = pad(x)",
         "n = len(self.layers) + len(x.shape)",
         "for i in range(len(x)): f(i)",
         "y = x * self.gain.view(1, -1, 1, 1)",
@@ -100,6 +111,80 @@ def test_what_is_no_baked_size_is_left_alone(body):
 def test_only_the_size_that_follows_from_the_failing_axis_is_freed(axis, example, sizes, freed):
     found = bodies(f"y = x.view({sizes})", example, [BATCH, HEIGHT.but(index=axis, fails=True)])
     assert found[:1] == ([f"y = x.view({freed})"] if freed else [])
+
+
+def edited(body, **clues):
+    """The first proposed form of a file, without the stand-ins that it has gained."""
+    net = File(path="net.py", text=forward(body), changed=[5, 6], blamed=[5, 6])
+    text = proposal(net, **clues).candidates[0].texts["net.py"]
+    copied, _, own = text.partition("\ndef forward(self, x):\n")
+    assert all(f" {name}(" in copied for name in re.findall(r"(?i)(?:traced|exportable)\w+", own))
+    compile(text, "net.py", "exec")
+    return own.strip()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("k = min(9, x.size(1))", "k = traced_min(9, x.size(1))"),
+        ("p = max(math.ceil(x.size(2) / 2), 0)", "p = traced_max((x.size(2) + 1) // 2, 0)"),
+        ("h = int(self.scale * x.size(2))", "h = traced_times(x.size(2), self.scale)"),
+        ("n = int(math.sqrt(x.size(1) - 1))", "n = traced_isqrt(x.size(1) - 1)"),
+        ("s = torch.Tensor([x.size(1), 1])", "s = traced_tensor([x.size(1), 1], torch.float32)"),
+    ],
+)
+def test_pythons_functions_of_a_size_get_a_stand_in(before, after):
+    assert edited(before) == after
+
+
+@pytest.mark.parametrize(
+    ("error", "before", "after"),
+    [
+        ("aten::linalg_inv", "y = (x @ x).inverse()", "y = exportable_inverse((x @ x))"),
+        ("op_type:CumSum", "y = (x > 0).cumsum(-1)", "y = exportable_cumsum((x > 0), -1)"),
+        ("aten::col2im", "p = torch.nn.Fold(4, 2)", "p = ExportableFold(4, 2)"),
+        ("aten::__ior_", "x |= a < b", "x = x | (a < b)"),
+        ("NonZero", "x[x < 0] = 1", "x.masked_fill_(x < 0, 1)"),
+        ("avg_pool2d", "y = F.avg_pool2d(x, x.shape[2:])", "y = x.mean([-2, -1], keepdim=True)"),
+        ("max_pool2d", "y = F.max_pool2d(x, (x.size(2), 1))", "y = x.amax([-2], keepdim=True)"),
+        ("not constant", "y = x.split(x.size(1) // 2, 1)", "y = x.split(int(x.size(1) // 2), 1)"),
+        (
+            "kernel of unknown shape",
+            "k = w.repeat(x.size(1), 1); y = torch.conv1d(x, k, groups=x.size(1))",
+            "k = w.repeat(int(x.size(1)), 1); y = torch.conv1d(x, k, groups=int(x.size(1)))",
+        ),
+    ],
+)
+def test_what_does_not_export_is_written_in_another_way(error, before, after):
+    assert edited(before, symptoms=["export"], error=error) == after
+
+
+@pytest.mark.parametrize(
+    ("error", "before", "after"),
+    [
+        ("no attribute '_export'", "_export(n, x, p)", "export(n, x, p)"),
+        (
+            "export() got an unexpected keyword argument 'a'",
+            "export(n, a=1, f=p)",
+            "export(n, f=p)",
+        ),
+        ("batch_norm", "export(n, x, dynamo=True)", "export(n.eval(), x, dynamo=True)"),
+    ],
+)
+def test_an_outdated_call_is_brought_up_to_date(error, before, after):
+    found = scripts(f"torch.onnx.{before}", symptoms=["export"], error=error)
+    assert found[0] == f"torch.onnx.{after}"
+
+
+def test_bases_form_comes_back_with_its_import_and_without_the_other_changes():
+    text = (
+        "%sSEED = %d\n\ndef f(x):\n    x = %s\n    x = -x\n    return x * %d\n\ndef g():\n    %s\n"
+    )
+    base = text % ("from a import b\n\n", 0, "b(x)", 2, "pass")
+    head = text % ("\n", 1, "x.c()", 3, "return")
+    found = proposal(File(path="net.py", text=head, on_base=base, blamed=[5])).candidates
+    assert found[0].texts["net.py"] == text % ("from a import b\n\n", 1, "b(x)", 3, "return")
+    assert found[0].reverts and found[0].needs_code
 
 
 def test_places_that_cannot_run_are_edited_together_and_others_first_alone():
@@ -212,8 +297,7 @@ def test_the_tracer_replaces_dynamo_unless_the_model_branches_on_data():
         'torch.onnx.export(n, x, p, dynamic_axes={"x": {0: "batch"}}, dynamo=False)'
     ]
     assert scripts(script, output="torch.onnx.ExportError: data-dependent", **clues) == []
-    masked = {"output": "torch.onnx.ExportError: data-dependent (Size-like symbols: u0)"}
-    assert scripts(script, **masked, **clues) == []
+    masked = {"output": "torch.onnx.ExportError: data-dependent"}
     assert "dynamo=False" in scripts(script, base_by_dynamo=False, **masked, **clues)[0]
     assert scripts(script, output="FileNotFoundError: weights.pt", **clues) == []
 

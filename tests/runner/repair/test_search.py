@@ -146,11 +146,39 @@ def test_only_a_reference_can_overrule_an_answer_of_heads_file(repo, monkeypatch
     assert ("answers differently from head at batch=4" in notes(report)) != bool(reference)
 
 
-def test_no_size_is_freed_while_the_trace_has_a_new_constant(repo, monkeypatch):
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        "warnings.simplefilter('ignore')",
+        "kept = warnings.catch_warnings(record=True); kept.__enter__()",
+    ],
+)
+def test_no_size_is_freed_while_the_trace_has_a_new_constant(repo, monkeypatch, hiding):
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    report = pull(repo, "n = int(next(iter(x.shape)))", "x = -x.reshape(1, -1)").check("main")
+    lines = f"import warnings; {hiding}; n = x.shape[0].__int__()", "x = -x.reshape(1, -1)"
+    report = pull(repo, *lines).check("main")
     assert not report.suggestions
     assert "the tracer then records a constant at net.py:7" in notes(report)
+
+
+@pytest.mark.parametrize(
+    ("sign", "scale", "refusal"),
+    [
+        ("", "/ 12", ""),
+        ("", "/ 24", "that would only undo the pull request"),
+        ("-", "/ 12", "it answers differently from head's code"),
+    ],
+)
+def test_bases_form_is_a_repair_if_it_computes_the_same_and_other_changes_stay(
+    repo, monkeypatch, sign, scale, refusal
+):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
+    line = f"x = {sign}x.reshape(x.shape[0].__int__(), -1)"
+    pull(repo, line, reference="net.py:load").write("net.py", (NET % line).replace("/ 24", scale))
+    report = repo.check("main", suites=["shapes"])
+    kept = [each.replacement.strip() for each in report.suggestions]
+    assert kept == ([] if refusal else [SOUND])
+    assert refusal in notes(report)
 
 
 def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo, tmp_path):
@@ -237,8 +265,8 @@ def check_with_pytorch(repo, torch_env, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
 
-    def check(answer, export, suite="coverage", **settings):
-        repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"], **settings)
+    def check(answer, export, suite="coverage", export_command="python e.py", **settings):
+        repo.configure(export=export_command, dims=BATCH, precisions=["fp32"], **settings)
         return repo.write("e.py", TORCH % (answer, export)).commit().check(suites=[suite])
 
     return check
@@ -271,19 +299,25 @@ def test_an_export_that_then_works_must_answer_as_heads_module_at_every_size(che
     assert "opset 14: it answers differently from head's code at batch=" in notes(report)
 
 
+WIDER = "x + torch.arange(11.0)[:, None]"
+
+
 @pytest.mark.parametrize(
-    ("special", "refusal"),
+    ("special", "settings", "refusal"),
     [
-        ("x + torch.arange(11.0)[:, None]", "it answers differently from head wherever that runs"),
-        ("x.view(11, 4)", "head's file runs on none of the inputs"),
+        (WIDER, {}, "it answers differently from head's code at batch=11"),
+        (f"{WIDER} if torch.is_tensor(x.size(0)) else -x", {}, "from head wherever that runs"),
+        ("x.view(11, 4)", {"reference": "e.py:load"}, "head's file runs on none of the inputs"),
     ],
 )
-def test_a_forced_branch_must_agree_with_heads_file_too(check_with_pytorch, special, refusal):
-    # It agrees with the module, since no input that is tried has a batch of 11.
-    export = "x = x.repeat(11, 1)\n" + TRACED % ""
+def test_a_forced_branch_must_agree_at_the_examples_size_too(
+    check_with_pytorch, special, settings, refusal
+):
+    # The profile has no batch of 11, and only the module's export call shows that the example has.
+    export = f"x = x.repeat(11, 1)\n{TRACED % ''}\ndef load(): return net"
     answer = "self.choose(x)\n\n    def choose(self, x):\n        if x.shape[0] == 11:"
     answer += f"\n            return {special}\n        return -x"
-    report = check_with_pytorch(answer, export, "shapes")
+    report = check_with_pytorch(answer, export, "shapes", **settings)
     assert not report.suggestions
     assert refusal in notes(report)
 
@@ -300,7 +334,8 @@ def test_no_edit_may_free_a_size_or_hide_the_warning_while_a_branch_stays_baked(
     check_with_pytorch, monkeypatch
 ):
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "6")
-    report = check_with_pytorch(BRANCHING % "x = x * 2", TRACED % "", "shapes")
+    export = "import warnings\nwarnings.filterwarnings('ignore')\n" + TRACED % ""
+    report = check_with_pytorch(BRANCHING % "x = x * 2", export, "shapes")
     assert not report.suggestions
     assert "dynamo=True: the tracer then records a constant at e.py:8" in notes(report)
 
@@ -315,6 +350,56 @@ def test_a_reference_is_asked_at_the_sizes_that_a_traced_branch_names(check_with
     report = check_with_pytorch(BRANCHING % "x = x * 2", export, "shapes", reference="e.py:load")
     assert not report.suggestions
     assert "it answers differently from head's code at batch=7" in notes(report)
+
+
+def test_an_export_through_make_and_a_shell_script_is_repaired(check_with_pytorch, repo):
+    repo.write("Makefile", "m.onnx:\n\tGAIN=2 TRTBOT_CUDA_AS_CPU=1 sh e.sh\n").write(
+        "e.sh", "python3 -u e.py\n"
+    )
+    export = (
+        "import os\nnet.gain *= torch.tensor(int(os.environ['GAIN'])).cuda()\n"
+        + TRACED % "opset_version=11, "
+    )
+    [repair] = check_with_pytorch("x.tril() * self.gain", export, export_command="make").suggestions
+    assert "as the module that head exports on" in repair.basis
+
+
+def test_an_invalid_graph_is_repaired_with_a_stand_in(check_with_pytorch):
+    report = check_with_pytorch("x * (x > 0).cumsum(1)", TRACED % "")
+    assert "x * exportable_cumsum((x > 0), 1)" in report.suggestions[-1].replacement
+
+
+@pytest.mark.parametrize(("axis", "is_repair"), [(1, True), (0, False)])
+def test_only_a_size_that_never_varies_may_become_a_constant(check_with_pytorch, axis, is_repair):
+    answer = f"torch.nn.functional.max_pool1d(x.repeat(1, 4), x.size({axis}) + 1, 1, 0).sum(1)"
+    report = check_with_pytorch(answer, TRACED % "")
+    assert bool(report.suggestions) == is_repair
+    assert ("answers differently from head's code" in notes(report)) != is_repair
+
+
+def test_an_edit_must_work_outside_a_trace_too(check_with_pytorch, repo, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "2")
+    repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"])
+    export = "x = torch.ones(2, 4)\n" + TRACED % ""
+    repo.write("e.py", TORCH % ("x.view(x.size(0).long(), 4) + self.gain", export)).commit()
+    answer = "x.view(x.size(0).__int__(), 4) + self.gain"
+    repo.write("e.py", TORCH % (answer, f"net.gain += 1\n{export}"))
+    report = repo.check("main", suites=["shapes"])
+    assert not report.suggestions
+    assert "it changes what the module does in Python" in notes(report)
+
+
+@pytest.mark.parametrize(("limit", "is_repair"), [(3, True), (99, False)])
+def test_a_new_warning_of_the_tracer_is_repaired_if_it_does_harm(
+    check_with_pytorch, repo, limit, is_repair
+):
+    repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"])
+    repo.write("e.py", TORCH % ("x + 1", TRACED % "")).commit()
+    repo.write("e.py", TORCH % (f"x + min(x.size(0), {limit})", TRACED % ""))
+    report = repo.check("main", suites=["parity"])
+    assert report.outcome == "passed"
+    assert any("Head's file is wrong at batch=" in s.basis for s in report.suggestions) == is_repair
+    assert "No repair" not in notes(report)
 
 
 def test_constant_folding_removes_a_node_that_tensorrt_rejects(check_with_pytorch):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -18,11 +19,12 @@ from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.profiles import ShapeProfile, Sizes, label
 from trt_runner.repair.records import Agreement, Versions
-from trt_runner.repair.worker.own_module import with_own_module
+from trt_runner.repair.worker.own_module import OwnModule
 from trt_runner.suites.parity.worker.trial import Gap, Trials
 from trt_runner.suites.shapes.worker import plan
 
 _REAL_BATCHES = 2
+_MODULE, _ADVICE = "the module that it exports", "so set `reference`"
 
 
 class _DisagreementError(Exception):
@@ -64,11 +66,16 @@ class _Witnesses:
         self._patched = stack.enter_context(closing(ModelSession(versions.patched)))
         self._head = versions.head and stack.enter_context(closing(ModelSession(versions.head)))
         self._code: Trials | None = None
+        self._examples = versions.examples
 
     def agreement(self) -> Agreement:
         self._patched.reference.engine()  # Before a script can write over its file.
+        lacking = self._load_code()
         batches = list(self._batches())
-        lacking = self._load_code(batches)
+        # A later step of the export may have changed what the model computes.
+        module = None if self._versions.meant else self._code
+        if module and all(module.on(batch).gap in (None, Gap.WIDE) for batch in batches):
+            self._code, lacking = None, f": {_MODULE} answers otherwise on every input, {_ADVICE}"
         verdicts = [self._ask_about(batch) for batch in batches]
         agreed = [verdict for verdict in verdicts if verdict.agrees()]
         as_code = sum(bool(verdict.code) for verdict in agreed)
@@ -81,29 +88,41 @@ class _Witnesses:
             raise _DisagreementError("it answers differently from head wherever that runs")
         if self._head and self._versions.needs_file and not file_runs:
             raise _DisagreementError("head's file runs on none of the inputs that were tried")
+        if self._versions.texts and not self._versions.meant:
+            self._run_patched_module([verdict.batch for verdict in agreed if verdict.code])
         return Agreement(
             as_head=as_head,
             as_code=as_code,
+            head_errs=next((_at(each.batch) for each in agreed if each.file is False), ""),
             by_sample=self._agrees_by_sample(agreed[0].batch),
         )
 
-    def _load_code(self, batches: list[Batch]) -> str:
+    def _load_code(self) -> str:
         """Loads head's ``reference``, or else the module that it exports. Returns why it cannot."""
         if meant := self._versions.meant:
             self._code = self._trials(meant)
             return ""
-        advice = "so set `reference`"
-        if not (own := with_own_module(self._versions.patched, self._versions.command)):
-            return f": its export starts no Python script, {advice}"
+        if not self._own.scripts:
+            return f": its export starts no Python script, {_ADVICE}"
         try:
-            trials = self._trials(own)
-            # A later step of the export may have changed what the model computes.
-            if all(trials.on(batch).gap in (None, Gap.WIDE) for batch in batches):
-                return f": the module that it exports answers otherwise on every input, {advice}"
+            trials = self._trials(self._own.as_reference({}))
+            self._examples = self._own.examples()
+            trials.on(next(self._batches()))
         except TrtbotError:
-            return f": the module that it exports could not be run, {advice}"
+            return f": {_MODULE} could not be run, {_ADVICE}"
         self._code = trials
         return ""
+
+    @cached_property
+    def _own(self) -> OwnModule:
+        return OwnModule(self._versions.patched, self._versions.command)
+
+    def _run_patched_module(self, batches: list[Batch]) -> None:
+        """Raises unless the edited code also works outside a trace, where sizes are integers."""
+        trials = self._trials(self._own.as_reference(self._versions.texts))
+        for batch in batches:
+            if trials.on(batch).gap in (None, Gap.WIDE):
+                raise _DisagreementError(f"it changes what the module does in Python {_at(batch)}")
 
     def _trials(self, task: Task) -> Trials:
         return Trials(self._patched, self._stack.enter_context(closing(UserModel(task))))
@@ -118,7 +137,7 @@ class _Witnesses:
     def _sizes(self, profile: ShapeProfile) -> Iterator[Sizes]:
         """A model with a baked size may run only at the example's."""
         head = self._versions.head
-        example = _sizes_in(profile, self._versions.examples)
+        example = _sizes_in(profile, self._examples)
         fixed = _sizes_in(profile, [spec.dims or [] for spec in head.facts.inputs] if head else [])
         corners = [profile.corner(which) for which in ("opt", "min", "max")]
         yield corners[0] | example | fixed

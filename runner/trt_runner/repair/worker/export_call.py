@@ -22,8 +22,8 @@ _PARAMETERS = {
     "torch.onnx.utils.export": _ONNX,
     "torch.export.export": _PROGRAM,
 }
-NEWEST_FOR_TRACER = 20
-"""The opset."""
+NEWEST_FOR_TRACER, OLDEST_FOR_DYNAMO = 20, 18
+"""The opsets."""
 _LIGHTNING = ("f", "args")
 _FACTORIES = ("rand", "randn", "zeros", "ones", "empty")
 _WRAPPERS = ("from_numpy", "tensor", "as_tensor", "Variable")

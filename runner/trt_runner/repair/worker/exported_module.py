@@ -8,6 +8,7 @@ note their arguments. The module then takes the branches that its code keeps for
 from __future__ import annotations
 
 import importlib
+import io
 import json
 import os
 import runpy
@@ -46,13 +47,17 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         self.leaves, self.structure = _trees.tree_flatten((args, kwargs or {}))
         self.true_in_export: list[Any] = []
 
-    def forward(self, *inputs: Any) -> Any:
-        leaves = list(self.leaves)
-        places = [place for place, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    def places(self) -> list[int]:
+        """Returns which of the example's leaves each of the file's inputs is."""
+        places = [place for place, leaf in enumerate(self.leaves) if torch.is_tensor(leaf)]
         # The tracer drops the inputs that nothing reads.
         by_name = dict(zip(self.names, places))  # noqa: B905
-        for index, name in enumerate(self.job["inputs"]):
-            leaves[by_name[name] if name in by_name else places[index]] = inputs[index]
+        return [by_name.get(name, places[i]) for i, name in enumerate(self.job["inputs"])]
+
+    def forward(self, *inputs: Any) -> Any:
+        leaves = list(self.leaves)
+        for index, place in enumerate(self.places()):
+            leaves[place] = inputs[index]
         args, kwargs = _trees.tree_unflatten(leaves, self.structure)
         # Code for an export may take its sizes for tensors, which only a trace makes them.
         with suppress(Exception), _returning_true(self.true_in_export):
@@ -79,12 +84,17 @@ def load() -> Any:
         call = to_program(model, args, kwargs)
         call.names = options.get("input_names") or call.names
         call.true_in_export = [torch.onnx.is_in_onnx_export]
-        if not options.get("dynamo", torch.__version__ >= _DYNAMO_BY_DEFAULT):
+        is_legacy = os.environ.get("TRTBOT_LEGACY_EXPORT") == "1"
+        if not options.get("dynamo", torch.__version__ >= _DYNAMO_BY_DEFAULT and not is_legacy):
             call.true_in_export.append(torch.jit.is_tracing)
         call.save(f)
         return call
 
-    torch.onnx.export, torch.export.export, torch.export.save = to_onnx, to_program, _Call.save
+    variables = {k: v for script in job["scripts"] for k, v in script["variables"].items()}
+    importlib.import_module("sitecustomize").adapt_pytorch(variables)
+    torch.onnx.export = torch.onnx._export = torch.onnx.utils.export = to_onnx
+    torch.export.export, torch.export.save = to_program, _Call.save
+    _read_as(job["texts"])
     try:
         for script in job["scripts"]:
             _run(**script)
@@ -93,7 +103,21 @@ def load() -> Any:
     # A trace has the very constants that are in doubt.
     if not calls or isinstance(calls[-1].module, torch.jit.TracedModule):
         raise LookupError("the export gives no module to torch.onnx.export or torch.export.export")
+    shapes = [calls[-1].leaves[place].shape for place in calls[-1].places()]
+    Path(job["examples"]).write_text(json.dumps(shapes))
     return calls[-1]
+
+
+def _read_as(texts: dict[str, str]) -> None:
+    """Makes Python run these texts in place of the files at their paths."""
+    usual = io.open_code
+
+    def open_code(path: str) -> Any:
+        text = texts.get(os.path.realpath(path))
+        return usual(path) if text is None else io.BytesIO(text.encode())
+
+    for name in ("io", "_io"):
+        sys.modules[name].open_code = open_code  # type: ignore[attr-defined]
 
 
 def _run(folder: str, variables: dict[str, str], words: list[str]) -> None:

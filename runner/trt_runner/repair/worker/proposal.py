@@ -6,13 +6,17 @@ import libcst as cst
 
 from trt_runner.repair.records import Candidate, Clues, Proposal
 from trt_runner.repair.worker.kinds import (
+    base_form,
     casts,
+    constant_sizes,
     dynamic_axes,
+    equivalents,
     example_batch,
     exporter,
     folding,
     literal_sizes,
     opset,
+    outdated_call,
     rewrite_step,
     size_branch,
     squeeze,
@@ -21,8 +25,8 @@ from trt_runner.repair.worker.source import Edit, Source, spliced
 from trt_runner.repair.worker.suspects import Suspects
 
 _KINDS = (
-    *(dynamic_axes, casts, literal_sizes, squeeze, size_branch),
-    *(example_batch, opset, exporter, folding, rewrite_step),
+    *(dynamic_axes, casts, literal_sizes, squeeze, size_branch, equivalents, constant_sizes),
+    *(outdated_call, example_batch, opset, exporter, folding, rewrite_step, base_form),
 )
 _MOST_CANDIDATES = 20
 
@@ -38,7 +42,11 @@ def propose(clues: Clues) -> Iterator[Proposal]:
         except RecursionError:
             unparsed[file.path] = "its expressions are nested too deeply"
     suspects = Suspects(clues, sources)
-    edits = sorted((e for kind in _KINDS for e in kind.edits(suspects)), key=lambda e: e.rank)
+    # A check that only warns is worth one export, with an edit of the warned lines.
+    only_warns = clues.symptoms == ["traced"]
+    kinds = (casts, size_branch) if only_warns else _KINDS
+    found = (edit for kind in kinds for edit in kind.edits(suspects) if edit.splices)
+    edits = sorted(found, key=lambda edit: edit.rank)[: 1 if only_warns else None]
     candidates: list[Candidate] = []
     for candidate in (_candidate(edit, clues) for edit in edits[: 2 * _MOST_CANDIDATES]):
         if candidate.texts and all(candidate.texts != other.texts for other in candidates):

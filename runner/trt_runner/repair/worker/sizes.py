@@ -1,5 +1,7 @@
 """Recognizes the expressions that stand for a tensor's shape or one of its sizes."""
 
+import re
+
 import libcst as cst
 
 from trt_runner.repair.worker.source import Source, called, literal, positional
@@ -75,6 +77,13 @@ def activations(source: Source, node: cst.CSTNode) -> list[str]:
     return list(
         dict.fromkeys(n.value for n in _variables(source, node) if _flows(source, n, set()))
     )
+
+
+def follows_inputs(source: Source, node: cst.BaseExpression) -> bool:
+    """Whether an expression may depend on its function's arguments, or on a tensor's sizes."""
+    names = (name for name in _variables(source, node) if source.binding(name))
+    has_local = any(source.enclosing(source.binding(n) or n, cst.FunctionDef) for n in names)
+    return has_local or bool(re.search(r"\.(shape|size)\b", source.code(node)))
 
 
 def _variables(source: Source, node: cst.CSTNode) -> list[cst.Name]:

@@ -19,6 +19,7 @@ from trt_runner.repair.records import File
 _Node = TypeVar("_Node", bound=cst.CSTNode)
 _BYTE_ORDER_MARK = "\ufeff"
 _MOST_STEPS = 8
+ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call)
 ELSEWHERE = 4
 """The distance of a line that the pull request left alone, and that nothing blames."""
 
@@ -43,6 +44,9 @@ class Edit:
     guess: bool = False
     cost: str = ""
     needs_code: bool = False
+    alone: bool = False
+    freezes: bool = False
+    reverts: bool = False
     argument: str = ""
 
 
@@ -50,9 +54,13 @@ def together(title: str, edits: Sequence[Edit], rank: float) -> Edit:
     """Returns edits of one kind as one. ``{}`` in the title stands for their number."""
     if len(edits) == 1:
         return edits[0]
-    splices, guess = [s for edit in edits for s in edit.splices], any(e.guess for e in edits)
     return replace(
-        edits[0], title=title.format(len(edits)), splices=splices, rank=rank, guess=guess
+        edits[0],
+        title=title.format(len(edits)),
+        splices=[splice for edit in edits for splice in edit.splices],
+        rank=rank,
+        guess=any(edit.guess for edit in edits),
+        needs_code=any(edit.needs_code for edit in edits),
     )
 
 
@@ -86,6 +94,29 @@ class Source:
 
     def code(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
+
+    def operand(self, node: cst.BaseExpression) -> str:
+        """Returns an expression's code, in parentheses if an operator beside it needs them."""
+        is_atom = isinstance(node, (*ATOMS, cst.Integer)) or node.lpar
+        return self.code(node) if is_atom else f"({self.code(node)})"
+
+    def stands_alone(self, node: cst.BaseExpression) -> bool:
+        """Whether any expression can take its place without parentheses."""
+        parent = self.parents[node]
+        # The cast around it may be dropped.
+        if isinstance(parent, cst.Arg) and called(cast := self.parents[parent]) in ("int", "float"):
+            return self.stands_alone(cst.ensure_type(cast, cst.Call))
+        return isinstance(parent, cst.Arg | cst.Element | cst.Assign | cst.Return)
+
+    def start_of(self, statement: cst.CSTNode) -> int:
+        """Returns where a top-level statement starts, with the comments right above it."""
+        # A function's position leaves out its decorators.
+        line = self.line(next(iter(getattr(statement, "decorators", ())), statement)) - 1
+        # Those above a file's first statement are its header.
+        below = statement is not self.module.body[0]
+        while below and self.file.text.startswith("#", self._line_starts[line - 1]):
+            line -= 1
+        return self._line_starts[line]
 
     def line(self, node: cst.CSTNode) -> int:
         return self._positions[node].start.line
@@ -123,6 +154,15 @@ class Source:
         if isinstance(node, cst.Name) and (scope := self._scope(node)):
             return min((name.name for name in scope.get_qualified_names_for(node)), default="")
         return ""
+
+    def is_module(self, name: cst.Name) -> bool:
+        """Whether an import gave a variable its value."""
+        return isinstance(self.binding(name), cst.Import | cst.ImportFrom)
+
+    def is_stand_in(self, node: cst.CSTNode) -> bool:
+        """Whether it lies in a function that an earlier edit has copied into the file."""
+        function = self.enclosing(node, cst.FunctionDef)
+        return bool(function and function.name.value.startswith(("exportable_", "traced_")))
 
     def binding(self, name: cst.Name) -> cst.CSTNode | None:
         """Returns the target or parameter that last gave a variable its value."""
@@ -198,9 +238,7 @@ class Source:
             return []
         preamble = re.compile(r"from __future__ |[ru]?['\"]")
         first = next(line for line in self.module.body if not preamble.match(codes.get(line, "")))
-        # A function's position leaves out its decorators.
-        line = self.line(next(iter(getattr(first, "decorators", ())), first))
-        at = self._line_starts[line - 1]
+        at = self.start_of(first)
         return [Splice(self.file.path, at, at, f"import {module}{self.module.default_newline}")]
 
     def quoted(self, text: str) -> str:
@@ -236,7 +274,9 @@ def positional(call: cst.Call) -> list[cst.Arg]:
 def spliced(text: str, splices: Sequence[Splice]) -> str:
     """Returns the text with the splices made. Of those that overlap, the outer one is left out."""
     free_until = len(text)
-    for splice in sorted(set(splices), reverse=True):
+    # Insertions at one place come out with the imports first.
+    order = sorted(set(splices), key=lambda s: (s.start, s.stop, s.text[:7] != "import ", s.text))
+    for splice in reversed(order):
         if splice.stop <= free_until:
             text, free_until = (
                 text[: splice.start] + splice.text + text[splice.stop :],

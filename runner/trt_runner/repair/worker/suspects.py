@@ -25,9 +25,9 @@ class Suspects:
         return not set(symptoms).isdisjoint(self.clues.symptoms)
 
     def calls(self, *names: str) -> Iterator[tuple[Source, cst.Call]]:
-        """Yields the calls of these functions or methods that may run as part of a model."""
+        """Yields the calls that may run as part of a model: of these functions, or of any."""
         for source in self.sources:
-            for call in (call for call in source.calls if called(call) in names):
+            for call in (call for call in source.calls if called(call) in names or not names):
                 function = source.enclosing(call, cst.FunctionDef)
                 if function and function.name.value != "__init__":
                     yield source, call

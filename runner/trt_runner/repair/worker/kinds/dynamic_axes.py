@@ -25,7 +25,9 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         splices = _Axes(call, argument).adding(axes)
         if any(_ANY_SIZE in splice.text for splice in splices):
             splices += call.source.importing("torch")
-        yield Edit(f"Add {names} to {argument}", splices, 0)
+        # An output that is fixed alone mostly follows from a size that was baked in.
+        is_effect = suspects.shows("sizes") and all(axis.position is None for axis in frozen)
+        yield Edit(f"Add {names} to {argument}", splices, 3 if is_effect else 0)
 
 
 def as_dynamic_axes(source: Source, axes: Sequence[Axis]) -> str:

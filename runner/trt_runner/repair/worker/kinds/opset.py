@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from trt_runner.repair.worker.export_call import NEWEST_FOR_TRACER
+from trt_runner.repair.worker.export_call import NEWEST_FOR_TRACER, OLDEST_FOR_DYNAMO
 from trt_runner.repair.worker.source import Edit
 from trt_runner.repair.worker.suspects import Suspects
 
@@ -21,7 +21,9 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
     for call in (call for call in suspects.exports if call.to_onnx):
         present = call.constant(call.get("opset_version")) or clues.opset
         for version, rank in _versions(suspects, present if isinstance(present, int) else None):
-            if version != present:
+            # That exporter only converts to an older opset, which cures nothing but a rejection.
+            is_converted = call.uses_dynamo and version < OLDEST_FOR_DYNAMO
+            if version != present and (suspects.shows("rejected") or not is_converted):
                 yield Edit(f"Export with opset {version}", call.having(opset_version=version), rank)
 
 
@@ -34,5 +36,5 @@ def _versions(suspects: Suspects, present: int | None) -> Iterator[tuple[int, fl
             yield NEWEST_FOR_TRACER, 2
     if clues.base_opset and present and clues.base_opset != present:
         yield clues.base_opset, 1.5
-    if suspects.shows("rejected", "mismatch") and present:
+    if suspects.shows("rejected", "mismatch", "invalid") and present:
         yield (_USUAL if present != _USUAL else NEWEST_FOR_TRACER), 3

@@ -4,37 +4,65 @@
 exported. ``if torch.jit.is_tracing() or ...`` exports the side that serves every size.
 """
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
 
 from trt_runner.repair.worker.sizes import is_shape, is_size
-from trt_runner.repair.worker.source import Edit, Source, Splice
+from trt_runner.repair.worker.source import Edit, Source, Splice, called, together
 from trt_runner.repair.worker.suspects import Suspects
 
 _TRACING = "torch.jit.is_tracing()"
+_REDUCTIONS = ("any", "all", "sum", "mean", "max", "min", "item")
+_MOST_STEPS = 4
+_RESIZES = re.compile(r"\b(pad|cat|interpolate|resize)\(|\[[^\]]*:[^\]]*\]")
 
 
 def edits(suspects: Suspects) -> Iterator[Edit]:
-    yield from [
+    found = [
         Edit(
             f"Trace the branch that serves every size, at {source.file.path}:{source.line(branch)}",
             _forced(source, branch.test) + source.importing("torch"),
             source.distance(branch.test) + 0.25,
             needs_code=True,
+            alone=not _only_resizes(source, branch),
         )
-        for source in (suspects.sources if suspects.shows("sizes", "frozen") else ())
+        for source in (suspects.sources if suspects.shows("sizes", "frozen", "traced") else ())
         for branch in source.nodes(cst.If)
-        if source.is_blamed(branch.test) and _is_about_sizes(source, branch)
+        if source.is_blamed(branch.test) and _TRACING not in source.code(branch.test)
+        if _is_about_sizes(source, branch)
     ]
+    # What pads an input mostly crops the result too.
+    for rank in {edit.rank for edit in found if not edit.alone}:
+        group = [edit for edit in found if not edit.alone and edit.rank == rank]
+        yield together("Trace the padding or resizing in {} branches at every size", group, rank)
+    yield from found
+
+
+def _only_resizes(source: Source, branch: cst.If) -> bool:
+    """Whether it spares a padding, crop or resizing that would change nothing."""
+    code = source.code(branch.body)
+    is_simple = not branch.orelse and not re.search(r"\b(raise|return|if)\b", code)
+    return is_simple and bool(_RESIZES.search(code)) and "==" not in source.code(branch.test)
+
+
+def _follows_sizes(source: Source, node: cst.BaseExpression, steps: int = _MOST_STEPS) -> bool:
+    """Whether it is computed from sizes, and calls no method of a tensor's for its values."""
+    methods = (call for call in source.within(node, cst.Call) if called(call) in _REDUCTIONS)
+    if not steps or any(isinstance(call.func, cst.Attribute) for call in methods):
+        return False
+    parts = source.within(node, cst.BaseExpression)  # type: ignore[type-abstract]
+    if any(is_shape(source, part) or is_size(source, part) for part in parts):
+        return True
+    names = source.within(node, cst.Name)
+    values = (source.assigned(name) or (source.unpacked(name) or (0, None))[1] for name in names)
+    return any(value and _follows_sizes(source, value, steps - 1) for value in values)
 
 
 def _is_about_sizes(source: Source, branch: cst.If) -> bool:
     """One that raises checks an input, and computes nothing."""
-    parts = source.within(branch.test, cst.BaseExpression)  # type: ignore[type-abstract]
-    sized = any(is_shape(source, part) or is_size(source, part) for part in parts)
-    is_forced = _TRACING in source.code(branch.test)
-    return sized and not is_forced and not source.within(branch.body, cst.Raise)
+    return _follows_sizes(source, branch.test) and not source.within(branch.body, cst.Raise)
 
 
 def _forced(source: Source, test: cst.BaseExpression) -> list[Splice]:

@@ -1,0 +1,151 @@
+"""An operator that an exporter or TensorRT lacks, written in others that compute the same."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import libcst as cst
+
+from trt_runner.repair.worker.copying import defining, stand_ins, takes
+from trt_runner.repair.worker.sizes import is_shape, is_size, keywords
+from trt_runner.repair.worker.source import (
+    ELSEWHERE,
+    Edit,
+    Source,
+    Splice,
+    called,
+    literal,
+    positional,
+)
+from trt_runner.repair.worker.suspects import Suspects
+
+_ALIASES = {"inv": "inverse"}
+_ALSO_NAMED = {
+    "inverse": "linalg_inv",
+    "fold": "col2im",
+    "avg_pool": "averagepool",
+    "|=": "__ior_|bitwise_?or",
+    "&=": "__iand_|bitwise_?and",
+    "masked": "index_put|nonzero|scatternd|masked_scatter",
+}
+"""What errors call an operation, besides its own name."""
+_POOLING = re.compile(r"(avg|max)_pool([123])d")
+_Found = Iterator[tuple[str, str, cst.CSTNode, list[Splice]]]
+"""An operation's name, the title of its edit, where it is, and the splices."""
+
+
+def edits(suspects: Suspects) -> Iterator[Edit]:
+    alike: dict[tuple[str, float], list[Splice]] = defaultdict(list)
+    for source in suspects.sources:
+        for find in (_whole_poolings, _with_stand_ins, _in_place):
+            for name, title, node, splices in find(source):
+                distance = source.distance(node)
+                if _is_named(name, suspects):
+                    # The pull request may only have brought an older module into the model.
+                    alike[title, min(distance, 1) - 0.5] += splices
+                elif distance == 0 and suspects.shows("export"):
+                    alike[title, 0.4] += splices
+                elif distance < ELSEWHERE and not suspects.shows("mismatch"):
+                    alike[title, 2 + distance] += splices
+    for title, rank in alike:
+        near = [s for key in alike if key[0] == title and key[1] <= rank for s in alike[key]]
+        freezes = any(" int(" in splice.text for splice in near)
+        yield Edit(title, near, rank, needs_code=True, freezes=freezes)
+
+
+def _is_named(name: str, suspects: Suspects) -> bool:
+    def plain(text: str) -> str:
+        return re.sub(r"(?<=[^\W_])_(?=[^\W_])", "", text.lower())
+
+    clues = suspects.clues
+    # The tracer's messages often leave the operator to the last frames of their traceback.
+    frames = re.findall(r"symbolic_opset\d+\.py.*, in (\w+)", clues.output)
+    said = plain(" ".join([clues.error, *clues.operators, *frames]))
+    others = [plain(other) for key, other in _ALSO_NAMED.items() if key in name.lower()]
+    return bool(re.search("|".join([rf"(?<![a-z]){re.escape(plain(name))}", *others]), said))
+
+
+def _with_stand_ins(source: Source) -> _Found:
+    for call in source.calls:
+        name = _ALIASES.get(called(call), called(call))
+        stand_in = f"Exportable{name}" if name[:1].isupper() else f"exportable_{name}"
+        if stand_in not in stand_ins() or source.is_stand_in(call):
+            continue
+        origin = source.imported_name(call.func)
+        if origin.startswith("torch.") and origin != "torch.nn.functional.unfold":
+            splices = [source.replace(call.func, stand_in)] if takes(stand_in, call) else []
+        else:
+            splices = _as_function(source, call, stand_in)
+        if splices and (defined := defining(source, stand_in)):
+            yield name, f"Write {name} in operators that export", call, splices + defined
+
+
+def _as_function(source: Source, call: cst.Call, name: str) -> list[Splice]:
+    """Returns the splices that turn ``x.f(a)`` into ``name(x, a)``."""
+    match call.func:
+        case cst.Attribute(value=tensor) if takes(name, call, method=True):
+            # Neither self.fold(x) nor numpy.diff(x) is a tensor's method.
+            first = source.within(tensor, cst.Name)[:1]
+            is_library = any(map(source.is_module, first)) and not source.within(tensor, cst.Call)
+            if is_library or source.code(tensor) == "self":
+                return []
+            start, path = source.span(call)[0], source.file.path
+            dot = source.span(call.func.dot)[0]
+            opening = source.file.text.index("(", source.span(call.func)[1])
+            rest = Splice(path, dot, opening + 1, ", " if call.args else "")
+            return [Splice(path, start, start, f"{name}("), rest]
+    return []
+
+
+def _whole_poolings(source: Source) -> _Found:
+    """``avg_pool2d(x, x.shape[2:])`` is a mean, which needs no constant kernel."""
+    for call in source.calls:
+        pooling, args = _POOLING.fullmatch(called(call)), positional(call)
+        kernel = args[1:2] + keywords(call, "kernel_size")
+        if not (pooling and args and kernel) or list(call.args[2:]) != keywords(call, "stride"):
+            continue
+        if axes := _whole_axes(source, kernel[0].value, int(pooling[2])):
+            reduction = "mean" if pooling[1] == "avg" else "amax"
+            code = f"{source.operand(args[0].value)}.{reduction}({axes}, keepdim=True)"
+            title = f"Use {reduction}() for a pooling over whole axes"
+            yield called(call), title, call, [source.replace(call, code)]
+
+
+def _whole_axes(source: Source, kernel: cst.BaseExpression, count: int) -> list[int]:
+    axes, value = range(-count, 0), source.value(kernel)
+    if is_shape(source, kernel) or is_size(source, kernel):
+        return list(axes)
+    sizes = [e.value for e in value.elements] if isinstance(value, cst.Tuple | cst.List) else []
+    if len(sizes) == count and all(is_size(source, n) or literal(n) == 1 for n in sizes):
+        return [axis for axis, size in zip(axes, sizes, strict=True) if literal(size) != 1]
+    return []
+
+
+def _in_place(source: Source) -> _Found:
+    """``mask |= other`` has no ONNX form, and ``x[mask] = 0`` one whose shapes depend on data."""
+    for statement in source.nodes(cst.AugAssign):
+        if isinstance(statement.operator, cst.BitOrAssign | cst.BitAndAssign):
+            sign, target = source.code(statement.operator).strip(), source.code(statement.target)
+            code = f"{target} = {target} {sign[0]} {source.operand(statement.value)}"
+            yield sign, f"Use {sign[0]} for {sign}", statement, [source.replace(statement, code)]
+    for assign in source.nodes(cst.Assign):
+        match assign.targets:
+            case [
+                cst.AssignTarget(
+                    target=cst.Subscript(
+                        value=cst.Name(value=name),
+                        slice=[cst.SubscriptElement(slice=cst.Index(value=mask))],
+                    )
+                )
+            ] if _is_mask(source, mask):
+                # In place too, since a caller may hold the tensor.
+                code = f"{name}.masked_fill_({source.code(mask)}, {source.code(assign.value)})"
+                title = "Use masked_fill_() for an assignment through a mask"
+                if not source.within(assign.value, cst.Subscript):
+                    yield "masked", title, assign, [source.replace(assign, code)]
+
+
+def _is_mask(source: Source, node: cst.BaseExpression) -> bool:
+    value = source.value(node)
+    is_test = isinstance(value, cst.Comparison) or called(value) in ("isnan", "isinf")
+    return is_test or "mask" in source.code(node).lower()
