@@ -314,6 +314,10 @@ class Result(Record):
         check = {name: getattr(self, name) for name in _WHICH_CHECK}
         return Result.of(**check | more, status=status, evidence=evidence, message=message)
 
+    def with_remark(self, remark: str, **changes: Any) -> Self:
+        """Returns a changed copy whose message goes on with a remark."""
+        return self.but(message=f"{self.message} {remark}", **changes)
+
     @property
     def brief(self) -> str:
         return self.summary or self.message

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from trt_ci.summary.selection import grouped
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.comparison.agreement import Comparison, measure
@@ -103,9 +104,7 @@ class Ranking:
         self._form, self._outputs = form, outputs
         self._runs = [(batch, form.model.run(batch)) for batch in batches]
         self._errors: dict[frozenset[Quantizer], float] = {}
-        self._layers: dict[str, list[Quantizer]] = {}
-        for quantizer in form.quantizers.all:
-            self._layers.setdefault(quantizer.layer, []).append(quantizer)
+        self._layers = grouped(form.quantizers.all, lambda quantizer: quantizer.layer)
 
     def worst_first(self, least: float = 0) -> Iterator[LayerHarm]:
         """Yields the layers whose own error is at ``least`` so large.

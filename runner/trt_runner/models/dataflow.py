@@ -1,11 +1,12 @@
 """Follows tensors through a model's nodes, whatever its file's format."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
 State = TypeVar("State")
+Item = TypeVar("Item", bound=Hashable)
 ElementKind = Literal["fp16", "bf16", "other float", "bool", "other number", "no number"]
 _FLOATS = ("fp16", "bf16", "other float")
 
@@ -157,13 +158,19 @@ class Dataflow:
 
     def _back(self, tensors: Iterable[str], step: Callable[[FlowNode], Iterable[str]]) -> set[str]:
         """Returns these tensors, and all that ``step`` leads to from producer to producer."""
-        found, pending = set(), list(map(self.resolved, tensors))
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                if node := self._producers.get(name):
-                    pending += step(node)
-        return found
+        starts, producers = map(self.resolved, tensors), self._producers
+        return set(reachable(starts, lambda n: step(producers[n]) if n in producers else ()))
+
+
+def reachable(starts: Iterable[Item], neighbors: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """Returns the starts and all that ``neighbors`` leads to from them, the nearest first."""
+    found = list(seen := dict.fromkeys(starts))
+    for item in found:
+        for other in neighbors(item):
+            if other not in seen:
+                seen[other] = None
+                found.append(other)
+    return found
 
 
 def producers_first(

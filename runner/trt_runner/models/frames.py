@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from trt_ci.results import Location
+from trt_ci.summary.selection import grouped
 
 _FRAME = re.compile(r'File "([^"<][^"]*)", line ([1-9]\d{0,8})')
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/|.*/lib/python[\d.]*/", re.I)
@@ -44,7 +44,4 @@ def in_library(path: str) -> str:
 
 @functools.lru_cache(maxsize=2)
 def _by_name(files: tuple[str, ...]) -> dict[str, list[str]]:
-    by_name = defaultdict(list)
-    for path in files:
-        by_name[path.rpartition("/")[2]].append(path)
-    return by_name
+    return grouped(files, lambda path: path.rpartition("/")[2])

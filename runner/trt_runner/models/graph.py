@@ -134,6 +134,14 @@ class Graph(ABC):
     origins: Mapping[str, Origin]
     """By tag, in an order in which the nodes can run."""
 
+    def origin(self, tag: str | None) -> Origin | None:
+        """Returns the node with this tag, if a search has found one."""
+        return self.origins.get(tag or "")
+
+    def origin_of(self, tensor: str | None) -> Origin | None:
+        """Returns the node that gives a tensor, if any does."""
+        return self.origin(self.flow.producer(tensor or ""))
+
     @property
     @abstractmethod
     def flow(self) -> Dataflow: ...

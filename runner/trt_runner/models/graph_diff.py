@@ -1,10 +1,11 @@
 """The places in which head's graph differs from base's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from trt_runner.models.dataflow import reachable
 from trt_runner.models.matching import match
 from trt_runner.models.outline import COMPUTED, Edge, Outline, OutlineNode
 
@@ -129,22 +130,8 @@ class GraphDiff:
                         continue
                     links[side, index].append(other)
                     links[other].append((side, index))
-        members = set(lone)
-        for component in _components(lone, links):
-            own = sorted(members.intersection(component))
+        left = set(lone)
+        for start in filter(left.__contains__, lone):
+            own = sorted(left.intersection(reachable([start], links.__getitem__)))
+            left.difference_update(own)
             yield Difference([i for side, i in own if not side], [i for side, i in own if side])
-
-
-def _components(
-    starts: Iterable[Hashable], links: dict[Hashable, list[Hashable]]
-) -> Iterator[list[Hashable]]:
-    seen = set()
-    for start in starts:
-        if start not in seen:
-            seen.add(start)
-            component = [start]
-            for member in component:
-                fresh = [other for other in dict.fromkeys(links[member]) if other not in seen]
-                seen.update(fresh)
-                component += fresh
-            yield component

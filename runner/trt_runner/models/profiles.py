@@ -119,6 +119,11 @@ def label(sizes: Mapping[str, int]) -> str:
     return ",".join(f"{name}={size}" for name, size in sizes.items()) or "static"
 
 
+def distinct(shapes: Iterable[Sizes]) -> list[Sizes]:
+    """Returns each of a profile's shapes once, in their order."""
+    return list({tuple(sizes.values()): sizes for sizes in shapes}.values())
+
+
 def code_of(sizes: Iterable[Any]) -> Any:
     """Returns one dimension's size, or a hash of the sizes of several. Each may be an array."""
     return functools.reduce(
@@ -219,11 +224,8 @@ def _profile(facts: ModelFacts, model: Model, profile_name: str) -> ShapeProfile
 
     def key_for(spec: TensorSpec, index: int, declared: str | None) -> str:
         key = f"{spec.name}:{index}"
-        if (
-            declared
-            and key not in configured
-            and (declared in configured or not is_anonymous(declared))
-        ):
+        is_named = declared in configured or not is_anonymous(declared)
+        if declared and is_named and key not in configured:
             key = declared
         if key in profile.formulas:
             return key

@@ -86,9 +86,9 @@ def is_lost(new: Result, old: Result | None, head: Checked, base: Checked) -> bo
 def regression(new: Result, remark: str) -> Result:
     """Returns a lost guarantee as a failure that a reviewer may accept, or else as a warning."""
     assert new.failure
-    return new.but(
+    return new.with_remark(
+        remark,
         status="failed" if new.acceptable else "warned",
-        message=f"{new.message} {remark}",
         summary=new.summary.removeprefix(NOT_REQUIRED),
         # Base has no such failure, whatever else it lacks.
         failure=new.failure.but(subject="lost"),

@@ -15,6 +15,10 @@ def worsening(dataset: Dataset, before: float, after: float) -> float:
     return round(after - before if dataset.falls_as_it_improves else before - after, 9)
 
 
+def distance_from_expected(dataset: Dataset, value: float) -> float:
+    return 0 if dataset.expected is None else round(abs(value - dataset.expected), 9)
+
+
 def margin(dataset: Dataset) -> str:
     """``max_drop``, in the unit that the score is given in."""
     if dataset.top_k:

@@ -36,7 +36,7 @@ def with_noise(drift: Result, command: str, noise: Noise) -> Result:
     )
     error = drift.metrics.get("largest_error")
     if error and noise.largest_error and error > _BEYOND_NOISE * noise.largest_error:
-        return drift.but(message=f"{drift.message} {remark} That explains only a small part.")
+        return drift.with_remark(f"{remark} That explains only a small part.")
     sentences = [remark, "Until then its outputs cannot be compared with base's."]
     summary = "the export is not deterministic"
     if noise.changed:

@@ -26,7 +26,7 @@ class Step(Record):
     role: Role = "check"
     own_precision: bool = False
     function: str = ""
-    """``module:name`` of a generator of results. ``Suite`` gives its arguments for each scope."""
+    """``module:name`` in the suite's package, of a generator whose arguments ``Suite`` states."""
     group: WorkerGroup = "reference"
     """A model's steps of one group run in turn in one worker, and share its builds and sessions."""
     first: bool = False
@@ -48,9 +48,18 @@ class Step(Record):
     head_layers: list[EngineLayer] = []
     """For a step that follows up on both sides' builds, the layers of their engines."""
 
+    @classmethod
+    def as_exported(cls, task: Task, suite: SuiteName) -> "Step":
+        """Returns a step on the file itself, at whatever precision that has."""
+        return cls(model=task.name, suite=suite, precision=task.facts.precision, own_precision=True)
+
     @property
     def id(self) -> str:
         return "/".join(filter(None, [self.model, self.suite, self.precision, self.name]))
+
+    @property
+    def entry_point(self) -> str:
+        return f"{__package__}.{self.suite}.{self.function}"
 
     def result(
         self, status: Status, evidence: Evidence | None, message: str, *detail: str, **more: Any
@@ -64,6 +73,15 @@ class Step(Record):
             message=message,
             **shared | more,
         )
+
+    def passed(self, evidence: Evidence, message: str, *detail: str, **more: Any) -> Result:
+        return self.result("passed", evidence, message, *detail, **more)
+
+    def warned(self, evidence: Evidence, message: str, *detail: str, **more: Any) -> Result:
+        return self.result("warned", evidence, message, *detail, **more)
+
+    def failed(self, evidence: Evidence, message: str, *detail: str, **more: Any) -> Result:
+        return self.result("failed", evidence, message, *detail, **more)
 
     def explains(self, *detail: str) -> bool:
         """Whether this run is to find the node for the result with this detail."""

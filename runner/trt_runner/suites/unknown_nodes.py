@@ -16,7 +16,7 @@ _AFTER = "after-unknown"
 
 def before(result: Result, parts: Parts) -> Result:
     remark = f"This covers the model up to {parts.named}, which the CPU cannot run."
-    return result.but(message=f"{result.message} {remark}")
+    return result.with_remark(remark)
 
 
 def after(step: Step, result: Result, parts: Parts, *, certain: bool) -> Result:
@@ -26,7 +26,7 @@ def after(step: Step, result: Result, parts: Parts, *, certain: bool) -> Result:
         remark += " The cause may be their invented values or shapes, so confirm it on a GPU."
         result = result.but(status="warned", candidate_fixes=[])
     place = step.result("skipped", None, "", _AFTER, *result.detail[bool(step.name) :])
-    return result.but(id=place.id, detail=place.detail, message=f"{result.message} {remark}")
+    return result.with_remark(remark, id=place.id, detail=place.detail)
 
 
 def rest_not_run(step: Step, parts: Parts, reason: str) -> Result:

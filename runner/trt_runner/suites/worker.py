@@ -28,7 +28,7 @@ def perform_on_model(call: ModelCall) -> Iterator[Result]:
         release(call)
     if not _current:
         _current.append(ModelSession(call.task))
-    yield from resolve_name(call.step.function)(_current[0], call.step)
+    yield from resolve_name(call.step.entry_point)(_current[0], call.step)
 
 
 def outputs_to_keep(task: Task) -> Iterator[KeptOutputs]:
@@ -50,7 +50,7 @@ def perform_on_pair(call: PairCall) -> Iterator[Result]:
         head, base = (task and _session_for_pair(task, sessions) for task in (call.head, call.base))
         if base:
             base.kept_outputs = call.base_outputs
-        yield from resolve_name(call.step.function)(head, base, call.step)
+        yield from resolve_name(call.step.entry_point)(head, base, call.step)
 
 
 def _session_for_pair(task: Task, sessions: ExitStack) -> ModelSession:

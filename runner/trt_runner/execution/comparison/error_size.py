@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from trt_ci.summary.selection import grouped
 from trt_runner.execution.comparison.agreement import Difference
 from trt_runner.execution.comparison.tolerance import FEW_VALUES
 
@@ -20,10 +21,7 @@ def share(count: int, size: int) -> float:
 
 
 def by_output(differences: Iterable[Difference]) -> dict[str, list[Difference]]:
-    grouped: dict[str, list[Difference]] = {}
-    for difference in differences:
-        grouped.setdefault(difference.name, []).append(difference)
-    return grouped
+    return grouped(differences, lambda difference: difference.name)
 
 
 def error_sizes(differences: Iterable[Difference]) -> dict[str, float]:

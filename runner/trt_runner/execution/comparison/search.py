@@ -55,7 +55,7 @@ def start_of_bad_chain(
         if name in chain and bad.get(name, True):
             chain.update(flow.operands(name))
             first = name if name in bad else first
-    return graph.origins.get(flow.producer(first) or "")
+    return graph.origin_of(first)
 
 
 def inner_tensors(

@@ -1,13 +1,14 @@
 """A few numbers that stand for a tensor, so that two models' tensors can be matched by value."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from trt_ci.summary.selection import grouped
 
 _BUCKETS = 61
 """A prime, so that no axis of a usual tensor lines up with the buckets."""
@@ -66,11 +67,9 @@ def _weights(count: int) -> NDArray[np.float64]:
 class SketchSet:
     def __init__(self, sketches: Iterable[Sketch], share: float) -> None:
         """Holds any sketch that is within ``share`` of its own length from one of these."""
-        by_size = defaultdict[int, list[NDArray[np.float64]]](list)
-        for sketch in sketches:
-            by_size[sketch.size].append(sketch.projection)
+        by_size = grouped(sketches, lambda sketch: sketch.size)
         self._share = share
-        self._by_size = {size: _in_order(np.stack(rows)) for size, rows in by_size.items()}
+        self._by_size = {size: _in_order(alike) for size, alike in by_size.items()}
 
     def __contains__(self, sketch: Sketch) -> bool:
         if sketch.size not in self._by_size:
@@ -87,7 +86,8 @@ class SketchSet:
         return any((each <= reach).any() for each in distances)
 
 
-def _in_order(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _in_order(sketches: list[Sketch]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    rows = np.stack([sketch.projection for sketch in sketches])
     positions = rows @ _DIRECTION
     order = np.argsort(positions)
     return positions[order], rows[order]

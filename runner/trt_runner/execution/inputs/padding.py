@@ -177,10 +177,8 @@ class Padding:
         """Whether no place sees a later one, as in a decoder, whose callers pad on the left."""
         if self.has_cache:
             return True
-        pair, name = (
-            [self.padded("right", noise=noise) for noise in (False, True)],
-            self.marker.name,
-        )
+        name = self.marker.name
+        pair = [self.padded("right", noise=noise) for noise in (False, True)]
         feeds = [one.batch.feed | {name: self._unmasked(one.batch)} for one in pair]
         if self.token is not None:
             feeds[1][name] = self._unmasked(self.sample)

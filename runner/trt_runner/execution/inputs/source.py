@@ -12,17 +12,16 @@ import numpy as np
 from trt_ci.errors import TrtbotError
 from trt_runner.backends.task import Task
 from trt_runner.backends.worker.backend import RunError, Tensors
-from trt_runner.execution.batch import Batch, has_nan
+from trt_runner.execution.batch import Batch, has_nan, later_calls, smallest_filled
 from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.inputs.generate import STYLES, Generator
 from trt_runner.execution.inputs.padding import Padding, paddings
-from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.splitting import Split, axes_of
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.graph import Graph
-from trt_runner.models.profiles import ShapeProfile, Sizes
+from trt_runner.models.profiles import ShapeProfile, Sizes, distinct
 
 MAX_SAMPLE_BATCHES = 8
 MAX_CALIBRATION_BATCHES = 32
@@ -133,7 +132,7 @@ class Inputs:
                 self.generated(high, profile_index)
             ):
                 high = high | {axis: samples}
-        return list({tuple(sizes.values()): sizes for sizes in (low, opt, high)}.values())
+        return distinct([low, opt, high])
 
     def corners(self) -> Iterator[Batch]:
         """Generated inputs at the corners of each profile."""

@@ -15,9 +15,8 @@ from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
 from trt_runner.execution.inputs.archive import Archive, batches
 from trt_runner.execution.runnable import Runnable
-from trt_runner.execution.scoring.classification import TopK
+from trt_runner.execution.scoring.classification import NextToken, TopK
 from trt_runner.execution.scoring.metric import Array, Metric, Regression, Score, UnscorableError
-from trt_runner.execution.scoring.next_token import NextToken
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.process import UserProcess
 from trt_runner.isolation.python.child.wire import plain

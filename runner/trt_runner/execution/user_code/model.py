@@ -100,10 +100,8 @@ def pair_outputs(outputs: Shapes, answer: Shapes) -> dict[str, str]:
     by_shape: dict[str, str] = {}
     for name in names:
         free = (item for item in items if item not in by_shape.values())
-        if (
-            item := next((item for item in free if answer[item] == outputs[name]), None)
-        ) is not None:
-            by_shape[name] = item
+        if alike := [item for item in free if answer[item] == outputs[name]]:
+            by_shape[name] = alike[0]
     if pairs:
         return pairs | by_shape
     in_order = dict(zip(names, items, strict=False))

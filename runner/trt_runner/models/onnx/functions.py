@@ -39,8 +39,5 @@ def _move_to_opset(function: FunctionProto, opset: int) -> None:
 
 
 def _defined_in(operator: str, opset: int) -> int | None:
-    return (
-        onnx.defs.get_schema(operator, opset).since_version
-        if onnx.defs.has(operator, opset)
-        else None
-    )
+    is_defined = onnx.defs.has(operator, opset)
+    return onnx.defs.get_schema(operator, opset).since_version if is_defined else None

@@ -74,11 +74,8 @@ class Quantizers:
                 made = self._quantizer_of(sources[0])
                 tensor, reach = (made.input[0], self._reach(made)) if made else (sources[0], None)
                 layer, source = self._layer(node, tensor), next(self._sources(tensor))
-                found.append(
-                    Quantizer(
-                        node.name, layer, tensor, source, node.output[0], node.input[1], reach
-                    )
-                )
+                result, scale = node.output[0], node.input[1]
+                found.append(Quantizer(node.name, layer, tensor, source, result, scale, reach))
         return found
 
     @cached_property
@@ -126,27 +123,18 @@ class Quantizers:
         """
         working, results = self._working, {node.output[0] for node in self._dequantizing}
         reading = [node for node in working.nodes.values() if results.intersection(node.input)]
-        exempt = {
-            node.op_type
-            for node in reading
-            if not any(
-                _QUANTIZES.fullmatch(reader.op_type)
-                for reader in working.consumers.get(node.output[0], [])
-            )
-        }
+        nodes = working.nodes.values()
+        quantized = {node.input[0] for node in nodes if _QUANTIZES.fullmatch(node.op_type)}
+        exempt = {node.op_type for node in reading if node.output[0] not in quantized}
         return {node.name for node in reading if node.op_type not in exempt}
 
     def _up_to_next_pair(self, name: str) -> Iterator[NodeProto]:
         """Yields the nodes that read a tensor, and those that it is only moved on to."""
-        for node in self._working.consumers.get(name, []):
-            if (
-                _QUANTIZES.fullmatch(node.op_type)
-                or self._working.flow.nodes[node.name].reads_only_shape
-            ):
-                continue
-            yield node
-            if name in self._moved(node):
-                yield from (each for out in node.output for each in self._up_to_next_pair(out))
+        for node in self._reading_values(name):
+            if not _QUANTIZES.fullmatch(node.op_type):
+                yield node
+                if name in self._moved(node):
+                    yield from (each for out in node.output for each in self._up_to_next_pair(out))
 
     def with_floats_of(self, original: WorkingGraph) -> "Quantizers | None":
         """Takes the stored weights' floats from a model. None if they were not rounded from it.
@@ -201,6 +189,10 @@ class Quantizers:
         return (
             node if node and _QUANTIZES.fullmatch(node.op_type) and name == node.output[0] else None
         )
+
+    def _reading_values(self, name: str) -> list[NodeProto]:
+        readers, flow = self._working.consumers.get(name, []), self._working.flow
+        return [node for node in readers if not flow.nodes[node.name].reads_only_shape]
 
     def _moved(self, node: NodeProto) -> list[str]:
         """Returns the operands whose values a node only selects from or rearranges."""
@@ -267,19 +259,17 @@ class Quantizers:
 
     def _readers(self, name: str) -> Iterator[NodeProto]:
         """Yields the nodes that compute with a tensor's values."""
-        for node in self._working.consumers.get(name, []):
+        for node in self._reading_values(name):
             converts = _QUANTIZES.fullmatch(node.op_type) or _DEQUANTIZES.fullmatch(node.op_type)
             if converts or name in self._moved(node):
                 yield from (reader for each in node.output for reader in self._readers(each))
-            elif not self._working.flow.nodes[node.name].reads_only_shape:
+            else:
                 yield node
 
     def _steps(self, name: str, node: NodeProto) -> NDArray[Any]:
         """Returns stored integers less their zero point."""
-        steps, zero = (
-            np.asarray(self._working.value(name)).astype(np.float32),
-            self._zero_point(node),
-        )
+        steps = np.asarray(self._working.value(name)).astype(np.float32)
+        zero = self._zero_point(node)
         if zero is None or zero.min() == zero.max() or name != node.input[0]:
             return steps if zero is None else steps - zero.flat[0]
         axis = walk.attribute(node, "axis", 1) % steps.ndim

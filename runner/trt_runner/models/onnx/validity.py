@@ -62,28 +62,27 @@ def check_data(model: ModelProto, where: ModelFile) -> None:
         elif not _is_whole(tensor):
             raise _invalid(f"the tensor {tensor.name} does not have the data for its shape")
     for location, end in needed.items():
-        if problem := _data_file_problem(where, location, end):
-            keeps = f"keeps its weights in the external data file {location}"
-            raise InvalidModelError(problem[0], f"{keeps}, which {problem[1]}")
+        _check_data_file(where, location, end)
 
 
-def _data_file_problem(where: ModelFile, location: str, end: int) -> tuple[str, str] | None:
-    """Returns the kind and the text of what is wrong with a file that must have ``end`` bytes."""
+def _check_data_file(where: ModelFile, location: str, end: int) -> None:
+    """Checks an external data file, which must have ``end`` bytes."""
+    which = f"keeps its weights in the external data file {location}, which"
     try:
         if Path(location).is_absolute() or ".." in re.split(r"[/\\]", location):
             raise OutsideRepositoryError
         file = locate(where.root, str(where.file.parent.relative_to(where.root) / location))
     except OutsideRepositoryError:
         cause = "lies outside the model's folder or the repository. Put it beside the model."
-        return "external-data-outside", cause
+        raise InvalidModelError("external-data-outside", f"{which} {cause}") from None
     if not file.is_file():
-        return "missing-external-data", "is missing. Commit it beside the model."
+        cause = "is missing. Commit it beside the model."
+        raise InvalidModelError("missing-external-data", f"{which} {cause}")
     if is_lfs_pointer(file):
-        return "LFS-pointer", f"is a Git LFS pointer. {LFS_ADVICE}"
+        raise InvalidModelError("LFS-pointer", f"{which} is a Git LFS pointer. {LFS_ADVICE}")
     if (size := file.stat().st_size) < end:
         cause = f"is truncated: it has {size:,} of {end:,} bytes. Export both again."
-        return "truncated-external-data", cause
-    return None
+        raise InvalidModelError("truncated-external-data", f"{which} {cause}")
 
 
 def _is_whole(tensor: TensorProto) -> bool:

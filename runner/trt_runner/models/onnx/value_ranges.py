@@ -157,11 +157,8 @@ class _Walker:
 
     def _is_size(self, name: str) -> bool:
         working = self._working
-        return (
-            name not in working.flow.data
-            and name not in working.constants
-            and all(self._dims(name))
-        )
+        is_computed = name not in working.flow.data and name not in working.constants
+        return is_computed and all(self._dims(name))
 
 
 def _of_constant(values: np.ndarray, is_float: bool) -> Bounds | None:

@@ -109,8 +109,5 @@ def _destinations(operation: Operation) -> list[str]:
     if namespace != "aten":
         return [] if operation.outputs and not name.endswith("_") else operation.reads
     in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    return (
-        next(iter(operation.operands.values()), [])
-        if in_place
-        else operation.operands.get("out", [])
-    )
+    operands = operation.operands
+    return next(iter(operands.values()), []) if in_place else operands.get("out", [])

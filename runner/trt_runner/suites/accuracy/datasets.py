@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from trt_ci.vocabulary import Precision, Status
 from trt_ci.wording import count
 from trt_runner.backends.kinds import Kind
 from trt_runner.backends.task import Task
-from trt_runner.suites.scores import margin, score, worsening
+from trt_runner.suites.scores import distance_from_expected, margin, score, worsening
 from trt_runner.suites.step import WORKER_DIED, Step
 from trt_runner.suites.suite import Checked
 from trt_runner.workspace.cache import content_digest
@@ -39,41 +40,36 @@ def pair_steps(head: Task, base: Task | None) -> Iterator[Step]:
 
 def compare(head: Checked, base: Checked) -> list[Result]:
     """Compares each dataset score with base's, and folds the pair steps' results into it."""
-    if not (head.task and (dataset := head.task.model.dataset) and base.task):
+    ours, theirs = head.task, base.task
+    if not (ours and (dataset := ours.model.dataset) and theirs):
         return head.results
     own, rescored = _by_precision(base.results, _OWN), _by_precision(head.results, _OF_BASE)
-    results = []
-    for result in head.results:
-        if _is(result, _OF_BASE) and result.status != "error":
-            continue
+
+    def judged(result: Result) -> Result:
         if not (_is(result, _OWN) and result.precision):
-            results.append(result)
-            continue
-        precision = base_precision(head.task, base.task, result.precision)
-        old = rescored.get(result.precision) or own.get(precision)
+            return result
+        on_base = own.get(base_precision(ours, theirs, result.precision))
+        old = rescored.get(result.precision) or on_base
         if old is None or old.status == "skipped":
-            results.append(result)
-        elif "score" not in result.metrics:
+            return result
+        if "score" not in result.metrics:
             lost = result.status == "not_run" and not result.needs_gpu and "score" in old.metrics
-            results.append(_no_longer_scored(result) if lost else result)
-        elif "score" not in old.metrics:
+            return _no_longer_scored(result) if lost else result
+        if "score" not in old.metrics:
             # A base that was killed may well have the better score.
             unlucky = old.failure == WORKER_DIED
-            status: Status = "failed" if base.task.model.dataset else "warned"
-            results.append(_not_compared(result, old, "error" if unlucky else status))
-        elif SHIFTED in old.metrics and REPEATS in result.metrics:
-            results.append(_repeats_its_input(result, old))
-        elif worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
-            results.append(_score_below_base(result, dataset, old))
-        elif result.status == "passed" and result.metrics["samples"] < _samples(own.get(precision)):
-            results.append(_fewer_samples(result, _samples(own[precision])))
-        else:
-            results.append(_beside_base(result, old))
-    return results
+            status: Status = "failed" if theirs.model.dataset else "warned"
+            return _not_compared(result, old, "error" if unlucky else status)
+        if SHIFTED in old.metrics and REPEATS in result.metrics:
+            return _repeats_its_input(result, old)
+        if worsening(dataset, old.metrics["score"], result.metrics["score"]) > dataset.max_drop:
+            return _score_below_base(result, dataset, old)
+        samples = on_base.metrics.get("samples", 0) if on_base else 0
+        if result.status == "passed" and result.metrics["samples"] < samples:
+            return _fewer_samples(result, samples)
+        return _beside_base(result, old)
 
-
-def _samples(result: Result | None) -> float:
-    return result.metrics.get("samples", 0) if result else 0
+    return [judged(r) for r in head.results if r.status == "error" or not _is(r, _OF_BASE)]
 
 
 def _step(task: Task, precision: Precision, name: str, function: str) -> Step:
@@ -82,7 +78,7 @@ def _step(task: Task, precision: Precision, name: str, function: str) -> Step:
         suite="accuracy",
         precision=precision,
         name=name,
-        function=f"{__package__}.worker.dataset:{function}",
+        function=f"worker.dataset:{function}",
         group="engine" if task.executes else "reference",
         runs_python=bool(task.model.dataset and task.model.dataset.own_metric),
     )
@@ -129,8 +125,7 @@ def scored(
     estimate, value = not on and reference is not None, own.value
     who = on.title if on else "The CPU's estimate" if estimate else "The reference on the CPU"
     beside = "" if reference is None else f", and the reference {score(dataset, reference)}"
-    return step.result(
-        "passed",
+    return step.passed(
         on.ran if on else "cpu",
         f"{who} scores {score(dataset, value)} in {str(step.precision).upper()} on "
         f"{count(own.samples, 'sample')} of {dataset.path}{beside}. {own.reading}".rstrip(),
@@ -153,30 +148,26 @@ def no_score(step: Step, dataset: Dataset, value: float) -> Result:
     )
 
 
-def score_not_finite(result: Result) -> Result:
-    return result.but(
-        status="failed",
-        failure=Failure(kind="score-not-finite"),
-        message=f"{result.message} Look for NaN or infinity in the model's outputs.",
-    )
-
-
-def score_below_reference(result: Result, dataset: Dataset, drop: float) -> Result:
-    return result.but(
-        status="failed",
-        failure=Failure(kind="score-below-reference", errors={"score": drop}),
-        message=f"{result.message} That is more than max_drop ({margin(dataset)}) worse. Keep the "
-        "sensitive layers in FP32 (keep_fp32), or calibrate on better samples.",
-    )
-
-
-def score_unexpected(result: Result, dataset: Dataset, distance: float) -> Result:
-    return result.but(
-        status="failed",
-        failure=Failure(kind="score-unexpected", errors={"score": distance}),
-        message=f"{result.message} The config expects {dataset.expected:g} ± "
-        f"{dataset.tolerance:g}. Fix the model, or update `expected` if this is intended.",
-    )
+def against_limits(result: Result, dataset: Dataset, value: float, reference: float) -> Result:
+    """Fails a score that is no number, far below the reference's, or not the expected one."""
+    if not math.isfinite(value):
+        failure = Failure(kind="score-not-finite")
+        remark = "Look for NaN or infinity in the model's outputs."
+    elif (drop := worsening(dataset, reference, value)) > dataset.max_drop:
+        failure = Failure(kind="score-below-reference", errors={"score": drop})
+        remark = (
+            f"That is more than max_drop ({margin(dataset)}) worse. Keep the sensitive layers in "
+            "FP32 (keep_fp32), or calibrate on better samples."
+        )
+    elif (distance := distance_from_expected(dataset, value)) > dataset.tolerance:
+        failure = Failure(kind="score-unexpected", errors={"score": distance})
+        remark = (
+            f"The config expects {dataset.expected:g} ± {dataset.tolerance:g}. Fix the model, or "
+            "update `expected` if this is intended."
+        )
+    else:
+        return result
+    return result.with_remark(remark, status="failed", failure=failure)
 
 
 def _beside_base(result: Result, old: Result) -> Result:
@@ -203,11 +194,11 @@ def _score_below_base(result: Result, dataset: Dataset, old: Result) -> Result:
 
 
 def _repeats_its_input(result: Result, old: Result) -> Result:
-    return _beside_base(result, old).but(
+    return _beside_base(result, old).with_remark(
+        "Base's model predicts the next token instead, so the two scores are not comparable. Look "
+        "for a shift in the model's inputs or outputs.",
         status="failed",
         failure=Failure(kind="score-not-compared"),
-        message=f"{result.message} Base's model predicts the next token instead, so the two scores "
-        "are not comparable. Look for a shift in the model's inputs or outputs.",
         summary="repeats its input",
         acceptable=True,
     )
@@ -240,11 +231,11 @@ def _no_longer_scored(result: Result) -> Result:
 def _not_compared(result: Result, old: Result, status: Status) -> Result:
     """Returns head's score with this status in place of a pass. ``old`` says why base has none."""
     passed = result.status == "passed"
-    return result.but(
+    return result.with_remark(
+        f"Base's model cannot be scored on this dataset, so the two are not compared. "
+        f"{old.message}",
         status=status if passed else result.status,
         acceptable=result.acceptable or (passed and status == "failed"),
         failure=Failure(kind="score-not-compared") if passed else result.failure,
-        message=f"{result.message} Base's model cannot be scored on this dataset, so the two are "
-        f"not compared. {old.message}",
         base=BaseOutcome(status="not_run", summary="not scored"),
     )

@@ -116,7 +116,7 @@ def _answered(
     search short, and ``file`` is the model with the best trial's layers in float.
     """
     if not (best := _best_of(trials)):
-        return result.but(message=f"{result.message} {_nothing(trials, stopped)}")
+        return result.with_remark(_nothing(trials, stopped))
     before = trials[0]
     effect = f"{before.figures} becomes {best.figures}"
     if best.share is not None:
@@ -127,9 +127,9 @@ def _answered(
     if not asked.converts:
         title = f"Leave {named} in float"
         cost = f"On the CPU, {effect}. Quantizing again undoes it, unless these nodes are excluded."
-        return result.but(
+        return result.with_remark(
+            f"{found} {_for_the_quantizer(asked.task, best)}",
             model_fixes=[ModelChange(title=title, cost=cost, file=str(file))] if file else [],
-            message=f"{result.message} {found} {_for_the_quantizer(asked.task, best)}",
             summary=f"{result.summary}; passes with {named} in float",
         )
     task = asked.task
@@ -139,7 +139,7 @@ def _answered(
         "same nodes in float.",
         values=[(["models", task.name, "keep_fp32"], [*task.model.keep_fp32, *best.nodes])],
     )
-    return result.but(message=f"{result.message} {found}", candidate_fixes=[fix])
+    return result.with_remark(found, candidate_fixes=[fix])
 
 
 def _for_the_quantizer(task: Task, best: Trial) -> str:
@@ -191,9 +191,8 @@ def with_float_layers(
     results: list[Result], head: dict[str, Checked], base: dict[str, Checked], context: CheckContext
 ) -> list[Result]:
     """Returns the results with what each search found, on the failures that it was for."""
-    for name, _, precision in dict.fromkeys(
-        r.group for r in filter(_lost_to_quantization, results)
-    ):
+    for group in dict.fromkeys(r.group for r in filter(_lost_to_quantization, results)):
+        name, _, precision = group
         model = head[name]
         if not (precision and (task := model.task)) or task.is_program:
             continue
@@ -209,7 +208,7 @@ def with_float_layers(
         file = _written(asked, best, context) if best and _is_replaceable(asked, context) else None
         results = [
             _answered(r, asked, trials, stopped, file)
-            if _lost_to_quantization(r) and r.group == (name, "accuracy", precision)
+            if _lost_to_quantization(r) and r.group == group
             else r
             for r in results
         ]
@@ -251,19 +250,17 @@ def _is_replaceable(asked: Question, context: CheckContext) -> bool:
 
 def _written(asked: Question, best: Trial, context: CheckContext) -> Path | None:
     """Returns a new file of the model with these layers in float, if one can be written."""
-    folder, env = Path(tempfile.mkdtemp(dir=context.pool.scratch)), _env(asked, context)
+    folder = Path(tempfile.mkdtemp(dir=context.pool.scratch))
     request = FileRequest(asked=asked, layers=best.layers, file=folder / "model.onnx")
     try:
-        with context.pool.worker(
-            replace(env, writable=(folder,)) if env.readable else env
-        ) as worker:
+        with context.pool.worker(_env(asked, context, folder)) as worker:
             list(worker.call(f"{_WORKER}:write", request, Trial))
     except (NotRunError, WorkerError):
         return None
     return request.file
 
 
-def _env(asked: Question, context: CheckContext) -> WorkerEnv:
+def _env(asked: Question, context: CheckContext, *writable: Path) -> WorkerEnv:
     env = context.head.worker_env(context.pool.isolation, "reference")
-    originals = (other.root for other in asked.originals)
-    return replace(env, readable=(*env.readable, *originals)) if env.readable else env
+    readable = (*env.readable, *(other.root for other in asked.originals))
+    return replace(env, readable=readable, writable=writable) if env.readable else env

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trt_runner.execution.comparison.search import NonFinite
     from trt_runner.execution.inputs.generate import Guess
     from trt_runner.models.onnx.narrowing import Suspect
+    from trt_runner.suites.accuracy.worker.evidence import Evidence
 
 _GUESSES = {
     "mask": "a padding mask, by its {by}",
@@ -38,7 +39,7 @@ _AS_FP32 = "TensorRT computes float64 in FP32. Run that way on the CPU"
 
 def outputs_are_sound(step: Step) -> Result:
     message = "On the CPU the outputs are numbers, and were not seen to be random."
-    return step.result("passed", "cpu", message, summary="no NaN, not random")
+    return step.passed("cpu", message, summary="no NaN, not random")
 
 
 def with_guesses(result: Result, guesses: Sequence[Guess]) -> Result:
@@ -50,9 +51,8 @@ def with_guesses(result: Result, guesses: Sequence[Guess]) -> Result:
     if not alike:
         return result
     listed = "; ".join(f"{listing(names, 3)}: {values}" for values, names in alike.items())
-    return result.but(
-        message=f"{result.message} Guessed for generated inputs: {listed}. A `range` under "
-        "`inputs` overrides a guess."
+    return result.with_remark(
+        f"Guessed for generated inputs: {listed}. A `range` under `inputs` overrides a guess."
     )
 
 
@@ -60,8 +60,7 @@ def not_finite(
     step: Step, found: NonFinite, sizes: Sizes, origin: Origin | None, shares: dict[str, float]
 ) -> Result:
     first = f", first in node {origin}" if origin else ""
-    return step.result(
-        "failed",
+    return step.failed(
         "cpu",
         f"The output {listing(found.outputs)} holds {found.kind} on the CPU at {label(sizes)}"
         f"{first}. Guard that operation, or if the inputs were not valid, give their `range` under "
@@ -74,8 +73,7 @@ def not_finite(
 
 
 def inputs_narrowed(step: Step, origin: Origin, low: float, high: float) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "cpu",
         f"Node {origin} gives NaN for inputs from -1 to 1, so the model was checked from {low:g} "
         f"to {high:g}. Give the real `range` under `inputs`.",
@@ -105,8 +103,7 @@ def random(step: Step, outputs: Sequence[str], origins: Sequence[Origin], *, see
 
 
 def constant(step: Step, outputs: Sequence[str], runs: int) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "cpu",
         f"The output {listing(outputs)} is constant over {runs} different inputs, so comparing it "
         "proves nothing. Give real inputs as `samples`, or a `range` under `inputs`.",
@@ -126,14 +123,13 @@ def _precision(step: Step) -> str:
 def builds(step: Step, kind: Kind, metrics: Mapping[str, float]) -> Result:
     plan = f", a plan of {file_size(size)}" if (size := metrics.get("plan_bytes")) else ""
     message = f"{kind.title} accepts the model in {_precision(step)}{plan}."
-    return step.result("passed", kind.built, message, summary="builds", metrics=metrics)
+    return step.passed(kind.built, message, summary="builds", metrics=metrics)
 
 
 def does_not_build(step: Step, task: Task, origin: Origin | None, cause: str) -> Result:
     nodes = [origin.node] if origin else []
     cost = "The proper fix is a node that builds at this precision. This gives up some speed."
-    return step.result(
-        "failed",
+    return step.failed(
         task.kind.built,
         f"{task.kind.title} rejects the model in {_precision(step)}"
         f"{f' at node {origin}' if origin else ''}: {cause}. Keep the node in FP32 (keep_fp32).",
@@ -145,8 +141,7 @@ def does_not_build(step: Step, task: Task, origin: Origin | None, cause: str) ->
 
 def constants_beyond_fp16(step: Step, readers: Mapping[str, Origin]) -> Result:
     named = listing([f"{name} (read by {origin.node.name})" for name, origin in readers.items()], 4)
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"Constants beyond FP16's range: {named}. trtbot clamps them to ±{FP16_MAX:,.0f}, as most "
         "converters do, which changes what is computed from them; a plain cast makes them "
@@ -203,33 +198,29 @@ class Candidate:
         failure = Failure(kind="run", extent=runs)
         return self._result("failed", message, summary="fails to run", failure=failure)
 
-    def mismatch(
-        self,
-        status: Status,
-        wrong: Sequence[Difference],
-        sizes: Sizes,
-        failure: Failure,
-        metrics: Mapping[str, float],
-    ) -> Result:
-        """Returns the miss at the smallest shape that has one. ``metrics`` are of all shapes."""
+    def mismatch(self, evidence: Evidence) -> Result:
+        """Returns the miss at the smallest shape that has one. Its metrics are of all shapes."""
+        smallest, metrics = evidence.misses[0], evidence.metrics
+        wrong, sizes = smallest.wrong, smallest.batch.sizes
         how, names = _described(wrong), listing([each.name for each in wrong], 2)
         here = max(each.max_abs_error for each in wrong)
         error = max(here, metrics["max_abs_error"])
         if figure(error) != figure(here) and math.isfinite(error):
             how += f". Over all inputs and outputs, the largest error is {figure(error)}"
+        if evidence.verdict == "unrepeated":
+            how += (
+                f". Only {len(evidence.misses)} of {len(evidence.runs + evidence.redrawn)} "
+                "generated inputs showed this, which proves little. Give real inputs as `samples` "
+                "to settle it"
+            )
+        extent = len(evidence.wrong_outputs)
         return self._result(
-            status,
+            "failed" if evidence.verdict == "wrong" else "warned",
             f"{self._title} misses the reference{_at(sizes)}: {how}.",
             summary=f"{names} off by up to {figure(error)}" if here else f"{names} off",
-            failure=failure,
+            failure=Failure(kind="mismatch", extent=extent, errors=evidence.errors),
             metrics=metrics,
             shape=sizes,
-        )
-
-    def unrepeated(self, mismatch: Result, missed: int, runs: int) -> Result:
-        return mismatch.but(
-            message=f"{mismatch.message} Only {missed} of {runs} generated inputs showed this, "
-            "which proves little. Give real inputs as `samples` to settle it."
         )
 
 
@@ -238,16 +229,14 @@ class Candidate:
 
 def diverges(mismatch: Result, tensor: str, origin: Origin) -> Result:
     where = f"The first tensor that diverges is {tensor}, from node {origin}."
-    return mismatch.but(message=f"{mismatch.message} {where}", nodes=[origin.node])
+    return mismatch.with_remark(where, nodes=[origin.node])
 
 
 def loses_precision(diverges: Result, underflowing: Sequence[str]) -> Result:
-    message = diverges.message
-    if underflowing:
-        message += (
-            f" Before it, the constant {listing(underflowing, 3)} underflows to zero in FP16."
-        )
-    return diverges.but(message=f"{message} Try to rewrite it in a stabler form.")
+    tiny = f"Before it, the constant {listing(underflowing, 3)} underflows to zero in FP16. "
+    return diverges.with_remark(
+        f"{tiny if underflowing else ''}Try to rewrite it in a stabler form."
+    )
 
 
 def overflows(
@@ -291,7 +280,7 @@ def with_kept(
             "some speed, and the conversion that you deploy must keep the same nodes in FP32."
         )
         fixes = [_keep_in_fp32(task, patterns, cost)]
-    return mismatch.but(message=f"{mismatch.message} {outcome}", candidate_fixes=fixes)
+    return mismatch.with_remark(outcome, candidate_fixes=fixes)
 
 
 # Float64 that runs as FP32, and integers that their type cannot hold.
@@ -306,33 +295,26 @@ def _described(wrong: Sequence[Difference]) -> str:
 
 
 def float64_is_harmless(step: Step, metrics: Mapping[str, float]) -> Result:
-    message, summary = f"{_AS_FP32}, the outputs match.", "FP32 is enough"
-    return step.result("passed", "cpu", message, "float64", summary=summary, metrics=metrics)
+    message = f"{_AS_FP32}, the outputs match."
+    return step.passed("cpu", message, "float64", summary="FP32 is enough", metrics=metrics)
 
 
 def float64_fails_to_run(step: Step, sizes: Sizes, cause: str) -> Result:
-    message = f"{_AS_FP32}, the model fails{_at(sizes)}: {cause}."
-    failure, summary = Failure(kind="float64"), "needs float64"
-    return step.result("failed", "cpu", message, "float64", summary=summary, failure=failure)
+    message, failure = f"{_AS_FP32}, the model fails{_at(sizes)}: {cause}.", Failure(kind="float64")
+    return step.failed("cpu", message, "float64", summary="needs float64", failure=failure)
 
 
-def needs_float64(
-    step: Step,
-    status: Status,
-    wrong: Sequence[Difference],
-    sizes: Sizes,
-    origin: Origin | None,
-    errors: dict[str, float],
-) -> Result:
+def needs_float64(step: Step, evidence: Evidence, origin: Origin | None) -> Result:
+    wrong, sizes = evidence.misses[0].wrong, evidence.misses[0].batch.sizes
     where = f" The loss shows first at node {origin}." if origin else ""
     return step.result(
-        status,
+        "failed" if evidence.verdict == "wrong" else "warned",
         "cpu",
         f"{_AS_FP32}{_at(sizes)}, {_described(wrong)}.{where} Do that arithmetic outside the "
         "model, or keep its values small, such as by subtracting an origin first.",
         "float64",
         summary=f"{origin.node.name} needs float64" if origin else "needs float64",
-        failure=Failure(kind="float64", extent=len(wrong), errors=errors),
+        failure=Failure(kind="float64", extent=len(wrong), errors=evidence.errors),
         nodes=[origin.node] if origin else [],
         shape=sizes,
     )
@@ -354,7 +336,7 @@ class Loss:
 
 def integers_are_kept(step: Step) -> Result:
     message = "With wider types for its large integers, the model gives the same outputs."
-    return step.result("passed", "cpu", message, "integers", summary="no integer is lost")
+    return step.passed("cpu", message, "integers", summary="no integer is lost")
 
 
 def integers_lost(step: Step, task: Task, loss: Loss, errors: dict[str, float]) -> Result:
@@ -367,8 +349,7 @@ def integers_lost(step: Step, task: Task, loss: Loss, errors: dict[str, float]) 
         advice = "Reduce the values before they enter the model, or deploy on TensorRT 10"
     value = "larger values" if loss.value is None else f"{loss.value:,.0f}"
     effect = f"the model fails ({loss.cause})" if loss.cause else _described(loss.wrong)
-    return step.result(
-        "failed",
+    return step.failed(
         "cpu",
         f"Node {loss.origin} reaches {value}{_at(loss.sizes)}, and {limit} {low:,} to {high:,}. So "
         f"{effect or 'an output has wrong values'}. {advice}. If the inputs are never so large, "

@@ -11,11 +11,10 @@ from trt_ci.results import Failure, Result
 from trt_ci.vocabulary import Status
 from trt_ci.wording import cosine, count, figure, listing
 from trt_runner.backends.task import Task
-from trt_runner.models.graph import Graph
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
-    from trt_runner.execution.float_form import Fit, LayerHarm
+    from trt_runner.execution.float_form import Fit, FloatForm, LayerHarm
     from trt_runner.models.onnx.quantizers import Quantizer
 
 _NAME = "quantization"
@@ -68,7 +67,7 @@ def judged_by_score(results: list[Result]) -> list[Result]:
     remark = "The dataset's score decides whether that is too much."
     scored = {r.precision for r in accuracy if r.base and "score" in r.base.metrics}
     return [
-        r.but(status="warned", message=f"{r.message} {remark}")
+        r.with_remark(remark, status="warned")
         if r in accuracy and r.detail == [_NAME] and r.status == "failed" and r.precision in scored
         else r
         for r in results
@@ -84,14 +83,8 @@ def _interface(task: Task) -> tuple[set[tuple[str, str]], set[str]]:
 
 
 def _step(task: Task, function: str) -> Step:
-    return Step(
-        model=task.name,
-        suite="accuracy",
-        precision=task.facts.precision,
-        own_precision=True,
-        name=_NAME,
-        function=f"{__package__}.worker.quantization:{function}",
-    )
+    step = Step.as_exported(task, "accuracy")
+    return step.but(name=_NAME, function=f"worker.quantization:{function}")
 
 
 def generated_within(ranges: Mapping[str, tuple[float, float]]) -> str:
@@ -140,16 +133,16 @@ class Blame:
 @dataclass(frozen=True)
 class Compared:
     step: Step
-    graph: Graph
+    form: FloatForm
     inputs: str
     metrics: Mapping[str, float]
     original: str | None
     """The file that gave the floats of the stored weights."""
-    stored: int
-    """How many weights stayed as the file stores them."""
-    other_forms: Sequence[str]
-    as_a_whole: bool
-    """It was compared with the original itself, which leaves nothing out."""
+
+    @property
+    def as_a_whole(self) -> bool:
+        """Whether it was compared with the original itself, which leaves nothing out."""
+        return not self.form.quantizers.all
 
     def close(self, error: float) -> Result:
         message = (
@@ -166,7 +159,7 @@ class Compared:
     def far(
         self, status: Status, errors: Mapping[str, float], blame: Blame, *, generated: bool
     ) -> Result:
-        origins = [self.graph.origins[layer.tag] for layer in blame.layers]
+        origins = [self.form.session.graph.origins[layer.tag] for layer in blame.layers]
         ranked = [
             f"{o} {_percent(each.error)}" for o, each in zip(origins, blame.layers, strict=True)
         ]
@@ -204,7 +197,7 @@ class Compared:
         return "its float form (the graph without Q/DQ)"
 
     def _scale(self, blame: Blame) -> str:
-        worst, fit, name = blame.worst, blame.fit, self.graph.untagged
+        worst, fit, name = blame.worst, blame.fit, self.form.session.graph.untagged
         by = f" by {_percent(fit.error)}" if fit else ""
         changes = f"The scale {name(worst.scale)} changes {name(worst.tensor)}{by}"
         if fit and worst.reach:
@@ -217,12 +210,11 @@ class Compared:
     def _result(
         self, status: Status, sentences: Sequence[str], summary: str, **more: object
     ) -> Result:
-        left = [
-            *([f"{count(self.stored, 'constant')} stored only as integers"] if self.stored else []),
-            *(f"{operator} nodes" for operator in self.other_forms),
-        ]
+        stored, forms = len(self.form.quantizers.stored), other_forms(self.form.session.task)
+        left = [f"{count(stored, 'constant')} stored only as integers"] if stored else []
+        left += (f"{operator} nodes" for operator in forms)
         remark = [f"Not judged: {listing(left)}."] if left and not self.as_a_whole else []
-        if remark and self.other_forms and status == "passed":
+        if remark and forms and status == "passed":
             summary = f"only its Q/DQ pairs were judged: {summary}"
         metrics = {**self.metrics, **({ORIGINAL_WEIGHTS: 1} if self.original else {})}
         return self.step.result(

@@ -13,8 +13,6 @@ from trt_runner.suites.context import CheckContext
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
-_WORKER = f"{__package__}.worker"
-
 
 class Accuracy(Suite):
     needs_base = ("dataset",)
@@ -22,23 +20,23 @@ class Accuracy(Suite):
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
         own = task.facts.precision
         exported = Step(model=task.name, suite="accuracy", precision=own)
-        yield exported.but(name="outputs", function=f"{_WORKER}.outputs:check", own_precision=True)
+        yield exported.but(name="outputs", function="worker.outputs:check", own_precision=True)
         yield hard_inputs.step_on("reference", exported)
         yield from _unconverted(task, exported)
         for precision in task.precisions:
             step = exported.but(precision=precision)
             on_engine = step.but(group="engine")
             if not task.builds_as_exported(precision):
-                yield on_engine.but(name="build", function=f"{_WORKER}.precisions:build")
+                yield on_engine.but(name="build", function="worker.precisions:build")
             # On a CPU, ONNX Runtime computes FP16 in FP32 and so hides what it would lose.
             rounds = task.facts.halves(precision) or (precision != own and not task.executes)
             if rounds and not task.environment.gpu:
-                yield step.but(name="estimate", function=f"{_WORKER}.precisions:estimate")
+                yield step.but(name="estimate", function="worker.precisions:estimate")
                 # INT8 saturates, and makes no NaN.
                 if precision != "int8":
                     yield hard_inputs.step_on("estimate", step)
             if task.executes:
-                yield on_engine.but(name="engine", function=f"{_WORKER}.precisions:execute")
+                yield on_engine.but(name="engine", function="worker.precisions:execute")
                 yield hard_inputs.step_on("engine", on_engine)
             else:
                 yield step.needs_gpu("engine accuracy", "engine")

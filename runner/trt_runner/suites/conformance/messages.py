@@ -59,13 +59,13 @@ def random(step: Step, case: Case, environment: Environment) -> Result:
 
 
 def no_libraries(error: str) -> Result:
-    return _STEP.result("failed", "static", error, "libraries", summary="not made")
+    return _STEP.failed("static", error, "libraries", summary="not made")
 
 
 def not_compared(base: Result, *, asked: bool) -> Result:
     """``asked``: base's config has the suite, so that a regression would go unseen."""
     message = f"No case is compared, since base's libraries cannot be made. {base.message}"
-    result = _STEP.result("warned", "static", message, "base", summary="not compared")
+    result = _STEP.warned("static", message, "base", summary="not compared")
     if not asked:
         return result
     message += "\nAccept this if the change repairs them."

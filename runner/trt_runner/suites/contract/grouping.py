@@ -1,9 +1,9 @@
 """Makes one break of the inputs and outputs that come, go or change together."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from trt_ci.summary import selection
 from trt_ci.wording import listing
 from trt_runner.models.facts import ModelFacts
 from trt_runner.suites.contract.interface import Break
@@ -33,10 +33,7 @@ def grouped(found: Iterable[Break], base: ModelFacts, head: ModelFacts) -> Itera
             return "cache", how
         return kind, _stem(name), how
 
-    groups: dict[tuple[str, ...], list[Break]] = defaultdict(list)
-    for change in found:
-        groups[key(change)].append(change)
-    for detail, members in groups.items():
+    for detail, members in selection.grouped(found, key).items():
         if detail == ("cache", comes_or_goes):
             yield _whole_cache(detail, members, cache)
         elif detail[0] == "cache" and len(members) > 1:

@@ -64,11 +64,8 @@ def counterparts(before: list[TensorSpec], after: list[TensorSpec]) -> list[Pair
         new = by_name.get(old.name)
         if new is None:
             same_role = [spec for spec in arrived if bool(spec.cache) == bool(old.cache)]
-            alike = [
-                s
-                for s in same_role
-                if (s.dtype, len(s.dims or [])) == (old.dtype, len(old.dims or []))
-            ]
+            form = old.dtype, len(old.dims or [])
+            alike = [spec for spec in same_role if (spec.dtype, len(spec.dims or [])) == form]
             in_place = [spec for spec in same_role if after[index : index + 1] == [spec]]
             if new := next(iter([s for s in in_place if s in alike] or alike or in_place), None):
                 arrived.remove(new)
@@ -112,11 +109,8 @@ def _frozen(old: TensorSpec, new: TensorSpec) -> list[tuple[int, int | str | Non
 
 def _moved(before: Dims, after: Dims) -> bool:
     """Whether named axes changed places. PyTorch's own names, such as s77, swap freely."""
-    chosen = [
-        d
-        for d in before
-        if isinstance(d, str) and not (is_anonymous(d) or re.fullmatch(r"s\d+", d))
-    ]
+    named = (dim for dim in before if isinstance(dim, str) and not is_anonymous(dim))
+    chosen = [name for name in named if not re.fullmatch(r"s\d+", name)]
     same_axes = Counter(before) == Counter(after)
     return same_axes and any(before.index(name) != after.index(name) for name in chosen)
 

@@ -16,14 +16,11 @@ from trt_runner.suites.step import Step
 
 def interface_kept(step: Step) -> Result:
     message, summary = "Inputs and outputs serve base's callers.", "same interface"
-    return step.result(
-        "passed", "static", message, "interface", summary=summary, change="unchanged"
-    )
+    return step.passed("static", message, "interface", summary=summary, change="unchanged")
 
 
 def interface_broken(step: Step, change: Break) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         "static",
         f"{change.message} Undo the change or, if it is intended, accept it.",
         *change.detail,
@@ -39,11 +36,11 @@ def declares_one_batch(step: Step, spec: TensorSpec) -> Result:
         "a caller that goes by the declared shape. Export with an example of two samples or more."
     )
     summary = f"{spec.name} declares a fixed batch"
-    return step.result("warned", "static", message, "output", spec.name, "frozen", summary=summary)
+    return step.warned("static", message, "output", spec.name, "frozen", summary=summary)
 
 
 def output_shape_kept(step: Step, name: str) -> Result:
-    return step.result("passed", "static", f"The output {name} has base's shape.", name)
+    return step.passed("static", f"The output {name} has base's shape.", name)
 
 
 def output_shape_differs(
@@ -54,18 +51,17 @@ def output_shape_differs(
     message = (
         f"The output {name} changed shape from {old} to {new}{at}, whatever the file declares."
     )
-    return step.result("failed", "static", message, name, summary=f"{name} is now {new}")
+    return step.failed("static", message, name, summary=f"{name} is now {new}")
 
 
 def also_changed(step: Step, changes: Sequence[str]) -> Result:
     summary = "; ".join(changes)
     message = f"File: {summary}."
-    return step.result("passed", "static", message, "changes", summary=summary, role="difference")
+    return step.passed("static", message, "changes", summary=summary, role="difference")
 
 
 def table_shrank(step: Step, spec: TensorSpec, rows: int) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The embedding table that {spec.name} indexes shrank from {rows} to {spec.table} rows, "
         "and TensorRT does not check indices. If callers still send the old values, give them as "
@@ -77,8 +73,7 @@ def table_shrank(step: Step, spec: TensorSpec, rows: int) -> Result:
 
 def outside_range(step: Step, task: Task, keys: list[str], dim: Dim, own: AxisRange) -> Result:
     name = keys[-1]
-    return step.result(
-        "failed",
+    return step.failed(
         "static",
         f"The config gives {name} the sizes {dim.min}, {dim.opt} and {dim.max}, but "
         f"{task.model.path} was exported for {own} and rejects any other. Export it with a wider "
@@ -92,8 +87,7 @@ def outside_range(step: Step, task: Task, keys: list[str], dim: Dim, own: AxisRa
 
 
 def range_narrowed_unused(step: Step, name: str, old: AxisRange, new: AxisRange) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The program narrowed the range of {name} from {old} to {new}. That still holds the "
         "sizes of base's `dims`. If callers send others, restore the range.",
@@ -104,12 +98,11 @@ def range_narrowed_unused(step: Step, name: str, old: AxisRange, new: AxisRange)
 
 def types_kept(step: Step, kind: Kind) -> Result:
     message = f"{kind.title} binds each input and output as the type that the model declares."
-    return step.result("passed", kind.built, message, summary="types as declared")
+    return step.passed(kind.built, message, summary="types as declared")
 
 
 def type_changed(step: Step, kind: Kind, direction: str, spec: TensorSpec, bound: str) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"The {direction} {spec.name} is declared as {spec.dtype}, but {kind.title} silently binds "
         f"it as {bound}, so a caller's buffer would be misread. Export it as {bound}.",
@@ -120,8 +113,7 @@ def type_changed(step: Step, kind: Kind, direction: str, spec: TensorSpec, bound
 
 
 def input_renamed(step: Step, kind: Kind, name: str, bound: str) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"The input {name} is also an output, so {kind.title} silently renames the input to "
         f"{bound}. A caller that sets {name} would set the output. Give the output its own name, "

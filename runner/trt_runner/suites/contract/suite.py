@@ -24,23 +24,12 @@ class Contract(Suite):
     needs_base = ("contract",)
 
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
-        yield from _ranges_against_config(Step(model=task.name, suite="contract"), task)
+        step = Step(model=task.name, suite="contract")
+        yield from _ranges_against_config(step, task)
         if task.kind.on_gpu and not task.is_program:
-            yield Step(
-                model=task.name,
-                suite="contract",
-                name="types",
-                function=f"{__package__}.worker:check_types",
-                group="engine",
-            )
+            yield step.but(name="types", function="worker:check_types", group="engine")
         if layout := layout_of(task):
-            step = Step(
-                model=task.name,
-                suite="contract",
-                name="triton",
-                function=f"{__package__}.triton.worker.check:check",
-                reads=layout.files,
-            )
+            step = step.but(name="triton", function="triton.worker.check:check", reads=layout.files)
             present = is_file(task.root, layout.config)
             yield step if present else triton_messages.absent(step, layout.config)
 
@@ -48,7 +37,7 @@ class Contract(Suite):
         self, head: Task, base: Task | None, context: CheckContext
     ) -> Iterator[Step | Result]:
         if base and _declarations_may_mislead(base.facts, head.facts):
-            function = f"{__package__}.worker:check_output_shapes"
+            function = "worker:check_output_shapes"
             yield Step(model=head.name, suite="contract", name="output", function=function)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:

@@ -6,7 +6,7 @@ from trt_ci.results import Result
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
 from trt_runner.models.correspondence import shared_sizes, sizes_on_base
-from trt_runner.models.profiles import Sizes
+from trt_runner.models.profiles import Sizes, distinct
 from trt_runner.suites.contract import messages
 from trt_runner.suites.contract.interface import counterparts
 from trt_runner.suites.step import Step
@@ -49,7 +49,7 @@ def check_output_shapes(head: ModelSession, base: ModelSession, step: Step) -> I
     corners = (shared_sizes(ours, theirs, inputs, which) for which in ("opt", "max", "min"))
     seen = [
         (sizes, _shapes(base, sizes_on_base(ours, theirs, inputs, sizes)), _shapes(head, sizes))
-        for sizes in list({tuple(sizes.values()): sizes for sizes in corners}.values())[:2]
+        for sizes in distinct(corners)[:2]
     ]
     for old, new in counterparts(base.task.facts.outputs, head.task.facts.outputs):
         known = [

@@ -58,8 +58,7 @@ class Move:
 def model_measured(step: Step, parameters: int, count: Flops, sizes: Sizes, size: int) -> Result:
     at = f" at {label(sizes)}" if sizes else ""
     lacking = f" The work of {listing(sorted(count.uncounted))} could not be counted."
-    return step.result(
-        "passed",
+    return step.passed(
         "static",
         f"The model has {quantity(parameters)} parameters in {file_size(size)}. Its convolutions "
         f"and matrix products take {quantity(count.total)} FLOPs{at}, counting two for a "
@@ -73,8 +72,7 @@ def model_measured(step: Step, parameters: int, count: Flops, sizes: Sizes, size
 
 def counted_at_one_shape(step: Step, before: Flops, after: Flops, sizes: Sizes) -> Result:
     old, new = (f"{quantity(count.total)} FLOPs" for count in (before, after))
-    return step.result(
-        "passed",
+    return step.passed(
         "static",
         f"The opt shape changed, so both sides were counted again. At {label(sizes)}, head's "
         f"convolutions and matrix products take {new}, and base's take {old}.",
@@ -87,8 +85,7 @@ def counted_at_one_shape(step: Step, before: Flops, after: Flops, sizes: Sizes) 
 
 def engine_measured(step: Step, kind: Kind, metrics: Mapping[str, float]) -> Result:
     plan, memory = (file_size(metrics[figure.metric]) for figure in OF_ENGINE)
-    return step.result(
-        "passed",
+    return step.passed(
         kind.built,
         f"The {_upper(step.precision)} plan of {kind.title} has {plan}. The builder gives "
         f"{memory} for its weights and activations.",
@@ -102,8 +99,7 @@ def changed(step: Step, moves: Sequence[Move]) -> Result:
     partial = any(move.partial for move in moves)
     remark = " The FLOPs lack some operators that could not be counted." if partial else ""
     names = ["_".join(filter(None, [m.measured.precision, m.figure.metric])) for m in moves]
-    return step.result(
-        "passed",
+    return step.passed(
         "built" if any(move.figure in OF_ENGINE for move in moves) else "static",
         f"Cost: {'; '.join(map(str, moves))}.{remark}",
         "changes",
@@ -115,33 +111,20 @@ def changed(step: Step, moves: Sequence[Move]) -> Result:
 
 
 def against_ceiling(step: Step, figure: Figure, limit: Limit, measured: Result) -> Result:
-    value = measured.metrics[figure.metric]
+    if (value := measured.metrics.get(figure.metric)) is None:
+        return not_measured(step, figure, limit, measured)
     shown = f"{_title(figure, measured)} {figure.text(value)}"
-    return _verdict(step, figure, limit, measured, shown, within=limit.allows(value))
+    return _against_budget(step, figure, limit, measured, shown)
 
 
 def against_base(step: Step, limit: Limit, move: Move) -> Result:
-    figure, within = move.figure, limit.allows(move.after, move.before)
+    figure = move.figure
     before = BaseOutcome(
         status="passed",
         summary=f"{figure.title} {figure.text(move.before)}",
         metrics={figure.metric: move.before},
     )
-    result = _verdict(step, figure, limit, move.measured, str(move), within=within)
-    summary = f"{figure.title} {figure.text(move.after)} ({move.growth}), budget {limit}"
-    return result.but(summary=summary, base=before)
-
-
-def partly_counted(result: Result) -> Result:
-    """Makes a warning of a pass whose count lacks some work. Too much is too much anyway."""
-    if result.status != "passed":
-        return result
-    return result.but(
-        status="warned",
-        message=f"{result.message} But the work of some operators could not be counted, so the "
-        "budget does not cover them. `budget: {latency: ...}` does, on a GPU.",
-        summary=f"{result.summary}, partly counted",
-    )
+    return _against_budget(step, figure, limit, move.measured, str(move), move).but(base=before)
 
 
 def not_measured(step: Step, figure: Figure, limit: Limit, measured: Result | None) -> Result:
@@ -158,8 +141,7 @@ def not_measured(step: Step, figure: Figure, limit: Limit, measured: Result | No
 
 
 def not_measured_on_base(step: Step, figure: Figure, limit: Limit) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         "static",
         f"The budget `{figure.key}: {limit}` is against base, which has no such figure: it does "
         "not load, or was not built. Accept this if the change repairs base, or give a ceiling.",
@@ -184,28 +166,41 @@ def no_plan(step: Step, figure: Figure, kind: Kind) -> Result:
     return step.not_run(f"{kind.title} gives no {figure.title} to hold to the budget", figure.key)
 
 
-def _verdict(
-    step: Step, figure: Figure, limit: Limit, measured: Result, shown: str, *, within: bool
+def layers_unknown(step: Step, side: str) -> Result:
+    message = f"TensorRT did not tell the layers of {side}'s engine, so they were not compared."
+    return step.result("skipped", None, message, summary="layers unknown")
+
+
+def _against_budget(
+    step: Step, figure: Figure, limit: Limit, measured: Result, shown: str, move: Move | None = None
 ) -> Result:
-    value = measured.metrics[figure.metric]
+    """Judges a figure. A count that lacks some work cannot pass, but too much is too much."""
+    value, grown = measured.metrics[figure.metric], f" ({move.growth})" if move else ""
     result = step.result(
         "passed",
         measured.evidence,
         f"Within the budget of {limit}: {shown}.",
         figure.key,
-        summary=f"{figure.title} {figure.text(value)}, budget {limit}",
+        summary=f"{figure.title} {figure.text(value)}{grown}, budget {limit}",
         metrics={figure.metric: value},
     )
-    if within:
-        return result
-    return result.but(
-        status="failed",
-        message=f"Over the budget of {limit}: {shown}. Make the model cheaper, or if this is "
-        f"intended, accept it or raise `{figure.key}`.",
-        acceptable=True,
-        failure=Failure(kind="over-budget", subject=figure.key, extent=value),
-        config_keys=_keys(step, figure),
-    )
+    if not limit.allows(value, move.before if move else 0):
+        return result.but(
+            status="failed",
+            message=f"Over the budget of {limit}: {shown}. Make the model cheaper, or if this is "
+            f"intended, accept it or raise `{figure.key}`.",
+            acceptable=True,
+            failure=Failure(kind="over-budget", subject=figure.key, extent=value),
+            config_keys=_keys(step, figure),
+        )
+    if (move and move.partial) or (figure is FLOPS and UNCOUNTED in measured.metrics):
+        return result.with_remark(
+            "But the work of some operators could not be counted, so the budget does not cover "
+            "them. `budget: {latency: ...}` does, on a GPU.",
+            status="warned",
+            summary=f"{result.summary}, partly counted",
+        )
+    return result
 
 
 def _title(figure: Figure, measured: Result) -> str:

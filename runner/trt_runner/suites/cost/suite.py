@@ -7,12 +7,11 @@ from trt_ci.vocabulary import Precision
 from trt_runner.backends.task import Task
 from trt_runner.models.profiles import shape_profiles
 from trt_runner.suites.context import CheckContext
-from trt_runner.suites.cost import layer_messages, messages
+from trt_runner.suites.cost import messages
 from trt_runner.suites.cost.figures import FLOPS, OF_ENGINE, OF_MODEL, UNCOUNTED, Figure
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
-_WORKER = f"{__package__}.worker.measuring"
 _ONE_SHAPE = "same-shape"
 
 
@@ -33,7 +32,7 @@ class Cost(Suite):
 
     def pair_steps(self, head: Task, base: Task | None, context: CheckContext) -> Iterator[Step]:
         if base and _opt_shapes(head) != _opt_shapes(base):
-            function = f"{_WORKER}:count_at_one_shape"
+            function = "worker.measuring:count_at_one_shape"
             yield Step(model=head.name, suite="cost", name=_ONE_SHAPE, function=function)
 
     def follow_up_steps(self, head: Checked, base: Checked) -> Iterator[Step | Result]:
@@ -47,9 +46,9 @@ class Cost(Suite):
             if ours is None or theirs is None:
                 continue
             if not (ours and theirs):
-                yield layer_messages.unknown(step, "base" if ours else "head")
+                yield messages.layers_unknown(step, "base" if ours else "head")
             elif _kinds(ours) != _kinds(theirs):
-                function = f"{__package__}.worker.layers:compare"
+                function = "worker.layers:compare"
                 yield step.but(function=function, base_layers=theirs, head_layers=ours)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
@@ -70,16 +69,11 @@ class Cost(Suite):
 
 def _measurements(task: Task) -> Iterator[tuple[Step, Sequence[Figure]]]:
     step = Step(model=task.name, suite="cost")
-    yield step.but(name="model", function=f"{_WORKER}:measure_model"), OF_MODEL
+    yield step.but(name="model", function="worker.measuring:measure_model"), OF_MODEL
     for precision in task.precisions:
-        on_engine = step.but(
-            name="engine",
-            precision=precision,
-            own_precision=precision == task.facts.precision,
-            function=f"{_WORKER}:measure_engine",
-            group="engine",
-        )
-        yield on_engine, OF_ENGINE
+        own = precision == task.facts.precision
+        on_engine = step.but(name="engine", precision=precision, own_precision=own, group="engine")
+        yield on_engine.but(function="worker.measuring:measure_engine"), OF_ENGINE
 
 
 def _layers(model: Checked, precision: Precision) -> list[EngineLayer] | None:
@@ -136,8 +130,7 @@ def _verdict(
     if head.key == base.key:
         return messages.same_model(step, figure)
     if move:
-        result = messages.against_base(step, limit, move)
-        return messages.partly_counted(result) if move.partial else result
+        return messages.against_base(step, limit, move)
     measured = next((result for result in head.results if result.id == step.id), None)
     if measured and figure.metric in measured.metrics:
         return messages.not_measured_on_base(step, figure, limit)

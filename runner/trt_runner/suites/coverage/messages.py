@@ -27,15 +27,12 @@ def builds(step: Step, task: Task, metrics: Mapping[str, float]) -> Result:
     if size := metrics.get("plan_bytes"):
         sentences.append(f"The plan has {file_size(size)}.")
     summary = f"{nodes}/{nodes} nodes"
-    return step.result(
-        "passed", task.kind.built, " ".join(sentences), summary=summary, metrics=metrics
-    )
+    return step.passed(task.kind.built, " ".join(sentences), summary=summary, metrics=metrics)
 
 
 def builds_converted(step: Step, task: Task, precision: str) -> Result:
     nodes, deployed = task.facts.node_count, precision.upper()
-    return step.result(
-        "passed",
+    return step.passed(
         task.kind.built,
         f"{task.kind.title} supports {nodes}/{nodes} nodes in {deployed}. It rejects the model in "
         "FP32, which `precisions` does not list.",
@@ -57,8 +54,7 @@ def unsupported_nodes(
         )
     if more_may_follow:
         sentences.append("More unsupported nodes may lie behind this one.")
-    return step.result(
-        "failed",
+    return step.failed(
         task.kind.built,
         " ".join(sentences),
         cause.name,
@@ -100,8 +96,7 @@ def which_nodes(task: Task, origins: Sequence[Origin]) -> str:
 
 
 def unsupported_type(step: Step, kind: Kind, dtype: str, names: Sequence[str]) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"{kind.title} cannot bind {listing(names)}: the type {dtype} is not supported. Use "
         "float32, float16, int32, int64, uint8 or bool, and convert outside the model.",
@@ -113,8 +108,7 @@ def unsupported_type(step: Step, kind: Kind, dtype: str, names: Sequence[str]) -
 
 def input_rank_too_high(step: Step, kind: Kind, inputs: Sequence[TensorSpec]) -> Result:
     ranks = listing([f"{spec.name} has {len(spec.dims or [])}" for spec in inputs])
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"{kind.title} cannot bind an input of more than {MAX_RANK} dimensions, even one that no "
         f"node reads: {ranks}. Remove it, or merge its axes.",
@@ -135,8 +129,7 @@ def rejected_as_a_whole(step: Step, kind: Kind, error: str, origin: Origin | Non
             f"{kind.title} rejects the model: {reason}. trtbot could not trace this to a node. "
             "Check the declared types and shapes of its outputs, or try a simpler export."
         )
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         message,
         "refused",
@@ -147,8 +140,7 @@ def rejected_as_a_whole(step: Step, kind: Kind, error: str, origin: Origin | Non
 
 def data_dependent(step: Step, origins: Sequence[Origin]) -> Result:
     operators = listing(list(dict.fromkeys(origin.node.operator for origin in origins)))
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"A data-dependent shape makes the GPU wait for the host: {listing(origins, 3)}. TensorRT "
         "10.0 to 10.7 is known to be slow with these, and no later fix is confirmed. Use a "
@@ -170,7 +162,7 @@ def fallback(step: Step, placement: Placement, *, allowed: bool, part: str = "pa
         operators = Counter(node.operator for node in placement.outside).most_common()
         message += f" These fall back: {listing([f'{n} {op}' for op, n in operators])}."
     metrics = {"share": share, "nodes_outside": outside, "partitions": placement.partitions}
-    result = step.result("passed", "built", message, summary=summary, metrics=metrics)
+    result = step.passed("built", message, summary=summary, metrics=metrics)
     if allowed or not outside:
         return result
     names = listing([node.name or node.operator for node in placement.outside], 4)
@@ -190,11 +182,11 @@ def more_fallback(result: Result, before: Result) -> Result:
         result.nodes,
         key=lambda n: (n.operator not in grown, tuple(frame.line for frame in n.frames) in lines),
     )
-    return result.but(
+    return result.with_remark(
+        f"That is more fallback than on base ({before.summary}). Rewrite the new nodes with "
+        "operators that TensorRT supports or, if intended, accept it.",
         status="failed",
         nodes=nodes,
         failure=Failure(kind="more-fallback"),
-        message=f"{result.message} That is more fallback than on base ({before.summary}). Rewrite "
-        "the new nodes with operators that TensorRT supports or, if intended, accept it.",
         acceptable=True,
     )

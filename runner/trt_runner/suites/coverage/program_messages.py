@@ -46,15 +46,12 @@ def builds(step: Step, task: Task, build: Build, precision: Precision) -> Result
             "8.9, and no engine was loaded."
         )
     summary = f"{nodes} nodes, {engines} built"
-    return step.result(
-        "passed", "built", " ".join(sentences), summary=summary, metrics=build.metrics
-    )
+    return step.passed("built", " ".join(sentences), summary=summary, metrics=build.metrics)
 
 
 def converter_fails(step: Step, task: Task, nodes: Sequence[Node], reason: str) -> Result:
     operator = nodes[0].operator
-    result = step.result(
-        "failed",
+    result = step.failed(
         "built",
         f"Torch-TensorRT fails at {_named(nodes)} ({operator}): {reason}. Rewrite it, or leave it "
         f"to PyTorch with the target's `exclude_ops: [{operator}]`. More such nodes may lie "
@@ -68,9 +65,9 @@ def converter_fails(step: Step, task: Task, nodes: Sequence[Node], reason: str) 
         return result
     if task.target.tensorrt:
         remark = "Its converter needs standard TensorRT, which the target deploys to."
-        return result.but(status="warned", message=f"{result.message} {remark}", rtx_only=True)
+        return result.with_remark(remark, status="warned", rtx_only=True)
     remark = "If you deploy to standard TensorRT, give the target its `tensorrt` version."
-    return result.but(message=f"{result.message} {remark}", rtx_only=True)
+    return result.with_remark(remark, rtx_only=True)
 
 
 def does_not_compile(step: Step, reason: str, parts: int, *, all_fall_back: bool) -> Result:
@@ -82,8 +79,7 @@ def does_not_compile(step: Step, reason: str, parts: int, *, all_fall_back: bool
         advice = "Rewrite the operators that fall back, or take some out of `exclude_ops`."
     elif _OUTPUT_IS_NO_TENSOR.search(reason):
         advice = "`forward` returns None or a constant number. Make it return only tensors."
-    return step.result(
-        "failed",
+    return step.failed(
         "built",
         f"Torch-TensorRT rejects the program: {reason}. {advice}",
         "refused",
@@ -101,8 +97,7 @@ def falls_back(step: Step, nodes: Sequence[Node], *, elsewhere: bool) -> Result:
     """``elsewhere``: other nodes of this operator do convert."""
     operator = nodes[0].operator
     why = "does not convert it" if elsewhere else "has no converter for it, or none"
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"{operator} falls back to PyTorch at {_named(nodes)}, since Torch-TensorRT "
         f"{why} with these types, arguments and dynamic axes. Rewrite it with other "

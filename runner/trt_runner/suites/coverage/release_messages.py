@@ -83,8 +83,7 @@ def _documented(
     )
     if rule.deprecated and rule.deprecated <= release:
         message += f" It is deprecated from {rule.deprecated}."
-    return step.result(
-        "passed",
+    return step.passed(
         "static",
         message,
         rule.id,
@@ -95,8 +94,7 @@ def _documented(
 
 def rest_builds(step: Step, task: Task, built: int, left_out: int) -> Result:
     total = built + left_out
-    return step.result(
-        "passed",
+    return step.passed(
         task.kind.built,
         f"{task.kind.title} builds {built}/{total} nodes at one shape, with placeholder tensors "
         f"for the {count(left_out, 'node')} that it cannot build here.",
@@ -105,8 +103,7 @@ def rest_builds(step: Step, task: Task, built: int, left_out: int) -> Result:
 
 
 def rest_unchecked(step: Step, task: Task) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"{task.kind.title} could not build the rest of the model with placeholder tensors for "
         "the nodes that it lacks, so unsupported nodes may remain. Declare the shapes of those "
@@ -121,8 +118,7 @@ def not_weakly_typed(environment: Environment) -> Result:
     step = Step(suite="coverage", name="weakly-typed")
     if not environment.gpu:
         return step.needs_gpu("the weakly typed build")
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The target has `weakly_typed`, but {KINDS[environment.backend].title} "
         f"{environment.version} ran, and trtbot sets precision flags only on the backend tensorrt "

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from trt_ci.results import Failure, Result
 from trt_ci.wording import file_size, listing
+from trt_runner.backends.error_texts import is_out_of_memory
 from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import ShapeProfile, give_real_sizes, label
-from trt_runner.suites.step import Step
+from trt_runner.suites.step import WORKER_DIED, Step
 
 MAX_CONV_ELEMENTS = 2**31 - 1
 """From "Volume Limits" on the Convolution page of TensorRT's operator reference."""
-BEYOND_MEMORY = Failure(kind="tensor-memory")
+_BEYOND_MEMORY = Failure(kind="tensor-memory")
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,35 @@ def conv_too_large(step: Step, task: Task, tensors: Sequence[LargeTensor]) -> Re
 
 
 def beyond_memory(step: Step, tensor: LargeTensor, memory: int) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"{_subject(tensor)} of {file_size(tensor.bytes)}, and this machine has "
         f"{file_size(memory)} of memory. The checks that run the model cannot hold it, and a GPU "
         f"needs as much unless the tensor is fused away. {_advice(tensor)}",
         "memory",
         summary=f"{file_size(tensor.bytes)} in one tensor at {tensor.origin.node.name}",
-        failure=BEYOND_MEMORY,
+        failure=_BEYOND_MEMORY,
         nodes=[tensor.origin.node],
         metrics={"largest_tensor_bytes": tensor.bytes},
     )
 
 
-def stopped_the_check(warning: Result) -> Result:
-    return warning.but(status="error")
-
-
-def did_not_fit(error: Result, cause: Result) -> Result:
+def blaming_the_tensor(results: list[Result]) -> list[Result]:
+    """Returns one error for a tensor that does not fit, in place of one in each step it stopped."""
+    cause = next((r for r in results if r.failure == _BEYOND_MEMORY), None)
+    # The kernel kills a worker whose allocation it cannot deny.
+    errors = (result for result in results if result.status == "error")
+    stopped = [r for r in errors if is_out_of_memory(r.message) or r.failure == WORKER_DIED]
+    if not (cause and stopped):
+        return results
     message = f"Not run: a tensor of node {cause.nodes[0].name} does not fit in memory."
-    return error.but(status="not_run", message=message, summary="not run", failure=None)
+
+    def told(result: Result) -> Result:
+        if result in stopped:
+            return result.but(status="not_run", message=message, summary="not run", failure=None)
+        return result.but(status="error") if result is cause else result
+
+    return list(map(told, results))
 
 
 def _subject(tensor: LargeTensor) -> str:

@@ -17,12 +17,12 @@ _ENOUGH_FOR_A_SHARE = 20
 
 def same_file(step: Step) -> Result:
     message = "The model's file is the same as on base, so its outputs are too."
-    return step.result("passed", "static", message, summary="same file")
+    return step.passed("static", message, summary="same file")
 
 
 def same_computation(step: Step) -> Result:
     message = "Outputs identical: the file changed, but its nodes and weights are base's."
-    return step.result("passed", "static", message, summary="outputs identical", role="difference")
+    return step.passed("static", message, summary="outputs identical", role="difference")
 
 
 def identical(step: Step, found: Findings) -> Result:
@@ -73,8 +73,7 @@ def moved(step: Step, found: Findings) -> Result:
     elif not found.weights.changed and (only := _only_some_shapes(tally)):
         sentences.append(only)
     origin = found.divergence.head
-    return step.result(
-        "warned",
+    return step.warned(
         "cpu",
         " ".join([*sentences, *_remarks(found), *_causes(found)]),
         summary=f"outputs differ: {_brief(outputs[0])}",
@@ -86,8 +85,7 @@ def moved(step: Step, found: Findings) -> Result:
 
 
 def base_not_run(step: Step, reason: str) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         "static",
         f"The config has `drift`, but the outputs could not be compared: {reason}. Accept this "
         "if the change repairs or replaces base's model.",

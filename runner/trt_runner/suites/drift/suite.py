@@ -17,7 +17,7 @@ class Drift(Suite):
     def pair_steps(
         self, head: Task, base: Task | None, context: CheckContext
     ) -> Iterator[Step | Result]:
-        step = Step(model=head.name, suite="drift", function=f"{__package__}.worker.check:check")
+        step = Step(model=head.name, suite="drift", function="worker.check:check")
         if base is None:
             yield from [messages.no_base(step)] if _is_gated(head) else []
         elif _is_one_file(head, base):

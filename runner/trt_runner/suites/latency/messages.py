@@ -21,16 +21,20 @@ class Timing:
     """Of the build."""
 
 
-def timed_alone(result: Result) -> Result:
+def without_base(result: Result, limit: Limit | None) -> Result:
+    """Returns a result that has no timing of base, and so cannot meet a budget that needs one."""
+    if limit and result.status == "not_run":
+        message = f"The budget `latency: {limit}` could not be checked. {result.message}"
+        return result.but(status="error", message=message, summary="latency not measured")
+    if result.evidence is None:
+        return result
     remark = "Base cannot be run at this shape, or with these plugins and variables, to compare."
-    return result.but(message=f"{result.message} {remark}")
-
-
-def budget_not_checked(result: Result, limit: Limit) -> Result:
-    return result.but(
+    if not (limit and limit.relative):
+        return result.with_remark(remark)
+    return result.with_remark(
+        f"{remark} So the budget `latency: {limit}` could not be checked. Accept this if it is "
+        "intended.",
         status="failed",
-        message=f"{result.message} So the budget `latency: {limit}` could not be checked. Accept "
-        "this if it is intended.",
         summary=f"{result.summary}, not compared",
         failure=result.failure or Failure(kind="not-compared"),
         acceptable=True,
@@ -45,11 +49,6 @@ def no_base(step: Step, limit: Limit) -> Result:
 def not_timed_on_cpu(step: Step, limit: Limit) -> Result:
     reason = f"the budget `latency: {limit}` is checked on the CPU only with `--suite latency`"
     return step.not_run(reason, "budget")
-
-
-def budget_not_measured(result: Result, limit: Limit) -> Result:
-    message = f"The budget `latency: {limit}` could not be checked. {result.message}"
-    return result.but(status="error", message=message, summary="latency not measured")
 
 
 def timed(

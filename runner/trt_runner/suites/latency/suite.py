@@ -27,26 +27,22 @@ class Latency(Suite):
         if not (head.kind.on_gpu or "latency" in context.asked_for):
             yield from [messages.not_timed_on_cpu(step, limit)] if limit else []
             return
-        function = f"{__package__}.worker:check"
         for precision in head.precisions:
-            yield step.but(precision=precision, function=function, group="engine", measured=True)
+            yield step.but(
+                precision=precision, function="worker:check", group="engine", measured=True
+            )
         if limit and limit.relative and not base:
             yield messages.no_base(step, limit)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
         limit = _budget(head.task) if head.task else None
 
-        def judged(result: Result) -> Result:
-            if result.suite != "latency" or not result.precision or result.base:
-                return result
-            if result.status == "not_run":
-                return messages.budget_not_measured(result, limit) if limit else result
-            if result.evidence is None:
-                return result
-            alone = messages.timed_alone(result)
-            return messages.budget_not_checked(alone, limit) if limit and limit.relative else alone
-
-        return [judged(result) for result in head.results]
+        return [
+            messages.without_base(r, limit)
+            if r.suite == "latency" and r.precision and not r.base
+            else r
+            for r in head.results
+        ]
 
 
 def _budget(task: Task) -> Limit | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +15,17 @@ from trt_runner.backends.task import Task
 from trt_runner.models.graph import Origin
 from trt_runner.models.profiles import ShapeProfile, extent_of, give_real_sizes, label
 from trt_runner.models.tracer_warnings import TracerWarning
-from trt_runner.suites.scores import margin, score
+from trt_runner.suites.scores import margin, score, worsening
 from trt_runner.suites.step import Step
 
 if TYPE_CHECKING:
     from trt_runner.execution.scoring.metric import Score
-    from trt_runner.suites.parity.worker.divergence import Divergence
+    from trt_runner.suites.parity.worker.outputs import Divergence
     from trt_runner.suites.parity.worker.trial import Trial
     from trt_runner.suites.shapes.worker.limits import Limit
 
-MISMATCH = "mismatch"
+_MISMATCH = "mismatch"
+_MOST_TRACER_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def disagrees(checked: ProfileCheck, divergence: Divergence, errors: dict[str, f
         shape=trial.sizes,
         metrics=trial.metrics,
         failure=Failure(
-            kind=MISMATCH,
+            kind=_MISMATCH,
             places=[list(dims).index(name) for name in divergence.cause],
             extent=EVERYWHERE if divergence.kind == "everywhere" else lost,
             errors=errors,
@@ -120,7 +122,7 @@ def disagrees_later(checked: ProfileCheck, trial: Trial, errors: dict[str, float
         summary="differs from the reference on a later call",
         shape=trial.sizes,
         metrics=trial.metrics,
-        failure=Failure(kind=MISMATCH, errors=errors),
+        failure=Failure(kind=_MISMATCH, errors=errors),
     )
 
 
@@ -128,30 +130,28 @@ def with_usual_causes(result: Result, *, was_training: bool) -> Result:
     advice = "Export the file again, and check that both load the same weights and preprocessing."
     if was_training:
         advice += " The reference came in training mode and was run after eval(); export it so too."
-    return result.but(message=f"{result.message} {advice}")
+    return result.with_remark(advice)
 
 
 def with_other_pairs(result: Result, better: Mapping[str, str], used: Mapping[str, str]) -> Result:
     matches = [f"{name} matches item {item}, not {used[name]}" for name, item in better.items()]
-    return result.but(
-        message=f"{result.message} In the reference's answer, {listing(matches)}. Correct the "
-        "export's output names, or return a mapping with the file's names."
+    return result.with_remark(
+        f"In the reference's answer, {listing(matches)}. Correct the export's output names, or "
+        "return a mapping with the file's names."
     )
 
 
 def only_on_generated_inputs(result: Result, checked: ProfileCheck) -> Result:
-    return result.but(
+    return result.with_remark(
+        f"They agree on {checked.real}, so the generated values may be ones that the model never "
+        "gets. Give their range under `inputs`.",
         status="warned",
         summary="differs from the reference on generated inputs only",
-        message=f"{result.message} They agree on {checked.real}, so the generated values may be "
-        "ones that the model never gets. Give their range under `inputs`.",
     )
 
 
 def only_at_guessed_shapes(result: Result, checked: ProfileCheck) -> Result:
-    return result.but(
-        status="warned", message=f"{result.message} {give_real_sizes(checked.profile.guessed)}"
-    )
+    return result.with_remark(give_real_sizes(checked.profile.guessed), status="warned")
 
 
 def differs_slightly(checked: ProfileCheck, trial: Trial) -> Result:
@@ -178,8 +178,7 @@ def differs_by_a_tie(checked: ProfileCheck, trial: Trial, origin: Origin) -> Res
 
 
 def outputs_not_compared(step: Step, task: Task, names: Sequence[str]) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "cpu",
         f"The answer of {task.model.reference} has nothing for the output {listing(names)}, which "
         "is therefore not compared. Return a mapping with the file's output names.",
@@ -206,32 +205,27 @@ def cannot_compare(step: Step, reason: str) -> Result:
     return step.error(f"The file cannot be compared with its reference: {reason}.")
 
 
-def native_score(step: Step, task: Task, dataset: Dataset, native: Score, file: float) -> Result:
-    return step.result(
-        "passed",
-        "cpu",
-        f"{task.model.reference} scores {score(dataset, native.value)} on "
-        f"{count(native.samples, 'sample')} of {dataset.path}, and {task.model.path} "
-        f"{score(dataset, file)}.",
-        summary=score(dataset, native.value),
-        metrics={"native_score": native.value},
+def against_native_score(
+    step: Step, task: Task, dataset: Dataset, native: Score, file: float
+) -> Result:
+    """Judges the file's score by that of the user's model."""
+    theirs, ours = score(dataset, native.value), score(dataset, file)
+    if not math.isfinite(native.value + file):
+        return step.error(
+            f"On {dataset.path}, the reference has {theirs} and the file has {ours}, so they "
+            "cannot be compared. Look for NaN or infinity in their outputs."
+        )
+    message = (
+        f"{task.model.reference} scores {theirs} on {count(native.samples, 'sample')} of "
+        f"{dataset.path}, and {task.model.path} {ours}."
     )
-
-
-def score_below_native(result: Result, dataset: Dataset, drop: float) -> Result:
-    return result.but(
+    result = step.passed("cpu", message, summary=theirs, metrics={"native_score": native.value})
+    if (drop := worsening(dataset, native.value, file)) <= dataset.max_drop:
+        return result
+    return result.with_remark(
+        f"The file is more than max_drop ({margin(dataset)}) worse. Export or quantize it again.",
         status="failed",
         failure=Failure(kind="score-below-native", errors={"score": drop}),
-        message=f"{result.message} The file is more than max_drop ({margin(dataset)}) worse. "
-        "Export or quantize it again.",
-    )
-
-
-def no_score(step: Step, dataset: Dataset, native: float, file: float) -> Result:
-    return step.error(
-        f"On {dataset.path}, the reference has {score(dataset, native)} and the file has "
-        f"{score(dataset, file)}, so they cannot be compared. Look for NaN or infinity in their "
-        "outputs."
     )
 
 
@@ -242,37 +236,35 @@ def scored_output_is_missing(step: Step, task: Task, name: str) -> Result:
     )
 
 
-def traced(step: Step, warning: TracerWarning) -> Result:
-    return _at_its_line(step, warning, "That may be why the file and the reference disagree.")
+def traced(step: Step, warnings: list[TracerWarning], results: list[Result]) -> Iterator[Result]:
+    """Words the tracer's warnings. Most exports give some, so they warn only beside a mismatch."""
+    own = [warning for warning in warnings if warning.is_own]
+    why = "That may be why the file and the reference disagree."
+    if any(result.failure and result.failure.kind == _MISMATCH for result in results):
+        yield from (_at_its_line(step, warning, why) for warning in own[:_MOST_TRACER_WARNINGS])
+        if others := [warning for warning in warnings if not warning.is_own]:
+            yield step.warned(
+                "static",
+                f"PyTorch's tracer warned of library code at {_places(others)}. {why}",
+                "tracer",
+                "libraries",
+                summary=f"{count(len(others), 'tracer warning')} in libraries",
+                failure=Failure(kind="tracer"),
+            )
+    elif all(result.status != "error" for result in results):
+        yield step.passed(
+            "cpu",
+            f"PyTorch's tracer warned at {_places(warnings)}, but no input that was tried shows "
+            "harm.",
+            "tracer",
+            summary=f"{count(len(warnings), 'tracer warning')}, no harm found",
+            location=own[0].location if own else None,
+        )
 
 
 def newly_traced(step: Step, warning: TracerWarning) -> Result:
     advice = "Base's export did not. Add a `reference` to find out whether it does harm."
     return _at_its_line(step, warning, advice)
-
-
-def traced_in_libraries(step: Step, warnings: Sequence[TracerWarning]) -> Result:
-    return step.result(
-        "warned",
-        "static",
-        f"PyTorch's tracer warned of library code at {_places(warnings)}. That may be why the "
-        "file and the reference disagree.",
-        "tracer",
-        "libraries",
-        summary=f"{count(len(warnings), 'tracer warning')} in libraries",
-        failure=Failure(kind="tracer"),
-    )
-
-
-def tracing_did_no_harm(step: Step, warnings: Sequence[TracerWarning]) -> Result:
-    return step.result(
-        "passed",
-        "cpu",
-        f"PyTorch's tracer warned at {_places(warnings)}, but no input that was tried shows harm.",
-        "tracer",
-        summary=f"{count(len(warnings), 'tracer warning')}, no harm found",
-        location=next((warning.location for warning in warnings if warning.is_own), None),
-    )
 
 
 def tracing_unchecked(step: Step, warnings: Sequence[TracerWarning]) -> Result:
@@ -285,8 +277,7 @@ def tracing_unchecked(step: Step, warnings: Sequence[TracerWarning]) -> Result:
 
 def _at_its_line(step: Step, warning: TracerWarning, advice: str) -> Result:
     code = f" of `{warning.code}`" if warning.code else ""
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"PyTorch's tracer warned{code}: {warning.text}. {advice}",
         "tracer",

@@ -8,8 +8,6 @@ from trt_runner.suites.parity import messages
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
-_WORKER = f"{__package__}.worker"
-
 
 class Parity(Suite):
     needs_base = ("tracer",)
@@ -17,9 +15,9 @@ class Parity(Suite):
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
         step = Step(model=task.name, suite="parity", runs_python=True)
         if task.model.reference:
-            yield step.but(function=f"{_WORKER}.outputs:check")
+            yield step.but(function="worker.outputs:check")
             if task.model.dataset:
-                yield step.but(name="dataset", function=f"{_WORKER}.dataset:check")
+                yield step.but(name="dataset", function="worker.dataset:check")
         elif own := [warning for warning in task.tracer_warnings if warning.is_own]:
             yield messages.tracing_unchecked(step, own)
 

@@ -47,8 +47,7 @@ def unused_config(
         title=f"Rename {listing([f'{old} to {new}' for old, new in renamings.items()])}",
         renames=[(["models", task.name, "dims", old], new) for old, new in renamings.items()],
     )
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The config sets {listing(unused)}, which {task.model.path} does not have. Its inputs "
         f"are: {inputs}. Correct or remove the entry.",
@@ -67,8 +66,7 @@ def guessed(step: Step, profile: ShapeProfile) -> Result:
         cost="These are trtbot's guesses. Put in the sizes that you deploy with.",
         values=as_config(step.model, profile, dims),
     )
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The config gives no sizes for {listing(guesses)}, so trtbot guessed those ranges. "
         "TensorRT needs them for its profile: add them under `dims`, or for a shape input under "
@@ -81,8 +79,7 @@ def guessed(step: Step, profile: ShapeProfile) -> Result:
 
 
 def folded_batch(step: Step, outputs: Sequence[str]) -> Result:
-    return step.result(
-        "warned",
+    return step.warned(
         "static",
         f"The output {listing(outputs)} declares a dynamic first axis, but the graph fixes it at "
         "1, so a batch may be folded into another axis. Look for a Reshape to [1, -1].",
@@ -95,16 +92,12 @@ def folded_batch(step: Step, outputs: Sequence[str]) -> Result:
 def runs_on_base(result: Result) -> Result:
     """Returns it as a failure that none of base's can excuse."""
     assert result.failure
-    return result.but(
+    return result.with_remark(
+        "Base runs at this shape.",
         status="failed",
-        message=f"{result.message} Base runs at this shape.",
         summary=result.summary.removeprefix(NOT_REQUIRED),
         failure=result.failure.but(subject="lost"),
     )
-
-
-def swept_between(result: Result, failures: int) -> Result:
-    return result.but(metrics=result.metrics | {BETWEEN: float(failures)})
 
 
 def between_guesses(result: Result, *, certain: bool) -> Result:
@@ -119,7 +112,7 @@ def between_guesses(result: Result, *, certain: bool) -> Result:
 
 def profile_builds(step: Step, kind: Kind, profiles: Sequence[ShapeProfile]) -> Result:
     ranges = "; ".join(map(extent_of, profiles))
-    return step.result("passed", kind.built, f"{kind.title} builds with {ranges}.", summary=ranges)
+    return step.passed(kind.built, f"{kind.title} builds with {ranges}.", summary=ranges)
 
 
 def profile_fails(
@@ -193,7 +186,7 @@ def runs_throughout(
         message += f" At {split} of them it ran {_SPLIT}."
     if profile.guessed:
         message += f" trtbot guessed {listing(profile.guessed)}."
-    result = step.result("passed", evidence, message, profile.name, summary=extent, metrics=metrics)
+    result = step.passed(evidence, message, profile.name, summary=extent, metrics=metrics)
     return result.but(profile=_ranges(profile.dims))
 
 
@@ -209,8 +202,7 @@ def runs_at(
 ) -> Result:
     where, evidence = _place(on)
     how = f" It ran {_SPLIT}." if split else ""
-    return step.result(
-        "passed",
+    return step.passed(
         evidence,
         f"Runs on {where} at {label(sizes)}.{how}",
         profile.name,
@@ -234,10 +226,8 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
     elif condition and profile.dims:
         at, brief = f"at every shape, such as {label(finding.sizes)},", "at every shape"
     elif tried > 1:
-        at, brief = (
-            f"at all {tried} shapes tried, such as {label(finding.sizes)},",
-            "at every shape",
-        )
+        at = f"at all {tried} shapes tried, such as {label(finding.sizes)},"
+        brief = "at every shape"
     else:
         at = brief = "to run"
     rules = [rule for limit in limits for rule in _rules(limit, profile.dims[limit.name])]
@@ -247,10 +237,8 @@ def fails(step: Step, profile: ShapeProfile, finding: Finding, graph: Graph, tri
         share = f"{condition.failing:,} of {count(condition.total, noun)}"
         share += " that were swept" if condition.is_sampled else ""
         words = f"fails where {condition.words}"
-        rules, extent = (
-            [(f"It {words}: {share}.", rules[0][1] if rules else words)],
-            condition.failing,
-        )
+        rules = [(f"It {words}: {share}.", rules[0][1] if rules else words)]
+        extent = condition.failing
     blamed = list(finding.limits or cause)
     guessed = [name for name in blamed or profile.dims if name not in profile.sources]
     sentences = [
@@ -373,8 +361,7 @@ def shape_differs_from_cpu(
         else "A caller would get other values than the model gives. Rewrite the nodes that "
         "decide this shape."
     )
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"{kind.title} binds the output {name} as {list(bound)}, but the CPU gives "
         f"{list(on_cpu)}{at}. {cause}",
@@ -388,8 +375,7 @@ def shape_differs_from_cpu(
 def shape_differs_from_declared(
     step: Step, kind: Kind, spec: TensorSpec, bound: Sequence[int]
 ) -> Result:
-    return step.result(
-        "failed",
+    return step.failed(
         kind.built,
         f"The output {spec.name} is declared as {spec.describe()}, but {kind.title} binds it as "
         f"{list(bound)}, so a buffer of the declared size would not fit. Correct the declaration, "

@@ -19,7 +19,6 @@ from trt_runner.suites.suite import Checked
 
 Variation = Literal["values", "amount", "left", "side"]
 
-_WORKER = f"{__package__}.worker"
 _STEPS = {"inputs": "property_inputs", "padding": "property_padding", "batches": "batches"}
 _VARIATIONS: dict[Variation, str] = {
     "values": "what the padded places hold",
@@ -46,7 +45,7 @@ def model_steps(task: Task, step: Step) -> Iterator[Step]:
     }
     for name, module in _STEPS.items():
         if asked[name]:
-            yield step.but(name=name, function=f"{_WORKER}.{module}:check")
+            yield step.but(name=name, function=f"worker.{module}:check")
 
 
 def sample_axis(profile: ShapeProfile) -> str | int | None:
@@ -101,7 +100,7 @@ def input_is_used(step: Step, name: str, evidence: Evidence, reader: Origin | No
     finding = "reach" if evidence == "static" else "change"
     summary = f"read by node {reader}" if reader else "used"
     message = f"The values of {name} {finding} the outputs."
-    return step.result("passed", evidence, message, name, summary=summary)
+    return step.passed(evidence, message, name, summary=summary)
 
 
 def input_is_unused(
@@ -129,7 +128,7 @@ def input_is_unused(
 
 def padding_is_ignored(step: Step, marker: str, variation: Variation) -> Result:
     message = f"With {marker}, a sample's answer does not change with {_VARIATIONS[variation]}."
-    return step.result("passed", "cpu", message, marker, variation, summary="padding is ignored")
+    return step.passed("cpu", message, marker, variation, summary="padding is ignored")
 
 
 def padding_leaks(
@@ -162,7 +161,7 @@ def padding_leaks(
 def with_hiding_value(result: Result, value: int, reader: Origin | None) -> Result:
     """Adds which value of its mask was seen to hide a place."""
     remark = f"A {value} marks the padding{f' for node {reader}' if reader else ''}."
-    return result.but(message=f"{result.message} {remark}", metrics={_HIDING_VALUE: value})
+    return result.with_remark(remark, metrics={_HIDING_VALUE: value})
 
 
 def _mask_inverted(new: Result) -> Result:
@@ -184,7 +183,7 @@ def _mask_inverted(new: Result) -> Result:
 def samples_are_independent(step: Step, evidence: Evidence, *, quantized: bool = False) -> Result:
     but = ", but for the scales of dynamic quantization" if quantized else ""
     message = f"One sample's outputs do not depend on the other samples in its batch{but}."
-    return step.result("passed", evidence, message, summary="samples are independent")
+    return step.passed(evidence, message, summary="samples are independent")
 
 
 def samples_mix(

@@ -13,23 +13,20 @@ from trt_runner.suites.shapes import messages, properties
 from trt_runner.suites.step import Step
 from trt_runner.suites.suite import Checked, Suite
 
-_WORKER = f"{__package__}.worker"
 _PROFILE = "profile"
 
 
 class Shapes(Suite):
     def model_steps(self, task: Task) -> Iterator[Step | Result]:
-        step = Step(
-            model=task.name, suite="shapes", precision=task.facts.precision, own_precision=True
-        )
+        step = Step.as_exported(task, "shapes")
         yield from _config_gaps(task, step)
         yield from _folded_batch(task, step)
         if task.kind.on_gpu:
-            yield step.but(name=_PROFILE, function=f"{_WORKER}.profile:check", group="engine")
+            yield step.but(name=_PROFILE, function="worker.profile:check", group="engine")
         if task.kind.on_gpu and not task.is_program:
-            yield step.but(name="bound", function=f"{_WORKER}.profile:check_bound", group="engine")
+            yield step.but(name="bound", function="worker.profile:check_bound", group="engine")
         group = "engine" if task.executes else "reference"
-        yield step.but(function=f"{_WORKER}.probes:check", group=group)
+        yield step.but(function="worker.probes:check", group=group)
         yield from properties.model_steps(task, step)
         if not task.executes:
             yield step.needs_gpu("the engine at each shape", "engine")

@@ -1,15 +1,16 @@
 """Turns the runs of one command into results, and finds what head lost."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 from trt_ci.config.schema import Rule
 from trt_ci.judge import judge
 from trt_ci.results import BaseOutcome, Result
 from trt_ci.rules import apply_rules, matching
+from trt_ci.summary.selection import grouped
 from trt_ci.vocabulary import Change
 from trt_runner.suites.context import CheckContext
 from trt_runner.suites.tests.junit import Case, Name
@@ -234,15 +235,11 @@ def _witnesses(rules: Sequence[Rule], unlisted: list[Result]) -> list[Result]:
 
 def _renames(gone: Sequence[Name], added: Sequence[Name]) -> dict[Name, Name]:
     """Returns the new name of each test that moved to another class, or gained words."""
-    by_own_name: dict[str, list[Name]] = defaultdict(list)
-    for name in added:
-        by_own_name[name[-1]].append(name)
-    found = {old: by_own_name[old[-1]].pop() for old in gone if by_own_name[old[-1]]}
-    by_class: dict[Name, list[Name]] = defaultdict(list)
-    for name in (name for names in by_own_name.values() for name in names):
-        by_class[name[:-1]].append(name)
+    by_own_name = grouped(added, lambda name: name[-1])
+    found = {old: by_own_name[old[-1]].pop() for old in gone if by_own_name.get(old[-1])}
+    by_class = grouped(chain(*by_own_name.values()), lambda name: name[:-1])
     for old in (name for name in gone if name not in found):
-        siblings = by_class[old[:-1]]
+        siblings = by_class.get(old[:-1], [])
         if new := next((n for n in siblings[:_MOST_COMPARED] if _is_reworded(old, n)), None):
             siblings.remove(new)
             found[old] = new

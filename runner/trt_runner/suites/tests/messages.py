@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from trt_ci.results import Failure, Location, Result
@@ -122,7 +123,7 @@ class Wording:
     def left_out(self) -> Result:
         return self.step.result("skipped", None, "Not run.")
 
-    @property
+    @cached_property
     def step(self) -> Step:
         return Step(suite="tests", name=self.name)
 
@@ -131,18 +132,10 @@ class Wording:
     ) -> Result:
         ran: Evidence = "executed" if self.gpu else "cpu"
         started = case.outcome != "error" if case else status == "passed"
-        detail = [self.name, *(case.name if case else ())]
-        return Result.of(
-            **{"role": "test"} | more,
-            id="/".join(["tests", *detail]),
-            model="",
-            suite="tests",
-            detail=detail,
-            status=status,
-            evidence=ran if started and status != "skipped" else None,
-            message=message,
-            config_keys=[] if status in ("passed", "skipped") else ["tests", self.name],
-        )
+        evidence = ran if started and status != "skipped" else None
+        keys = [] if status in ("passed", "skipped") else ["tests", self.name]
+        more = {"role": "test", "config_keys": keys} | more
+        return self.step.result(status, evidence, message, *(case.name if case else ()), **more)
 
 
 def _title(case: Case) -> str:

@@ -1,16 +1,23 @@
-"""Calls the user's model: a PyTorch module with tensors, and anything else with arrays."""
+"""Calls the user's model, and takes its answer apart into named arrays."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import inspect
+import numbers
 import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from .importing import MisuseError
 
 
 class Model:
+    """A PyTorch module, which gets tensors, or any other callable, which gets arrays."""
+
     def __init__(self, model: Any, arguments: dict[str, Any] | None = None) -> None:
         """``arguments`` are those that a program was exported with."""
         if not callable(model):
@@ -116,3 +123,40 @@ def _skips_parameters(function: Any, names: list[str]) -> bool:
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     in_order = [p.name for p in named if p.name in names] == names
     return in_order and all(p.name in names or p.default is not p.empty for p in named)
+
+
+def leaves(answer: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each tensor in order, under a name such as ``logits``, ``1`` or ``hidden_states.0``."""
+    if hasattr(answer, "__array__") or _is_numbers(answer):
+        yield ".".join(path), answer
+    else:
+        for key, value in _parts(answer):
+            yield from leaves(value, (*path, str(key)))
+
+
+def as_array(tensor: Any) -> Any:
+    if hasattr(tensor, "detach"):
+        tensor = tensor.detach().cpu()
+        # NumPy has no BF16.
+        tensor = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    return np.asarray(tensor)
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, list) and value:
+        return all(map(_is_numbers, value)) and not hasattr(value[0], "__array__")
+    return isinstance(value, numbers.Number)
+
+
+def _parts(answer: Any) -> list[tuple[Any, Any]]:
+    """None for what holds no tensors, such as None or a string."""
+    if isinstance(answer, Mapping):
+        return list(answer.items())
+    if hasattr(answer, "_asdict"):
+        return list(answer._asdict().items())
+    if dataclasses.is_dataclass(answer):
+        return [(field.name, getattr(answer, field.name)) for field in dataclasses.fields(answer)]
+    # Hugging Face's KV caches are no sequences, but give each layer's tensors in turn.
+    if hasattr(answer, "__iter__") and not isinstance(answer, (str, bytes, set)):
+        return list(enumerate(answer))
+    return []

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import answers
-from .calling import Model
+from .calling import Model, as_array, leaves
 from .importing import MisuseError, function_at
 
 Reply = tuple[dict[str, Any], list[Any]]
@@ -35,14 +34,14 @@ class Requests:
 
     def run(self, arrays: list[Any], names: list[str]) -> Reply:
         answer = self._model(_named(names, arrays))
-        found = list(answers.leaves(answer))
+        found = list(leaves(answer))
         if not found:
             raise MisuseError(f"it answers with {type(answer).__name__}, which holds no array")
         fields = {
             "names": [name for name, _ in found],
             "types": [str(getattr(tensor, "dtype", "")) for _, tensor in found],
         }
-        return fields, [answers.as_array(tensor) for _, tensor in found]
+        return fields, [as_array(tensor) for _, tensor in found]
 
     def load_metric(self, _: list[Any], file: str, function: str) -> Reply:
         self._metric = function_at(self._root, file, function)
@@ -56,7 +55,7 @@ class Requests:
     def score(self, _: list[Any]) -> Reply:
         outputs, labels, self._outputs, self._labels = self._outputs, self._labels, [], []
         answer = self._metric(outputs, labels)
-        value = answers.as_array(answer)
+        value = as_array(answer)
         if value.size != 1 or value.dtype.kind not in "iuf":
             raise MisuseError(f"it returns {repr(answer)[:80]}, which is not one number")
         return {}, [value]

@@ -126,13 +126,8 @@ class Propagation:
         if node.domain not in walk.STANDARD_DOMAINS or node.op_type not in RULES:
             return op, self._without_rule(op)
         attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
-        question = (
-            node.op_type,
-            attributes,
-            operands,
-            tuple(map(bool, node.input)),
-            len(node.output),
-        )
+        given = tuple(map(bool, node.input))
+        question = node.op_type, attributes, operands, given, len(node.output)
         if question not in self._answers:
             try:
                 made = RULES[node.op_type](op)

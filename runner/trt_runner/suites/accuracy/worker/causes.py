@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from trt_ci.results import Result
+from trt_ci.summary.selection import grouped
 from trt_ci.vocabulary import Precision
 from trt_runner.backends.worker.backend import OutOfMemoryError, RunError
 from trt_runner.execution.batch import Batch
@@ -59,9 +60,9 @@ def explained(
     with suppress(NotRunError, RunError, OutOfMemoryError):
         if found := _Causes(session, evidence, precision, mismatch).find():
             return found
-    return mismatch.but(
-        message=f"{mismatch.message} No single node was found to be the cause, so no fix is "
-        "offered. Check that the tolerance suits this precision."
+    return mismatch.with_remark(
+        "No single node was found to be the cause, so no fix is offered. Check that the tolerance "
+        "suits this precision."
     )
 
 
@@ -222,11 +223,7 @@ def _underflowing(session: ModelSession, batch: Batch, tensors: Sequence[str]) -
         value = graph.value(name, most=1)
         if value is None or not value.size or not 0 < abs(value.item()) < _FP16_TINIEST / 2:
             continue
-        if made := [
-            tensor
-            for tensor in tensors
-            if graph.flow.producer(tensor) in graph.flow.consumers(name)
-        ]:
+        if made := [t for t in tensors if graph.flow.producer(t) in graph.flow.consumers(name)]:
             values = session.reference.run(batch, made)
             if any((np.abs(values[shown_as(tensor)]) < _FP16_TINIEST).any() for tensor in made):
                 found.append(name)
@@ -265,10 +262,7 @@ def _groups(graph: Graph, regions: list[_Region]) -> list[list[_Region]]:
     """What to try at a time. Of many regions, those that repeat in each layer go together."""
     if len(regions) <= _MOST_TRIALS:
         return [[region] for region in regions]
-    alike: dict[tuple[str, ...], list[_Region]] = {}
-    for region in regions:
-        operators = tuple(graph.origins[tag].node.operator for tag in region.tags)
-        alike.setdefault(operators, []).append(region)
+    alike = grouped(regions, lambda r: tuple(graph.origins[tag].node.operator for tag in r.tags))
     groups = list(alike.values())
     rest = [region for group in groups[_MOST_TRIALS - 1 :] for region in group]
     return list(filter(None, [*groups[: _MOST_TRIALS - 1], rest]))

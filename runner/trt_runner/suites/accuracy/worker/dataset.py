@@ -12,7 +12,6 @@ from trt_runner.execution.scoring.evaluation import Evaluation
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.profiles import shape_profiles
 from trt_runner.suites.accuracy import datasets
-from trt_runner.suites.scores import worsening
 from trt_runner.suites.step import Step
 
 
@@ -56,11 +55,4 @@ def _judged(session: ModelSession, step: Step, dataset: Dataset, evaluation: Eva
         own = evaluation.score(session.variants.estimate(precision))
     beside = reference.value if runs or estimated else None
     result = datasets.scored(step, dataset, task.kind if runs else None, own, beside)
-    if not math.isfinite(own.value):
-        return datasets.score_not_finite(result)
-    if (drop := worsening(dataset, reference.value, own.value)) > dataset.max_drop:
-        return datasets.score_below_reference(result, dataset, drop)
-    distance = 0 if dataset.expected is None else round(abs(own.value - dataset.expected), 9)
-    if distance > dataset.tolerance:
-        return datasets.score_unexpected(result, dataset, distance)
-    return result
+    return datasets.against_limits(result, dataset, own.value, reference.value)

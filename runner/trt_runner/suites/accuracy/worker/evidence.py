@@ -12,7 +12,12 @@ from trt_runner.execution.comparison.agreement import (
     Comparison,
     Difference,
 )
-from trt_runner.execution.comparison.error_size import by_output, lowest_cosine
+from trt_runner.execution.comparison.error_size import (
+    by_output,
+    error_sizes,
+    lowest_cosine,
+    metrics_of,
+)
 from trt_runner.execution.comparison.tolerance import FEW_VALUES
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
@@ -60,6 +65,14 @@ class Evidence:
     def differences(self) -> list[Difference]:
         """Of every output in every run."""
         return [each for run in (*self.runs, *self.redrawn) for each in run.found]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return metrics_of(self.differences)
+
+    @property
+    def errors(self) -> dict[str, float]:
+        return error_sizes(self.differences)
 
     def run(self, batch: Batch, expected: Tensors) -> list[Run]:
         """Empty if the candidate fails."""
@@ -150,14 +163,9 @@ def _repeats(evidence: Evidence) -> bool:
 def _is_slight(evidence: Evidence) -> bool:
     """INT8 always loses something, and only the user can say how much is too much."""
     tolerance, outputs = evidence.comparison.tolerance, by_output(evidence.differences)
-    if tolerance.precision != "int8":
-        return False
-    for name in evidence.wrong_outputs:
-        runs = outputs[name]
-        if tolerance.for_output(name).given or any(
-            each.non_finite or (each.problem and not each.size) for each in runs
-        ):
-            return False
-        if lowest_cosine(runs) <= GROSS_COSINE:
-            return False
-    return True
+    return tolerance.precision == "int8" and not any(
+        tolerance.for_output(name).given
+        or any(each.non_finite or (each.problem and not each.size) for each in outputs[name])
+        or lowest_cosine(outputs[name]) <= GROSS_COSINE
+        for name in evidence.wrong_outputs
+    )

@@ -22,7 +22,7 @@ from trt_runner.suites.accuracy.worker import quantization
 from trt_runner.suites.accuracy.worker.evidence import gather
 from trt_runner.suites.accuracy.worker.globs import short_globs
 from trt_runner.suites.coverage.onnx_runtime import is_from_quantizer
-from trt_runner.suites.scores import score, worsening
+from trt_runner.suites.scores import distance_from_expected, score, worsening
 
 _RANKED_ON = 4
 """So many samples rank the layers, if their outputs have enough values."""
@@ -69,7 +69,6 @@ def _trials(model: "_Model") -> Iterator[Trial]:
 
     ranked, most = model.worst_first(), min(math.ceil(len(model.layers) / 2), len(model.layers) - 1)
     worst: list[str] = []
-    too_few = 0
     while True:
         too_few = len(worst)
         worst += islice(ranked, min(max(1, too_few), most - too_few))
@@ -184,7 +183,7 @@ class _Model:
         if self._evaluation and dataset:
             value = self._evaluation.score(candidate).value
             drop = max((worsening(dataset, each, value) for each in asked.scores or []), default=0)
-            off = 0 if dataset.expected is None else round(abs(value - dataset.expected), 9)
+            off = distance_from_expected(dataset, value)
             meets = math.isfinite(value) and drop <= dataset.max_drop and off <= dataset.tolerance
             # The author's quantizer rounds a little otherwise than this trial, unlike trtbot's.
             barely = not asked.converts and drop > dataset.max_drop / 2

@@ -1,6 +1,6 @@
 """Runs the reference, an estimate or an engine on the hard inputs."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trt_ci.results import Result
+from trt_ci.vocabulary import Evidence
 from trt_ci.wording import listing
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch
@@ -20,8 +21,9 @@ from trt_runner.execution.inputs.hard import HardInput, hard_inputs
 from trt_runner.execution.runnable import Runnable
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.suites.accuracy.hard_inputs import HardResults
-from trt_runner.suites.guarantees import CLEAR
+from trt_runner.models.graph import Origin
+from trt_runner.models.profiles import label
+from trt_runner.suites.guarantees import CLEAR, lacking
 from trt_runner.suites.step import Step
 
 _MASKED = -6e4
@@ -29,13 +31,27 @@ _MASKED = -6e4
 _TOLERATED = 0.05
 """The relative error that counts as one tolerance. An overflow that stays finite is far beyond."""
 
+_INPUTS = {
+    "left-padding": "a sample that {names} pads on the left",
+    "masked-row": "a sample that {names} hides entirely",
+    "zeros": "{names} all zero",
+    "pixels": "pixels up to 255 in {names}",
+}
+_FINITE_MASK = "Hide places with a finite value such as -1e4, and keep a count of them above zero."
+_ADVICE = {
+    "left-padding": _FINITE_MASK,
+    "masked-row": _FINITE_MASK,
+    "zeros": "Guard that operation with an epsilon that its precision can hold.",
+    "pixels": "Scale the pixels first, or if they stay below 255, give their `range`.",
+}
+
 
 def reference(session: ModelSession, step: Step) -> Iterator[Result]:
     # Other checks report a model that does not run.
     with suppress(NotRunError):
         for hard in _of(session):
             case = _Case(step, hard, "cpu", session, session.reference)
-            yield case.cannot_fail() if _cannot_fail(session, hard) else case.alone()
+            yield case.proven() or case.alone()
 
 
 def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -44,7 +60,7 @@ def estimate(session: ModelSession, step: Step) -> Iterator[Result]:
             candidate = session.variants.on_cpu(step.precision or "fp32")
             for hard in cases:
                 case = _Case(step, hard, "cpu", session, candidate)
-                yield from [case.cannot_fail()] if _cannot_fail(session, hard) else case.compared()
+                yield from [proof] if (proof := case.proven()) else case.compared()
             candidate.release()
 
 
@@ -60,13 +76,13 @@ def _of(session: ModelSession) -> list[HardInput]:
     return [] if session.parts else list(hard_inputs(session.inputs, session.task.facts.inputs))
 
 
-def _cannot_fail(session: ModelSession, hard: HardInput) -> bool:
-    domains = session.inputs.generator.domains
-    return hard.kind == "zeros" and all(domains[name].usage.stays_finite() for name in hard.names)
-
-
 @dataclass(frozen=True)
-class _Case(HardResults):
+class _Case:
+    """One hard input on one model."""
+
+    step: Step
+    hard: HardInput
+    evidence: Evidence
     session: ModelSession
     model: Runnable
 
@@ -82,9 +98,16 @@ class _Case(HardResults):
     def _answers(self, model: Runnable, hard: HardInput) -> Tensors:
         return hard.answers(model.run(hard.batch), self.session.task.facts.outputs)
 
+    def proven(self) -> Result | None:
+        """Returns a pass that takes no run, if the graph shows that nothing can fail."""
+        hard, domains = self.hard, self.session.inputs.generator.domains
+        if hard.kind == "zeros" and all(domains[name].usage.stays_finite() for name in hard.names):
+            return self._passed("static", "no node can divide by zero or take a logarithm of it")
+        return None
+
     def alone(self) -> Result:
         """Returns the reference's own result."""
-        graph, title = self.session.graph, self.model.title
+        graph = self.session.graph
         try:
             answers = self._answers(self.model, self.hard)
         except RunError as error:
@@ -93,11 +116,10 @@ class _Case(HardResults):
         if bad and not self._explains:
             kind, origin = "NaN or infinity", None
         elif found := non_finite(self.session.reference, graph, self.hard.batch, answers):
-            bad, kind, origin = bad or found.outputs, found.kind, graph.origins.get(found.tag or "")
+            bad, kind, origin = bad or found.outputs, found.kind, graph.origin(found.tag)
         else:
-            return self.takes(title)
-        finding = f"{title} gives {kind} in {listing(bad, 3)}"
-        return self.breaks(finding, dict.fromkeys(bad, CLEAR), origin)
+            return self._passed(self.evidence, f"{self.model.title} gives numbers")
+        return self._breaks(f"gives {kind} in {listing(bad, 3)}", dict.fromkeys(bad, CLEAR), origin)
 
     def compared(self) -> Iterator[Result]:
         """Yields nothing for a fault that the reference has too."""
@@ -115,21 +137,21 @@ class _Case(HardResults):
             return
         if not misses:
             if not any(map(_non_finite, expected.values())):
-                yield self.takes(self.model.title)
+                yield self._passed(self.evidence, f"{self.model.title} gives numbers")
             return
         if self._explains and self._is_to_blame(misses.keys()):
             first = partial(first_divergence, self._comparison, self.hard.batch, list(misses))
             tensor = first(is_bad=lambda values: _is_lost(*values)) or first()
-            origin = graph.origins.get(graph.flow.producer(tensor or "") or "")
+            origin = graph.origin_of(tensor)
         elif self._explains:
             misses = dict.fromkeys(misses, 1.0)
-        yield self.breaks(f"{self.model.title} {problem}", misses, origin)
+        yield self._breaks(problem, misses, origin)
 
     def _fails_to_run(self, error: RunError) -> Result:
         session = self.session
-        origin = session.graph.origins.get(session.graph.blamed(str(error)) or "")
+        origin = session.graph.origin(session.graph.blamed(str(error)))
         misses = {spec.name: CLEAR for spec in session.task.facts.outputs}
-        return self.breaks(f"{self.model.title} fails ({session.cause(error)})", misses, origin)
+        return self._breaks(f"fails ({session.cause(error)})", misses, origin)
 
     def _is_to_blame(self, outputs: Set[str]) -> bool:
         """Whether it is the hard input's fault: ordinary inputs are another result's matter."""
@@ -161,6 +183,34 @@ class _Case(HardResults):
         misses = {name: error / _TOLERATED for name, error in errors.items() if error > _TOLERATED}
         worst = max(errors.values(), default=0)
         return misses, f"is off by {worst:.0%} in {listing(list(misses), 3)}"
+
+    @property
+    def _input(self) -> str:
+        return _INPUTS[self.hard.kind].format(names=listing(self.hard.names, 3))
+
+    def _passed(self, evidence: Evidence, finding: str) -> Result:
+        message = f"With {self._input}, {finding}."
+        result = self.step.passed(evidence, message, *self.hard.detail, summary="no NaN")
+        return result.but(estimate=self.step.name.endswith("estimate"))
+
+    def _breaks(self, finding: str, misses: Mapping[str, float], origin: Origin | None) -> Result:
+        """Returns the result for what the model does, a clause such as "gives NaN in y"."""
+        hard, required = self.hard, self.hard.is_required()
+        at = f" at {label(hard.batch.sizes)}" if hard.batch.sizes else ""
+        first = f", first in node {origin}" if origin else ""
+        return lacking(
+            self.step,
+            self.evidence,
+            f"With {self._input}{at}, {self.model.title} {finding}{first}. {_ADVICE[hard.kind]}",
+            *hard.detail,
+            kind=f"hard-input-{hard.kind}",
+            misses=misses,
+            origin=origin,
+            blocks=required,
+            warns=required and max(misses.values()) >= CLEAR,
+            summary=f"fails with {self._input}",
+            estimate=self.step.name.endswith("estimate"),
+        )
 
 
 def _non_finite(values: NDArray[Any]) -> bool:

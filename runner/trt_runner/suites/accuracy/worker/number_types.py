@@ -14,7 +14,7 @@ from trt_ci.vocabulary import PRECISIONS
 from trt_runner.backends.releases import deployed_release
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.comparison.agreement import Difference, measure
-from trt_runner.execution.comparison.error_size import error_sizes, metrics_of
+from trt_runner.execution.comparison.error_size import error_sizes
 from trt_runner.execution.comparison.search import first_divergence
 from trt_runner.execution.comparison.tolerance import Tolerance
 from trt_runner.execution.session import ModelSession
@@ -77,19 +77,12 @@ def _float64(session: ModelSession, step: Step, narrowing: Narrowing) -> Result:
         batch, error = evidence.crashes[0]
         return messages.float64_fails_to_run(step, batch.sizes, session.cause(error))
     if evidence.verdict == "matches":
-        return messages.float64_is_harmless(step, metrics_of(evidence.differences))
+        return messages.float64_is_harmless(step, evidence.metrics)
     smallest, graph = evidence.misses[0], session.graph
     tensor = first_divergence(evidence.comparison, smallest.batch, evidence.wrong_outputs)
     # An integer may be wrong although every float before it is close.
     tag = graph.flow.producer(tensor or "") or narrowing.last_float64(evidence.wrong_outputs)
-    return messages.needs_float64(
-        step,
-        "failed" if evidence.verdict == "wrong" else "warned",
-        smallest.wrong,
-        smallest.batch.sizes,
-        graph.origins[tag] if tag else None,
-        error_sizes(evidence.differences),
-    )
+    return messages.needs_float64(step, evidence, graph.origin(tag))
 
 
 def _integers(session: ModelSession, step: Step, narrowing: Narrowing) -> Result:

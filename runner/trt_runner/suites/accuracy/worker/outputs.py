@@ -7,9 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from trt_ci.results import (
-    Result,
-)
+from trt_ci.results import Result
 from trt_runner.backends.worker.backend import RunError, Tensors
 from trt_runner.execution.batch import Batch, has_nan
 from trt_runner.execution.comparison.error_size import share
@@ -34,10 +32,8 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     batch, outputs = _typical_run(session)
     found = []
     if bad := non_finite(session.reference, session.graph, batch, outputs):
-        origin = session.graph.origins[bad.tag] if bad.tag else None
-        found.append(
-            messages.not_finite(step, bad, batch.sizes, origin, _shares(session, outputs, bad))
-        )
+        origin, shares = session.graph.origin(bad.tag), _shares(session, outputs, bad)
+        found.append(messages.not_finite(step, bad, batch.sizes, origin, shares))
     found += _random(session, step, batch)
     if not has_nan(outputs):
         found += [*_narrowed(session, step, batch), *_constant(session, step, batch, outputs)]
@@ -78,10 +74,8 @@ def _narrowed(session: ModelSession, step: Step, batch: Batch) -> Iterator[Resul
         found = non_finite(reference, graph, wide, reference.run(wide))
     except RunError:
         return
-    if found and found.tag:
-        yield messages.inputs_narrowed(
-            step, graph.origins[found.tag], *inputs.generator.style.floats
-        )
+    if found and (origin := graph.origin(found.tag)):
+        yield messages.inputs_narrowed(step, origin, *inputs.generator.style.floats)
 
 
 def _random(session: ModelSession, step: Step, batch: Batch) -> Iterator[Result]:

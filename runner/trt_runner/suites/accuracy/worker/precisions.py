@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trt_ci.results import Failure, Result
+from trt_ci.results import Result
 from trt_runner.execution.comparison.agreement import Comparison, Difference
-from trt_runner.execution.comparison.error_size import error_sizes, lowest_cosine, metrics_of
+from trt_runner.execution.comparison.error_size import lowest_cosine, metrics_of
 from trt_runner.execution.parts import Parts
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
@@ -13,7 +13,7 @@ from trt_runner.models.profiles import label
 from trt_runner.suites import unknown_nodes
 from trt_runner.suites.accuracy import messages
 from trt_runner.suites.accuracy.worker.causes import explained
-from trt_runner.suites.accuracy.worker.evidence import Evidence, gather
+from trt_runner.suites.accuracy.worker.evidence import gather
 from trt_runner.suites.step import Step
 
 
@@ -22,8 +22,7 @@ def build(session: ModelSession, step: Step) -> Iterator[Result]:
     build = variants.on_backend(step.precision or "fp32").build
     if build.rejections:
         rejection = build.rejections[0]
-        tag = graph.blamed(f"{rejection.node} {rejection.text}")
-        origin = graph.origins[tag] if tag else None
+        origin = graph.origin(graph.blamed(f"{rejection.node} {rejection.text}"))
         yield messages.does_not_build(step, task, origin, session.cause(rejection.text))
     else:
         yield messages.builds(step, task.kind, build.metrics).but(layers=build.layers)
@@ -77,7 +76,9 @@ def _compare(
         yield says.fails_to_run(batch.sizes, session.cause(error), len(evidence.crashes))
         return
     if evidence.verdict != "matches":
-        yield _mismatch(session, evidence, says)
+        mismatch, precision = says.mismatch(evidence), says.step.precision or "fp32"
+        is_chance = evidence.verdict == "unrepeated"
+        yield mismatch if is_chance else explained(session, evidence, precision, mismatch)
         return
     runs = evidence.runs
     worst = [_worst(same) for same in zip(*(run.found for run in runs), strict=True)]
@@ -88,21 +89,6 @@ def _compare(
             yield says.matches(run.found, metrics_of(run.found), shape, profile, shape).but(
                 shape=run.batch.sizes
             )
-
-
-def _mismatch(session: ModelSession, evidence: Evidence, says: messages.Candidate) -> Result:
-    smallest, errors = evidence.misses[0], error_sizes(evidence.differences)
-    mismatch = says.mismatch(
-        "failed" if evidence.verdict == "wrong" else "warned",
-        smallest.wrong,
-        smallest.batch.sizes,
-        Failure(kind="mismatch", extent=len(evidence.wrong_outputs), errors=errors),
-        metrics_of(evidence.differences),
-    )
-    if evidence.verdict == "unrepeated":
-        runs = len(evidence.runs) + len(evidence.redrawn)
-        return says.unrepeated(mismatch, len(evidence.misses), runs)
-    return explained(session, evidence, says.step.precision or "fp32", mismatch)
 
 
 def _worst(same: tuple[Difference, ...]) -> Difference:

@@ -78,11 +78,10 @@ def check_with_original(session: ModelSession, other: ModelSession, step: Step) 
             return
         session, other = session.repeatable, other.repeatable
         path = other.task.model.path if other.task.root == session.task.root else "base's file"
+        quantizers = session.onnx.quantizers()
         if form := form_with_original(session, other):
             yield _judged(form, step, path)
-        elif (forms := other_forms(session.task)) and not (
-            quantizers := session.onnx.quantizers()
-        ).all:
+        elif (forms := other_forms(session.task)) and not quantizers.all:
             # No scale tells for which range of inputs such a file was calibrated.
             is_fair = not (any(name.startswith("Q") for name in forms) and _guessed(session))
             if is_fair and has_rounded_weights_of(session.graph, other.graph):
@@ -125,16 +124,8 @@ def _judged(form: FloatForm, step: Step, original: str | None) -> Result:
                 trial = other if other.error < _AS_TELLING * trial.error else trial
     outputs = trial.outputs
     found = [each for runs in outputs.values() for each in runs]
-    says = messages.Compared(
-        step,
-        session.graph,
-        trial.inputs,
-        metrics_of(found) | {"cosine": min(map(lowest_cosine, outputs.values()))},
-        original,
-        len(form.quantizers.stored),
-        other_forms(session.task),
-        as_a_whole=not form.quantizers.all,
-    )
+    metrics = metrics_of(found) | {"cosine": min(map(lowest_cosine, outputs.values()))}
+    says = messages.Compared(step, form, trial.inputs, metrics, original)
     is_gross = trial.error >= _UNRELATED or any(
         (error_in_spread if runs[0].is_integer else relative_error)(runs) >= _GROSS
         for name, runs in outputs.items()

@@ -50,7 +50,7 @@ def agrees(step: Step, path: str, ensembles: Sequence[str], *, batch_unknown: bo
         sentences.append(f"So does the wiring of {listing(ensembles)}.")
     if batch_unknown:
         sentences.append("`max_batch_size` was not checked, since `dims` gives no batch range.")
-    return step.result("passed", "static", " ".join(sentences), summary="Triton config agrees")
+    return step.passed("static", " ".join(sentences), summary="Triton config agrees")
 
 
 def serves_another(step: Step, path: str) -> Result:

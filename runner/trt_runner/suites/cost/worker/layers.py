@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from trt_ci.results import EngineLayer, Result
+from trt_ci.results import EngineLayer, Failure, Node, Result
 from trt_ci.vocabulary import QUANTIZED, Precision
+from trt_ci.wording import count, listing
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import activity
 from trt_runner.models.graph_diff import Difference, GraphDiff
 from trt_runner.models.outline import Outline
-from trt_runner.suites.cost import layer_messages as messages
 from trt_runner.suites.drift.graph.importance import HEAVY
 from trt_runner.suites.drift.graph.wording import described, lead
 from trt_runner.suites.step import Step
@@ -30,13 +30,21 @@ class _Layer:
     """In its side's outline."""
 
 
+@dataclass(frozen=True)
+class _Cause:
+    """The change of the graph that lies nearest to what got worse in the engine."""
+
+    text: str
+    node: Node
+
+
 def compare(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result]:
     with activity("comparing the engines' layers"):
         engines = _Engines(head, base, step)
         warnings = [*engines.lost_attention(), *engines.lost_precision()]
         # Either of those adds layers too.
         warnings = warnings or list(engines.more_layers())
-    yield from warnings or [messages.no_worse(step, head.task, len(engines.old), len(engines.new))]
+    yield from warnings or [engines.no_worse()]
 
 
 class _Engines:
@@ -48,8 +56,6 @@ class _Engines:
         kept = head.variants.kept
         self._kept = {index for index, node in enumerate(diff.head.nodes) if node.tag in kept}
         self._keeps_others = head.task.model.keep_fp32 != base.task.model.keep_fp32
-        # On a GPU the builder chooses by timing, so one graph may give two engines.
-        self._needs_cause = bool(head.task.environment.gpu)
 
     def lost_precision(self) -> Iterator[Result]:
         diff, moved = self._diff, defaultdict(list)
@@ -59,10 +65,21 @@ class _Engines:
             if had and _bits(now) > _bits(had) and index not in self._kept:
                 moved[had].append(index)
         for had, indices in moved.items():
-            if (cause := self._cause(indices)) or not self._needs_cause:
-                nodes = [diff.head.nodes[index].node for index in indices]
-                move = had, after[indices[0]]
-                yield messages.left_precision(self._step, self._task, nodes, move, cause)
+            nodes = [diff.head.nodes[index].node for index in indices]
+            old, new = had.upper(), (now := after[indices[0]]).upper()
+            names = listing([f"{node.name} ({node.operator})" for node in nodes], 3)
+            verb, more = ("runs", "") if len(nodes) == 1 else ("run", f" and {len(nodes) - 1} more")
+            yield from self._warning(
+                ("precision", had, now),
+                f"{nodes[0].name}{more} left {old} for {new}",
+                f"{names} now {verb} in {new}, and in {old} on base, which is likely slower.",
+                f"For {old}, a QuantizeLinear and DequantizeLinear must come right before each "
+                "operand."
+                if had in QUANTIZED
+                else f"For {old}, its operands must be {old}.",
+                nodes,
+                self._cause(indices),
+            )
 
     def lost_attention(self) -> Iterator[Result]:
         head = self._diff.head
@@ -75,10 +92,19 @@ class _Engines:
             products = sorted(i for i in nodes & built if head.nodes[i].kind in HEAVY)
             if products and still.isdisjoint(products) and self._kept.isdisjoint(nodes):
                 lost[products[0]] = sorted(nodes)
-        cause = self._cause(lost[min(lost)]) if lost else None
-        if lost and (cause or not self._needs_cause):
-            firsts = [head.nodes[index].node for index in sorted(lost)]
-            yield messages.unfused(self._step, self._task, firsts, len(fused), cause)
+        if firsts := [head.nodes[index].node for index in sorted(lost)]:
+            share = f" in {len(lost)} of {count(len(fused), 'layer')}" if len(fused) > 1 else ""
+            yield from self._warning(
+                ("attention",),
+                f"attention no longer fused{share}, at {firsts[0].name}",
+                f"Attention is no longer fused{share}, starting at {firsts[0].name} "
+                f"({firsts[0].operator}). That is likely slower, and takes more memory on long "
+                "sequences.",
+                "TensorRT fuses MatMul, a Softmax over the last axis and MatMul, in FP16 or BF16, "
+                "if nothing else reads what lies between them.",
+                firsts,
+                self._cause(lost[min(lost)]),
+            )
 
     def more_layers(self) -> Iterator[Result]:
         diff = self._diff
@@ -100,8 +126,50 @@ class _Engines:
         votes = Counter(diff.head.nodes[index].kind for index in near)
         likeliest = max(near, key=lambda index: votes[diff.head.nodes[index].kind], default=None)
         if likeliest is not None and (cause := self._cause([likeliest])):
-            sizes = len(self.old), len(self.new), explained
-            yield messages.more_layers(self._step, self._task, *sizes, cause)
+            verb = f"explain only {explained:,} of them" if explained else "do not explain that"
+            finding = f"Added nodes {verb}, so TensorRT fuses less, which is likely slower."
+            text = f"{self._sizes} {finding}"
+            summary = f"{len(self.old):,} → {len(self.new):,} layers, at {cause.node.name}"
+            yield from self._warning(("count",), summary, text, "Measure the latency.", [], cause)
+
+    def no_worse(self) -> Result:
+        message = f"{self._sizes} No loss of precision or fusion was found. {self._source}"
+        summary = count(len(self.new), "layer")
+        return self._step.passed(self._task.kind.built, message, summary=summary)
+
+    def _warning(
+        self,
+        detail: Sequence[str],
+        summary: str,
+        text: str,
+        advice: str,
+        nodes: Sequence[Node],
+        cause: _Cause | None,
+    ) -> Iterator[Result]:
+        # On a GPU the builder chooses by timing, so one graph may give two engines.
+        if self._task.environment.gpu and not cause:
+            return
+        why = f"The nearest change: {cause.text}." if cause else "No node near it changed."
+        blamed = [cause.node] if cause else []
+        yield self._step.warned(
+            self._task.kind.built,
+            " ".join([text, why, advice, self._source]),
+            *detail[:2],
+            summary=summary,
+            failure=Failure(kind=f"layers-{detail[0]}", subject=" ".join(detail[1:])),
+            nodes=[*blamed, *(node for node in nodes[:8] if node not in blamed)],
+        )
+
+    @property
+    def _sizes(self) -> str:
+        engine = f"The {str(self._step.precision).upper()} engine"
+        return f"{engine} has {count(len(self.new), 'layer')}, and base's has {len(self.old):,}."
+
+    @property
+    def _source(self) -> str:
+        if self._task.environment.gpu and not self._task.environment.is_rtx:
+            return "This is from the engine inspector."
+        return "This is from TensorRT-RTX's build log, before it compiles for a GPU."
 
     def _successors(self, nodes: Collection[int]) -> set[int]:
         """Returns head's nodes that are these of base, or that took their place."""
@@ -119,12 +187,12 @@ class _Engines:
         computing = filter(diff.computes, reversed(diff.differences))
         return {index: each for each in computing for index in diff.place(each)}
 
-    def _cause(self, nodes: Sequence[int]) -> messages.Cause | None:
+    def _cause(self, nodes: Sequence[int]) -> _Cause | None:
         if (index := self._nearest(nodes)) is None:
             return None
         diff, change = self._diff, self._changes[index]
         blamed = lead(diff.nodes(change)[1] or [diff.head.nodes[index]])
-        return messages.Cause(described(diff, change), blamed.node)
+        return _Cause(described(diff, change), blamed.node)
 
     def _nearest(self, nodes: Sequence[int]) -> int | None:
         """Returns the place of a change nearest to these nodes, with producers before consumers."""

@@ -12,7 +12,7 @@ from trt_runner.models.correspondence import pairings, shared_sizes, sizes_on_ba
 from trt_runner.models.flops import Flops
 from trt_runner.models.profiles import Sizes
 from trt_runner.suites.cost import messages
-from trt_runner.suites.cost.figures import FLOPS, OF_ENGINE, OF_MODEL, UNCOUNTED, Figure
+from trt_runner.suites.cost.figures import OF_ENGINE, OF_MODEL, Figure
 from trt_runner.suites.step import Step
 
 
@@ -28,12 +28,10 @@ def measure_model(session: ModelSession, step: Step) -> Iterator[Result]:
 def measure_engine(session: ModelSession, step: Step) -> Iterator[Result]:
     task, precision = session.task, step.precision or "fp32"
     try:
-        as_exported = task.builds_as_exported(precision)
-        build = (
-            session.builder.original
-            if as_exported
-            else session.variants.on_backend(precision).build
-        )
+        if task.builds_as_exported(precision):
+            build = session.builder.original
+        else:
+            build = session.variants.on_backend(precision).build
         if build.rejections:
             raise NotRunError("the model does not build")
         measured = messages.engine_measured(step, task.kind, build.metrics).but(layers=build.layers)
@@ -68,11 +66,5 @@ def _against_ceilings(
     task: Task, step: Step, figures: Sequence[Figure], measured: Result
 ) -> Iterator[Result]:
     for figure in figures:
-        if (limit := figure.limit(task)) is None or limit.relative:
-            continue
-        if figure.metric not in measured.metrics:
-            yield messages.not_measured(step, figure, limit, measured)
-            continue
-        result = messages.against_ceiling(step, figure, limit, measured)
-        partial = figure is FLOPS and UNCOUNTED in measured.metrics
-        yield messages.partly_counted(result) if partial else result
+        if (limit := figure.limit(task)) and not limit.relative:
+            yield messages.against_ceiling(step, figure, limit, measured)

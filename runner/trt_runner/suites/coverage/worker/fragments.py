@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -49,7 +50,6 @@ class FragmentMaker:
         self._sizes = session.profiles[0].corner("opt")
         self._inputs = {value.name: value for value in self._working.model.graph.input}
         self._deciding = flow.shape_deciding(self._working)
-        self._carrying = self._working.flow.data
 
     @property
     def profile(self) -> OptimizationProfile:
@@ -106,7 +106,7 @@ class FragmentMaker:
                 return False
             value, shape = placeholder.value, placeholder.shape
             deciding = original in self._deciding
-            fixed = deciding or original not in self._carrying
+            fixed = deciding or original not in self._working.flow.data
             if deciding and value is None and math.prod(shape) <= _SMALL:
                 value = np.ones(shape, helper.tensor_dtype_to_np_dtype(element_type))
                 made.guessed.add(name)
@@ -129,12 +129,8 @@ class FragmentMaker:
             if known is not None and not known.HasField("tensor_type"):
                 return Placeholder(0, ())
             element_type = element_type or self._working.element_type(name)
-            if name in self._trace:
-                return Placeholder(
-                    element_type or self._trace[name].element_type,
-                    self._trace[name].shape,
-                    guessed=True,
-                )
+            if traced := self._trace.get(name):
+                return Placeholder(element_type or traced.element_type, traced.shape, guessed=True)
             if (dims := self._working.dims(name)) is not None:
                 break
             producer = self._working.producers.get(name)
@@ -158,26 +154,13 @@ class FragmentMaker:
             ):
                 model.graph.output.add(name=name)
         profile = self._session.profiles[0]
-        try:
-            with activity("tracing the model on the CPU"):
-                on_cpu = cpu_session(working.save(model))
-                for sizes in map(profile.corner, ("min", "opt", "max")):
-                    try:
-                        outputs = on_cpu.run(self._session.inputs.generated(sizes).feed)
-                    except RunError:
-                        continue
+        with suppress(RunError, NotRunError), activity("tracing the model on the CPU"):
+            on_cpu = cpu_session(working.save(model))
+            for sizes in map(profile.corner, ("min", "opt", "max")):
+                with suppress(RunError):
+                    outputs = on_cpu.run(self._session.inputs.generated(sizes).feed)
                     self._sizes = sizes
-                    return {
-                        name: Placeholder(
-                            helper.np_dtype_to_tensor_dtype(v.dtype),
-                            v.shape,
-                            v.copy() if v.size <= _SMALL else None,
-                        )
-                        for name, v in outputs.items()
-                        if isinstance(v, np.ndarray)
-                    }
-        except (RunError, NotRunError):
-            pass
+                    return {n: _like(v) for n, v in outputs.items() if isinstance(v, np.ndarray)}
         return {}
 
     def _add_outputs(self, graph: GraphProto) -> None:
@@ -201,6 +184,11 @@ class FragmentMaker:
             graph.input.append(helper.make_tensor_value_info("idle", _T.FLOAT, [1]))
             graph.node.append(helper.make_node("Relu", ["idle"], ["idle_out"]))
             graph.output.append(helper.make_tensor_value_info("idle_out", _T.FLOAT, [1]))
+
+
+def _like(values: np.ndarray) -> Placeholder:
+    kept = values.copy() if values.size <= _SMALL else None
+    return Placeholder(helper.np_dtype_to_tensor_dtype(values.dtype), values.shape, kept)
 
 
 def _cut_inside(graph: GraphProto, cut: Collection[str]) -> None:

@@ -1,11 +1,10 @@
 """Compiles a program: which nodes convert, which fall back, and does each engine build?"""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from trt_ci.results import Node, Result
+from trt_ci.results import Result
+from trt_ci.summary.selection import grouped
 from trt_runner.backends.native_text import plain
-from trt_runner.backends.worker.backend import Rejection
 from trt_runner.backends.worker.torch_tensorrt import NO_ENGINE, qualified
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
@@ -15,9 +14,7 @@ from trt_runner.suites.step import Step
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
     shared = session.builder.shared
-    by_operator: dict[str, list[Rejection]] = defaultdict(list)
-    for rejection in shared.build.rejections:
-        by_operator[rejection.origin.operator if rejection.origin else ""].append(rejection)
+    by_operator = grouped(shared.build.rejections, lambda r: r.origin.operator if r.origin else "")
     for operator, rejections in by_operator.items():
         reason, nodes = plain(rejections[0].text), [r.origin for r in rejections if r.origin]
         if operator:
@@ -35,11 +32,8 @@ def check_fallback(session: ModelSession, step: Step) -> Iterator[Result]:
         raise NotRunError("the program does not compile")
     target = session.task.target
     excluded = tuple(f"{qualified(operator)}." for operator in target.exclude_ops)
-    by_operator: dict[str, list[Node]] = defaultdict(list)
-    for node in placement.outside:
-        by_operator[node.operator].append(node)
     built = not session.builder.shared.build.rejections
     yield messages.fallback(step, placement, allowed=target.allow_fallback, built=built)
-    for operator, nodes in by_operator.items():
+    for operator, nodes in grouped(placement.outside, lambda node: node.operator).items():
         if not f"{operator}.".startswith(excluded):
             yield messages.falls_back(step, nodes, elsewhere=operator in placement.converted)

@@ -7,6 +7,7 @@ from onnx.external_data_helper import uses_external_data
 
 from trt_ci.results import MAX_REPRODUCER_BYTES, Reproducer
 from trt_runner.backends.error_texts import Cause
+from trt_runner.models.dataflow import reachable
 from trt_runner.models.onnx import walk
 from trt_runner.suites.coverage.worker.fragments import Fragment, Weights
 from trt_runner.suites.coverage.worker.search import Search
@@ -39,15 +40,8 @@ def _attempt(search: Search, tag: str, cause: Cause, weights: Weights) -> Reprod
         )
 
     nearest = _ancestors(search, culprit)
-    nodes = next(
-        (
-            nearest[:size]
-            for size in _SIZES
-            if size // 2 < len(nearest) and fails_alike(nearest[:size])
-        ),
-        None,
-    )
-    if nodes is None:
+    parts = (nearest[:size] for size in _SIZES if size // 2 < len(nearest))
+    if (nodes := next(filter(fails_alike, parts), None)) is None:
         return None
     for node in nodes[:0:-1]:
         if fails_alike(fewer := [other for other in nodes if other is not node]):
@@ -65,12 +59,13 @@ def _attempt(search: Search, tag: str, cause: Cause, weights: Weights) -> Reprod
 
 def _ancestors(search: Search, node: NodeProto) -> list[NodeProto]:
     """The node and those before it, nearest first."""
-    working, found = search.working, [node]
-    for current in found:
-        for name in walk.reads(current):
-            producer = working.producers.get(name)
-            if not producer or name in working.constants or producer.name in search.unsupported:
-                continue
-            if len(found) < _SIZES[-1] and all(producer is not other for other in found):
-                found.append(producer)
-    return found
+    working = search.working
+
+    def producers(tag: str) -> list[str]:
+        computed = (
+            name for name in walk.reads(working.nodes[tag]) if name not in working.constants
+        )
+        tags = filter(None, map(working.flow.producer, computed))
+        return [each for each in tags if each not in search.unsupported]
+
+    return [working.nodes[tag] for tag in reachable([node.name], producers)[: _SIZES[-1]]]

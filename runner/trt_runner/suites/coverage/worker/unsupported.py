@@ -1,12 +1,12 @@
 """Gathers a rejected model's unsupported nodes into one result for each cause."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trt_ci.results import Result
+from trt_ci.summary.selection import grouped
 from trt_runner.backends.error_texts import MAX_RANK, RANK, known_cause
 from trt_runner.backends.worker.backend import Rejection
 from trt_runner.execution.session import ModelSession
@@ -27,7 +27,7 @@ def unsupported(
     session: ModelSession, step: Step, rejections: Sequence[Rejection]
 ) -> Iterator[Result]:
     task = session.task
-    interface = list(_interface(session, step))
+    interface = list(_interface(session, step)) if task.kind.on_gpu else []
     yield from interface
     search = Search(session, FragmentMaker(session))
     search.run(from_original=not interface and rejections is session.builder.original.rejections)
@@ -54,9 +54,7 @@ def unsupported(
 
 def _by_cause(search: Search, step: Step, rejected: Sequence[str]) -> Iterator[Result]:
     task, origins = search.session.task, search.working.origins
-    by_cause: dict[str, list[str]] = defaultdict(list)
-    for tag in rejected:
-        by_cause[search.unsupported[tag].kind].append(tag)
+    by_cause = grouped(rejected, lambda tag: search.unsupported[tag].kind)
     names = [search.unsupported[tags[0]].name for tags in by_cause.values()]
     for tags in by_cause.values():
         cause = search.unsupported[tags[0]]
@@ -93,13 +91,13 @@ def _untraced(session: ModelSession, step: Step, rejection: Rejection) -> Result
 def _interface(session: ModelSession, step: Step) -> Iterator[Result]:
     task, graph = session.task, session.onnx.working.model.graph
     specs, values = [*task.facts.inputs, *task.facts.outputs], [*graph.input, *graph.output]
-    by_type = defaultdict(list)
-    for spec, value in zip(specs, values, strict=True):
-        bindable = spec.dtype == "tensor" or value.type.tensor_type.elem_type in BINDABLE_TYPES
-        if task.kind.on_gpu and not bindable:
-            by_type[spec.dtype].append(spec.name)
-    for dtype, names in by_type.items():
-        yield messages.unsupported_type(step, task.kind, dtype, names)
+    unbindable = (
+        spec
+        for spec, value in zip(specs, values, strict=True)
+        if spec.dtype != "tensor" and value.type.tensor_type.elem_type not in BINDABLE_TYPES
+    )
+    for dtype, alike in grouped(unbindable, lambda spec: spec.dtype).items():
+        yield messages.unsupported_type(step, task.kind, dtype, [spec.name for spec in alike])
 
 
 def _rejected_only_in_fp32(search: Search, tags: Sequence[str]) -> set[str]:

@@ -1,10 +1,10 @@
 """Groups the differences between two graphs, and orders them by what matters to TensorRT."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trt_ci.results import GraphChange, Result
+from trt_ci.summary.selection import grouped
 from trt_ci.wording import count, listing
 from trt_runner.models.graph_diff import READS, Difference, GraphDiff
 from trt_runner.models.outline import Outline, OutlineNode
@@ -43,8 +43,7 @@ def graph_result(step: Step, diff: GraphDiff, *, other_exporter: bool) -> Iterat
     if texts := [change.text for change in changes]:
         more = len(texts) - _MOST_IN_SUMMARY
         brief = [*texts[:_MOST_IN_SUMMARY], count(more, "more change")] if more > 1 else texts
-        yield step.result(
-            "passed",
+        yield step.passed(
             "static",
             f"Graph: {'; '.join(texts)}.",
             "graph",
@@ -76,14 +75,14 @@ def _is_more_than_spelling(diff: GraphDiff, difference: Difference) -> bool:
 
 def _grouped(diff: GraphDiff, differences: Sequence[Difference]) -> list[_Group]:
     """Returns the differences with their repeats, the most important first."""
-    kinds: dict[Hashable, dict[Hashable, list[Difference]]] = defaultdict(dict)
-    for each in differences:
+
+    def kind(each: Difference) -> Hashable:
         sides = (tuple(sorted(node.node.operator for node in side)) for side in diff.nodes(each))
-        kind = *sides, *(edit.name for edit in each.edits)
-        values = tuple(edit for edit in each.edits if edit.name != READS)
-        kinds[kind].setdefault(values, []).append(each)
+        return *sides, *(edit.name for edit in each.edits)
+
     groups: list[_Group] = []
-    for by_values in kinds.values():
+    for alike in grouped(differences, kind).values():
+        by_values = grouped(alike, lambda each: tuple(e for e in each.edits if e.name != READS))
         if len(by_values) > 2:
             groups.append(_Group([e for same in by_values.values() for e in same], alike=False))
         else:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from trt_ci.results import ExcerptNode, GraphExcerpt
+from trt_runner.models.dataflow import reachable
 from trt_runner.models.graph_diff import READS, Difference, GraphDiff
 from trt_runner.models.outline import Outline
 from trt_runner.suites.drift.graph.importance import importance
@@ -66,14 +67,13 @@ def excerpt(diff: GraphDiff, difference: Difference) -> GraphExcerpt:
 def _core(diff: GraphDiff, side: int, difference: Difference) -> list[int]:
     """Returns the difference's nodes on one side that lie nearest to the most important."""
     outline, own = (diff.head, difference.head) if side else (diff.base, difference.base)
-    found = sorted(own, key=lambda index: (importance(outline.nodes[index]), -index))[:1]
-    rest = set(own).difference(found)
-    for index in found:
-        for edge in (*outline.producers[index], *outline.consumers[index]):
-            if edge.node in rest and len(found) < _MOST_OWN:
-                rest.remove(edge.node)
-                found.append(edge.node)
-    return sorted(found)
+    first, inside = sorted(own, key=lambda i: (importance(outline.nodes[i]), -i))[:1], set(own)
+
+    def neighbors(index: int) -> Iterator[int]:
+        edges = (*outline.producers[index], *outline.consumers[index])
+        return (edge.node for edge in edges if edge.node in inside)
+
+    return sorted(reachable(first, neighbors)[:_MOST_OWN])
 
 
 def _paths(
@@ -81,15 +81,13 @@ def _paths(
 ) -> Iterator[tuple[int, int]]:
     """Yields each drawn producer and consumer that the difference's other nodes connect."""
     omitted = set(own).difference(drawn)
+
+    def producers(index: int) -> list[int]:
+        return [edge.node for edge in outline.producers[index]]
+
     for consumer in drawn:
-        reached, seen = [consumer], {consumer}
-        for index in reached:
-            for producer in dict.fromkeys(edge.node for edge in outline.producers[index]):
-                if producer not in seen and producer in omitted:
-                    reached.append(producer)
-                elif producer not in seen and producer in drawn:
-                    yield producer, consumer
-                seen.add(producer)
+        reached = reachable(producers(consumer), lambda i: producers(i) if i in omitted else ())
+        yield from ((producer, consumer) for producer in reached if producer in drawn)
 
 
 def _ordered(nodes: list[_Pair], edges: list[tuple[_Pair, _Pair]]) -> list[_Pair]:

@@ -10,7 +10,7 @@ from trt_runner.suites.drift.graph.importance import importance
 
 _OF_SHAPE = "of shape "
 _OPEN_END = 2**31 - 1
-_LONGEST_VALUE = 60
+_LONGEST_VALUE, _MOST_OPERATORS = 60, 3
 
 
 def described(diff: GraphDiff, difference: Difference) -> str:
@@ -25,7 +25,7 @@ def described(diff: GraphDiff, difference: Difference) -> str:
         node = side.nodes[own[0]]
         return f"{'added' if difference.head else 'removed'} the {node.kind} {node.node.name}"
     if old and new:
-        return f"{lead(new).node.name}: {operators(old, 3)} → {operators(new, 3)}"
+        return f"{lead(new).node.name}: {_operators(old)} → {_operators(new)}"
     if new:
         return f"added {_nodes(new)}{_where(diff.head, difference.head)}"
     return f"removed {_nodes(old)}{_where(diff.base, difference.base)}"
@@ -36,12 +36,12 @@ def lead(nodes: Sequence[OutlineNode]) -> OutlineNode:
     return min(reversed(nodes), key=importance)
 
 
-def operators(nodes: Sequence[OutlineNode], most: int) -> str:
+def _operators(nodes: Sequence[OutlineNode]) -> str:
     """Returns a list such as ``2 MatMul, Softmax and 3 more``, the most important first."""
     counts = Counter(node.node.operator for node in sorted(nodes, key=importance))
     names = [f"{number:,} {name}" if number > 1 else name for name, number in counts.items()]
-    rest = sum(list(counts.values())[most:])
-    return listing([*names[:most], *([f"{rest:,} more"] if rest else [])])
+    rest = sum(list(counts.values())[_MOST_OPERATORS:])
+    return listing([*names[:_MOST_OPERATORS], *([f"{rest:,} more"] if rest else [])])
 
 
 def shown(value: Hashable) -> str:
@@ -68,7 +68,7 @@ def _edited(edit: Edit) -> str:
 def _nodes(nodes: Sequence[OutlineNode]) -> str:
     first = lead(nodes)
     rest = [node for node in nodes if node is not first]
-    return f"{first} with {operators(rest, 3)}" if rest else str(first)
+    return f"{first} with {_operators(rest)}" if rest else str(first)
 
 
 def _where(outline: Outline, own: Sequence[int]) -> str:

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trt_runner.execution.batch import Batch
+from trt_runner.execution.batch import Batch, later_calls, smallest_filled
 from trt_runner.execution.inputs.generate import dtype_of
-from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.recent_outputs import digest_of_feed
 from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import Names, batch_dimension, shared_sizes
 from trt_runner.models.facts import TensorSpec
-from trt_runner.models.profiles import Sizes
+from trt_runner.models.profiles import Sizes, distinct
 from trt_runner.suites.drift.worker.decoder import Decoder, lone_decoder
 
 _MOST_REAL_BATCHES = 32
@@ -56,7 +55,7 @@ class SharedInputs:
             if batch_axis and self.head.task.facts.size > _SMALL_MODEL:
                 # More samples of the largest shape cost much, and tell little.
                 corners[2][batch_axis] = corners[1][batch_axis]
-            for sizes in {tuple(sizes.values()): sizes for sizes in corners}.values():
+            for sizes in distinct(corners):
                 batch = self._for_both(self.head.inputs.generated(sizes, index))
                 yield from self.head.inputs.both_ways(batch)
         if any(spec.table in rows for spec in self.head.task.facts.inputs):

@@ -39,16 +39,15 @@ def check(head: ModelSession, base: ModelSession, step: Step) -> Iterator[Result
         yield messages.same_file(step) if same_file else messages.same_computation(step)
         return
     gate = head.task.model.drift
+    is_gated = gate and gate.is_set
     # A gate is on the model's outputs, so what comes before an unknown node cannot pass it.
-    if not (gate and gate.is_set) and (
-        result := _before_unknown(head, base, step, weights, rounding)
-    ):
+    if not is_gated and (result := _before_unknown(head, base, step, weights, rounding)):
         yield result
         return
     try:
         yield verdict(step, gate, _findings(Pair(head, base, rounding), weights, rounding))
     except BaseNotRunError as reason:
-        if not (gate and gate.is_set):
+        if not is_gated:
             raise NotRunError(str(reason)) from reason
         yield messages.base_not_run(step, str(reason))
 

@@ -1,6 +1,6 @@
 """Finds the first node that differs, by the values that it gives and not by its name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile
@@ -10,6 +10,7 @@ from trt_runner.execution.comparison.search import inner_tensors
 from trt_runner.execution.comparison.sketch import Sketch, SketchSet, sketch_of
 from trt_runner.execution.reference import OnCpu
 from trt_runner.execution.session import ModelSession
+from trt_runner.models.dataflow import reachable
 from trt_runner.models.graph import Origin
 from trt_runner.suites.drift.findings import Divergence, WeightChanges
 
@@ -97,11 +98,10 @@ def _first_unmatched(side: Trace, sketches: dict[str, Sketch], known: SketchSet)
     So a formula that is spelled another way, and gives the same in the end, is never reached.
     """
     flow = side.session.graph.flow
-    unmatched, pending = set[str](), list(side.outputs)
-    while pending:
-        name = pending.pop()
-        matched = name in sketches and sketches[name] in known
-        if name in flow.data and flow.producer(name) and not (matched or name in unmatched):
-            unmatched.add(name)
-            pending += flow.operands(name)
+
+    def lacking(names: Iterable[str]) -> list[str]:
+        computed = (name for name in names if name in flow.data and flow.producer(name))
+        return [name for name in computed if name not in sketches or sketches[name] not in known]
+
+    unmatched = set(reachable(lacking(side.outputs), lambda name: lacking(flow.operands(name))))
     return side.first_node(unmatched & side.data & sketches.keys()) or side.first_node(unmatched)

@@ -64,8 +64,7 @@ class Pair:
             draw = self.inputs.first_sample(batch) if nested and self._classes else tally.batches
             for difference in found:
                 name = difference.name
-                output = tally.outputs.setdefault(name, OutputDrift(name))
-                self._add(output, difference, actual[name], expected[name], draw)
+                self._add(tally, difference, actual[name], expected[name], draw)
             moved = any(difference.problem for difference in found)
             tally.batches += 1
             (tally.moved_at if moved else tally.same_at).append(batch.sizes)
@@ -104,8 +103,7 @@ class Pair:
                 if (same := _tokens(whole[name], np.shape(part[name]), span, spans[-1])) is None:
                     continue
                 ours, theirs = (part[name], same) if on_head else (same, part[name])
-                output = tally.outputs.setdefault(name, OutputDrift(name))
-                self._add(output, measure(name, ours, theirs, self._rounding), ours, theirs, span)
+                self._add(tally, measure(name, ours, theirs, self._rounding), ours, theirs, span)
         if not tally.outputs:
             raise NotRunError("no output of the calls is a part of the whole sequence's")
         return tally
@@ -126,13 +124,9 @@ class Pair:
             raise BaseNotRunError(f"on base, {reason}") from reason
 
     def _add(
-        self,
-        output: OutputDrift,
-        found: Difference,
-        actual: object,
-        expected: object,
-        draw: Hashable,
+        self, tally: Tally, found: Difference, actual: object, expected: object, draw: Hashable
     ) -> None:
+        output = tally.outputs.setdefault(found.name, OutputDrift(found.name))
         ours, theirs = np.asarray(actual), np.asarray(expected)
         output.moved |= bool(found.problem)
         if ours.shape != theirs.shape:
@@ -158,13 +152,9 @@ class Pair:
     def _use(self, inputs: Names, outputs: Names) -> None:
         self.inputs = SharedInputs(self.head, self.base, inputs)
         decoder = self.inputs.decoder
-        self.candidate, on_base = (
-            Repeatable(
-                decoder if decoder and decoder.session is side else side.reference,
-                random=self.seeded,
-            )
-            for side in (self.head, self.base)
-        )
+        sides = (self.head, self.base)
+        models = (decoder if decoder and decoder.session is s else s.reference for s in sides)
+        self.candidate, on_base = (Repeatable(model, random=self.seeded) for model in models)
         self.reference = BaseAsReference(self.inputs, on_base, outputs)
 
     def _likeliest_names(self) -> tuple[Names, Names]:

@@ -1,26 +1,37 @@
-"""Compares the file's outputs with those of the user's model, across its profiles."""
+"""Compares the file with the user's model across its profiles, and finds where they diverge."""
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, islice
+from typing import Literal
 
 from trt_ci.results import Result
-from trt_runner.execution.batch import Batch
+from trt_runner.execution.batch import Batch, later_calls, smallest_filled
 from trt_runner.execution.comparison.error_size import error_sizes, metrics_of
-from trt_runner.execution.inputs.source import MAX_SAMPLE_BATCHES
-from trt_runner.execution.later_calls import later_calls, smallest_filled
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.user_code.model import UserModel
 from trt_runner.isolation.workers.channel import NotRunError
-from trt_runner.models.profiles import Sizes
-from trt_runner.models.tracer_warnings import TracerWarning
+from trt_runner.models.profiles import Sizes, distinct
 from trt_runner.suites.parity import messages
-from trt_runner.suites.parity.worker.divergence import OTHER_SEEDS, Divergence, find_divergence
 from trt_runner.suites.parity.worker.trial import Gap, Trial, Trials
 from trt_runner.suites.shapes.worker import plan
+from trt_runner.suites.shapes.worker.limits import Limit, Verdict, culprits, find_limit
 from trt_runner.suites.step import Step
 
-_MOST_TRACER_WARNINGS = 10
+_OTHER_SEEDS = (1, 2, 3)
+
+
+@dataclass(frozen=True)
+class Divergence:
+    kind: Literal["everywhere", "values", "shapes", "samples"]
+    """What it depends on: nothing, the generated values, the shape, or the user's own inputs."""
+    trial: Trial
+    """One that shows it."""
+    cause: Sizes = field(default_factory=dict)
+    """The part of that trial's shape which matters."""
+    limits: list[Limit] = field(default_factory=list)
 
 
 def check(session: ModelSession, step: Step) -> Iterator[Result]:
@@ -32,12 +43,11 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         return
     yield from results
     if warnings := session.task.tracer_warnings:
-        yield from _traced(step, warnings, results)
+        yield from messages.traced(step, warnings, results)
 
 
 def _compare(trials: Trials, step: Step) -> Iterator[Result]:
-    session, inputs = trials.session, trials.session.inputs
-    real = list(inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES)) if inputs.real else []
+    session, real = trials.session, list(trials.session.inputs.real_batches())
     for index, profile in enumerate(session.profiles):
         own = [batch for batch in real if batch.profile_index == index]
         # Outputs are told apart by their shapes, which at the smallest size are most alike.
@@ -46,12 +56,9 @@ def _compare(trials: Trials, step: Step) -> Iterator[Result]:
         agreeing = [sizes for sizes in probes if trials.at(sizes, index).gap is Gap.NONE]
         anchor = min(agreeing, key=lambda sizes: sum(sizes.values()), default=probes[0])
         probes += plan.beyond_corners(profile, anchor, session.task.model.probes)
-        distinct = list({tuple(sizes.values()): sizes for sizes in probes}.values())
         checked = messages.ProfileCheck(step, session.task, profile)
-        results = list(_in_profile(trials, checked, index, distinct, own))
-        if session.task.facts.written and not any(
-            result.status in ("failed", "error") for result in results
-        ):
+        results = list(_in_profile(trials, checked, index, distinct(probes), own))
+        if session.task.facts.written and all(r.status not in ("failed", "error") for r in results):
             results = _over_later_calls(trials, checked, index, own) or results
         yield from results
     outputs = [spec.name for spec in session.task.facts.outputs]
@@ -78,7 +85,7 @@ def _in_profile(
         yield messages.cannot_compare(
             checked.step, f"it fails at each shape ({generated[0].fails})"
         )
-    divergence = find_divergence(trials, index, probes)
+    divergence = _find_divergence(trials, index, probes)
     wide = [(b, trial) for b, trial in zip(real, own, strict=True) if trial.gap is Gap.WIDE]
     if wide and not (divergence and divergence.kind in ("shapes", "everywhere")):
         yield _explained(trials, checked, Divergence("samples", wide[0][1]), wide[0][0], compared)
@@ -116,7 +123,7 @@ def _over_later_calls(
 
 
 def _batch_of(trials: Trials, index: int, trial: Trial) -> Batch:
-    seed = next(s for s in (0, *OTHER_SEEDS) if trials.at(trial.sizes, index, s) is trial)
+    seed = next(s for s in (0, *_OTHER_SEEDS) if trials.at(trial.sizes, index, s) is trial)
     return trials.session.inputs.generated(trial.sizes, index, seed)
 
 
@@ -138,12 +145,51 @@ def _explained(
     return messages.with_usual_causes(result, was_training=trials.model.was_training)
 
 
-def _traced(step: Step, warnings: list[TracerWarning], results: list[Result]) -> Iterator[Result]:
-    """Most exports give some, so they are a warning only beside a mismatch."""
-    if any(result.failure and result.failure.kind == messages.MISMATCH for result in results):
-        own = [warning for warning in warnings if warning.is_own]
-        yield from (messages.traced(step, warning) for warning in own[:_MOST_TRACER_WARNINGS])
-        if others := [warning for warning in warnings if not warning.is_own]:
-            yield messages.traced_in_libraries(step, others)
-    elif all(result.status != "error" for result in results):
-        yield messages.tracing_did_no_harm(step, warnings)
+def _find_divergence(trials: Trials, index: int, probes: list[Sizes]) -> Divergence | None:
+    """None if no generated inputs show a wide gap."""
+    tried = [trials.at(sizes, index) for sizes in probes]
+    compared = [trial for trial in tried if trial.gap is not None]
+    if not (wide := [trial for trial in compared if trial.gap is Gap.WIDE]):
+        again = (trials.at(t.sizes, index, seed) for t in compared[:1] for seed in _OTHER_SEEDS)
+        found = next((trial for trial in again if trial.gap is Gap.WIDE), None)
+        return Divergence("values", found) if found else None
+    anchor = min(compared, key=lambda trial: trial.gap or 0)
+    if anchor.gap is not Gap.WIDE:
+        return _beside(anchor, wide, compared, trials, index)
+    if any(trials.at(anchor.sizes, index, seed).gap is Gap.NONE for seed in _OTHER_SEEDS):
+        return Divergence("values", anchor)
+    return Divergence("everywhere", anchor)
+
+
+def _beside(
+    anchor: Trial, wide: list[Trial], compared: list[Trial], trials: Trials, index: int
+) -> Divergence:
+    first = wide[0]
+    if any(trials.at(first.sizes, index, seed).gap is Gap.NONE for seed in _OTHER_SEEDS):
+        return Divergence("values", first)
+    # Just past the edge a gap may still be slight, so that counts too unless it is usual.
+    usual = max(trial.gap or Gap.NONE for trial in compared if trial.gap is not Gap.WIDE)
+
+    def agree(sizes: Sizes) -> Verdict:
+        gap = trials.at(sizes, index).gap
+        return None if gap is None else gap <= usual
+
+    def agree_along(name: str, size: int) -> Verdict:
+        return agree(anchor.sizes | {name: size})
+
+    profile, limits = trials.session.profiles[index], dict[str, Limit]()
+    for trial in wide:
+        if not all(limit.allows(trial.sizes[name]) for name, limit in limits.items()):
+            continue
+        cause = culprits(trial.sizes, anchor.sizes, agree)
+        if len(cause) > 1 or cause.keys() & limits.keys():
+            return Divergence("shapes", trial, cause)
+        [(name, size)] = cause.items()
+        good = anchor.sizes[name]
+        limits[name] = find_limit(name, profile.dims[name], good, size, partial(agree_along, name))
+    cause = culprits(first.sizes, anchor.sizes, agree)
+    agreeing = (trial.sizes for trial in compared if trial.gap is not Gap.WIDE)
+    # A limit that an agreeing shape breaks is no limit of that dimension alone.
+    hold = all(limit.allows(sizes[name]) for sizes in agreeing for name, limit in limits.items())
+    shown = trials.at(anchor.sizes | cause, index)
+    return Divergence("shapes", shown, cause, list(limits.values()) if hold else [])

@@ -220,7 +220,7 @@ def _mixer(
     left_out = _still_quantized(flow)
     names = [name for name in flow.floats_before(outputs) if name not in left_out]
     if tensor := first_bad_tensor(runs, names, mixes, every=True):
-        return session.graph.origins.get(flow.producer(tensor) or "")
+        return session.graph.origin_of(tensor)
     return None if quantized else _source(samples, first, second, outputs[0])
 
 

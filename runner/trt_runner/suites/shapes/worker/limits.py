@@ -104,11 +104,7 @@ def _edge(
     on_grid = [size for size in beyond if size % step == 0]
     if not beyond:
         return inside
-    outside = (
-        min(on_grid, key=lambda size: size * side)
-        if on_grid
-        else max(beyond, key=lambda size: size * side)
-    )
+    outside = (min if on_grid else max)(on_grid or beyond, key=lambda size: size * side)
     while (steps := (abs(outside - inside) - 1) // step) > 0:
         middle = inside + side * step * ((steps + 1) // 2)
         near = (middle + offset * step for offset in (0, 1, -1, 2, -2))

@@ -6,14 +6,14 @@ import random
 from collections.abc import Iterator
 
 from trt_ci.config.schema import Dim
-from trt_runner.models.profiles import ShapeProfile, Sizes
+from trt_runner.models.profiles import ShapeProfile, Sizes, distinct
 
 _SEEDED = 4
 _SMALL_SHARE = 0.02
 
 
 def corners(profile: ShapeProfile) -> list[Sizes]:
-    return _distinct([profile.corner(which) for which in ("min", "opt", "max")])
+    return distinct([profile.corner(which) for which in ("min", "opt", "max")])
 
 
 def beyond_corners(
@@ -43,7 +43,7 @@ def beyond_corners(
     for combination in itertools.islice(every, budget if fill else 0):
         sizes.append(anchor | dict(zip(free, combination, strict=True)))
     known = corners(profile)
-    return [size for size in _distinct(sizes) if size not in known][: max(0, budget - len(known))]
+    return [size for size in distinct(sizes) if size not in known][: max(0, budget - len(known))]
 
 
 def cheapest(probes: list[Sizes], corners: int) -> list[Sizes]:
@@ -77,7 +77,3 @@ def _seeded(free: dict[str, Dim], anchor: Sizes, draws: int) -> Iterator[Sizes]:
                 math.exp(rng.uniform(0, math.log(steps)))
             )
         yield sizes
-
-
-def _distinct(sizes: list[Sizes]) -> list[Sizes]:
-    return list({tuple(size.items()): size for size in sizes}.values())

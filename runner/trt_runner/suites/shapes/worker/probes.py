@@ -21,10 +21,9 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
     for profile in session.profiles:
         session.inputs.plain_generator.require_room(profile, profile.corner("max"))
     reference: OnCpu | None = session.reference
-    engine = (
-        session.variants.on_backend(session.builder.shared.precision) if task.executes else None
-    )
-    if engine:
+    engine = None
+    if task.executes:
+        engine = session.variants.on_backend(session.builder.shared.precision)
         try:
             engine.engine()
         except NotRunError as reason:
@@ -91,7 +90,8 @@ def _probe(profile: ShapeProfile, trials: Trials, step: Step) -> Iterator[Result
     if not found:
         runs = messages.runs_throughout(step, on, profile, done, session.graph, len(trials.split))
         between = between_guesses(profile, trials) if done.swept and not done.undecided else None
-        yield runs if between is None else messages.swept_between(runs, len(between))
+        swept = {} if between is None else {messages.BETWEEN: len(between)}
+        yield runs.but(metrics=runs.metrics | swept)
         for one in between or ():
             fails = messages.fails(step, profile.with_every_size(), one, session.graph, 0)
             yield messages.between_guesses(fails, certain=one.failure.certain)

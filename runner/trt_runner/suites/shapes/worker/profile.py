@@ -28,8 +28,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
         yield messages.profile_builds(step, task.kind, session.profiles)
         return
     named = dict.fromkeys(re.findall(r"\bk(MIN|OPT|MAX)\b", " ".join(errors)))
-    tag = session.graph.blamed(errors[0])
-    origin = session.graph.origins[tag] if tag else None
+    origin = session.graph.origin(session.graph.blamed(errors[0]))
     corners = [corner.lower() for corner in named]
     error = session.graph.untagged(errors[0])
     yield messages.profile_fails(
@@ -51,7 +50,7 @@ def check_bound(session: ModelSession, step: Step) -> Iterator[Result]:
         shape = bound[spec.name]
         for sizes, shapes in runs:
             if not _admits(shape, shapes[spec.name]):
-                loop = session.graph.origins.get(session.onnx.stacking_loop(spec.name) or "")
+                loop = session.graph.origin(session.onnx.stacking_loop(spec.name))
                 yield messages.shape_differs_from_cpu(
                     step, task.kind, spec.name, shape, shapes[spec.name], sizes, loop
                 )

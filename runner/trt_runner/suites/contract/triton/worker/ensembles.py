@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trt_runner.models.dataflow import reachable
 from trt_runner.suites.contract.triton.worker.model import (
     DIRECTIONS,
     Binding,
@@ -68,12 +69,12 @@ def _shapes_differ(use: Part) -> bool:
 
 def _contains(model: TritonModel, name: str) -> bool:
     """Whether the model is, or runs at any depth, the one of that name."""
-    seen, pending = set[str](), [model.file.folder]
-    while pending:
-        seen.add(current := pending.pop())
-        if member := model.repository.get(current):
-            pending += {step.model_name for step in member.config.ensemble_scheduling.step} - seen
-    return name in seen
+
+    def members(folder: str) -> list[str]:
+        own = model.repository.get(folder)
+        return [step.model_name for step in own.config.ensemble_scheduling.step] if own else []
+
+    return name in reachable([model.file.folder], members)
 
 
 def _flow(ensemble: TritonModel) -> Iterator[Part]:
