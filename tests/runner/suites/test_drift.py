@@ -303,6 +303,17 @@ def test_a_sample_that_is_in_several_batches_is_one_prediction(drift):
     assert "in 0.0% of 40 predictions" in drift(*sides, drift={"min_agreement": 0.9}).message
 
 
+def test_one_prediction_is_held_to_the_limit_but_not_reported_as_an_agreement(repo, drift):
+    np.savez(samples := io.BytesIO(), image=normal(1, 3, 16, 16))
+    repo.write("real.npz", samples.getvalue())
+    sides = classifier(), classifier(reverse=True)
+    result = drift(*sides, samples="real.npz", drift={"min_agreement": 0.9})
+
+    assert result.blocks and "`min_agreement: 0.9` is not met by logits" in result.message
+    assert "top class" not in result.message + result.summary
+    assert "agreement" not in result.metrics
+
+
 def test_classes_that_differ_only_for_a_lone_sample_break_a_limit(drift):
     last = """scores = MatMul(e, v) n = Shape<end = 1>(e) one = Constant<value_ints = [1]>()
         alone = Equal(n, one) opposite = Neg(scores) logits = Where(alone, opposite, scores)"""

@@ -40,6 +40,11 @@ class OutputDrift:
     def agreement(self) -> float:
         return self.agreeing / self.predictions if self.predictions else math.nan
 
+    @property
+    def shows_agreement(self) -> bool:
+        """Whether its agreement is worth reporting. That of one prediction is all or nothing."""
+        return self.predictions > 1
+
     def add_top_classes(self, draw: Hashable, predicted: int, differing: int) -> None:
         """A difference that shows only in the smaller of two batches still counts."""
         known = self.top_classes.get(draw, (0, 0))

@@ -140,21 +140,21 @@ def _described(output: OutputDrift) -> str:
     if output.mismatch:
         return f"{output.name} {output.mismatch}"
     figures = _cosine(output)
-    if not (output.is_integer and output.predictions):
+    if not (output.is_integer and output.shows_agreement):
         figures.append(f"largest error {figure(output.max_abs_error)}")
-    if output.predictions:
+    if output.shows_agreement:
         predictions = count(output.predictions, "prediction")
         figures.append(f"the same top class in {agreement(output.agreement)} of {predictions}")
     return f"{output.name} has {listing(figures)}"
 
 
 def _brief(output: OutputDrift) -> str:
-    if output.mismatch or (output.is_integer and not output.predictions):
+    if output.mismatch or (output.is_integer and not output.shows_agreement):
         return f"{output.name} changed"
     figures = _cosine(output)
     if output.predictions >= _ENOUGH_FOR_A_SHARE:
         figures.append(f"top class agrees {agreement(output.agreement)}")
-    elif output.predictions:
+    elif output.shows_agreement:
         figures.append(f"top class agrees in {output.agreeing} of {output.predictions}")
     if not output.is_integer and output.cosine > 0.9999:
         figures.append(f"largest error {figure(output.max_abs_error)}")
@@ -231,7 +231,7 @@ def _metrics(outputs: Sequence[OutputDrift]) -> dict[str, float]:
     """The worst of each figure."""
     measured = [output for output in outputs if output.values and not output.mismatch]
     floats = [output for output in measured if not output.is_integer]
-    classes = [output for output in measured if output.predictions]
+    classes = [output for output in measured if output.shows_agreement]
     return {
         "cosine": min((output.cosine for output in floats), default=math.nan),
         "largest_error": max((output.max_abs_error for output in floats), default=math.nan),
