@@ -27,7 +27,7 @@ class Batch:
 
 
 def has_nan(outputs: Tensors) -> list[str]:
-    """The names of those that hold one."""
+    """Returns the names of the outputs that hold a NaN."""
     arrays = ((name, value) for name, value in outputs.items() if isinstance(value, np.ndarray))
     return [name for name, values in arrays if values.dtype.kind == "f" and np.isnan(values).any()]
 

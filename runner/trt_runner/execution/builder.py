@@ -84,7 +84,7 @@ class Builder:
         return best
 
     def build(self, model: Path, doing: str, flags: Sequence[Precision] = ()) -> Build:
-        """With the task's own profiles. ``doing`` takes the blame for a crash."""
+        """Builds a file with the task's profiles. ``doing`` takes the blame for a crash."""
         profiles = [profile.for_builder() for profile in self._profiles]
         with activity(doing):
             if flags:

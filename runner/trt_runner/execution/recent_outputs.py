@@ -28,7 +28,7 @@ class RecentOutputs:
         """If the first batch was: the keys of its samples if it was split, or else its own."""
 
     def of(self, feed: Tensors, run: Callable[[], Tensors]) -> Tensors:
-        """Callers must not change the arrays."""
+        """Returns a feed's outputs, from ``run`` if they are new. Callers must not change them."""
         key = digest_of_feed(feed)
         if not (self._first or key in self._later):
             started, outputs = time.process_time(), run()
@@ -46,7 +46,7 @@ class RecentOutputs:
         return outputs
 
     def to_keep(self) -> KeptOutputs:
-        """The smallest, and the usual shape's where running it costs more than storing them."""
+        """Returns the smallest outputs, and the usual shape's if they are costly to compute."""
         plain = {key: each for key, each in (self._first | self._later).items() if _is_plain(each)}
         usual = {key: plain.pop(key) for key in self._costly if key in plain}
         others = dict(sorted(plain.items(), key=lambda item: _size(item[1])))
@@ -55,7 +55,7 @@ class RecentOutputs:
         )
 
     def add(self, kept: KeptOutputs) -> None:
-        """Those of an earlier check of the same model."""
+        """Adds the outputs of an earlier check of the same model."""
         for key, outputs in kept.by_feed.items():
             self._later[key] = {name: np.load(io.BytesIO(data)) for name, data in outputs.items()}
 
@@ -68,7 +68,7 @@ def _is_plain(outputs: Tensors) -> bool:
 
 
 def _packed(by_feed: dict[str, Tensors], room: int) -> dict[str, dict[str, bytes]]:
-    """As many of the first as fit."""
+    """Serializes as many of the first outputs as fit."""
     packed = {}
     for key, outputs in by_feed.items():
         if (room := room - _size(outputs) - _HEADER_BYTES * len(outputs)) < 0:
@@ -92,7 +92,7 @@ def digest_of_feed(feed: Tensors) -> str:
 
 
 def _size(outputs: object) -> int:
-    """An output may be a sequence or a map."""
+    """Returns the bytes of the outputs, which may hold sequences and maps."""
     if isinstance(outputs, dict | list):
         return sum(map(_size, outputs.values() if isinstance(outputs, dict) else outputs))
     return outputs.nbytes if isinstance(outputs, np.ndarray) else 8

@@ -29,7 +29,7 @@ class OnCpu(OnEngines):
         self._last_measured: list[tuple[Batch, Tensors]] = []
 
     def run(self, batch: Batch, shown: Sequence[str] = (), *, again: bool = False) -> Tensors:
-        """Several steps start from the same inputs, so recent outputs are kept.
+        """Runs a batch, or recalls its outputs: several steps start from the same inputs.
 
         ``again`` runs the batch anew, and whole.
         """
@@ -38,7 +38,7 @@ class OnCpu(OnEngines):
         return self.recent.of(batch.feed, lambda: self._run_new(batch))
 
     def split_of(self, batch: Batch) -> Split | None:
-        """How it is run one sample at a time, if it is."""
+        """Returns how a batch is run one sample at a time, if it is."""
         return self.splitter.split_of(batch.feed) if self.splitter else None
 
     def _run_new(self, batch: Batch) -> Tensors:
@@ -58,7 +58,7 @@ class OnCpu(OnEngines):
         return OnCpu(self.title, self.network.following(choices), self._graph)
 
     def peaks(self, batches: Iterable[Batch], names: Sequence[str]) -> dict[str, float]:
-        """Each tensor's largest magnitude over the batches, or NaN if it held one."""
+        """Returns each tensor's largest magnitude over the batches, or NaN if it held one."""
         peaks = dict.fromkeys(names, 0.0)
         for of_batch in self.peaks_by_batch(batches, names):
             for name, seen in of_batch.items():

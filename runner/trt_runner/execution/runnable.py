@@ -15,14 +15,14 @@ class Runnable(ABC):
 
     @abstractmethod
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
-        """Raises ``RunError``. Shown tensors come under ``shown_as``."""
+        """Returns the outputs, and shown tensors under ``shown_as``. Raises ``RunError``."""
 
     def following(self, choices: Sequence[Choice]) -> "Runnable":
-        """The same, with these choices made by its caller. Raises ``NotRunError``."""
+        """Returns it with these choices made by its caller. Raises ``NotRunError``."""
         raise NotRunError(f"{self.title} makes its own choices")
 
     def tensor_sizes(self, batch: Batch, names: Sequence[str]) -> dict[str, int]:
-        """How many values each inner tensor has, as far as it can tell. Raises ``RunError``."""
+        """Counts each inner tensor's values, as far as it can tell. Raises ``RunError``."""
         return {}
 
     def release(self) -> None:  # noqa: B027 - most have none
@@ -37,7 +37,7 @@ class OnEngines(Runnable):
 
     @abstractmethod
     def _open(self, shown: Sequence[str]) -> Engine:
-        """Raises ``NotRunError`` if the model cannot be run this way."""
+        """Opens an engine that shows these tensors. Raises ``NotRunError`` if it cannot."""
 
     def release(self) -> None:
         self._engines = {key: engine for key, engine in self._engines.items() if not key}

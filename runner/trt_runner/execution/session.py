@@ -150,7 +150,7 @@ class ModelSession:
         return {name: self.graph.flow.producing_operators(name) for name in names}
 
     def comparison(self, candidate: Runnable, precision: Precision) -> Comparison:
-        """Of a candidate with this model's reference, within its coarsest nodes' tolerance."""
+        """Returns a comparison with the reference, within the coarsest nodes' tolerance."""
         from trt_runner.execution.comparison.agreement import Comparison
         from trt_runner.execution.comparison.tolerance import Tolerance
 
@@ -164,5 +164,5 @@ class ModelSession:
         return Comparison(candidate, self.reference, tolerance, self.graph, set(self.random_nodes))
 
     def cause(self, error: object) -> str:
-        """A native library's error as a message gives it."""
+        """Returns a native library's error as a message gives it."""
         return plain(self.graph.untagged(str(error)))

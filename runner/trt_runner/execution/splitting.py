@@ -66,7 +66,7 @@ class Splitter:
         self._known: dict[tuple[tuple[str, Shape], ...], Split | None] = {}
 
     def split_of(self, feed: Tensors) -> Split | None:
-        """None for a batch that is to run whole."""
+        """Returns how to split a batch, or None for one that is to run whole."""
         shapes = tuple((name, np.shape(values)) for name, values in feed.items())
         if shapes not in self._known:
             # If inference has crashed before, the batch can still run whole.

@@ -65,7 +65,7 @@ class PrecisionVariants:
         return self.matching(self._task.model.keep_fp32)
 
     def matching(self, patterns: Sequence[str]) -> set[str]:
-        """The tags of the nodes that these entries of ``keep_fp32`` would keep."""
+        """Returns the tags of the nodes that these entries of ``keep_fp32`` would keep."""
         named = [
             tag
             for tag, origin in self._graph.origins.items()
@@ -84,13 +84,13 @@ class PrecisionVariants:
         return self._networks[precision]
 
     def for_builder(self, precision: Precision, keeping: Collection[str] = ()) -> Network:
-        """What an engine is built from. A weakly typed build leaves the conversion to TensorRT."""
+        """Returns what an engine is built from. In a weakly typed build, TensorRT converts it."""
         if self._task.precision_flags(precision):
             return self._session.onnx.marked(self.kept | set(keeping))
         return self.keeping(precision, keeping) if keeping else self.network(precision)
 
     def keeping(self, precision: Precision, tags: Collection[str]) -> Network:
-        """The variant with these nodes in FP32 too, even those that the file has in FP16."""
+        """Returns the variant with these nodes in FP32 too, even if the file has them in FP16."""
         facts, kept = self._task.facts, self.kept | set(tags)
         nothing_left = precision == "int8" and not self._session.onnx.to_calibrate(kept)
         as_exported = precision == facts.precision or nothing_left
@@ -105,7 +105,7 @@ class PrecisionVariants:
         return self._graph.at_precision(precision, kept)
 
     def estimate(self, precision: Precision, network: Network | None = None) -> OnCpu:
-        """The variant on the CPU, losing what storing its tensors at that precision would."""
+        """Returns the variant on the CPU, which rounds its tensors to that precision."""
         network = network or self.network(precision)
         for half in self._task.facts.halves(precision):
             network = network.in_fp32(half, rounding=True)
@@ -127,7 +127,7 @@ class PrecisionVariants:
         )
 
     def on_backend(self, precision: Precision) -> OnBackend:
-        """Engines are large, so only the latest is kept."""
+        """Returns the precision's engine. Engines are large, so only the latest is kept."""
         if not self._on_backend or self._on_backend.precision != precision:
             self._on_backend = OnBackend(self._session, precision)
         return self._on_backend

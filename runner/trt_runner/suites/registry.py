@@ -9,6 +9,6 @@ from trt_runner.suites.suite import Suite
 
 @functools.cache
 def suite_named(name: SuiteName) -> Suite:
-    """The class ``Name`` in ``suites/name/suite.py``."""
+    """Returns an instance of the class ``Name`` in ``suites/name/suite.py``."""
     suite: type[Suite] = resolve_name(f"{__package__}.{name}.suite:{name.capitalize()}")
     return suite()

@@ -20,7 +20,7 @@ def distance_from_expected(dataset: Dataset, value: float) -> float:
 
 
 def margin(dataset: Dataset) -> str:
-    """``max_drop``, in the unit that the score is given in."""
+    """Words ``max_drop``, in the unit that the score is given in."""
     if dataset.top_k:
         return (
             f"{100 * dataset.max_drop:g} percentage point{'' if dataset.max_drop == 0.01 else 's'}"

@@ -20,7 +20,7 @@ def before(result: Result, parts: Parts) -> Result:
 
 
 def after(step: Step, result: Result, parts: Parts, *, certain: bool) -> Result:
-    """A failure that is not ``certain`` may come from a placeholder, and so is only a warning."""
+    """Marks a result that rests on placeholders. Unless it is ``certain``, a failure warns."""
     remark = f"Placeholder tensors took the place of the outputs of {parts.named}."
     if result.failure and not certain:
         remark += " The cause may be their invented values or shapes, so confirm it on a GPU."

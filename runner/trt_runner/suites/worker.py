@@ -32,14 +32,14 @@ def perform_on_model(call: ModelCall) -> Iterator[Result]:
 
 
 def outputs_to_keep(task: Task) -> Iterator[KeptOutputs]:
-    """It runs nothing. A random node's draws depend on the runs before, so it keeps none."""
+    """Yields the outputs at hand, but none of a random model, whose draws depend on its runs."""
     for session in _current:
         if session.task == task and "reference" in vars(session) and not session.random_nodes:
             yield session.reference.recent.to_keep()
 
 
 def code_uses(folder: SideFolder) -> Iterator[CodeUses]:
-    """A child that an earlier step started has read for the later ones too."""
+    """Yields what all steps' children have read, since later steps reuse an earlier child."""
     traces = [trace for trace in channel.traces if trace.folder == folder.path]
     uses = {use for trace in traces for use in trace.uses}
     yield CodeUses(uses=list(uses), complete=all(trace.complete for trace in traces))
@@ -54,7 +54,7 @@ def perform_on_pair(call: PairCall) -> Iterator[Result]:
 
 
 def _session_for_pair(task: Task, sessions: ExitStack) -> ModelSession:
-    """The model's own steps have left outputs in theirs. Drift would seed its random nodes."""
+    """Returns the model's own session, with its outputs, unless drift would seed its nodes."""
     if _current and _current[0].serves(task) and not _current[0].random_nodes:
         return _current[0]
     return sessions.enter_context(closing(ModelSession(task)))

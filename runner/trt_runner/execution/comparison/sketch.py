@@ -49,7 +49,7 @@ def sketch_of(tensor: NDArray[Any]) -> Sketch:
 
 
 def are_near(tensor: NDArray[Any], other: NDArray[Any], share: float) -> bool:
-    """Of two with one shape. Most that are far apart show it in their first values."""
+    """Whether two tensors of one shape are close. Most that are not show it at their start."""
     ours, theirs = tensor.reshape(-1), other.reshape(-1)
     if ours.size > _FIRST and ours.dtype.char in "fd":
         first = (sketch_of(values[:_FIRST]).projection for values in (ours, theirs))

@@ -15,7 +15,7 @@ _IMAGE_RANK = 4
 
 
 def predicts_classes(spec: TensorSpec, graph: Graph) -> bool:
-    """By its name or its last node. An embedding's largest element means nothing."""
+    """Whether an output's name or last node says that it scores classes, unlike an embedding."""
     operator = _last_operator(spec, graph)
     if operator == "TopK":
         # Its values are sorted, so the first is always the largest.
@@ -30,7 +30,7 @@ def agreements(
     expected: NDArray[Any],
     tolerance: Tolerance,
 ) -> NDArray[np.bool_]:
-    """For each prediction, whether its class is the reference's or ties with that."""
+    """Returns, for each prediction, whether its class is the reference's or ties with that."""
     operator = _last_operator(spec, graph)
     if expected.dtype.kind != "f" and "float" not in spec.dtype:
         same = np.asarray(actual == expected)
@@ -49,7 +49,7 @@ def agreements(
 
 
 def _class_axis(shape: tuple[int, ...]) -> int:
-    """The last, except in a map of classes that is laid out as NCHW."""
+    """Returns the last axis, except for a map of classes that is laid out as NCHW."""
     if len(shape) < _IMAGE_RANK:
         return -1
     channels_last = shape[1] == shape[2] != shape[-1] or 2 * shape[-1] < min(shape[1:-1])

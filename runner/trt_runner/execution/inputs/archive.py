@@ -58,14 +58,14 @@ class Archive:
         return self.read(self.files[0])
 
     def spread(self, most: int) -> list[str]:
-        """At most so many files, from the smallest to the largest, so that their shapes differ."""
+        """Returns at most so many files, from small to large, so that their shapes differ."""
         if len(self.files) <= most:
             return self.files
         by_size = sorted(self.files, key=lambda file: (self.root / file).lstat().st_size)
         return [by_size[round(place)] for place in np.linspace(0, len(by_size) - 1, most)]
 
     def read(self, file: str) -> Tensors:
-        """Its arrays by input. For a model with one input, a lone array needs no name."""
+        """Returns a file's arrays by input. With one input, a lone array needs no name."""
         arrays, inputs = read_archive(self.root, file), self.facts.inputs
         arrays = {self.renamed.get(name, name): array for name, array in arrays.items()}
         unlabeled = [name for name in arrays if name != self.labels]
@@ -106,7 +106,7 @@ def read_archive(root: Path, relative: str) -> Tensors:
 def batches(
     arrays: Tensors, shown: str, profiles: list[ShapeProfile], generator: Generator | None
 ) -> Iterator[Batch]:
-    """``generator`` makes the inputs that the file lacks."""
+    """Cuts a file's arrays into batches. ``generator`` makes the inputs that it lacks."""
     specs = [spec for spec in profiles[0].inputs if spec.name in arrays]
     if not specs:
         wanted = listing([spec.name for spec in profiles[0].inputs])
@@ -170,7 +170,7 @@ def _cut(arrays: Tensors, specs: list[TensorSpec], profile: ShapeProfile) -> Ite
 
 
 def _batch_size(axis: int | str, profile: ShapeProfile, left: int) -> int:
-    """The allowed size that takes most of the rows that are left, with the least padding."""
+    """Returns the allowed size that takes most of the rows left, with the least padding."""
     if isinstance(axis, int):
         return max(1, axis)
     if (dim := profile.dims.get(axis)) is None:

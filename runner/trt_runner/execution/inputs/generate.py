@@ -86,7 +86,7 @@ class Generator:
         return feed
 
     def guesses(self, profile: ShapeProfile, sizes: Sizes) -> list[Guess]:
-        """What is assumed of each input that neither the config nor a sample describes."""
+        """Returns what is assumed of each input that neither the config nor a sample describes."""
         guesses = (self._guess(spec, profile, sizes) for spec in profile.inputs)
         return [guess for guess in guesses if guess]
 
@@ -157,7 +157,7 @@ def _floats(
 def _integers(
     shape: tuple[int, ...], low: float, high: float, rng: np.random.Generator
 ) -> NDArray[Any]:
-    """Both ends of the range appear, and no row is all zero."""
+    """Returns integers among which both ends of the range appear, with no row all zero."""
     first, last = math.ceil(low), max(math.ceil(low), math.floor(high))
     size, width = math.prod(shape), shape[-1] if shape else 1
     if size == 1:

@@ -231,7 +231,7 @@ def paddings(
 
 
 def _may_be_mask(spec: TensorSpec, domain: Domain) -> bool:
-    """Any float weight of zero hides something, so a float needs a mask's name too."""
+    """Whether it has a mask's form. Any zero weight hides, so a float needs the name too."""
     dims, is_known = spec.dims or [], domain.is_mask or domain.is_length or domain.tables
     has_form = len(dims) > 1 and sum(dim != 1 for dim in dims[1:]) == 1
     return has_form and not is_known and ("int" in spec.dtype or "mask" in spec.name.lower())

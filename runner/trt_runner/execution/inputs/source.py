@@ -97,7 +97,7 @@ class Inputs:
         return paddings(self.generator, profile, self.small, self._reference)
 
     def both_ways(self, batch: Batch) -> list[Batch]:
-        """The batch, and the same with each lone boolean flipped, for an If's other branch."""
+        """Returns the batch, and one with each lone boolean flipped for an If's other branch."""
         flipped = {
             name: np.asarray(~value)
             for name, value in batch.feed.items()
@@ -135,12 +135,12 @@ class Inputs:
         return distinct([low, opt, high])
 
     def corners(self) -> Iterator[Batch]:
-        """Generated inputs at the corners of each profile."""
+        """Yields generated inputs at the corners of each profile."""
         for index, profile in enumerate(self._profiles):
             yield from (self.generated(s, index) for s in self.corner_sizes(profile, index))
 
     def from_archive(self, relative: str, most: int | None = None) -> Iterator[Batch]:
-        """All of its batches, or at ``most`` so many, shared among a folder's files."""
+        """Yields its batches, or at ``most`` so many, shared among a folder's files."""
         archive = self._archive(relative)
         files = archive.spread(most) if most else archive.files
         for file in files:

@@ -93,7 +93,7 @@ class TopK(Metric):
         self._add_scores(output, axis, wanted)
 
     def _add_predictions(self, output: Array, labels: Array) -> None:
-        """The model has chosen the class itself, or ranked the best along its last axis."""
+        """Scores classes that the model has chosen itself, or ranked along its last axis."""
         ours, theirs = squeezed(output), squeezed(labels)
         if theirs.shape not in (ours.shape, ours.shape[:-1]):
             raise UnscorableError(
@@ -133,7 +133,7 @@ class TopK(Metric):
         self._hits_as_probability += int((((values > 0.5) == wanted) & known).sum())
 
     def _classes(self, labels: Array, classes: int | None) -> tuple[Array, Array]:
-        """Which of the labels count, and those as integers."""
+        """Returns which of the labels count, and those as integers."""
         flat, ignored = labels.reshape(-1).astype(np.float64), self._dataset.ignore_label
         kept = ~np.isin(flat, [PADDING] if ignored is None else [PADDING, ignored])
         wanted = flat[kept]
@@ -165,7 +165,7 @@ class TopK(Metric):
         return [axis for axis in axes if axis - output.ndim not in self._dynamic_axes]
 
     def _has_one_channel(self, output: Array) -> bool:
-        """As in [N, 1, H, W] or [N, T, 1]. In [N, 1, C] it is as likely to be a lone token."""
+        """Whether it is like [N, 1, H, W] or [N, T, 1]. [N, 1, C] may be a lone token."""
         axes = [
             a for a in self._static(output, self._possible_axes(output)) if output.shape[a] == 1
         ]
@@ -186,7 +186,7 @@ class TopK(Metric):
         return self._only_axis(output, axes)
 
     def _one_hot_axes(self, output: Array, labels: Array) -> list[int]:
-        """Those along which the labels sum to 1. In a sequence, a row of zeros is padding."""
+        """Returns the axes along which the labels sum to 1. A sequence's zero rows are padding."""
         if squeezed(output).shape != squeezed(labels).shape or (labels < 0).any():
             return []
         rows, found = labels.reshape(output.shape), []
@@ -252,7 +252,7 @@ class NextToken:
 
 
 def _equals(values: Array, labels: Array, kept: Array) -> bool:
-    """The feed may have further rows that pad the batch, or be one sequence with no batch axis."""
+    """Whether an input equals the labels. It may have padding rows, or no batch axis."""
     rows = np.atleast_2d(values)[: len(labels)]
     alike = rows.shape == labels.shape and rows.dtype.kind in "iu"
     return alike and bool((rows == labels)[kept].all())

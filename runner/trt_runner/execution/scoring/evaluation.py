@@ -155,7 +155,7 @@ class Evaluation:
         yield from (_Labeled(batch, labels[batch.rows], batch.stacked) for batch in cut)
 
     def _sample_axis(self, spec: TensorSpec) -> int | None:
-        """The output's axis that is declared as the inputs' first."""
+        """Returns the output's axis that is declared as the inputs' first."""
         firsts = {s.dims[0] for s in self._facts.inputs if s.dims and isinstance(s.dims[0], str)}
         return next((axis for axis, dim in enumerate(spec.dims or []) if dim in firsts), None)
 
@@ -169,7 +169,7 @@ class Evaluation:
         return [axis - len(dims) for axis, dim in enumerate(dims) if dim in of_inputs]
 
     def _by_sample(self, spec: TensorSpec, output: Array, each: _Labeled) -> Array:
-        """With the samples along its first axis, and without padding rows."""
+        """Returns an output with the samples along its first axis, and no padding rows."""
         samples, axis = len(each.labels), self._sample_axis(spec) or 0
         fed = samples + each.batch.padding
         if not each.whole and output.ndim > axis and output.shape[axis] == fed:

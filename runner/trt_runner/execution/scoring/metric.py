@@ -29,15 +29,15 @@ class Score:
 class Metric(ABC):
     @abstractmethod
     def add(self, output: Array, labels: Array) -> None:
-        """The first axis of both counts samples. Raises ``UnscorableError``."""
+        """Scores a batch, whose first axis counts samples. Raises ``UnscorableError``."""
 
     @abstractmethod
     def score(self, samples: int) -> Score:
-        """Raises ``UnscorableError``."""
+        """Returns the score over all batches. Raises ``UnscorableError``."""
 
 
 def squeezed(array: Array) -> Array:
-    """Without its axes of size 1, but for the first."""
+    """Returns it without its axes of size 1, but for the first."""
     return array.reshape(len(array), *(size for size in array.shape[1:] if size != 1))
 
 

@@ -44,7 +44,7 @@ class UserModel(Runnable):
         return "bf16" if "bfloat16" in types else "fp16" if "float16" in types else "fp32"
 
     def answer(self, batch: Batch) -> Tensors:
-        """All that it returns, under its own names. Raises ``RaisedError``."""
+        """Returns the model's whole answer, under its own names. Raises ``RaisedError``."""
         at = f" at {label(batch.sizes)}" if batch.sizes else ""
         if self._keeps_state:
             self._process.ask("start_afresh", "loading")
@@ -55,7 +55,7 @@ class UserModel(Runnable):
         return dict(zip(map(str, reply["names"]), arrays, strict=True))
 
     def pair_with(self, batch: Batch, outputs: Tensors) -> None:
-        """``outputs`` are the file's for this batch. Its sequences and maps are left out."""
+        """Pairs its answer with the file's outputs for a batch, less sequences and maps."""
         tensors = {name: value for name, value in outputs.items() if isinstance(value, np.ndarray)}
         self._dtypes = {name: value.dtype for name, value in tensors.items()}
         self.pairs = pair_outputs(
@@ -64,7 +64,7 @@ class UserModel(Runnable):
         )
 
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
-        """Raises ``RaisedError``. An output that the answer lacks this time comes as empty."""
+        """Returns the paired outputs, empty if this answer lacks one. Raises ``RaisedError``."""
         if not self.pairs.keys() >= set(shown):
             raise NotRunError(f"{self.title} shows only its outputs")
         answer = self.answer(batch)
@@ -75,7 +75,7 @@ class UserModel(Runnable):
         return outputs | {shown_as(name): outputs[name] for name in shown}
 
     def as_output(self, name: str, item: Any) -> Any:
-        """In the type of that output, unless this would do more than round it."""
+        """Casts an item to an output's type, unless this would do more than round it."""
         dtype = self._dtypes[name]
         if (item.dtype.kind in "SU") != (dtype.kind in "OSU"):
             return item

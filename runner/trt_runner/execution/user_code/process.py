@@ -47,7 +47,7 @@ class UserProcess:
     def ask(
         self, request: str, doing: str, arrays: Sequence[Any] = (), at: str = "", **fields: Any
     ) -> tuple[dict[str, Any], list[Any]]:
-        """``doing`` and ``at`` go into the message of an error: "running", " at batch=1"."""
+        """Sends a request. An error names ``doing`` and ``at``: "running", " at batch=1"."""
         doing = f"{doing} {self.title}{at}"
         with activity(doing):
             try:
@@ -79,7 +79,7 @@ class UserProcess:
         return text.replace(f"{self._task.root.resolve()}/", "")
 
     def _line(self, frames: list[tuple[str, int]]) -> str:
-        """The innermost frame that is the repository's own."""
+        """Returns the innermost frame that is the repository's own."""
         for path, line in reversed(frames):
             is_ours = Path(path).parent in self._child.folders
             if (own := self._from_root(path)) != path and not (is_ours or "-packages/" in own):

@@ -38,7 +38,7 @@ def _is_heavy(operation: Operation, program: Program) -> bool:
 
 
 def _multiply_adds(operation: Operation, program: Program, symbols: Mapping[str, int]) -> int:
-    """Raises ``LookupError`` for an operator or a size that is not known."""
+    """Counts a node's multiply-adds. Raises ``LookupError`` for an unknown operator or size."""
 
     def shape_of(name: str) -> list[int]:
         sizes = [value_of(size, symbols) for size in program.tensors[name].sizes]

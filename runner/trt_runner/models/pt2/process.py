@@ -23,7 +23,7 @@ class RaisedError(Exception):
 def ask(
     host: Host, request: str, arrays: Sequence[Any] = (), **fields: Any
 ) -> tuple[dict[str, Any], list[Any]]:
-    """Raises ``RaisedError``, and ``TrtbotError`` if the child ends."""
+    """Sends a request. Raises ``RaisedError``, and ``TrtbotError`` if the child ends."""
     child = _child_of(host)
     try:
         reply, answer = child.exchange(request, arrays, **fields)

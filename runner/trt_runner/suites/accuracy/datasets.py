@@ -108,7 +108,7 @@ def scored_precisions(task: Task) -> list[Precision]:
 
 
 def base_precision(head: Task, base: Task, precision: Precision) -> Precision | None:
-    """The precision of base that head's score at this one is compared with.
+    """Returns the precision of base that head's score at this one is compared with.
 
     A file answers to base's file, even if the change quantizes it: base's own score at the new
     precision is of trtbot's conversion, which was never deployed.
@@ -121,7 +121,7 @@ def base_precision(head: Task, base: Task, precision: Precision) -> Precision | 
 def scored(
     step: Step, dataset: Dataset, on: Kind | None, own: Score, reference: float | None
 ) -> Result:
-    """``on`` is the backend that ran it. ``reference`` is None where ``own`` is the reference's."""
+    """Words a score on a backend, or on the CPU. With no ``reference``, it is the reference's."""
     estimate, value = not on and reference is not None, own.value
     who = on.title if on else "The CPU's estimate" if estimate else "The reference on the CPU"
     beside = "" if reference is None else f", and the reference {score(dataset, reference)}"

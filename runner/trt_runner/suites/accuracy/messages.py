@@ -242,7 +242,7 @@ def loses_precision(diverges: Result, underflowing: Sequence[str]) -> Result:
 def overflows(
     mismatch: Result, graph: Graph, tensor: str, peak: float, origins: Sequence[Origin]
 ) -> Result:
-    """``origins`` has a node for each harmful overflow. The first makes ``tensor``, or reads it."""
+    """Blames an overflow at each of ``origins``. The first makes ``tensor``, or reads it."""
     first, *further = origins
     culprit, brief = f"Node {first}", first.node.name
     if tensor in graph.flow.constants or not graph.flow.producer(tensor):

@@ -152,7 +152,7 @@ class Compared:
         return self._result("passed", [message], f"{_percent(error)} from float")
 
     def far_as_a_whole(self, errors: Mapping[str, float]) -> Result:
-        """It only warns, since no float form shows that the original has the same nodes too."""
+        """Returns only a warning, since nothing shows that the original has the same nodes."""
         message = f"{self._differs(errors)} If that is its original, quantize it again."
         return self._result("warned", [message], _off(errors), failure=_failure(errors))
 

@@ -63,7 +63,7 @@ def no_libraries(error: str) -> Result:
 
 
 def not_compared(base: Result, *, asked: bool) -> Result:
-    """``asked``: base's config has the suite, so that a regression would go unseen."""
+    """Says that base has no libraries. It fails if base ``asked`` for the suite."""
     message = f"No case is compared, since base's libraries cannot be made. {base.message}"
     result = _STEP.warned("static", message, "base", summary="not compared")
     if not asked:

@@ -81,12 +81,12 @@ def parsed_only_on_a_gpu(step: Step, task: Task, cause: Cause, origins: Sequence
 
 
 def place_of(origins: Sequence[Origin]) -> str:
-    """The end of a summary."""
+    """Returns the end of a summary: the node's name, or how many there are."""
     return f" at {origins[0].node.name}" if len(origins) == 1 else f", {len(origins)} nodes"
 
 
 def which_nodes(task: Task, origins: Sequence[Origin]) -> str:
-    """Of many, one of each operator comes first."""
+    """Names the nodes. Of many, one of each operator comes first."""
     if len(origins) == 1:
         return f"node {origins[0]}"
     first_of_kind = {origin.node.operator: origin for origin in reversed(origins)}.values()
@@ -175,7 +175,7 @@ def fallback(step: Step, placement: Placement, *, allowed: bool, part: str = "pa
 
 
 def more_fallback(result: Result, before: Result) -> Result:
-    """The nodes that base lacks come first, so that the annotation is on one of them."""
+    """Fails a grown fallback. New nodes come first, so that the annotation is on one of them."""
     grown = Counter(n.operator for n in result.nodes) - Counter(n.operator for n in before.nodes)
     lines = {tuple(frame.line for frame in node.frames) for node in before.nodes}
     nodes = sorted(

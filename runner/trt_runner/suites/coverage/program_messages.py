@@ -94,7 +94,7 @@ def fallback(step: Step, placement: Placement, *, allowed: bool, built: bool) ->
 
 
 def falls_back(step: Step, nodes: Sequence[Node], *, elsewhere: bool) -> Result:
-    """``elsewhere``: other nodes of this operator do convert."""
+    """Warns of an operator that falls back. ``elsewhere``, other nodes of it do convert."""
     operator = nodes[0].operator
     why = "does not convert it" if elsewhere else "has no converter for it, or none"
     return step.warned(

@@ -44,7 +44,7 @@ class Coverage(Suite):
 
 
 def other_version(target: Target, environment: Environment) -> Iterator[Result]:
-    """With no GPU, each result says for itself that it comes from RTX or from documentation."""
+    """Warns if the GPU ran another release than the target's. With none, each result says so."""
     if target.tensorrt and environment.gpu and (running := environment.library_version):
         deployed = Release.of(target.tensorrt)
         if Release.of(running) != deployed:
@@ -52,7 +52,7 @@ def other_version(target: Target, environment: Environment) -> Iterator[Result]:
 
 
 def _against(result: Result, before: Result) -> Result:
-    """More nodes outside TensorRT, or more crossings between the two, is a regression."""
+    """Fails a result with more nodes outside TensorRT than base's, or more crossings."""
     if result.status != "passed" or "partitions" not in result.metrics:
         return result
     now, had = result.metrics, before.metrics

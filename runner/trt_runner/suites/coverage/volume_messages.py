@@ -32,7 +32,7 @@ class LargeTensor:
 
 
 def conv_too_large(step: Step, task: Task, tensors: Sequence[LargeTensor]) -> Result:
-    """The limit is documented for standard TensorRT, so only a target that names one fails."""
+    """Reports a limit of standard TensorRT, which fails only for a target that names one."""
     first = next((tensor for tensor in tensors if not tensor.profile.guessed), tensors[0])
     origins = list({id(tensor.origin): tensor.origin for tensor in (first, *tensors)}.values())
     others = f" The same holds for {listing(origins[1:], 3)}." if origins[1:] else ""

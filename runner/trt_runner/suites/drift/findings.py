@@ -46,7 +46,7 @@ class OutputDrift:
         return self.predictions > 1
 
     def add_top_classes(self, draw: Hashable, predicted: int, differing: int) -> None:
-        """A difference that shows only in the smaller of two batches still counts."""
+        """Counts a batch's predictions. A difference in only the smaller of two still counts."""
         known = self.top_classes.get(draw, (0, 0))
         self.top_classes[draw] = max(predicted, known[0]), max(differing, known[1])
 

@@ -162,7 +162,7 @@ def _brief(output: OutputDrift) -> str:
 
 
 def _causes(found: Findings) -> Iterator[str]:
-    """The node comes last, since the line that it comes from is added after it."""
+    """Yields the causes, with the node last, since its source line is added after it."""
     ours, theirs = found.divergence.head, found.divergence.base
     if found.precisions[0] != found.precisions[1]:
         yield _precision(found)
@@ -228,7 +228,7 @@ def _reasons(found: Findings) -> str:
 
 
 def _metrics(outputs: Sequence[OutputDrift]) -> dict[str, float]:
-    """The worst of each figure."""
+    """Returns the worst of each figure."""
     measured = [output for output in outputs if output.values and not output.mismatch]
     floats = [output for output in measured if not output.is_integer]
     classes = [output for output in measured if output.shows_agreement]

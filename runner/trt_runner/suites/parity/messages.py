@@ -294,7 +294,7 @@ def _places(warnings: Sequence[TracerWarning]) -> str:
 
 
 def _rule(limit: Limit, dim: Dim) -> str:
-    """The sizes at which the two agree."""
+    """Words the sizes at which the two agree."""
     name = limit.name
     if limit.examples:
         return f"{name} is one of a few sizes, such as {listing(limit.examples[:4])}"

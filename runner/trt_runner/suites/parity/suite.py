@@ -22,7 +22,7 @@ class Parity(Suite):
             yield messages.tracing_unchecked(step, own)
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        """With no reference to show whether it does harm, only a new tracer warning is news."""
+        """Adds the tracer warnings that base lacks, if no reference can show their harm."""
         if not (head.task and base.task) or head.task.model.reference:
             return head.results
         if not base.task.model.export:

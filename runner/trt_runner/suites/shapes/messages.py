@@ -101,7 +101,7 @@ def runs_on_base(result: Result) -> Result:
 
 
 def between_guesses(result: Result, *, certain: bool) -> Result:
-    """Many models need multiples of 32, so a failure between those counts only against base."""
+    """Makes a failure count only against base, since many models need multiples of 32."""
     return result.but(
         status="skipped",
         summary=NOT_REQUIRED + result.summary,
@@ -160,7 +160,7 @@ _SPLIT = "one sample at a time, since the graph proves that the whole batch give
 def runs_throughout(
     step: Step, on: Kind | None, profile: ShapeProfile, done: Search, graph: Graph, split: int
 ) -> Result:
-    """``on`` is the backend, or None for the CPU alone."""
+    """Returns the pass of a whole profile. ``on`` is the backend, or None for the CPU alone."""
     where, evidence = _place(on)
     runs, extent, swept = count(len(done.probes), "shape"), extent_of(profile), done.swept
     metrics = {}
@@ -300,7 +300,7 @@ def _advice(finding: Finding, guessed: list[str]) -> str:
 
 
 def _rules(limit: Limit, dim: Dim) -> Iterator[tuple[str, str]]:
-    """Each part of the limit as a sentence, and as a few words."""
+    """Yields each part of the limit as a sentence, and as a few words."""
     name, low, high, step = limit.name, limit.low, limit.high, limit.multiple_of
     if limit.examples:
         examples = listing(limit.examples)

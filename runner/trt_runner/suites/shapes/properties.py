@@ -196,7 +196,7 @@ def samples_mix(
     is_batch: bool,
     blocks: bool,
 ) -> Result:
-    """Unless it ``is_batch`` beyond doubt, the axis may count tokens, which are meant to mix."""
+    """Reports mixing, quietly unless the axis ``is_batch``: tokens are meant to mix."""
     return guarantees.lacking(
         step,
         "cpu",

@@ -32,7 +32,7 @@ class Shapes(Suite):
             yield step.needs_gpu("the engine at each shape", "engine")
 
     def merge(self, results: list[Result]) -> list[Result]:
-        """The builder and a probe often see one failure, and the probe knows more about it."""
+        """Drops the builder's failure where a probe, which knows more, has seen the same."""
         failures = [result for result in results if result.suite == "shapes" and result.failure]
         builder = next((result for result in failures if result.detail == [_PROFILE]), None)
         if builder is None:
@@ -46,7 +46,7 @@ class Shapes(Suite):
         return results
 
     def compare_models(self, head: Checked, base: Checked) -> list[Result]:
-        """A failure that would not block by itself is a regression at a shape that base runs."""
+        """Makes a regression of a failure that would not block, at a shape that base runs."""
         results = properties.compare(head, base)
         if not (head.task and base.task):
             return results
@@ -97,7 +97,7 @@ def _runs_at(base: Task, results: list[Result], head: ShapeProfile, sizes: Sizes
 
 
 def _folded_batch(task: Task, step: Step) -> Iterator[Result]:
-    """No probe can see this where the output's axis has a name that no input has."""
+    """Warns of an output fixed at one row, which no probe sees if no input names its axis."""
     profile = shape_profiles(task.facts, task.model)[0]
     leading = [profile.dims.get(str(axes[0])) for axes in profile.axes.values() if axes]
     folded = [
@@ -111,7 +111,7 @@ def _folded_batch(task: Task, step: Step) -> Iterator[Result]:
 
 
 def _renamings(task: Task, unused: list[str], guessed: list[str]) -> dict[str, str]:
-    """For dimensions that the config misspells, or that the export has renamed."""
+    """Returns the right name of each dimension that the config misspells or the export renamed."""
     typed = [name for name in task.model.dims if f"dims.{name}" in unused]
     meant: dict[str, str] = {}
     for name in typed:

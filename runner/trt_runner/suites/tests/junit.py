@@ -88,7 +88,7 @@ class Reader:
         self._entry: _Entry | None = None
 
     def read(self, content: bytes) -> None:
-        """Raises ``UnreadableError``."""
+        """Adds the tests of one file. Raises ``UnreadableError``."""
         self.room -= len(content)
         if self.room < 0:
             raise UnreadableError(f"it passes the limit of {MAX_BYTES // 2**20} MiB for a command")

@@ -126,7 +126,7 @@ def _skips_parameters(function: Any, names: list[str]) -> bool:
 
 
 def leaves(answer: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each tensor in order, under a name such as ``logits``, ``1`` or ``hidden_states.0``."""
+    """Yields each tensor, under a name such as ``logits``, ``1`` or ``hidden_states.0``."""
     if hasattr(answer, "__array__") or _is_numbers(answer):
         yield ".".join(path), answer
     else:
@@ -149,7 +149,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _parts(answer: Any) -> list[tuple[Any, Any]]:
-    """None for what holds no tensors, such as None or a string."""
+    """Returns a container's keys and items. None or a string, which hold no tensors, have none."""
     if isinstance(answer, Mapping):
         return list(answer.items())
     if hasattr(answer, "_asdict"):

@@ -43,7 +43,7 @@ class Engine:
                 part.runtime_settings = eager
 
     def run(self, feed: dict[str, Any], places: list[int], resume: bool) -> list[Any]:
-        """Unless it is to ``resume``, it starts from the exported state, as the reference does."""
+        """Runs one call: from the exported state like the reference, unless it is to ``resume``."""
 
         def tensor(name: str, fake: Any) -> Any:
             return torch.tensor(feed[name]).to(self._device, fake.dtype)

@@ -32,7 +32,7 @@ class Requests:
         return _answer(_on_cpu(**source).run(dict(zip(names, arrays, strict=True)), **how))
 
     def compile(self, _: list[Any], number: int, keep: list[int], **how: Any) -> Reply:
-        """``keep`` has the numbers of the earlier engines that are still wanted."""
+        """Compiles an engine, and frees the earlier ones whose numbers are not in ``keep``."""
         from .compiling import compile_program
 
         self._engines = {n: engine for n, engine in self._engines.items() if n in keep}

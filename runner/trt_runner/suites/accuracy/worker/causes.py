@@ -203,7 +203,7 @@ def _one_sample(session: ModelSession, comparison: Comparison, miss: Run) -> Run
 def _beyond_fp16(
     session: ModelSession, misses: Sequence[Run], outputs: list[str]
 ) -> dict[str, _Excess]:
-    """The tensors on the way to these outputs, in order. An infinity is one in FP16 too."""
+    """Returns the overflows before these outputs, in order. An infinity is one in FP16 too."""
     graph, found = session.graph, dict[str, _Excess]()
     sources, computed = graph.flow.float_sources(outputs), graph.flow.floats_before(outputs)
     constants = {name: _peak(v) for name in sources if (v := graph.value(name)) is not None}
@@ -217,7 +217,7 @@ def _beyond_fp16(
 
 
 def _underflowing(session: ModelSession, batch: Batch, tensors: Sequence[str]) -> list[str]:
-    """The single constants, such as an epsilon, that alone keep one of these tensors from zero."""
+    """Returns the single constants, such as an epsilon, that alone keep a tensor from zero."""
     graph, found = session.graph, []
     for name in graph.flow.float_sources(tensors):
         value = graph.value(name, most=1)
@@ -259,7 +259,7 @@ def _regions(graph: Graph, tensors: list[str], kept: set[str]) -> list[_Region]:
 
 
 def _groups(graph: Graph, regions: list[_Region]) -> list[list[_Region]]:
-    """What to try at a time. Of many regions, those that repeat in each layer go together."""
+    """Groups the regions to try at a time. Of many, those that repeat in each layer go together."""
     if len(regions) <= _MOST_TRIALS:
         return [[region] for region in regions]
     alike = grouped(regions, lambda r: tuple(graph.origins[tag].node.operator for tag in r.tags))

@@ -75,7 +75,7 @@ class Evidence:
         return error_sizes(self.differences)
 
     def run(self, batch: Batch, expected: Tensors) -> list[Run]:
-        """Empty if the candidate fails."""
+        """Returns the candidate's run, or nothing if it fails."""
         try:
             found = self.comparison.differences(batch, expected)
         except RunError as error:
@@ -111,7 +111,7 @@ def gather(session: ModelSession, comparison: Comparison) -> Evidence:
 
 
 def _judge_few_values_by_all(evidence: Evidence) -> None:
-    """Two logits may both be near zero by chance. The other runs show the output's scale."""
+    """Judges small outputs at the scale of all runs: two logits may be near zero by chance."""
     outputs = by_output(evidence.differences)
     peaks = {name: max(each.reference_peak for each in runs) for name, runs in outputs.items()}
     tolerance = replace(evidence.comparison.tolerance, peaks=peaks)
@@ -152,7 +152,7 @@ def _redraw(session: ModelSession, evidence: Evidence) -> None:
 
 
 def _repeats(evidence: Evidence) -> bool:
-    """A large error must show twice. One near the tolerance must show in half of the redraws."""
+    """Whether a large error shows twice, or one near the tolerance in half of the redraws."""
     large = [
         run for run in evidence.misses if any(d.tolerance_ratio > TAIL_LENGTH for d in run.wrong)
     ]
@@ -161,7 +161,7 @@ def _repeats(evidence: Evidence) -> bool:
 
 
 def _is_slight(evidence: Evidence) -> bool:
-    """INT8 always loses something, and only the user can say how much is too much."""
+    """Whether the loss is an ordinary one of INT8, for which only the user can set a limit."""
     tolerance, outputs = evidence.comparison.tolerance, by_output(evidence.differences)
     return tolerance.precision == "int8" and not any(
         tolerance.for_output(name).given

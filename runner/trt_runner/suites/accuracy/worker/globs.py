@@ -13,7 +13,7 @@ _FREE = ("Cast", "Constant", "Identity")
 
 
 def short_globs(wanted: Collection[str], nodes: Mapping[str, Node]) -> list[str]:
-    """They match the nodes with the ``wanted`` tags, few others, and no other costly one."""
+    """Returns globs that match the ``wanted`` nodes, few others, and no other costly one."""
     left = {tag: node.name for tag, node in nodes.items() if tag in wanted}
     if len(left) <= _MOST_BY_NAME:
         return list(dict.fromkeys(left.values()))
@@ -36,7 +36,7 @@ def short_globs(wanted: Collection[str], nodes: Mapping[str, Node]) -> list[str]
 
 
 def _patterns(name: str) -> Iterator[str]:
-    """The name in any layer, the module that holds it, and each end of those."""
+    """Yields the name in any layer, the module that holds it, and each end of those."""
     general = re.sub(r"_?\d+$|\d+", "*", name)
     module, slash, _ = general.rpartition("/")
     for whole in (general, *([f"{module}/*"] if slash else [])):

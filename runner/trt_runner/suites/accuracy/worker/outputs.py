@@ -46,7 +46,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 
 def _shares(session: ModelSession, typical: Tensors, bad: NonFinite) -> dict[str, float]:
-    """How much of each output is NaN or infinite, over all trial inputs."""
+    """Returns how much of each output is NaN or infinite, over all trial inputs."""
     lost, size = Counter[str](), Counter[str]()
     for outputs in chain([typical], (outputs for _, outputs in session.inputs.trials())):
         for name in {*bad.outputs, *has_nan(outputs)}:

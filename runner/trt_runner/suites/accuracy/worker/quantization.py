@@ -105,7 +105,7 @@ def distance(form: FloatForm, candidate: Runnable) -> tuple[float, bool]:
 
 
 def _answers_alike(form: FloatForm, original: ModelSession) -> bool:
-    """A quantizer may rescale channels or fold a norm, and the original's weights then misfit."""
+    """Whether the original's weights fit. A quantizer may rescale channels or fold a norm."""
     batch = next(batches(form.session))
     ours, theirs = form.model.run(batch), original.reference.run(batch)
     names = theirs.keys() - form.session.random_nodes.keys()
@@ -214,7 +214,8 @@ def _trial(
 
 
 def _is_changed(runs: list[Difference]) -> bool:
-    """Few values may have a small spread by chance, and many may hide an error behind an offset."""
+    """Whether quantization changes an output noticeably."""
+    # Few values may have a small spread by chance, and many may hide an error behind an offset.
     if not runs[0].is_integer:
         many = sum(each.size for each in runs) >= FEW_VALUES
         if relative_error(runs) >= _NOTICEABLE or (many and error_in_spread(runs) >= _GROSS):

@@ -20,6 +20,6 @@ def header(releases: str) -> str:
 
 
 def _parser_file(in_eight: str, from_ten: str, releases: str) -> str:
-    """The parser's files were renamed in 10.0."""
+    """Names a file of the parser, whose files were renamed in 10.0."""
     names = [in_eight] * releases.startswith("8.") + [from_ten] * ("10." in releases)
     return f"onnx-tensorrt's {' and '.join(names)} at {releases}"

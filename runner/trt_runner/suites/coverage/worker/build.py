@@ -36,14 +36,14 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 
 def check_fallback(session: ModelSession, step: Step) -> Iterator[Result]:
-    """How much of the model does ONNX Runtime leave to TensorRT?"""
+    """Checks how much of the model ONNX Runtime leaves to TensorRT."""
     if (placement := session.builder.shared.build.placement) is None:
         raise NotRunError("the model does not build")
     yield messages.fallback(step, placement, allowed=session.task.target.allow_fallback)
 
 
 def _build_at_any_shape(session: ModelSession) -> Build:
-    """A profile that contradicts the model is for the shapes suite, not for this one."""
+    """Returns a build, at one shape if need be. A rejected profile is for the shapes suite."""
     profile, shared = session.profiles[0], session.builder.shared
     build = shared.build
     if not (profile.dims and any(rejection.stage == "profile" for rejection in build.rejections)):

@@ -73,7 +73,7 @@ def is_sequence_operator(node: NodeProto) -> bool:
 
 
 def _export_habit(node: NodeProto, text: str) -> Cause | None:
-    """A cause that the node's own error does not make plain. Its id is that of the operator."""
+    """Returns a cause that the node's own error does not make plain, named for the operator."""
     if is_sequence_operator(node) and known_cause(text) is NO_IMPLEMENTATION:
         return replace(SEQUENCE, name=node.op_type)
     if node.op_type == "BatchNormalization" and re.search("training_mode|than 1 outputs", text):
@@ -92,7 +92,7 @@ def _export_habit(node: NodeProto, text: str) -> Cause | None:
 
 
 def cause_of(node: NodeProto, text: str, *, rtx: bool, gpu: bool) -> Cause:
-    """``text`` is the backend's own error, with the author's names in it."""
+    """Returns why a node is rejected, from the backend's error with the author's names in it."""
     kind = node.op_type
     if rtx and kind in _RTX_LACKS and re.search("(?i)plugin|no runners", text):
         return Cause(

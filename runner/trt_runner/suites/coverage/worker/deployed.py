@@ -113,7 +113,7 @@ class DeployedVerdict:
         return rule.effect == "rejected" and rule.verdict(self._running) is not None
 
     def _may_be_own_plugin(self, operator: str) -> bool:
-        """The parser looks an operator that it lacks up among the plugins."""
+        """Whether a plugin of the target names it. The parser looks there for what it lacks."""
         libraries = (self._task.root / path for path in self._task.target.plugins)
         return any(_names(library, operator) for library in libraries)
 

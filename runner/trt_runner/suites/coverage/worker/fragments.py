@@ -60,7 +60,7 @@ class FragmentMaker:
     def fragment(
         self, nodes: Sequence[NodeProto], cut: Collection[str] = (), *, weights: Weights = "kept"
     ) -> Fragment:
-        """These nodes, less the ``cut`` tags at any depth."""
+        """Returns a model of these nodes, less the ``cut`` tags at any depth."""
         source = self._working.model
         model = ModelProto(
             ir_version=source.ir_version,
@@ -164,7 +164,7 @@ class FragmentMaker:
         return {}
 
     def _add_outputs(self, graph: GraphProto) -> None:
-        """The builder drops what no output needs, and with it any unsupported node there."""
+        """Makes outputs of the unread tensors, or the builder would drop their nodes unchecked."""
         used = {name for node in graph.node for name in walk.reads(node)}
         for node in list(graph.node):
             for name in (name for name in node.output if name and name not in used):
@@ -192,7 +192,7 @@ def _like(values: np.ndarray) -> Placeholder:
 
 
 def _cut_inside(graph: GraphProto, cut: Collection[str]) -> None:
-    """A subgraph can read the outer graph's tensors, so its placeholders are put there."""
+    """Replaces a subgraph's cut nodes with reads of placeholders in the outer graph."""
     nodes = []
     for node in graph.node:
         if node.name in cut:

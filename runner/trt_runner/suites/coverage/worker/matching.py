@@ -72,12 +72,12 @@ def _holds(condition: Condition, node: NodeProto, view: ParserView) -> bool:
 
 
 def _input(node: NodeProto, index: int) -> str:
-    """A custom operator may have a standard one's name, and fewer inputs."""
+    """Returns an input, or "": a custom operator may have a standard one's name, and fewer."""
     return node.input[index] if index < len(node.input) else ""
 
 
 def _in_function(node: NodeProto, view: ParserView) -> bool:
-    """A function that is named like an operator or a plugin is imported as that."""
+    """Whether it lies in a function, and not one that is imported as an operator or plugin."""
     inside = view.working.origins[node.name].inside
     name = inside.removeprefix("the function ")
     return name != inside and not onnx.defs.has(name) and name not in PLUGINS
@@ -120,7 +120,7 @@ def _unequal_pads(node: NodeProto, view: ParserView) -> bool:
 
 
 def _mixed_floats(node: NodeProto, view: ParserView) -> bool:
-    """The parser reads DOUBLE as FLOAT."""
+    """Whether its inputs have several float types. The parser reads DOUBLE as FLOAT."""
     types = {view.type(name).replace("DOUBLE", "FLOAT") for name in node.input}
     return len(types & {"FLOAT", "FLOAT16", "BFLOAT16"}) > 1
 
@@ -139,7 +139,8 @@ def _equation(node: NodeProto) -> str:
 
 
 def _diagonal_or_broadcast(node: NodeProto, view: ParserView) -> bool:
-    """From 10.0 the parser spells an ellipsis out, with the same letters in each input."""
+    """Whether an Einsum repeats a letter in one input, or broadcasts one of them."""
+    # From 10.0 the parser spells an ellipsis out, with the same letters in each input.
     terms = _equation(node).partition("->")[0].replace("...", ".").split(",")
     if any(len(set(term)) < len(term) for term in terms):
         return True

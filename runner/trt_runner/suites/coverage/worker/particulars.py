@@ -19,7 +19,7 @@ from trt_runner.suites.coverage.worker.search import Search
 
 
 def all_nodes_of(cause: Cause, rejected: Sequence[str], search: Search) -> Sequence[str]:
-    """No placeholder can stand for a sequence, so the parser never reaches all of its readers."""
+    """Returns a cause's nodes. A sequence has no placeholder, so the parser misses its readers."""
     if cause.kind != SEQUENCE.kind:
         return rejected
     return [tag for tag, node in search.working.nodes.items() if is_sequence_operator(node)]
@@ -63,7 +63,7 @@ def _high_ranks(node: NodeProto, search: Search) -> Iterator[tuple[str, str]]:
 
 
 def _growing_states(node: NodeProto, search: Search) -> Iterator[tuple[str, str]]:
-    """A Loop's inputs are its trip limit, its condition and then its states."""
+    """Yields a Loop's states that change shape. They follow its trip limit and condition."""
     if node.op_type != "Loop":
         return
     body = next(walk.subgraphs(node))

@@ -16,7 +16,7 @@ _SIZES = (1, 2, 4, 8, 16, 32)
 
 
 def reproducer(search: Search, tag: str, cause: Cause) -> Reproducer | None:
-    """It holds none of the model's weights: they become inputs or, failing that, a few ones."""
+    """Returns a reproducer, whose weights are inputs or, failing that, a few ones."""
     return _attempt(search, tag, cause, "inputs") or _attempt(search, tag, cause, "tiny")
 
 
@@ -58,7 +58,7 @@ def _attempt(search: Search, tag: str, cause: Cause, weights: Weights) -> Reprod
 
 
 def _ancestors(search: Search, node: NodeProto) -> list[NodeProto]:
-    """The node and those before it, nearest first."""
+    """Returns the node and those before it, nearest first."""
     working = search.working
 
     def producers(tag: str) -> list[str]:

@@ -84,7 +84,7 @@ class Search:
             self._find_twins(node, cause)
 
     def _find_twins(self, rejected: NodeProto, cause: Cause) -> None:
-        """Parsing one node takes a millisecond, and a round for each of them would take seconds."""
+        """Finds like nodes by parsing each alone, which takes a millisecond and no round."""
         for node in self.working.nodes.values():
             if node.op_type == rejected.op_type and node.name not in self._cut:
                 alone = self.rejections(self.fragments.fragment([node]), parse_only=True)
@@ -110,7 +110,7 @@ class Search:
         return innermost or self._bisect(rejections[0])
 
     def _loops_named_in(self, text: str) -> list[str]:
-        """The builder names only the tensor that a body hands to the next iteration."""
+        """Returns the Loop that an error is about. The builder names only its body's output."""
         words = set(text.split())
         return [
             tag
@@ -120,7 +120,7 @@ class Search:
         ][-1:]
 
     def _bisect(self, rejection: Rejection) -> dict[str, str]:
-        """For an error that names no node: the first whose arrival makes the model fail."""
+        """Finds the first node whose arrival makes the model fail, if the error names none."""
         nodes = [node for node in self.working.model.graph.node if node.name not in self._cut]
         parse_only = rejection.stage == "parse"
 

@@ -73,7 +73,7 @@ def _by_cause(search: Search, step: Step, rejected: Sequence[str]) -> Iterator[R
 
 
 def _untraced(session: ModelSession, step: Step, rejection: Rejection) -> Result:
-    """Cutting nodes out did not find the cause, but the error or the graph may leave no choice."""
+    """Reports a rejection that no cut explains, at a node if only one can be its cause."""
     task, origins = session.task, session.graph.origins
     unread = [spec for spec in task.facts.inputs if len(spec.dims or []) > MAX_RANK]
     if unread and known_cause(rejection.text) is RANK:

@@ -34,7 +34,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 
 def _at_max(session: ModelSession, profile: ShapeProfile) -> Iterator[LargeTensor]:
-    """Each tensor, once for each node that reads or makes it."""
+    """Yields each tensor, once for each node that reads or makes it."""
     working, sizes = session.onnx.working, profile.corner("max")
     known = at_one_shape(working, profile.shapes(sizes), profile.values(sizes)).static_shapes
     for tag, node in working.nodes.items():
@@ -45,7 +45,7 @@ def _at_max(session: ModelSession, profile: ShapeProfile) -> Iterator[LargeTenso
 
 
 def _machine_memory() -> int:
-    """In bytes. A container may have less than its host."""
+    """Returns the memory in bytes. A container may have less than its host."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for file in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):

@@ -48,7 +48,7 @@ class SharedInputs:
         return chain(batches(), later_calls(batches()) if self.written else ())
 
     def generated(self, rows: Mapping[int, Sequence[int]]) -> Iterator[Batch]:
-        """At each profile's opt, min and max. ``rows`` of embedding tables are sure to be read."""
+        """Yields batches at each profile's corners, and one that reads the tables' ``rows``."""
         for index in range(len(self.head.profiles)):
             corners = [self._sizes(index, which) for which in ("opt", "min", "max")]
             batch_axis = batch_dimension(self.head.profiles[index])
@@ -67,7 +67,7 @@ class SharedInputs:
             yield from later_calls(map(self._for_both, draws))
 
     def wider(self) -> Iterator[Batch]:
-        """The opt shape with more samples, if the profile allows any."""
+        """Yields the opt shape with more samples, if the profile allows any."""
         profile, sizes = self.head.profiles[0], self._sizes(0, "opt")
         if axis := batch_dimension(profile):
             step = profile.dims[axis].multiple_of
@@ -76,7 +76,7 @@ class SharedInputs:
                 yield self._for_both(self.head.inputs.generated(sizes | {axis: wide}))
 
     def first_sample(self, batch: Batch) -> str:
-        """Its digest."""
+        """Returns a digest of the batch's first sample."""
         profile = self.head.profiles[batch.profile_index]
         axis = batch_dimension(profile)
         places = {
@@ -150,6 +150,6 @@ class SharedInputs:
 
 
 def neutral(session: ModelSession, spec: TensorSpec, shape: Sequence[int]) -> NDArray[Any]:
-    """For an input that the other side lacks: a mask that hides nothing, or else zeros."""
+    """Returns an input that the other side lacks: a mask that hides nothing, or else zeros."""
     domain, zeros = session.graph.domain(spec), np.zeros(shape, dtype_of(spec))
     return domain.unpadded(zeros) if domain.is_mask else zeros

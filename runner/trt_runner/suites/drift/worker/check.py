@@ -130,7 +130,7 @@ def _tallies(pair: Pair, weights: WeightChanges) -> list[Tally]:
 
 
 def _add_predictions(pair: Pair, tally: Tally) -> None:
-    """A share of a handful of predictions says little. Only under a limit does it decide much."""
+    """Compares more batches while the predictions are few, and more of them under a limit."""
 
     def too_few() -> bool:
         return any(0 < output.predictions < _ENOUGH_PREDICTIONS for output in tally.moved)

@@ -124,7 +124,7 @@ class Decoder(Runnable):
         return self.session.reference.following(choices)
 
     def run(self, batch: Batch, shown: Sequence[str] = ()) -> Tensors:
-        """A model that rejects an empty cache gets one that its mask hides.
+        """Runs a call. A model that rejects an empty cache gets one that its mask hides.
 
         That stands for an empty one only if neither its length nor its values change the answer.
         """
@@ -186,7 +186,7 @@ class Decoder(Runnable):
         return call
 
     def _positions_of(self, name: str, like: NDArray[Any], span: Span) -> NDArray[Any]:
-        """One with no axis for the tokens is where the call starts."""
+        """Returns the tokens' positions or, for an input with no axis for them, the first."""
         axes = self._axes[name]
         if self._length not in axes:
             return np.full_like(like, span.start)
@@ -196,7 +196,7 @@ class Decoder(Runnable):
         return np.ascontiguousarray(np.moveaxis(positions, -1, place))
 
     def _mask_of(self, name: str, like: NDArray[Any], span: Span) -> NDArray[Any]:
-        """It shows all tokens so far. One with a row for each token is causal, and may be added."""
+        """Returns a mask of all tokens so far, which is causal if it has a row for each."""
         last = self._axes[name][-1]
         is_static_cache = isinstance(last, int) and not self.past_dims
         keys = np.arange(like.shape[-1] if is_static_cache else span.stop)
@@ -217,7 +217,7 @@ class Decoder(Runnable):
         return added or self.session.graph.domain(spec).is_mask
 
     def _is_position(self, spec: TensorSpec) -> bool:
-        """An integer input that came with the cache can hardly be anything else."""
+        """Whether it holds positions, as an integer input that came with the cache must."""
         came = (
             spec.name not in self._names and (spec.table or _FEWEST_POSITIONS) >= _FEWEST_POSITIONS
         )

@@ -51,7 +51,7 @@ class Trace:
 
 
 def divergence(head: Trace, base: Trace, weights: WeightChanges, share: float) -> Divergence:
-    """Two tensors are the same if they are within ``share`` of their length from each other."""
+    """Finds each side's first node whose tensor is off by more than ``share`` of its length."""
     if weights.same_graph and (found := _at_first_changed_weight(head, base, weights, share)):
         return found
     ours, theirs = head.sketches(head.tensors), base.sketches(base.tensors)
@@ -64,7 +64,7 @@ def divergence(head: Trace, base: Trace, weights: WeightChanges, share: float) -
 def _at_first_changed_weight(
     head: Trace, base: Trace, weights: WeightChanges, share: float
 ) -> Divergence | None:
-    """Nothing differs before it. It is the cause if the difference lasts toward an output."""
+    """Blames the first changed weight's node, if the difference lasts toward an output."""
     if len(head.tensors) != len(base.tensors):
         return None
     on_base = dict(zip(head.tensors, base.tensors, strict=True))
@@ -78,7 +78,7 @@ def _at_first_changed_weight(
 
 
 def _shortest_path(side: Trace, start: str | None) -> list[str]:
-    """From a tensor to an output, by values and not by shapes. Empty if there is none."""
+    """Returns the path from a tensor to an output, by values and not by shapes, if any."""
     graph, pending, path = side.session.graph, list(side.outputs), []
     following: dict[str, str | None] = dict.fromkeys(pending)
     for name in pending:
@@ -93,7 +93,7 @@ def _shortest_path(side: Trace, start: str | None) -> list[str]:
 
 
 def _first_unmatched(side: Trace, sketches: dict[str, Sketch], known: SketchSet) -> Origin | None:
-    """Back from the outputs to the tensors that both sides have.
+    """Returns the first node on the way back from the outputs to tensors that both sides have.
 
     So a formula that is spelled another way, and gives the same in the end, is never reached.
     """

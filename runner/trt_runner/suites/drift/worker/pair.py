@@ -51,7 +51,7 @@ class Pair:
         return set() if self.seeded else both
 
     def compare(self, batches: Iterable[Batch], tally: Tally, *, nested: bool = False) -> Tally:
-        """``nested``: of batches that begin with the same sample, the largest holds the others."""
+        """Adds batches to a tally. If ``nested``, of those that start alike the largest counts."""
         comparison = Comparison(
             self.candidate, self.reference, self._rounding, self.head.graph, self.random
         )
@@ -73,7 +73,7 @@ class Pair:
         return tally
 
     def _note_a_later_failure(self, batch: Batch, tally: Tally) -> None:
-        """The shapes suite reports a first call that fails, and knows nothing of later ones."""
+        """Counts a later call that fails as drift. The shapes suite sees only the first."""
         told = any(output.mismatch for output in tally.moved)
         if CALL not in batch.sizes or isinstance(self.failure, BaseNotRunError) or told:
             return
@@ -158,7 +158,7 @@ class Pair:
         self.reference = BaseAsReference(self.inputs, on_base, outputs)
 
     def _likeliest_names(self) -> tuple[Names, Names]:
-        """Where renamed tensors look alike, the pairing under which most outputs agree."""
+        """Returns the pairing of renamed tensors under which most outputs agree."""
         ours, theirs = self.head.task.facts, self.base.task.facts
         ways = product(pairings(ours.inputs, theirs.inputs), pairings(ours.outputs, theirs.outputs))
         candidates = list(ways)[:_MOST_PAIRINGS]
@@ -175,7 +175,7 @@ class Pair:
 
 
 def _seed_alike(head: ModelSession, base: ModelSession) -> bool:
-    """If both sides have the same random operators, gives each pair of them one seed."""
+    """Gives each pair of random nodes one seed, if both sides have the same random operators."""
     sides = [_random_nodes(side) for side in (head, base)]
     operators = [sorted(node.operator for node in nodes.values()) for nodes in sides]
     if not operators[0] or operators[0] != operators[1]:
@@ -195,7 +195,7 @@ def _random_nodes(side: ModelSession) -> dict[str, Node]:
 
 
 def _class_outputs(head: ModelSession) -> dict[str, TensorSpec]:
-    """A config that asks for agreement, or for a top-k score, says that there are classes."""
+    """Returns the outputs that hold classes. Asking for agreement or top-k says that some do."""
     model, specs = head.task.model, head.task.facts.outputs
     found = [spec for spec in specs if predicts_classes(spec, head.graph)]
     if (dataset := model.dataset) and dataset.metric in ("top1", "top5", "topk"):

@@ -85,7 +85,7 @@ class BaseAsReference(Runnable):
         return {spec.name: _fitted(own[self.outputs[spec.name]], spec) for spec in specs}
 
     def following(self, choices: Sequence[Choice]) -> Runnable:
-        """Base's choices stand for head's if they are of the same kinds, in the same order."""
+        """Returns base with head's choices, if its own are of the same kinds in the same order."""
         names = list(self.outputs)
         ours = self._head.graph.choices_before(names)
         theirs = self._base.graph.choices_before([self.outputs[name] for name in names])
@@ -104,7 +104,7 @@ def _tensors(choice: Choice) -> list[str]:
 
 
 def _fitted(value: Any, spec: TensorSpec) -> Any:
-    """In the other side's type, and with its axes of size one. The contract suite tells of both."""
+    """Returns it in the other side's type and axes of size one. The contract reports both."""
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OUS" or spec.dims is None:
         return value
     if ("float" in spec.dtype) == ("float" in value.dtype.name) or "float" in spec.dtype:

@@ -64,7 +64,7 @@ def _by_place(
 def _by_value(
     head: Graph, ours: Structure, base: Graph, theirs: Structure, share: float
 ) -> WeightChanges:
-    """Scalars are left out, since exporters spell one formula with different ones."""
+    """Pairs the weights by value, less scalars: exporters spell a formula with different ones."""
 
     def each(
         graph: Graph, structure: Structure, sketch: Callable[[Any], list[Sketch]]
@@ -97,12 +97,12 @@ def _value(graph: Graph, name: str) -> NDArray[Any]:
 
 
 def _same_bits(new: NDArray[Any], old: NDArray[Any]) -> bool:
-    """A NaN is not equal to itself."""
+    """Whether two arrays with a NaN, which is not equal to itself, have the same bytes."""
     return bool((new != new).any()) and new.tobytes() == old.tobytes()
 
 
 def _shown(graph: Graph, name: str, reader: str) -> str:
-    """Exporters number many weights, and then only the node tells which it is."""
+    """Names a weight, with its reader if the exporter has only numbered it."""
     own = graph.untagged(name)
     told = own.endswith(("weight", "bias"))
     return own if told else f"{own} (read by {graph.origins[reader].node.name})"

@@ -146,7 +146,7 @@ def _explained(
 
 
 def _find_divergence(trials: Trials, index: int, probes: list[Sizes]) -> Divergence | None:
-    """None if no generated inputs show a wide gap."""
+    """Returns what a wide gap depends on, or None if no generated inputs show one."""
     tried = [trials.at(sizes, index) for sizes in probes]
     compared = [trial for trial in tried if trial.gap is not None]
     if not (wide := [trial for trial in compared if trial.gap is Gap.WIDE]):

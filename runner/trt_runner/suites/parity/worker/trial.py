@@ -64,7 +64,7 @@ class Trials:
         return replace(session.comparison(session.reference, precision), reference=self.model)
 
     def at(self, sizes: Sizes, profile_index: int, seed: int = 0) -> Trial:
-        """On generated inputs."""
+        """Returns the trial on generated inputs of these sizes."""
         key, inputs = (profile_index, seed, *sizes.values()), self.session.inputs
         if key not in self._known:
             both = map(self.on, inputs.both_ways(inputs.generated(sizes, profile_index, seed)))
@@ -104,7 +104,7 @@ class Trials:
         return not any(self._differ(name, first[name], second[name]) for name in compared)
 
     def better_pairs(self, batch: Batch, names: list[str]) -> dict[str, str]:
-        """For these outputs, another item of the user's answer that each does agree with."""
+        """Returns, for these outputs, another item of the user's answer that each agrees with."""
         actual: Tensors = self.session.reference.run(batch)
         return {
             name: item

@@ -155,7 +155,7 @@ class _Samples:
         return [value.take(some, along) for value, some in zip(values, rows, strict=True)]
 
     def _output_axis(self, spec: TensorSpec, values: Sequence[Any]) -> int | None:
-        """None for an output that has no row for each sample, such as a loss or a list of boxes."""
+        """Returns an output's axis of samples. A loss or a list of boxes has none."""
         if not all(isinstance(v, np.ndarray) and v.shape == values[0].shape for v in values):
             return None
         shape, dims = values[0].shape, spec.true_dims
@@ -238,7 +238,7 @@ def _still_quantized(flow: Dataflow) -> set[str]:
 
 
 def _mixed_share(plain: NDArray[Any], *others: NDArray[Any]) -> float:
-    """Of all that changes in a tensor, the share that changes with either sample."""
+    """Returns the share, of all that changes in a tensor, that changes with either sample."""
     if any(other.shape != plain.shape for other in others):
         return 0
     with np.errstate(invalid="ignore", over="ignore"):

@@ -30,7 +30,7 @@ class Limit:
         return self.low <= size <= self.high and size % self.multiple_of == 0
 
     def lost(self, dim: Dim) -> int:
-        """How many of the dimension's sizes do not work."""
+        """Counts the dimension's sizes that do not work."""
         working = len(self.examples) or (self.high - self.low) // self.multiple_of + 1
         return (dim.max - dim.min) // dim.multiple_of + 1 - working
 
@@ -42,7 +42,7 @@ class Limit:
 
 
 def culprits(failing: Sizes, working: Sizes, works: Callable[[Sizes], Verdict]) -> Sizes:
-    """The fewest of the failing size's dimensions that, put into the working one, still fail."""
+    """Returns the fewest of the failing dimensions that still fail in the working shape."""
     needed = {name: size for name, size in failing.items() if size != working[name]}
     for name in list(needed):
         others = {other: size for other, size in needed.items() if other != name}
@@ -88,7 +88,7 @@ def find_limit(name: str, dim: Dim, good: int, bad: int, works: Callable[[int], 
 
 
 def _strides(good: list[int], step: int) -> list[int]:
-    """The multiples of ``step`` that divide every working size."""
+    """Returns the multiples of ``step`` that divide every working size."""
     common = math.gcd(*good)
     return [m for m in range(step, min(common, _WIDEST_STRIDE) + 1, step) if common % m == 0] or [
         step

@@ -60,14 +60,14 @@ def volume(sizes: Sizes) -> int:
 
 
 def _odd(dim: Dim, beside: int) -> int:
-    """An odd multiple of the dimension's step."""
+    """Returns an odd multiple of the dimension's step."""
     step = dim.multiple_of
     near = (beside + offset * step for offset in (0, 1, -1, 2, -2))
     return next((n for n in near if dim.min < n < dim.max and n // step % 2), dim.opt)
 
 
 def _seeded(free: dict[str, Dim], anchor: Sizes, draws: int) -> Iterator[Sizes]:
-    """Even on a log scale: small sizes are cheap, and find failures as well as large ones."""
+    """Draws sizes on a log scale: small ones are cheap, and find failures as well as large."""
     rng = random.Random(0)
     for _ in range(draws):
         sizes = dict(anchor)

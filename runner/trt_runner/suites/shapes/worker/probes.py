@@ -57,7 +57,7 @@ def _around(parts: Parts, step: Step) -> Iterator[Result]:
 
 
 def _probe_after(parts: Parts, profile: ShapeProfile, index: int, step: Step) -> Iterator[Result]:
-    """A placeholder with which no shape works may well be wrong itself, so that never fails."""
+    """Probes the nodes after placeholders. If no shape works, a placeholder may be wrong."""
     session = parts.after
     trials = Trials(session, index, session.reference, None, ignored={"nan"})
     done = search(profile, trials)

@@ -37,7 +37,7 @@ def check(session: ModelSession, step: Step) -> Iterator[Result]:
 
 
 def check_bound(session: ModelSession, step: Step) -> Iterator[Result]:
-    """Where the network fixes a size that the model does not declare, the CPU decides."""
+    """Checks the outputs' bound shapes. Where the model declares another, the CPU decides."""
     task, bindings = session.task, session.builder.shared.build.bindings
     bound = bindings.outputs if bindings else {}
     doubtful = [
@@ -71,7 +71,7 @@ def _contradicts(bound: Shape, spec: TensorSpec) -> bool:
 
 
 def _cpu_shapes(session: ModelSession) -> list[tuple[str, dict[str, Shape]]]:
-    """For a few runs, the inputs' sizes and the outputs' shapes. Empty if it cannot run there."""
+    """Returns the inputs' sizes and the outputs' shapes in a few runs, if the CPU can run it."""
     try:
         return [
             (label(batch.sizes) if batch.sizes else "", {n: v.shape for n, v in outputs.items()})

@@ -76,7 +76,7 @@ def between_guesses(profile: ShapeProfile, trials: Trials) -> list[Finding] | No
 
 
 def _up_and_down(probes: list[Sizes], trials: Trials) -> None:
-    """Small shapes come first: they use one core, and at the start the builder has the other."""
+    """Runs the probes, small ones first: they use one core, while the builder has the other."""
     rising = sorted(probes, key=plan.volume)
     worked = [sizes for sizes in rising if not trials.at(sizes)]
     # An engine can keep a buffer or a shape from its last run, which only a smaller one shows.

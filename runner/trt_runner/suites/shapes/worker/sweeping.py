@@ -119,7 +119,7 @@ class Sweeper:
                     yield Suspect(tag, "frozen", differs, spec.name)
 
     def _add(self, new: _Confirmed) -> None:
-        """One fault shows at several nodes, as an odd height does at each level of a U-Net."""
+        """Joins a failure with any of its fault, as an odd height fails each level of a U-Net."""
         dims = set(self.grid.varying(new.where))
         for old in self._found:
             alike = new.failure.cause == old.failure.cause

@@ -103,7 +103,7 @@ class Trials:
         return ProbeFailure(Failure(kind=kind, subject=operator), detail, evidence, tag)
 
     def _declaration(self, outputs: Tensors, evidence: Evidence) -> ProbeFailure | None:
-        """Only the type and rank count. Exporters declare traced sizes and reuse axes' names."""
+        """Checks the declared types and ranks. Exporters declare traced sizes and reuse names."""
         for spec in self.session.task.facts.outputs:
             value = outputs[spec.name]
             if not isinstance(value, np.ndarray):
