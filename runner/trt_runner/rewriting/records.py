@@ -13,8 +13,6 @@ class RewriteCall(Record):
     task: Task
     folder: Path
     """An empty folder that the worker may write to."""
-    partial: bool = False
-    """Also return a file that still has an obstacle, for a caller that judges it by itself."""
 
 
 class Applied(Record):

@@ -1,10 +1,11 @@
 """The rules for what exporters write, and the cases in which they would change answers."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.repository import model, normal
-from tests.support.rewriting import tokens
+from tests.support.rewriting import answers, tokens
 
 
 def test_uint8_is_cast_before_it_is_split_joined_and_measured(rewriter):
@@ -15,10 +16,18 @@ def test_uint8_is_cast_before_it_is_split_joined_and_measured(rewriter):
     rewriter.applies(model(text), "uint8-layout")
 
 
-def test_uint8_arithmetic_is_left_since_it_wraps_around(rewriter):
-    text = """g (uint8[batch, 4] x) => (float[4, batch] y) {
-        t = Transpose(x) [twice] s = Add(t, t) y = Cast<to = 1>(s) }"""
-    rewriter.refuses(model(text), "twice")
+def test_uint8_arithmetic_and_casts_still_wrap_around(rewriter):
+    text = """g (uint8[batch, 4] x, int64[batch, 4] i) => (float[batch, 4] y, uint8[batch, 4] p) {
+        l = Mul(i, large) b = Cast<to = 2>(l) s = Add(x, x) d = Sub(b, s) p = Mul(d, x)
+        q = Div(p, three) c = Less(q, x) m = Cast<to = 2>(c) t = Max(m, q) y = Cast<to = 1>(t) }"""
+    rewriter.applies(model(text, large=-1000, three=np.uint8(3)), "uint8-layout", tolerance=0)
+
+
+def test_a_table_of_int8_is_read_as_floats(rewriter):
+    text = """g (int64[batch] x) => (float[batch, 4] y) {
+        e = Gather(table, x) y = DequantizeLinear(e, scale, zero) }"""
+    net = model(text, table=np.int8(normal(9, 4) * 99), scale=0.1, zero=np.int8(0))
+    rewriter.applies(net, "uint8-layout")
 
 
 CHOOSE = "m = Less(x, zero) n = NonZero(m) i = Transpose(n) v = GatherND(x, i)"
@@ -224,3 +233,113 @@ def test_a_size_of_one_between_the_compared_shapes_is_seen(rewriter):
 def test_a_slice_of_leading_axes_gets_them_spelled_out(rewriter):
     net = tokens("y = Slice(x, start, end)", start=[0], end=[999])
     rewriter.applies(net, "Slice-empty-axes")
+
+
+def test_a_bare_squeeze_keeps_a_dynamic_axis_that_no_reader_minds(rewriter):
+    text = """g (float[batch, 4, 1] x) => (float[n, 4] y) { s = Squeeze(x) y = Reshape(s, rows) }"""
+    rewriter.applies(model(text, rows=[-1, 4]), "bare-squeeze")
+
+
+def test_a_rejected_node_goes_if_it_is_constant_or_unused(rewriter):
+    constant = tokens("d = Det(w) y = Mul(x, d)", w=normal(3, 3, std=1))
+    assert "Det" not in str(rewriter.applies(constant, "constant").graph.node)
+    rewriter.applies(tokens("n = NonZero(x) t = Transpose(n) y = Tanh(x)"), "unused-node")
+
+
+def test_the_arange_of_opset_9_takes_a_newer_one(rewriter):
+    text = """g (float[batch, seq] x) => (float[batch, seq] y) {
+        s = Shape(x) n = Gather(s, one) o = ConstantOfShape<value = int64[1] {1}>(n)
+        z = NonZero(o) f = Cast<to = 1>(z) y = Add(x, f) }"""
+    rewriter.applies(model(text, 9, one=[1]), "arange", "newer-opset")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rule"),
+    [
+        ("n, m = LayerNormalization(x, gain) y = Add(n, m)", "function-body"),
+        (
+            """t = Einsum<equation = "bSd,d->Sb">(x, gain)
+            y = Einsum<equation = "Sb,bSd->bSd">(t, x)""",
+            "einsum-letters",
+        ),
+        ("p = Greater(x, gain) a = ReduceMin(p, one) y = Where(a, x, gain)", "boolean-reduction"),
+        ("r = Gather(x, zero) e = EyeLike<k = 1>(r) y = Add(x, e)", "eye"),
+        (
+            """s = Sin(x) c = Concat<axis = 1>(x, s) t = Transpose<perm = [0, 2, 1]>(c)
+            n, m, v = BatchNormalization<training_mode = 1>(t, gain, gain, mean, var)
+            r = Transpose<perm = [0, 2, 1]>(n) y, rest = Split<axis = 1, num_outputs = 2>(r)""",
+            "batch-statistics",
+        ),
+    ],
+)
+def test_one_rejected_form(rewriter, nodes, rule):
+    rewriter.applies(
+        tokens(nodes, 20, gain=normal(16), mean=normal(16), var=normal(16), one=[1], zero=0),
+        rule,
+        tolerance=1e-3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rule"),
+    [
+        ('y = Resize<mode = "linear", antialias = 1>(x, "", scales)', "antialias"),
+        ('y = Resize<mode = "cubic", antialias = 1, axes = [2, 3]>(x, "", "", image)', "antialias"),
+        (
+            """c = Reshape(x, columns)
+            y = Col2Im<strides = [2, 1], pads = [1, 0, 0, 0]>(c, image, block)""",
+            "col2im",
+        ),
+        *(
+            (
+                f"""t = Slice(x, start, end, axes) theta = Reshape(t, matrix) s = Shape(x)
+                y = AffineGrid<align_corners = {corners}>(theta, s)""",
+                "affine-grid",
+            )
+            for corners in (0, 1)
+        ),
+        ("y = DFT<axis = 2>(x)", "dft"),
+        ("y = DFT<axis = 1, inverse = 1>(x, five)", "dft"),
+        ("y = DFT<axis = 2, inverse = 1, onesided = 1>(x)", "dft"),
+    ],
+)
+def test_a_linear_operator_on_images(rewriter, nodes, rule):
+    opset = 19 if "DFT" in nodes else 20
+    text = f"g (float[batch, 3, 12, 2] x) => (float[batch, c, h, w] y) {{ {nodes} }}"
+    shapes = {"image": [6, 4], "block": [2, 1], "columns": [0, 6, 12], "matrix": [0, 2, 3]}
+    cut = {"start": [0], "end": [1], "axes": [2], "five": 5, "scales": [1, 1, 0.4, 2]}
+    rewriter.applies(model(text, opset, **shapes, **cut), rule, tolerance=1e-4)
+
+
+def test_an_output_with_no_type_gets_it(rewriter):
+    net = tokens("t = Tanh(x) y = Sin(t)")
+    net.graph.output.add(name="t")
+    outcome = rewriter(net)
+    assert outcome.file and [rule.id for rule in outcome.applied] == ["output-type"], outcome
+
+
+@pytest.mark.parametrize("window", ["", ", pads = [1, 1, 1, 1], ceil_mode = 1"])
+def test_max_pools_indices_with_equal_values_and_their_unpooling(rewriter, window):
+    text = f"""g (float[batch, 2, 6, 7] x) => (float[batch, 2, 6, 7] y, int64[batch, 2, h, w] i) {{
+        r = Round(x) p, i = MaxPool<kernel_shape = [3, 2], strides = [2, 2]{window}>(r)
+        s = Shape(x)
+        y = MaxUnpool<kernel_shape = [3, 2], strides = [2, 2], pads = [2, 1, 2, 1]>(p, i, s) }}"""
+    rewriter.applies(model(text), "pool-indices", "unpool")
+
+
+def test_a_multinomial_draws_each_class_as_often_as_before(rewriter):
+    text = "g (float[batch, 3] x) => (int64[batch, 1] y) { y = Multinomial<dtype = 7>(x) }"
+    assert rewriter(model(text, 9)).file
+    shares = np.float32([0.1, 0.6, 0.3])
+    [drawn] = answers(onnx.load(rewriter.out), {"x": np.tile(np.log(5 * shares), (40_000, 1))})
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, shares, atol=0.02)
+
+
+def test_a_node_that_only_rtx_lacks_is_left_to_the_tensorrt_that_takes_it(rewriter):
+    text = """g (float[1, 9, 4] x, float[1, 1, 9] scores) => (int64[n, 3] y) {
+        boxes = com.microsoft.FastGelu(x) y = NonMaxSuppression(boxes, scores, most) }"""
+    net = model(text, domains=', "com.microsoft": 1', most=[5])
+    rewriter.refuses(net, "pass `--tensorrt VERSION`")
+    outcome = rewriter(net, "10.16")
+    assert outcome.file and [rule.id for rule in outcome.applied] == ["fused-gelu"], outcome.left
+    assert "placeholder tensors for the 1 node that it cannot build" in " ".join(outcome.basis)

@@ -95,3 +95,29 @@ def test_each_qoperator_keeps_its_rounding(rewriter, tmp_path, activations, more
     )
     rules = "qoperator", "asymmetric-quantization", *more
     rewriter.applies(onnx.load(tmp_path / "q.onnx"), *rules, tolerance=0)
+
+
+def test_dynamic_quantization_of_an_lstm_in_both_directions(rewriter, tmp_path):
+    text = """g (float[seq, 1, 4] x, float[2, 1, 3] h)
+        => (float[seq, 2, 1, 3] y, float[2, 1, 3] c) {
+        y, "", c = LSTM<hidden_size = 3, direction = "bidirectional">(x, w, r, b, "", h) }"""
+    net = model(text, w=normal(2, 12, 4), r=normal(2, 12, 3), b=normal(2, 24))
+    quantize_dynamic(net, tmp_path / "q.onnx", per_channel=True, reduce_range=True)
+    rewriter.applies(onnx.load(tmp_path / "q.onnx"), "dynamic-quantization")
+
+
+def test_the_fused_products_of_dynamic_quantization(rewriter):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        h = com.microsoft.DynamicQuantizeMatMul(x, w, ws, wz, b) q, s, z = DynamicQuantizeLinear(h)
+        y = com.microsoft.MatMulIntegerToFloat(q, w, s, ws, z, wz, b) }"""
+    weights = {"w": np.int8(normal(4, 4) * 50), "ws": 0.02, "wz": np.int8(2), "b": normal(4)}
+    net = model(text, domains=', "com.microsoft": 1', **weights)
+    rewriter.applies(net, "dynamic-quantization")
+
+
+def test_quantization_of_opset_10_under_the_domains_long_name(rewriter):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
+    net = model(text, 10, s=0.02, z=np.uint8(100))
+    net.opset_import[0].domain = "ai.onnx"
+    rewriter.applies(net, "asymmetric-quantization", "newer-opset", tolerance=0)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.repository import model, normal
 from tests.support.rewriting import tokens
-from trt_runner.rewriting.worker import obstacles, older_opset
+from trt_runner.rewriting.worker import obstacles, opsets
 from trt_runner.rewriting.worker.rules import RULES
 from trt_runner.suites.coverage.versions.table import RULES as VERSION_RULES
 
@@ -13,8 +13,12 @@ WEIGHTS = {"gain": normal(16) + 1, "shift": normal(16, seed=1), "one": [1], "two
 
 
 def test_each_rule_answers_an_obstacle_that_exists():
-    named = {kind for rule in RULES for kind in rule.fixes} | older_opset.NEEDED.keys()
-    assert named - VERSION_RULES.keys() == {obstacles.REJECTED, obstacles.FIXED_BATCH}
+    named = {kind for rule in RULES for kind in rule.fixes} | opsets.NEEDED.keys()
+    assert named - VERSION_RULES.keys() == {
+        obstacles.REJECTED,
+        obstacles.FIXED_BATCH,
+        obstacles.PROFILE,
+    }
 
 
 def sampled(mode, then="y = Identity(s)"):

@@ -1,9 +1,8 @@
 """The model that is being rewritten. It applies the rules that the obstacles call for."""
 
-import itertools
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,12 +12,20 @@ from trt_ci.results import Node
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.functions import inlined
 from trt_runner.rewriting.records import Applied
-from trt_runner.rewriting.worker import older_opset
+from trt_runner.rewriting.worker import opsets
+from trt_runner.rewriting.worker.knowledge import Knowledge, name_of
 from trt_runner.rewriting.worker.obstacles import FIXED_BATCH, REJECTED, Obstacle
 from trt_runner.rewriting.worker.probes import ProbeSweep
 from trt_runner.rewriting.worker.rule import Rule
-from trt_runner.rewriting.worker.rules import RULES
-from trt_runner.rewriting.worker.site import Knowledge, RefusalError, Site, name_of
+from trt_runner.rewriting.worker.rules import FALLBACKS, RULES
+from trt_runner.rewriting.worker.site import (
+    SOURCE,
+    OldOpsetError,
+    RefusalError,
+    Site,
+    inner_nodes,
+    subgraphs,
+)
 
 # It warns of each tensor that a sparse initializer gives, which ``save`` puts back.
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
@@ -33,10 +40,13 @@ class Draft:
         self.refusals: list[str] = []
         """Why a rule that matches an obstacle was not applied, in the last round."""
         self.frees_batch = self._undeclared_batch = False
+        self._wanted_opset, self._uses = 0, Counter[str]()
 
     def _load(self, proto: ModelProto) -> None:
         for graph in walk.all_graphs(proto.graph):
             walk.sort_nodes(graph)
+        for entry in proto.opset_import:
+            entry.domain = "" if entry.domain in walk.STANDARD_DOMAINS else entry.domain
         self._sparse = list(proto.graph.sparse_initializer)
         self._model = model = ir.serde.deserialize_model(proto)
         self._taken = {
@@ -47,6 +57,8 @@ class Draft:
         }
         self._origins: dict[ir.Node, Node] = {}
         """For each new node, the author's node that it stands for."""
+        self._gone: set[ir.Node] = set()
+        """The nodes of subgraphs that were removed."""
         self._domains = {node.domain for node in model.graph.all_nodes()}
 
     def applied(self) -> list[Applied]:
@@ -67,22 +79,52 @@ class Draft:
         if self._inlines(obstacles):
             return True
         known = Knowledge(self._model, sweep, self._folder)
+        if self._declares_outputs(known):
+            return True
         blamed: dict[str, set[ir.Node]] = defaultdict(set)
         for obstacle in obstacles:
             blamed[obstacle.kind].update(known.nodes_of(obstacle.nodes))
-        changed, present = False, {node.op_type for node in self._model.graph.all_nodes()}
+        if unused := [node for nodes in blamed.values() for node in nodes if known.is_unused(node)]:
+            self._note("unused-node", "Remove the nodes that no output depends on", unused)
+            self._prune([value for node in self._model.graph.all_nodes() for value in node.outputs])
+            return True
+        changed = False
         for rule in RULES:
-            if not ((kinds := blamed.keys() & rule.fixes) and present.intersection(rule.operators)):
+            if not (kinds := blamed.keys() & rule.fixes):
                 continue
             nodes = {node for kind in kinds for node in blamed[kind]}
             # The parser stops at the first node that it rejects, and others have the same form.
             everywhere = FIXED_BATCH in kinds or (
                 REJECTED in kinds
                 and not rule.only_where_blamed
-                and any(site.covers(nodes) for site in self._sites(rule, known))
+                and any(self._sites(rule, known, nodes))
             )
             changed |= self._apply(rule, known, None if everywhere else nodes)
-        return changed or self._lowers_opset(obstacles, known)
+        changed = changed or (not self._wanted_opset and self._falls_back(blamed[REJECTED], known))
+        return self._raises_opset() or changed or self._lowers_opset(obstacles, known)
+
+    def _falls_back(self, rejected: set[ir.Node], known: Knowledge) -> bool:
+        """Tries the rules for any operator on the first rejected node. Others may only follow."""
+        nodes = list(self._model.graph.all_nodes())
+        if (first := next((node for node in nodes if node in rejected), None)) is None:
+            return False
+        alike = {node for node in nodes if node.op_type == first.op_type}
+        return any(
+            self._apply(rule, known, {first} if rule.only_where_blamed else alike)
+            for rule in FALLBACKS
+            if any(self._sites(rule, known, {first}))
+        )
+
+    def _declares_outputs(self, known: Knowledge) -> bool:
+        """Gives each output its type, which a tool that exposes inner tensors often leaves out."""
+        types = {
+            value: known.dtype(value) for value in self._model.graph.outputs if not value.dtype
+        }
+        for value, dtype in types.items():
+            if dtype:
+                value.dtype = dtype
+                self._note("output-type", "Declare the type of each output", [])
+        return any(types.values())
 
     def declare_batch(self, sweep: ProbeSweep) -> bool:
         """Names the outputs' batch axes, where the file declares 1. Returns whether any changed."""
@@ -114,24 +156,40 @@ class Draft:
             return False
         calls = [n for n in self._model.graph.all_nodes() if n.op_identifier() in functions]
         self._note("local-functions", "Inline the local functions", calls)
-        proto = inlined(ir.serde.serialize_model(self._model))
+        self._reload(inlined(ir.serde.serialize_model(self._model)))
+        return True
+
+    def _reload(self, proto: ModelProto) -> None:
         proto.graph.sparse_initializer.extend(self._sparse)
         self._load(proto)
+
+    def _raises_opset(self) -> bool:
+        """Moves to the opset that a rule has asked for, if one has."""
+        opset, self._wanted_opset = self._wanted_opset, 0
+        if not opset:
+            return False
+        try:
+            self._reload(opsets.raised(ir.serde.serialize_model(self._model), opset))
+        except RefusalError as reason:
+            self.refusals.append(f"The model cannot move to opset {opset}: {reason}.")
+            return False
+        self._applied.pop("newer-opset", None)
+        self._note("newer-opset", f"Move the model to opset {opset}", [])
         return True
 
     def _lowers_opset(self, obstacles: Sequence[Obstacle], known: Knowledge) -> bool:
         """The last resort, since it changes nodes that are no obstacle."""
-        wanted = [each for each in obstacles if each.kind in older_opset.NEEDED]
-        opset = min((older_opset.NEEDED[each.kind] for each in wanted), default=known.opset)
+        wanted = [each for each in obstacles if each.kind in opsets.NEEDED]
+        opset = min((opsets.NEEDED[each.kind] for each in wanted), default=known.opset)
         if opset >= known.opset:
             return False
-        newer = older_opset.missing_operators(self._model, opset)
+        newer = opsets.missing_operators(self._model, opset)
         # The next round comes here again, with those operators written out.
         rules = [rule for rule in RULES if newer.intersection(rule.fixes)]
         if [rule for rule in rules if self._apply(rule, known, None)]:
             return True
         try:
-            changed = older_opset.lower(self._model, opset, known)
+            changed = opsets.lower(self._model, opset, known)
         except RefusalError as reason:
             self.refusals.append(f"The model cannot move to opset {opset}: {reason}.")
             return False
@@ -143,12 +201,12 @@ class Draft:
     def _apply(self, rule: Rule, known: Knowledge, blamed: set[ir.Node] | None) -> bool:
         """Replaces each match that has a blamed node or, with None, all of them."""
         changed = False
-        for site in self._sites(rule, known):
-            if blamed is not None and not site.covers(blamed):
-                continue
+        for site in self._sites(rule, known, blamed):
             try:
                 self._replace(rule, site)
             except RefusalError as reason:
+                if isinstance(reason, OldOpsetError):
+                    self._wanted_opset = max(self._wanted_opset, reason.opset)
                 node = self._origin(site.node)
                 self.refusals.append(
                     f"The rule {rule.id} does not apply at {node.name} ({node.operator}): {reason}."
@@ -157,10 +215,12 @@ class Draft:
                 changed = True
         return changed
 
-    def _sites(self, rule: Rule, known: Knowledge) -> Iterator[Site]:
+    def _sites(self, rule: Rule, known: Knowledge, blamed: set[ir.Node] | None) -> Iterator[Site]:
         """Yields each match as it is when its turn comes, after those before it were replaced."""
-        for node in [n for n in self._model.graph.all_nodes() if n.op_type in rule.operators]:
-            if node.graph is None or node.domain not in rule.domains:
+        for node in list(self._model.graph.all_nodes()):
+            if not (node.op_type in rule.operators if rule.operators else node in (blamed or ())):
+                continue
+            if node.graph is None or node in self._gone or node.domain not in rule.domains:
                 continue
             site = Site(node, known)
             if rule.matcher:
@@ -171,7 +231,7 @@ class Draft:
                     continue
                 site = Site(node, known, match.bindings, list(match.nodes))
             try:
-                if rule.condition(site):
+                if rule.condition(site) and (blamed is None or site.covers(blamed)):
                     yield site
             except RefusalError:
                 continue
@@ -189,22 +249,16 @@ class Draft:
             is_free = any(new in each.outputs for each in site.op.nodes)
             is_free &= all(new is not taken for _, taken in pairs)
             pairs.append((old, new if is_free else site.op.Identity(new)))
-        origin, new_nodes = self._origin(node), list(site.op.nodes)
+        new_nodes = list(site.op.nodes)
         self._note(rule.id, rule.title, [node], rule.caveat)
-        heir = pairs[0][1].producer() if pairs else None
-        for new_node in new_nodes:
-            stem = f"{name_of(node)}/{new_node.op_type}"
-            new_node.name = node.name if new_node is heir and node.name else self._unique(stem)
-            new_node.doc_string = node.doc_string
-            new_node.metadata_props.update(node.metadata_props)
-            self._origins[new_node] = origin
-            for value in new_node.outputs:
-                value.name = self._unique(f"{stem}_output")
+        self._name(new_nodes, node)
+        if pairs and node.name and (heir := pairs[0][1].producer()):
+            heir.name = node.name
         for old, new in pairs:
             site.known.inherit(new, old)
         read = [value for each in (node, *new_nodes) for value in (*each.inputs, *each.outputs)]
-        kept = {inner for each in new_nodes for inner in _inner_nodes(each)}
-        read += _detach([inner for inner in _inner_nodes(node) if inner not in kept])
+        kept = {inner for each in new_nodes for inner in inner_nodes(each)}
+        read += self._detach([inner for inner in inner_nodes(node) if inner not in kept])
         olds, news = [old for old, _ in pairs], [new for _, new in pairs]
         ir.convenience.replace_nodes_and_values(graph, node, [node], new_nodes, olds, news)
         self._prune(read)
@@ -213,6 +267,28 @@ class Draft:
             _forget_shapes(news)
         if FIXED_BATCH in rule.fixes:
             self.frees_batch = self._undeclared_batch = True
+
+    def _name(self, new_nodes: Iterable[ir.Node], replaced: ir.Node) -> None:
+        """Gives new nodes and their tensors names, and the metadata of those they stand for."""
+        for node in new_nodes:
+            source = node.meta.get(SOURCE, replaced)
+            node.name = stem = self._unique(f"{name_of(source)}/{node.op_type}")
+            node.doc_string = source.doc_string
+            node.metadata_props.update(source.metadata_props)
+            self._origins[node] = self._origin(source)
+            new_graphs = [graph for graph in subgraphs(node).values() if SOURCE in graph.meta]
+            for value in (*node.outputs, *(v for graph in new_graphs for v in graph.inputs)):
+                value.name = self._unique(f"{stem}_output")
+            for graph in new_graphs:
+                self._name(graph, source)
+
+    def _detach(self, nodes: Sequence[ir.Node]) -> list[ir.Value | None]:
+        """Takes the nodes' inputs from them, and returns those."""
+        read = [value for node in nodes for value in node.inputs]
+        for node in nodes:
+            node.resize_inputs(0)
+        self._gone.update(nodes)
+        return read
 
     def _prune(self, values: Sequence[ir.Value | None]) -> None:
         """Removes what only the replaced node needed. Other unread nodes are the author's."""
@@ -224,7 +300,7 @@ class Draft:
             node, graph = value.producer(), value.graph
             if node and node.graph is not None:
                 if not any(each.uses() or each.is_graph_output() for each in node.outputs):
-                    waiting += _detach([node, *_inner_nodes(node)])
+                    waiting += self._detach([node, *inner_nodes(node)])
                     node.graph.remove(node, safe=True)
             elif graph is not None and value.is_initializer() and value.name:
                 if value.is_graph_input():
@@ -240,23 +316,12 @@ class Draft:
         self._applied[id] = Applied(id=id, title=title, nodes=list(every.values()), caveat=caveat)
 
     def _unique(self, stem: str) -> str:
-        names = (f"{stem}_{number}" if number else stem for number in itertools.count())
-        name = next(name for name in names if name not in self._taken)
+        name = stem
+        while name in self._taken:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem]}"
         self._taken.add(name)
         return name
-
-
-def _inner_nodes(node: ir.Node) -> list[ir.Node]:
-    graphs = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
-    return [inner for graph in graphs for inner in graph.all_nodes()]
-
-
-def _detach(nodes: Sequence[ir.Node]) -> list[ir.Value | None]:
-    """Takes the nodes' inputs from them, and returns those."""
-    read = [value for node in nodes for value in node.inputs]
-    for node in nodes:
-        node.resize_inputs(0)
-    return read
 
 
 def _forget_shapes(values: Sequence[ir.Value]) -> None:

@@ -1,9 +1,10 @@
 """Runs a model and its rewrite on the CPU, and decides whether they answer alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +19,21 @@ from trt_runner.execution.reference import OnCpu, unrounded
 from trt_runner.execution.session import ModelSession
 from trt_runner.execution.splitting import Split
 from trt_runner.isolation.workers.channel import NotRunError, activity
+from trt_runner.models.onnx.noise import with_fixed_noise
 from trt_runner.models.onnx.sweep.propagation import at_one_shape
+from trt_runner.models.onnx.working_graph import WorkingGraph
 from trt_runner.models.profiles import ShapeProfile, Sizes, label
-from trt_runner.rewriting.worker.probes import probes
-from trt_runner.rewriting.worker.saturation import without_saturation
+from trt_runner.rewriting.worker.probes import ProbeSweep, probes, volume
+from trt_runner.rewriting.worker.rare_inputs import switched, widened
+from trt_runner.rewriting.worker.references import (
+    has_noise_tables,
+    without_noise,
+    without_saturation,
+)
 
 _MOST_FLOPS = 1e10
 """A costlier shape is left out, once the model has run at one with no axis of size 1."""
+_FEW_FLOPS, _DRAWS = 1e8, 16
 
 
 @dataclass
@@ -65,21 +74,23 @@ class _AsWritten(OnCpu):
 
 
 def compare(
-    before: ModelSession, after: ModelSession, data_folder: Path, freed_batch: str | None
+    old: ProbeSweep, new: ProbeSweep, data_folder: Path, freed_batch: str | None
 ) -> Verdict:
     """Compares the outputs of two models.
 
-    ``data_folder`` has the external data of ``after``. ``freed_batch`` names a dimension that only
-    ``after`` can vary.
+    ``data_folder`` has the external data of the new one. ``freed_batch`` names a dimension that
+    only that one can vary.
     """
+    before, after, suspect = old.session, new.session, old.disagreements(new)
     original = before.reference = _AsWritten("the original", before, before.task.file.parent)
     rewrite = after.reference = _AsWritten("the rewritten model", after, data_folder)
     try:
         if exact := without_saturation(before.onnx.working):
             before = before.of_part(exact, before.task.facts.outputs)
         if before.random_nodes:
-            before, after = _with_fixed_noise(before), _with_fixed_noise(after)
-        verdict = _compare(before, after, freed_batch)
+            fix = with_fixed_noise if has_noise_tables(before.onnx.working) else without_noise
+            before, after = (_repeatable(session, fix) for session in (before, after))
+        verdict = _compare(before, after, freed_batch, suspect)
     except NotRunError as reason:
         return Verdict(f"The rewritten model cannot be compared with the original: {reason}.")
     if original.loads and not rewrite.loads:
@@ -87,24 +98,29 @@ def compare(
     return verdict
 
 
-def _with_fixed_noise(session: ModelSession) -> ModelSession:
-    working = session.onnx.with_fixed_noise()
+def _repeatable(
+    session: ModelSession, fix: Callable[[WorkingGraph], WorkingGraph | None]
+) -> ModelSession:
+    working = fix(session.onnx.working)
     fixed = working and session.of_part(working, session.task.facts.outputs)
     if not fixed or fixed.random_nodes:
         raise NotRunError(f"its output {listing(list(session.random_nodes))} is random")
     return fixed
 
 
-def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None) -> Verdict:
-    verdict, finite = Verdict(), False
+def _compare(
+    before: ModelSession, after: ModelSession, freed_batch: str | None, suspect: list[Sizes]
+) -> Verdict:
+    verdict, finite, failure = Verdict(), False, ""
     # Both have the same Q/DQ, so only their float type excuses a difference.
     tolerance = Tolerance(rounding_of(before).precision, producers=before.producers)
     comparison = Comparison(after.reference, before.reference, tolerance, before.graph)
-    for batch, is_real in _batches(before, after):
+    for batch, is_real in _batches(before, after, suspect):
         profile, at = before.profiles[batch.profile_index], label(batch.sizes)
         try:
             expected = before.reference.run(batch)
-        except RunError:
+        except RunError as error:
+            failure = f" At {at}: {before.cause(error)}."
             if not (singles := _by_sample(before, batch, freed_batch)):
                 continue
             expected = {}
@@ -118,24 +134,29 @@ def _compare(before: ModelSession, after: ModelSession, freed_batch: str | None)
             return Verdict(f"The rewritten model fails at {at}: {after.cause(error)}.")
         if wrong := [each.describe() for each in differences if each.problem]:
             return Verdict(f"The rewritten model answers differently at {at}: {listing(wrong, 3)}.")
-        finite |= not has_nan(expected)
+        finite |= all(map(_is_mostly_numbers, expected.values()))
         verdict.max_error = max([verdict.max_error, *(each.max_abs_error for each in differences)])
         verdict.real_batches += is_real
         verdict.shapes += [] if at in verdict.shapes else [at]
     if not finite:
-        problem = "The original fails or gives NaN at each shape that was tried."
+        problem = f"The original fails or gives NaN at each shape that was tried.{failure}"
         return Verdict(f"{problem} Give its sizes under `dims`, or `samples`.", model_fails=True)
     return verdict
 
 
-def _batches(before: ModelSession, after: ModelSession) -> Iterator[tuple[Batch, bool]]:
-    """Yields each batch, and whether it holds the user's own inputs."""
+def _batches(
+    before: ModelSession, after: ModelSession, suspect: list[Sizes]
+) -> Iterator[tuple[Batch, bool]]:
+    """Yields each batch, and whether it holds the user's own inputs.
+
+    ``suspect`` has further sizes for the first profile.
+    """
     # Only the rewritten graph shows what a fused node takes, such as the size of a table.
     inputs = Inputs(before.task, before.profiles, after.graph, before.reference)
     for index, profile in enumerate(before.profiles):
         free, ran_varied = [name for name, dim in profile.dims.items() if dim.max > 1], False
-        for sizes in probes(profile):
-            if ran_varied and _is_costly(after, profile, sizes):
+        for sizes in sorted([*probes(profile), *([] if index else suspect)], key=volume):
+            if ran_varied and _flops(after, profile, sizes) > _MOST_FLOPS:
                 break
             if not profile.allows(sizes) and _empties_a_tensor(before, profile, sizes):
                 continue
@@ -143,10 +164,18 @@ def _batches(before: ModelSession, after: ModelSession) -> Iterator[tuple[Batch,
             batch = Batch(inputs.plain_generator.feed(profile, sizes), sizes, index)
             if not (runs := _runs(before, batch)):
                 runs = _runs(before, batch := inputs.generated(sizes, index))
-            ran_varied |= runs and all(sizes[name] > 1 for name in free)
-            yield from ((each, False) for each in inputs.both_ways(batch))
+            batches = [b for each in inputs.both_ways(batch) for b in switched(each, before)]
+            if runs and not ran_varied and all(sizes[name] > 1 for name in free):
+                ran_varied, is_cheap = True, _flops(after, profile, sizes) < _FEW_FLOPS
+                batches += widened(batch, before, _DRAWS if is_cheap else 1)
+            yield from ((each, False) for each in batches)
     if inputs.real:
         yield from ((batch, True) for batch in inputs.from_archive(inputs.real, MAX_SAMPLE_BATCHES))
+
+
+def _is_mostly_numbers(values: Any) -> bool:
+    """Whether an output says much, though a generated input may make a part of it NaN."""
+    return bool(2 * np.count_nonzero(values != values) <= np.size(values))
 
 
 def _runs(session: ModelSession, batch: Batch) -> bool:
@@ -163,8 +192,8 @@ def _empties_a_tensor(session: ModelSession, profile: ShapeProfile, sizes: Sizes
     return any(0 in shapes.get(name, ()) for name in working.flow.data)
 
 
-def _is_costly(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> bool:
-    return session.graph.flops(profile.shapes(sizes)).total > _MOST_FLOPS
+def _flops(session: ModelSession, profile: ShapeProfile, sizes: Sizes) -> float:
+    return session.graph.flops(profile.shapes(sizes)).total
 
 
 def _by_sample(session: ModelSession, batch: Batch, dimension: str | None) -> list[Tensors]:

@@ -61,6 +61,7 @@ def centered(site: Site, value: ir.Value, zero: Any, trailing: int = 0) -> Any:
 
 def rounded(site: Site, steps: Any, zero: Any, dtype: ir.DataType) -> Any:
     """Returns the integers for a number of steps from the zero point, saturated as ONNX does."""
+    site.require_opset(11)
     shifted = site.op.Add(site.op.Round(steps), zero)
     return narrowed(
         site, site.op.Clip(shifted, np.float32(dtype.min), np.float32(dtype.max)), dtype

@@ -20,6 +20,7 @@ REJECTED = "rejected"
 FIXED_BATCH = "fixed-batch"
 """The model works only at batch 1."""
 PROFILE = "profile"
+"""The model builds at only some sizes of the profile, or at none."""
 _STEP = Step(suite="coverage")
 
 
@@ -29,6 +30,19 @@ class Obstacle:
     """One of the above, or the id of a version rule."""
     nodes: Sequence[Node] = ()
     message: str = ""
+    rtx_only: bool = False
+    """Standard TensorRT takes these nodes."""
+
+
+def of_interface(task: Task) -> list[str]:
+    """Returns a message for each input or output of a type that TensorRT cannot bind."""
+    advice = ' Convert the model again with `options={"zipmap": False}`.'
+    return [
+        f"{spec.name} is a {spec.dtype}, which TensorRT cannot take or return, and a rewrite keeps "
+        f"the interface.{advice * (spec.dtype == 'sequence' and 'ZipMap' in task.facts.operators)}"
+        for spec in (*task.facts.inputs, *task.facts.outputs)
+        if spec.dtype in ("string", "sequence", "map", "optional")
+    ]
 
 
 def foreseen(session: ModelSession, sweep: ProbeSweep) -> list[Obstacle]:
@@ -49,6 +63,8 @@ def named_by_builder(session: ModelSession, files: DraftFiles) -> list[Obstacle]
     nodes = [origin.node for origin in graph.origins.values() if origin.node.name in names]
     tags = (graph.blamed(each.text) for each in rejections if each.stage == "build")
     nodes += [graph.origins[tag].node for tag in tags if tag]
+    if not nodes and any(each.stage == "build" for each in rejections):
+        nodes = _ifs(session)
     return [Obstacle(REJECTED, nodes)] if nodes else []
 
 
@@ -61,10 +77,13 @@ def remaining(session: ModelSession) -> list[Obstacle]:
         here.close()
         here.graph, here.builder = session.graph, session.builder
         results = [r for r in _results(coverage.check(here, _STEP)) if r.evidence != "static"]
-        # The builder fails on some pairs of branches with an error that names no node.
-        ifs = [o.node for o in session.graph.origins.values() if o.node.operator == "If"]
         failed = [
-            Obstacle(REJECTED, result.nodes or ifs, _worded(result, session.task))
+            Obstacle(
+                REJECTED,
+                result.nodes or _ifs(session),
+                _worded(result, session.task),
+                result.rtx_only,
+            )
             for result in results
             if result.status == "failed"
         ]
@@ -74,18 +93,42 @@ def remaining(session: ModelSession) -> list[Obstacle]:
     if build.rejections or build.inconsistencies:
         messages = [result.message for result in _results(profile.check(session, _STEP))]
         errors = [*(rejection.text for rejection in build.rejections), *build.inconsistencies]
-        found.append(Obstacle(PROFILE, (), " ".join(messages) or session.cause(errors[0])))
+        nodes = [
+            session.graph.origins[tag].node for tag in map(session.graph.blamed, errors) if tag
+        ]
+        found.append(Obstacle(PROFILE, nodes, " ".join(messages) or session.cause(errors[0])))
     return found
 
 
+def built_without(session: ModelSession) -> list[str]:
+    """Returns a check's evidence for a standard TensorRT that takes the nodes which RTX lacks.
+
+    That is nothing, unless its rules allow those nodes and RTX builds all the others.
+    """
+    results = _results(coverage.check(session, _STEP))
+    statuses = {result.status for result in results}
+    if "failed" in statuses or not any(
+        r.status == "passed" and r.evidence != "static" for r in results
+    ):
+        return []
+    return [*(result.message for result in results), "No engine was executed."]
+
+
+def _ifs(session: ModelSession) -> list[Node]:
+    """The builder fails on some pairs of branches with an error that names no node."""
+    return [each.node for each in session.graph.origins.values() if each.node.operator == "If"]
+
+
 def _worded(result: Result, task: Task) -> str:
-    if not (result.rtx_only and task.target.tensorrt):
+    if not result.rtx_only:
         return result.message
     nodes = listing([f"{node.name} ({node.operator})" for node in result.nodes], 3)
-    return (
-        f"{task.kind.title} rejects {nodes}. Standard TensorRT may take that, but nothing here "
-        "could prove that the rewritten model builds."
+    advice = (
+        "It must build all other nodes, as evidence for the standard TensorRT that may take those."
+        if task.target.tensorrt
+        else "Standard TensorRT takes that. If you deploy to it, pass `--tensorrt VERSION`."
     )
+    return f"{task.kind.title} rejects {nodes}. {advice}"
 
 
 def _results(results: Iterable[Result]) -> list[Result]:

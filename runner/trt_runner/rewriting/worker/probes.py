@@ -12,10 +12,10 @@ from trt_runner.execution.session import ModelSession
 from trt_runner.models.correspondence import batch_dimension
 from trt_runner.models.onnx.sweep.propagation import Propagation
 from trt_runner.models.profiles import ShapeProfile, Sizes
-from trt_runner.models.vectors import UNKNOWN, Size, array, vector
+from trt_runner.models.vectors import UNKNOWN, Size, any_of, array, equal, negated, vector
 
 _ODD = (3, 7, 5, 11)
-_SMALLEST = 512
+_SMALLEST, _MOST_SUSPECTS = 512, 4
 
 
 def probes(profile: ShapeProfile) -> list[Sizes]:
@@ -99,6 +99,26 @@ class ProbeSweep:
         misfits = (s.where for s in self.propagation.suspects if s.kind == "misfit")
         failing = (array(where) & self._inside for where in misfits if where is not UNKNOWN)
         return any(at[~single].any() and not at[single].any() for at in failing)
+
+    def misfits_inside(self) -> bool:
+        """Whether some node's shapes do not fit, at some size of the profile."""
+        return bool(self._sizes and (array(self._misfits) & self._inside).any())
+
+    def disagreements(self, other: "ProbeSweep") -> list[Sizes]:
+        """Returns the least sizes at which only a rewrite fails, or an output changes shape."""
+        ours, theirs = self.propagation.shapes, other.propagation.shapes
+        differs = [other._misfits]
+        for name in ours.keys() & theirs.keys() & set(self.session.onnx.working.outputs):
+            pairs = zip(ours[name], theirs[name], strict=False)
+            differs += [negated(equal(*pair)) for pair in pairs if UNKNOWN not in pair]
+        where = np.flatnonzero(array(any_of(differs) & negated(self._misfits)))
+        found = ({name: int(sizes[at]) for name, sizes in self._sizes.items()} for at in where)
+        return sorted(found, key=volume)[:_MOST_SUSPECTS]
+
+    @property
+    def _misfits(self) -> Size:
+        misfits = (each.where for each in self.propagation.suspects if each.kind == "misfit")
+        return any_of(where for where in misfits if where is not UNKNOWN)
 
     @cached_property
     def _inside(self) -> NDArray[np.bool_]:

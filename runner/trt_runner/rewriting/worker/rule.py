@@ -15,7 +15,7 @@ from onnxscript.rewriter.pattern import Pattern
 from trt_runner.rewriting.worker.obstacles import REJECTED
 from trt_runner.rewriting.worker.site import Site
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 Outputs = Sequence[ir.Value | None]
 
 
@@ -23,8 +23,8 @@ Outputs = Sequence[ir.Value | None]
 class Rule:
     id: str
     title: str
-    operators: Collection[str]
-    """Of the pattern's last node, which is the one to be replaced."""
+    operators: Collection[str] = ()
+    """Of the pattern's last node, which is the one to be replaced. With none, any."""
     domains: Collection[str] = ("",)
     pattern: Callable[..., Any] | None = None
     """In onnxscript's language. Without one, the pattern is that node alone."""

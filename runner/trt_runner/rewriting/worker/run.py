@@ -30,50 +30,51 @@ def rewrite(call: RewriteCall) -> Iterator[Rewritten]:
 
     A rule is applied only where the task's backend rejects a node, where a version rule for
     ``task.target.tensorrt`` fails, or where the batch is fixed at 1. The result has a ``file``
-    only if that answers as the model does and, unless ``call.partial``, nothing is ``left``. It
-    lies in ``call.folder``, or is the model's own file if ``applied`` is empty. The model is never
-    changed. Raises ``TrtbotError`` if the backend cannot start.
+    only if that answers as the model does, and nothing is ``left``. It lies in ``call.folder``,
+    or is the model's own file if ``applied`` is empty. The model is never changed.
+    Raises ``TrtbotError`` if the backend cannot start.
     """
     # The file as it is has to build, whatever precisions it is converted to later.
     task = call.task.but(model=call.task.model.model_copy(update={"precisions": []}))
     with closing(_Rounds(task, call.folder)) as rounds:
-        yield rounds.outcome(call.partial)
+        yield rounds.outcome()
 
 
 class _Rounds:
     def __init__(self, task: Task, folder: Path) -> None:
         self._task, self._files = task, DraftFiles(task.file, folder)
         self._original = self._session = ModelSession(task)
-        self._sweep = ProbeSweep(self._session)
+        self._first_sweep = self._sweep = ProbeSweep(self._session)
         self._draft: Draft | None = None
 
     def close(self) -> None:
         for session in {self._original, self._session}:
             session.close()
 
-    def outcome(self, partial: bool) -> Rewritten:
+    def outcome(self) -> Rewritten:
+        if unbindable := obstacles.of_interface(self._task):
+            return Rewritten(left=unbindable)
         left = self._rewrite_all()
         draft, messages = self._draft, [obstacle.message for obstacle in left]
         unfit = any(obstacle.kind == obstacles.PROFILE for obstacle in left)
-        unfit |= bool(left) and self._sweep.needs_batch_of_one()
+        unfit |= bool(left) and self._sweep.misfits_inside()
         applied = draft.applied() if draft else []
         messages += draft.refusals if draft and left else []
         refused = Rewritten(applied=applied, left=messages, wrong_sizes=unfit)
-        if left and not (partial and applied):
+        if not (basis := list(self._built(left))):
             return refused
-        basis = [] if left else list(self._built())
         if draft and applied:
             from trt_runner.rewriting.worker.equivalence import compare
 
             freed = self._sweep.batch_name if draft.frees_batch else None
-            verdict = compare(self._original, self._session, self._files.data_folder, freed)
+            verdict = compare(self._first_sweep, self._sweep, self._files.data_folder, freed)
             if verdict.problem:
                 return refused.but(
                     left=[verdict.problem, *messages], wrong_sizes=verdict.model_fails
                 )
             basis.append(verdict.describe())
         file = self._files.finish() if applied else self._task.file
-        return refused.but(file=file, basis=basis, data_files=self._files.data_files)
+        return refused.but(left=[], file=file, basis=basis, data_files=self._files.data_files)
 
     def _rewrite_all(self) -> list[Obstacle]:
         """Returns what is left. Each later source of obstacles costs more than the one before."""
@@ -110,8 +111,13 @@ class _Rounds:
         session.task = session.task.but(facts=self._task.facts.but(operators=dict(operators)))
         self._sweep = ProbeSweep(session)
 
-    def _built(self) -> Iterator[str]:
+    def _built(self, left: list[Obstacle]) -> Iterator[str]:
+        """Yields what shows that the model builds, and nothing if it does not."""
         task, profiles = self._task, self._session.profiles
+        if left:
+            if task.target.tensorrt and all(obstacle.rtx_only for obstacle in left):
+                yield from obstacles.built_without(self._session)
+            return
         guessed = ", which trtbot guessed" if any(each.guessed for each in profiles) else ""
         extents = listing([extent_of(profile) for profile in profiles])
         yield (

@@ -1,11 +1,9 @@
 """What a rule is given: the matched node, what is known of its tensors, and a builder."""
 
-import math
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import ml_dtypes
@@ -15,18 +13,23 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnxscript import TapeBuilder
 
-from trt_ci.results import Node
-from trt_runner.models.onnx.sweep.operation import Tensor
-from trt_runner.models.onnx.weights import values_of
 from trt_runner.models.sweep import Dims
-from trt_runner.rewriting.worker.probes import ProbeSweep
+from trt_runner.rewriting.worker.knowledge import Knowledge
 
-_MOST_FOLDED = 1 << 20
-"""Elements of a constant that a rule may read. A larger one is a weight, and stays as it is."""
+SOURCE = "source"
+"""In the ``meta`` of a new subgraph, or of a node that was copied from one: where it comes from."""
 
 
 class RefusalError(Exception):
     """A rule matches, and cannot keep the answers. The text says why."""
+
+
+class OldOpsetError(RefusalError):
+    """A rule needs a newer opset than the model has."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__(f"it needs opset {opset}")
+        self.opset = opset
 
 
 def require(condition: object, reason: str) -> None:
@@ -34,13 +37,17 @@ def require(condition: object, reason: str) -> None:
         raise RefusalError(reason)
 
 
-def name_of(node: ir.Node) -> str:
-    """Returns a node's name as results give it."""
-    return node.name or next((value.name for value in node.outputs[:1]), "") or node.op_type
-
-
 def is_a(node: ir.Node | None, *operators: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in operators
+
+
+def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
+    graphs = (each for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH)
+    return {each.name: each.as_graph() for each in graphs}
+
+
+def inner_nodes(node: ir.Node) -> list[ir.Node]:
+    return [inner for graph in subgraphs(node).values() for inner in graph.all_nodes()]
 
 
 def producers(value: ir.Value) -> Iterator[ir.Value]:
@@ -50,97 +57,6 @@ def producers(value: ir.Value) -> Iterator[ir.Value]:
         yield found
         node = found.producer()
         found = node.inputs[0] if node and node.inputs else None
-
-
-class Knowledge:
-    """The types, shapes and constants of a model, as it was when a round began."""
-
-    def __init__(self, model: ir.Model, sweep: ProbeSweep, folder: Path) -> None:
-        self.sweep, self._folder = sweep, folder
-        self._working = working = sweep.session.onnx.working
-        self.opset = model.opset_imports.get("", 0)
-        self.reshaped: list[ir.Value] = []
-        # Two subgraphs may use one name, which the working graph has made unique.
-        twins: dict[tuple[str, str], deque[str]] = defaultdict(deque)
-        for tag, origin in working.origins.items():
-            if not origin.inside.startswith("the function"):
-                twins[origin.node.name, origin.node.operator].append(tag)
-        given = (*model.graph.inputs, *model.graph.initializers.values())
-        self._names = {value: value.name for value in given}
-        self._nodes: dict[int, ir.Node] = {}
-        for node in model.graph.all_nodes():
-            if tags := twins[name_of(node), node.op_type]:
-                tag = tags.popleft()
-                self._names.update(zip(node.outputs, working.nodes[tag].output, strict=False))
-                self._nodes[id(working.origins[tag].node)] = node
-
-    def nodes_of(self, reported: Sequence[Node]) -> list[ir.Node]:
-        """Returns the nodes that a result lists. They go by identity, since names may repeat."""
-        return [self._nodes[id(node)] for node in reported if id(node) in self._nodes]
-
-    def inherit(self, new: ir.Value, old: ir.Value) -> None:
-        self._names[new] = self._names.get(old)
-
-    def follows_rewrite(self, value: ir.Value) -> bool:
-        """Whether its values come from a tensor whose shape this round has changed."""
-        name = self._names.get(value)
-        sources = self._working.flow.upstream([name], by_value=True) if name else set()
-        return any(self._names.get(each) in sources for each in self.reshaped)
-
-    def dtype(self, value: ir.Value) -> ir.DataType | None:
-        known = self._working.element_type(self._names.get(value) or "")
-        return ir.DataType(known) if known else value.dtype
-
-    def tensor(self, value: ir.Value) -> Tensor | None:
-        return self.sweep.propagation.tensors.get(self._names.get(value) or "")
-
-    def rank(self, value: ir.Value) -> int | None:
-        if tensor := self.tensor(value):
-            return len(tensor.shape)
-        if (inferred := self._working.dims(self._names.get(value) or "")) is not None:
-            return len(inferred)
-        return None if value.shape is None else len(value.shape)
-
-    def is_stored(self, value: ir.Value) -> bool:
-        return ir.convenience.get_const_tensor(value) is not None
-
-    def is_fixed(self, value: ir.Value) -> bool:
-        """Whether it depends on no input of the model, not even on a shape."""
-        name, flow = self._names.get(value), self._working.flow
-        return name is not None and flow.upstream([name]).isdisjoint(flow.inputs)
-
-    def stored(self, value: ir.Value) -> NDArray[Any] | None:
-        """Returns the values of an initializer or a Constant."""
-        tensor = ir.convenience.get_const_tensor(value)
-        if tensor is None or math.prod(tensor.shape.numpy()) > _MOST_FOLDED:
-            return None
-        return values_of(ir.serde.serialize_tensor(tensor), self._folder)
-
-    def constant(self, value: ir.Value) -> NDArray[Any] | None:
-        """Returns the values of a tensor that follows from constants and static shapes."""
-        if self.is_stored(value):
-            return self.stored(value)
-        name, dtype, swept = self._names.get(value) or "", self.dtype(value), self.sweep.propagation
-        values, shape = swept.static_values(name), swept.static_shapes.get(name)
-        if dtype and values is not None and shape is not None:
-            return np.array(values, dtype.numpy()).reshape(shape)
-        return self._evaluated(value)
-
-    def _evaluated(self, value: ir.Value) -> NDArray[Any] | None:
-        if not ((node := value.producer()) and node.domain == "" and self.is_fixed(value)):
-            return None
-        if node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan")):
-            return None
-        feed = {given.name: self.constant(given) for given in node.inputs if given is not None}
-        if any(values is None for values in feed.values()):
-            return None
-        from onnx.reference import ReferenceEvaluator
-
-        try:
-            evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": self.opset})
-            return np.asarray(evaluator.run([value.name], feed)[0])  # type: ignore[arg-type,index]
-        except (RuntimeError, TypeError, ValueError, IndexError):
-            return None
 
 
 class Builder(TapeBuilder):
@@ -156,7 +72,9 @@ class Builder(TapeBuilder):
 
     def op(self, op_type: str, /, *args: Any, **kwargs: Any) -> Any:
         opset, inputs = self._site.opset, list(args)
-        require(onnx.defs.has(op_type, opset), f"opset {opset} has no {op_type}")
+        require(onnx.defs.has(op_type), f"ONNX has no {op_type}")
+        if not onnx.defs.has(op_type, opset):
+            raise OldOpsetError(next(v for v in count(opset) if onnx.defs.has(op_type, v)))
         for index, formal in enumerate(onnx.defs.get_schema(op_type, opset).inputs):
             if formal.name in kwargs:
                 inputs += [None] * (index + 1 - len(inputs))
@@ -186,6 +104,30 @@ class Builder(TapeBuilder):
         made = self.call_op(node.op_type, values, attributes, node.domain, outputs=outputs)
         return [made] if isinstance(made, ir.Value) else list(made)
 
+    def inline(
+        self, graph: ir.Graph, given: Mapping[Any, Any], outputs: Sequence[ir.Value] = ()
+    ) -> list[Any]:
+        """Copies a subgraph's nodes, with ``given`` values in the place of others.
+
+        Returns its outputs, or these tensors of it. A node that reads an input which is not given
+        is left out.
+        """
+        stored = {value: self.value(value.const_value) for value in graph.initializers.values()}
+        made: dict[Any, Any] = {**stored, **given}
+        lacking = set(graph.inputs) - made.keys()
+        for node in graph:
+            if lacking.intersection(node.inputs):
+                lacking.update(node.outputs)
+                continue
+            inner = {
+                name: self._site.subgraph(each.inputs, partial(_cloned, each, made))
+                for name, each in subgraphs(node).items()
+            }
+            copies = self.copy(node, [made.get(value, value) for value in node.inputs], **inner)
+            copies[0].producer().meta[SOURCE] = node
+            made.update(zip(node.outputs, copies, strict=False))
+        return [made.get(value, value) for value in outputs or graph.outputs]
+
     def size(self, value: ir.Value, axis: int) -> Any:
         """Returns the size of one axis, as a tensor of one element."""
         return self.Gather(self.Shape(value), [axis], axis=0)
@@ -193,6 +135,10 @@ class Builder(TapeBuilder):
     def positions(self, size: ir.Value) -> Any:
         """Returns 0, 1, 2 and so on, below a size of one element."""
         return self.Range(0, self.Squeeze(size, axes=[0]), 1)
+
+
+def _cloned(graph: ir.Graph, outer: Mapping[Any, Any], site: "Site", *inputs: Any) -> list[Any]:
+    return site.op.inline(graph, {**outer, **dict(zip(graph.inputs, inputs, strict=True))})
 
 
 @dataclass
@@ -208,6 +154,22 @@ class Site:
     def op(self) -> Builder:
         return Builder(self)
 
+    def at(self, node: ir.Node) -> "Site":
+        """Returns the site of another node, whose new nodes go to this one's builder."""
+        other = Site(node, self.known)
+        other.op = self.op
+        return other
+
+    def subgraph(self, like: Sequence[ir.Value], build: Callable[..., Sequence[Any]]) -> ir.Graph:
+        """Returns a new graph. ``build`` takes a site and the inputs, and returns the outputs."""
+        inner = replace(self)
+        inputs = [ir.Value(type=value.type, shape=value.shape) for value in like]
+        # Each output must be a tensor of the graph's own, and no other output as well.
+        outputs = [inner.op.Identity(value) for value in build(inner, *inputs)]
+        graph = ir.Graph(inputs, outputs, nodes=inner.op.nodes, name="body")
+        graph.meta[SOURCE] = self.node
+        return graph
+
     def covers(self, nodes: set[ir.Node]) -> bool:
         return not nodes.isdisjoint([self.node, *self.matched])
 
@@ -215,9 +177,17 @@ class Site:
     def opset(self) -> int:
         return self.known.opset
 
-    def inputs(self, count: int) -> list[Any]:
+    def require_opset(self, opset: int) -> None:
+        if self.opset < opset:
+            raise OldOpsetError(opset)
+
+    def inputs(self, number: int) -> list[Any]:
         """Returns so many of the node's inputs, with None for each that it omits."""
-        return [*self.node.inputs, *[None] * count][:count]
+        return [*self.node.inputs, *[None] * number][:number]
+
+    def floats(self, name: str) -> NDArray[np.float32]:
+        """Returns an attribute's numbers, and none if it is absent."""
+        return np.array(self.attribute(name, []), np.float32)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = self.node.attributes.get(name)

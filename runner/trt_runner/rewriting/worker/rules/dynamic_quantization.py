@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from trt_runner.rewriting.worker.integers import IN_FLOAT, centered, narrowed, rounded
-from trt_runner.rewriting.worker.rule import Outputs, Rule
+from trt_runner.rewriting.worker.integers import IN_FLOAT, centered, narrowed
+from trt_runner.rewriting.worker.rule import MICROSOFT, Outputs, Rule
 from trt_runner.rewriting.worker.site import Site, require
 
 _UINT8 = ir.DataType.UINT8
@@ -20,18 +19,42 @@ def integer_sums(site: Site, x: Any, x_zero: Any, weights: Any, weights_zero: An
     return site.op.Conv(centered(site, x, x_zero), kernel, **site.node.attributes)
 
 
-def _quantize(site: Site, x: Any) -> Outputs:
+def _steps(site: Site, x: Any) -> list[Any]:
+    """Returns the UINT8 values of a tensor that is quantized over its own range, as floats.
+
+    Their scale and zero point follow.
+    """
     op = site.op
     low, high = op.Min(op.ReduceMin(x, keepdims=0), 0.0), op.Max(op.ReduceMax(x, keepdims=0), 0.0)
     scale = op.Where(op.Greater(high, low), op.Div(op.Sub(high, low), 255.0), 1.0)
-    zero = op.Round(op.Clip(op.Div(op.Neg(low), scale), np.float32(0), np.float32(255)))
-    return [rounded(site, op.Div(x, scale), zero, _UINT8), scale, narrowed(site, zero, _UINT8)]
+    zero = op.Round(op.Clip(op.Div(op.Neg(low), scale), 0.0, 255.0))
+    return [op.Clip(op.Add(op.Round(op.Div(x, scale)), zero), 0.0, 255.0), scale, zero]
+
+
+def quantized_product(site: Site, x: Any, weights: Any, weights_scale: Any) -> Any:
+    """Returns the MatMul of floats, once quantized, with integers that have no zero point."""
+    op, (steps, scale, zero) = site.op, _steps(site, x)
+    return op.Mul(op.MatMul(op.Sub(steps, zero), weights), op.Mul(scale, weights_scale))
+
+
+def _fused(site: Site) -> Outputs:
+    op = site.op
+    if site.node.op_type == "DynamicQuantizeMatMul":
+        x, weights, scale, zero, bias = site.inputs(5)
+        y = quantized_product(site, x, centered(site, weights, zero), scale)
+    else:
+        x, weights, x_scale, scale, x_zero, zero, bias = site.inputs(7)
+        y = op.Mul(integer_sums(site, x, x_zero, weights, zero), op.Mul(x_scale, scale))
+    return [y if bias is None else op.Add(y, bias)]
 
 
 def replacement(site: Site) -> Outputs:
     x, weights, x_zero, weights_zero = site.inputs(4)
+    if site.node.domain:
+        return _fused(site)
     if site.node.op_type == "DynamicQuantizeLinear":
-        return _quantize(site, x)
+        steps, scale, zero = _steps(site, x)
+        return [narrowed(site, steps, _UINT8), scale, narrowed(site, zero, _UINT8)]
     is_output = site.node.outputs[0].is_graph_output()
     require(not is_output, "its integers are an output, and FP32 would round the large ones")
     sums = integer_sums(site, x, x_zero, weights, weights_zero)
@@ -41,7 +64,14 @@ def replacement(site: Site) -> Outputs:
 RULE = Rule(
     id="dynamic-quantization",
     title="Write dynamic quantization in floats",
-    operators=["DynamicQuantizeLinear", "MatMulInteger", "ConvInteger"],
+    operators=[
+        "DynamicQuantizeLinear",
+        "MatMulInteger",
+        "ConvInteger",
+        "DynamicQuantizeMatMul",
+        "MatMulIntegerToFloat",
+    ],
+    domains=["", MICROSOFT],
     replacement=replacement,
     caveat=IN_FLOAT,
 )

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import Site, require
+from trt_runner.rewriting.worker.site import SOURCE, Site, require
 
 _OPERATORS = ("Attention", "RotaryEmbedding", "BlackmanWindow", "HammingWindow", "HannWindow")
 
@@ -20,10 +20,16 @@ def _type_of(site: Site, value: ir.Value | None) -> onnx.TypeProto:
 
 
 def _body(site: Site, schema: Any) -> ir.Function:
-    if schema.has_function:
-        return ir.serde.deserialize_function(schema.function_body)
-    require(schema.has_context_dependent_function, "ONNX does not define it as a function")
-    content = schema.get_context_dependent_function(
+    # ONNX has another body for each opset in which one of the body's operators changed.
+    if plain := [opset for opset in schema.function_opset_versions if opset <= site.opset]:
+        content = schema.get_function_with_opset_version(max(plain))
+        return ir.serde.deserialize_function(onnx.FunctionProto.FromString(content))
+    opsets = [
+        each for each in schema.context_dependent_function_opset_versions if each <= site.opset
+    ]
+    require(opsets, "ONNX does not define it as a function")
+    content = schema.get_context_dependent_function_with_opset_version(
+        max(opsets),
         ir.serde.serialize_node(site.node).SerializeToString(),
         [_type_of(site, value).SerializeToString() for value in site.node.inputs],
     )
@@ -47,16 +53,23 @@ def replacement(site: Site) -> Outputs:
         each.name: ir.serde.deserialize_attribute(each).value for each in declared if each.type
     }
     given |= {name: site.attribute(name) for name in site.node.attributes}
-    made: dict[Any, Any] = dict(zip(body.inputs, site.inputs(len(body.inputs)), strict=True))
-    for node in body:
-        referred = {
-            name: given.get(attribute.ref_attr_name or "")
-            for name, attribute in node.attributes.items()
-            if attribute.is_ref()
-        }
-        outputs = site.op.copy(node, [made.get(value) for value in node.inputs], **referred)
-        made.update(zip(node.outputs, outputs, strict=False))
-    return [made[value] for value in body.outputs]
+    for node in body.all_nodes():
+        for name, attribute in list(node.attributes.items()):
+            if attribute.is_ref():
+                del node.attributes[name]
+                if (value := given.get(attribute.ref_attr_name or "")) is not None:
+                    node.attributes[name] = ir.convenience.convert_attribute(name, value)
+    operands = dict(zip(body.inputs, site.inputs(len(body.inputs)), strict=True))
+    outputs = site.op.inline(body.graph, operands)
+    for node in site.op.nodes:
+        node.meta.pop(SOURCE, None)
+    return outputs
+
+
+def _is_function(site: Site) -> bool:
+    name = site.node.op_type
+    schema: Any = onnx.defs.has(name, site.opset) and onnx.defs.get_schema(name, site.opset)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
 RULE = Rule(
@@ -65,4 +78,10 @@ RULE = Rule(
     operators=_OPERATORS,
     replacement=replacement,
     fixes=_OPERATORS,
+)
+ANY = Rule(
+    id=RULE.id,
+    title=RULE.title,
+    condition=_is_function,
+    replacement=replacement,
 )

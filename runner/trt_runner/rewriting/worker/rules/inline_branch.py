@@ -1,10 +1,13 @@
-"""An If with a fixed condition is inlined. That of a merged decoder needs another export."""
+"""An If is inlined if its condition is constant, or if the model fails in its other branch.
+
+PyTorch writes the latter for a test of a size or rank. A merged decoder needs another export.
+"""
 
 import onnx_ir as ir
 
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.rules import squeeze_if
-from trt_runner.rewriting.worker.site import RefusalError, Site, producers, require
+from trt_runner.rewriting.worker.site import RefusalError, Site, inner_nodes, producers, require
 
 _ADVICE = (
     "the input {} chooses between two graphs, and one of them alone would answer differently. "
@@ -13,28 +16,37 @@ _ADVICE = (
 )
 
 
-def replacement(site: Site) -> Outputs:
-    [condition] = site.inputs(1)
-    *_, source = producers(condition)
+def condition(site: Site) -> bool:
+    site.matched += inner_nodes(site.node)
+    return True
+
+
+def _holds(site: Site, test: ir.Value) -> bool:
+    *_, source = producers(test)
     if source.is_graph_input() and source.dtype == ir.DataType.BOOL and not source.is_initializer():
         raise RefusalError(_ADVICE.format(source.name))
-    require(site.known.is_fixed(condition), "its condition varies")
-    branch = site.attribute("then_branch" if site.constant(condition).all() else "else_branch")
-    made = {value: site.op.value(value.const_value) for value in branch.initializers.values()}
-    for node in branch:
-        kinds = {attribute.type for attribute in node.attributes.values()}
-        require(ir.AttributeType.GRAPH not in kinds, "its branch holds another subgraph")
-        outputs = site.op.copy(node, [made.get(value, value) for value in node.inputs])
-        made.update(zip(node.outputs, outputs, strict=False))
-    return [made.get(value, value) for value in branch.outputs]
+    if (values := site.known.constant(test)) is not None:
+        return bool(values.all())
+    possible = [holds for holds in (True, False) if not site.known.fails_if(test, holds=holds)]
+    require(len(possible) == 1, "its condition varies")
+    return possible[0]
+
+
+def replacement(site: Site) -> Outputs:
+    holds = _holds(site, *site.inputs(1))
+    if site.node.graph is not site.known.main_graph and squeeze_if.condition(site):
+        x, axis, drops_if = squeeze_if.squeezed(site)
+        # TensorRT holds both branches of the outer If to each shape, which a Squeeze may not fit.
+        if holds == drops_if:
+            return [site.op.Gather(x, 0, axis=axis)]
+    return site.op.inline(site.attribute("then_branch" if holds else "else_branch"), {})
 
 
 RULE = Rule(
     id="inline-branch",
     title="Inline the branch that an If always takes",
     operators=["If"],
-    condition=lambda site: not squeeze_if.condition(site),
+    condition=condition,
     replacement=replacement,
-    only_where_blamed=True,
     reshapes=True,
 )

@@ -1,4 +1,4 @@
-"""LayerNormalization and its forms without a mean, written out in simpler operators."""
+"""Layer, group and batch normalizations, written out in simpler operators."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trt_runner.rewriting.worker.rule import MICROSOFT, Outputs, Rule
 from trt_runner.rewriting.worker.site import Site
 
-_FIRST_OPSET = 17
+_FIRST_OPSET, _PER_CHANNEL = 17, 21
 _OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
 
 
@@ -46,7 +46,42 @@ def replacement(site: Site) -> Outputs:
     return [scaled(site, y, scale, shift), *([mean] if centered else []), inverse]
 
 
-RULE = Rule(
+def of_groups(site: Site) -> Outputs:
+    """Older releases lack GroupNormalization, or know it only with a scale for each group."""
+    op, (x, scale, shift) = site.op, site.inputs(3)
+    groups = op.Reshape(x, [0, site.attribute("num_groups"), -1])
+    y = normalized(site, groups, [-1], site.attribute("epsilon", 1e-5), centered=True)[0]
+    if site.opset >= _PER_CHANNEL:
+        y = op.Reshape(y, op.Concat([0], op.size(x, 1), [-1], axis=0))
+    y = scaled(site, y, op.Reshape(scale, [-1, 1]), op.Reshape(shift, [-1, 1]))
+    return [op.Reshape(y, op.Shape(x))]
+
+
+def of_batch(site: Site) -> Outputs:
+    """In training mode, a BatchNormalization uses the batch's own statistics."""
+    x, scale, shift = site.inputs(3)
+    rank, epsilon = site.rank(x), site.attribute("epsilon", 1e-5)
+    y = normalized(site, x, [0, *range(2, rank)], epsilon, centered=True)[0]
+    columns = (site.op.Reshape(each, [-1] + [1] * (rank - 2)) for each in (scale, shift))
+    return [scaled(site, y, *columns)]
+
+
+GROUP = Rule(
+    id="group-normalization",
+    title="Write GroupNormalization out",
+    operators=["GroupNormalization"],
+    replacement=of_groups,
+    fixes=["GroupNormalization", "group-norm-21"],
+)
+BATCH = Rule(
+    id="batch-statistics",
+    title="Write out a BatchNormalization that is in training mode",
+    operators=["BatchNormalization"],
+    condition=lambda site: site.attribute("training_mode", len(site.node.outputs) > 1),
+    replacement=of_batch,
+    caveat="Each sample's answer still depends on the others in its batch.",
+)
+LAYER = Rule(
     id="normalization",
     title="Write a layer normalization out",
     operators=_OPERATORS,

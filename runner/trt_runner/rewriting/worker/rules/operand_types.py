@@ -1,4 +1,4 @@
-"""Operands of a type that older releases reject, each cast where that loses nothing."""
+"""Operands of a type that some releases reject, each cast where that loses nothing."""
 
 import onnx_ir as ir
 
@@ -25,7 +25,20 @@ def through_float(site: Site) -> Outputs:
     return site.op.copy(site.node, [floats])
 
 
+def through_integers(site: Site) -> Outputs:
+    x, *axes = site.node.inputs
+    [reduced] = site.op.copy(site.node, [site.op.Cast(x, to=ir.DataType.INT32), *axes])
+    return [site.op.Cast(reduced, to=ir.DataType.BOOL)]
+
+
 RULES = (
+    Rule(
+        id="boolean-reduction",
+        title="Reduce booleans as integers",
+        operators=["ReduceMin", "ReduceMax"],
+        condition=lambda site: site.dtype(site.inputs(1)[0]) == ir.DataType.BOOL,
+        replacement=through_integers,
+    ),
     Rule(
         id="cast-like",
         title="Write CastLike as Cast",

@@ -13,7 +13,16 @@ from trt_runner.rewriting.worker.rules.dynamic_quantization import integer_sums
 from trt_runner.rewriting.worker.site import Site, require
 
 _PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
-_OTHERS = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
+_OTHERS = (
+    "Add",
+    "Mul",
+    "Concat",
+    "Sigmoid",
+    "LeakyRelu",
+    "AveragePool",
+    "GlobalAveragePool",
+    "Softmax",
+)
 
 
 def _requantized(site: Site, steps: Any, zero: Any) -> Outputs:
@@ -47,6 +56,7 @@ def replacement(site: Site) -> Outputs:
     attributes = dict(site.node.attributes)
     require(not site.attribute("channels_last"), "its channels come last")
     attributes.pop("channels_last", None)
+    attributes.pop("opset", None)
     if name == "Concat":
         y_scale, y_zero, *given = site.inputs(len(site.node.inputs))
     else:

@@ -1,9 +1,12 @@
 """Operators that some releases lack or misread, and that a few other nodes can stand for."""
 
 import functools
+from string import ascii_lowercase
+
+import onnx_ir as ir
 
 from trt_runner.rewriting.worker.rule import Outputs, Rule
-from trt_runner.rewriting.worker.site import Site
+from trt_runner.rewriting.worker.site import Site, is_a, require
 
 _PAST_ANY_RANK = 64
 
@@ -34,7 +37,65 @@ def uneven_split(site: Site) -> Outputs:
     return site.op.copy(site.node, [x, sizes], num_outputs=None)
 
 
+def _counts(site: Site) -> bool:
+    """Whether it is the NonZero of a vector of ones, which was PyTorch's ``arange``."""
+    [x] = site.inputs(1)
+    is_filled = is_a(ones := x.producer(), "ConstantOfShape") and "value" in ones.attributes
+    return is_filled and ones.attributes["value"].value.numpy().all() and site.rank(x) == 1
+
+
+def counting(site: Site) -> Outputs:
+    return [site.op.Unsqueeze(site.op.positions(site.op.Shape(*site.inputs(1))), axes=[0])]
+
+
+def multinomial(site: Site) -> Outputs:
+    """The largest of the logits, once each has Gumbel noise, is a draw from their distribution."""
+    op, [logits] = site.op, site.inputs(1)
+    require(site.attribute("sample_size", 1) == 1, "it draws several samples")
+    noise = op.Log(op.Neg(op.Log(op.RandomUniformLike(logits, seed=site.attribute("seed")))))
+    drawn = op.ArgMax(op.Sub(logits, noise), axis=1)
+    return [op.Cast(drawn, to=site.attribute("dtype", ir.DataType.INT32))]
+
+
+def eye(site: Site) -> Outputs:
+    op, [x] = site.op, site.inputs(1)
+    rows = op.Unsqueeze(op.Add(op.positions(op.size(x, 0)), site.attribute("k", 0)), axes=[1])
+    diagonal = op.Equal(rows, op.positions(op.size(x, 1)))
+    return [op.Cast(diagonal, to=site.attribute("dtype") or site.dtype(x))]
+
+
+def lowercase_einsum(site: Site) -> Outputs:
+    """The letters keep their order, which is that of the result's axes if it names none."""
+    equation = site.attribute("equation")
+    letters = sorted(set(filter(str.isalpha, equation)))
+    require(len(letters) <= len(ascii_lowercase), "it has more than 26 letters")
+    renamed = equation.translate(dict(zip(map(ord, letters), ascii_lowercase, strict=False)))
+    return site.op.copy(site.node, equation=renamed)
+
+
 RULES = (
+    Rule(id="eye", title="Write EyeLike as a comparison", operators=["EyeLike"], replacement=eye),
+    Rule(
+        id="einsum-letters",
+        title="Spell an Einsum in lowercase",
+        operators=["Einsum"],
+        condition=lambda site: any(map(str.isupper, site.attribute("equation"))),
+        replacement=lowercase_einsum,
+    ),
+    Rule(
+        id="arange",
+        title="Write the NonZero of a vector of ones as Range",
+        operators=["NonZero"],
+        condition=_counts,
+        replacement=counting,
+    ),
+    Rule(
+        id="multinomial",
+        title="Draw a Multinomial's class with uniform noise",
+        operators=["Multinomial"],
+        replacement=multinomial,
+        caveat="It draws other samples, from the same distribution.",
+    ),
     Rule(
         id="shape-range",
         title="Write a part of a shape as Shape and Slice",

@@ -4,9 +4,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trt_runner.rewriting.worker.knowledge import name_of
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.rules.masked_assignment import ELEMENTWISE
-from trt_runner.rewriting.worker.site import Site, is_a, name_of, require
+from trt_runner.rewriting.worker.site import Site, is_a, require
 
 
 def _last_nodes(site: Site) -> list[Any]:
@@ -24,7 +25,7 @@ def condition(site: Site) -> bool:
     )
 
 
-def _ignores_axis(site: Site, value: ir.Value, axis: int, rank: int) -> None:
+def require_ignored(site: Site, value: ir.Value, axis: int, rank: int) -> None:
     """Refuses unless the readers answer the same when ``value`` keeps an axis of size 1.
 
     ``rank`` counts that axis.
@@ -53,19 +54,26 @@ def _ignores_axis(site: Site, value: ir.Value, axis: int, rank: int) -> None:
                 or (is_a(node, "Softmax") and site.opset >= 13 and -after <= along < 0)
             )
             if ignores:
-                _ignores_axis(site, node.outputs[0], axis, rank)
+                require_ignored(site, node.outputs[0], axis, rank)
         require(ignores, f"its reader {name_of(node)} ({node.op_type}) depends on the rank")
 
 
-def replacement(site: Site) -> Outputs:
+def squeezed(site: Site) -> tuple[Any, int, bool]:
+    """Returns the tensor, the axis that one branch drops, and whether that is the first branch."""
     nodes = _last_nodes(site)
-    squeeze, x = next(node for node in nodes if node.op_type == "Squeeze"), nodes[0].inputs[0]
+    squeeze = next(node for node in nodes if node.op_type == "Squeeze")
     given = squeeze.inputs[1:]
     axes = site.constant(given[0]).tolist() if given else squeeze.attributes.get_ints("axes", [])
     require(len(axes) == 1, "it squeezes several axes")
-    if (always := site.known.constant(site.inputs(1)[0])) is not None:
-        return [site.op.Squeeze(x, axes=axes) if nodes[not always.all()] is squeeze else x]
-    _ignores_axis(site, site.node.outputs[0], axes[0] % site.rank(x), site.rank(x))
+    return squeeze.inputs[0], axes[0], nodes[0] is squeeze
+
+
+def replacement(site: Site) -> Outputs:
+    (x, axis, drops_if), test = squeezed(site), site.known.tensor(site.inputs(1)[0])
+    # Should the axis grow at some size that was not swept, the Squeeze fails, and misleads nobody.
+    if test and test.values == (drops_if,):
+        return [site.op.Squeeze(x, axes=[axis])]
+    require_ignored(site, site.node.outputs[0], axis % site.rank(x), site.rank(x))
     return [x]
 
 

@@ -1,6 +1,7 @@
-"""Moves a model to an older opset, where a form that TensorRT misreads has no other spelling.
+"""Moves a model to another opset.
 
-ONNX's version converter has no adapter down from most opsets after 17.
+Up, where a rule needs newer operators. Down, where a form that TensorRT misreads has no other
+spelling: ONNX's version converter has no adapter down from most opsets after 17.
 """
 
 from dataclasses import dataclass
@@ -8,12 +9,17 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
+from onnx import ModelProto, helper, version_converter
 
-from trt_runner.rewriting.worker.site import Knowledge, RefusalError, Site, name_of, require
+from trt_runner.backends.native_text import plain
+from trt_runner.models.onnx import walk
+from trt_runner.rewriting.worker.knowledge import Knowledge, name_of
+from trt_runner.rewriting.worker.site import RefusalError, Site, require
 
 NEEDED = {"GridSample-mode": 19, "Reduce-axes-input": 17, "ReduceLogSumExp-axes-input": 17}
 """The newest opset without each version rule's form."""
 _OLD_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
+_UNINFERRED = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 _OTHER_MEANING = ("DFT", "GroupNormalization")
 
 
@@ -21,6 +27,28 @@ _OTHER_MEANING = ("DFT", "GroupNormalization")
 class _Form:
     inputs: list[ir.Value | None]
     attributes: dict[str, Any]
+
+
+def raised(model: ModelProto, opset: int) -> ModelProto:
+    """Returns the model at a newer opset, with the same interface and metadata."""
+    require(not model.functions, "it has local functions")
+    graph = model.graph
+    if walk.opset(model):
+        try:
+            converted = version_converter.convert_version(model, opset).graph
+        except (RuntimeError, version_converter.ConvertError, *_UNINFERRED) as error:
+            raise RefusalError(plain(str(error).rpartition("failed: ")[2])) from None
+        walk.set_nodes(graph, converted.node)
+        walk.set_field(graph, "initializer", converted.initializer)
+    if model.ir_version < 4:
+        # Every initializer had to be listed as an input, which now would make it a default.
+        stored = {tensor.name for tensor in graph.initializer}
+        walk.set_field(graph, "input", [v for v in graph.input if v.name not in stored])
+    standard = helper.make_opsetid("", opset)
+    others = [each for each in model.opset_import if each.domain not in walk.STANDARD_DOMAINS]
+    walk.set_field(model, "opset_import", [standard, *others])
+    model.ir_version = max(model.ir_version, helper.find_min_ir_version_for([standard]))
+    return model
 
 
 def missing_operators(model: ir.Model, opset: int) -> set[str]:
