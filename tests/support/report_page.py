@@ -1,6 +1,7 @@
 """Opens a report page in a real browser, served with the policy that the bot sends."""
 
 import contextlib
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,7 +20,9 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
+        # The shell has the same engine, and needs half the time since it draws no window.
+        program = shutil.which("chromium-headless-shell") or require("chromium")
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture(scope="session")
