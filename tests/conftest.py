@@ -6,9 +6,8 @@ from itertools import chain
 from statistics import mean
 
 import pytest
-from hypothesis import settings
 
-from tests.support.compiling import lazy_url_builders  # noqa: F401
+from tests.support.compiling import lazy_url_builders, shared_statements  # noqa: F401
 from tests.support.folders import shared_folder
 from tests.support.forks.fixtures import forks, no_forks_where_marked, start_servers  # noqa: F401
 from tests.support.gpu import lacking_for_gpu
@@ -17,9 +16,6 @@ from tests.support.report_page import browser, show, tab, window  # noqa: F401
 from tests.support.shared_workers import own_workers_where_marked, shared_workers  # noqa: F401
 from tests.support.torch_env import torch_env  # noqa: F401
 from trt_runner.backends.gpu import find_gpu
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 
 # Tests load ONNX Runtime in this process too, and nothing may leave the machine.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -50,6 +46,11 @@ def own_cache_and_git_identity(tmp_path_factory):
 
 
 def pytest_configure(config):
+    # Only now may pytest keep the bytecode of Hypothesis, whose assertions it rewrites too.
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
     start_servers(config)
 
 

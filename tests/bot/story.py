@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from tests.support.compiling import share_compiled_statements
 from tests.support.github import deliver_to
 from trt_bot import intake, reconcile, tokens
 from trt_bot.context import Bot
@@ -110,7 +109,6 @@ class Story:
 
     def another_process(self):
         bot = Bot(self.settings, clock=self.now)
-        share_compiled_statements(bot.database.engine)
         bot.database.migrate()
         return bot
 

@@ -202,9 +202,12 @@ def test_a_runner_that_dies_is_reported_with_its_log(start):
 
 @pytest.mark.parametrize(
     ("ending", "status", "folders"),
-    [(signal.SIGINT, 130, 0), (signal.SIGTERM, 143, 0), (signal.SIGKILL, -9, 1)],
+    [
+        (signal.SIGINT, 130, 0),
+        (signal.SIGTERM, 143, 0),
+        pytest.param(signal.SIGKILL, -9, 1, marks=pytest.mark.no_forks),
+    ],
 )
-@pytest.mark.no_forks
 def test_an_interrupted_demo_leaves_no_process(start, scratch, ending, status, folders):
     demo = start()
     read_until(demo, "The runner is checking")

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from sqlalchemy import Dialect
+from sqlalchemy import Dialect, Engine, event
 from werkzeug.routing import Rule
 
 
@@ -21,12 +21,11 @@ class _CompiledStatements(dict):
         return tuple(part.name if isinstance(part, Dialect) else part for part in key)
 
 
-_statements = _CompiledStatements()
-
-
-def share_compiled_statements(engine):
-    if engine.name == "sqlite":
-        engine.update_execution_options(compiled_cache=_statements)
+@pytest.fixture(scope="session", autouse=True)
+def shared_statements():
+    """Gives all engines one cache, the embedded broker's too."""
+    cache = _CompiledStatements()
+    event.listen(Engine, "engine_connect", lambda c: c.execution_options(compiled_cache=cache))
 
 
 @pytest.fixture(scope="session", autouse=True)

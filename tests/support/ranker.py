@@ -1,11 +1,10 @@
 """The demo's example model as a file, for repositories that commit their model."""
 
 import functools
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.folders import chdir
 from trt_bot.demo import example
 
 PATH = "models/ranker.onnx"
@@ -15,10 +14,9 @@ LONGEST = 128
 
 @functools.cache
 def model(**changes):
-    with tempfile.TemporaryDirectory() as folder:
-        script = example.files(**changes)["export.py"]
-        subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
-        return Path(folder, PATH).read_bytes()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        exec(example.files(**changes)["export.py"], {})
+        return Path(PATH).read_bytes()
 
 
 def config(longest=LONGEST):

@@ -76,11 +76,10 @@ def serve(prepare):
     del sys.path[0], sys.modules["tests"]
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
         if prepare:
-            gc.disable()
+            gc.set_threshold(100_000)
             prepare()
             prepare = None
             gc.freeze()
-            gc.enable()
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         with listener.accept()[0] as connection:
             if not os.fork():
