@@ -114,6 +114,7 @@ CASES = [
     (readme("python export.py --onnx2trt --fp16_trt"), ["python export.py"]),
     (readme("python export.py --include engine onnx --device 0"),
      ["python export.py --include onnx --device cpu"]),
+    (options("'--model-dir', default=''"), ["python export.py"]),
     (options("'--device', default='cuda:0'"), ["python export.py --device cpu"]),
     (readme("python convert.py -q") | {"tools/convert.py": EXPORTS},
      ["cd tools && python convert.py -q"]),
@@ -128,6 +129,9 @@ CASES = [
      ["python export.py --weights w/mobilenet.pt"]),
     ({"tests.py": EXPORTS} | readme("python tests.py"), ["python export.py"]),
     ({"export.py": "", "a/export.py": EXPORTS, "b/to_onnx.py": EXPORTS}, ["python b/to_onnx.py"]),
+    ({"README.md": "<pre><code>python export.py -n &lt;n&gt; -q</code></pre>"},
+     ["python export.py -q"]),
+    ({"export.py": "", "torch2ncnn.py": EXPORTS, "a2trt.py": EXPORTS}, ["python torch2ncnn.py"]),
     (readme("python export.py --weights 权重路径"), ["python export.py --weights runs/best.pt"]),
 ]  # fmt: skip
 

@@ -190,12 +190,27 @@ def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path
     assert_quiet(loads(repo))
 
 
-def test_pins_that_cannot_be_installed_give_way_to_the_exports_imports(repo, tmp_path, monkeypatch):
+@pytest.fixture
+def two_wheels(tmp_path, monkeypatch):
     for package in ("rare", "scarce"):
         name, content = wheel(package, "2", {f"{package}.py": ""})
         (tmp_path / name).write_bytes(content)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+
+
+def test_what_an_environment_with_pytorch_lacks_is_added_at_once(
+    repo, two_wheels, torch_env, monkeypatch
+):
+    monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
+    repo.write("requirements.txt", "rare\nscarce\nunused")
+    done, config = init(repo.write("nets/layers.py", "import rare, scarce"))
+
+    assert config.prepare == "python -m pip install -q rare scarce" and config.python is None
+    assert done.returncode == 0 and done.stderr.count("I will install") == 1
+
+
+def test_pins_that_cannot_be_installed_give_way_to_the_exports_imports(repo, two_wheels):
     repo.write("requirements.txt", "rare==1\nscarce\nunused")
     done, config = init(repo.write("nets/layers.py", "import rare, scarce"))
 

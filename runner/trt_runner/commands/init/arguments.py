@@ -24,7 +24,7 @@ _NAMES = {
     "": re.compile(r"(size|shape|type|arch|opset|version|names?|format|dim|classes|decay)s?$"),
     "output": re.compile(r"(?<![a-z])(out|dst|dest|save|export)|onnx|^-o$"),
     "config": re.compile(r"cfg|config|ya?ml"),
-    "weights": re.compile(r"weight|ckpt|checkpoint|model|pth|state|resume|^-w$"),
+    "weights": re.compile(r"(weight|ckpt|checkpoint|model|pth|state|resume|^-w$)(?!.*dir$)"),
 }
 _ELSEWHERE = re.compile(
     r"^[/~]|^[A-Za-z]:[\\/]|(^|/)(path[/_-]to|your[\w-]*|xxx+)([/_.-]|$)|^[^/.]*[_ -](file|path)$"

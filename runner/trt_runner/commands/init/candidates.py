@@ -247,7 +247,9 @@ def _from_options(sources: Sources, script: str) -> Candidate:
         ways = _ways(sources, script, ".", ["python", "-m", module], [])
     elif folder:
         ways += _ways(sources, script, folder, ["python", name], [])[:1]
-    likely = bool(_SAYS_SO.search(name)) or not (_TRAINS.search(text) or _OTHER_STAGE.search(name))
+    # A script such as torch2ncnn.py goes by way of ONNX, and needs no GPU.
+    other_stage = _OTHER_STAGE.search(name) and not re.search("ncnn|tflite|coreml", name)
+    likely = bool(_SAYS_SO.search(name)) or not (_TRAINS.search(text) or other_stage)
     return Candidate(ways, script, documented=False, likely=likely)
 
 

@@ -55,7 +55,8 @@ def chosen_exports(sources: Sources, given: list[str], dialog: Dialog) -> list[C
 
 def _given(sources: Sources, command: str) -> Candidate:
     scripts = filter(sources.has, re.findall(r"\S+\.py\b", command))
-    return Candidate([Invocation((command,), posixpath.normpath(next(scripts, "")))], "--export")
+    program = posixpath.normpath(next(scripts, posixpath.basename(command.split()[0])))
+    return Candidate([Invocation((command,), program)], "--export")
 
 
 @dataclass
@@ -95,11 +96,13 @@ class Exporting:
         def progress(way: Invocation, trial: Trial) -> tuple[bool, bool, bool]:
             return bool(trial.models), not _may_be_miscalled(way, trial), bool(trial.absent_weights)
 
-        way, trial = max(tried, key=lambda each: progress(*each))
+        spare = {way.words for way in candidate.spare} - {way.words for way in candidate.ways}
+        counted = (each for each in tried if each[1].models or each[0].words not in spare)
+        way, trial = max(counted, key=lambda each: progress(*each))
         if trial.failure:
             step = next_step(trial, self.sources)
             return replace(trial, failure=f"{trial.failure}\n{step}".strip())
-        if any(way.words == each.words for each in candidate.spare):
+        if way.words in spare:
             self.remarks.append(f"`{first}` is left out, since {tried[0][1].gist}.")
         self.remarks += [each for each in self._remarks(way, trial) if each not in self.remarks]
         return trial
@@ -176,7 +179,12 @@ class Exporting:
         at_hand = active / "bin/python" if active else Path(sys.executable)
         versions, lacking = installed_in(at_hand, [*modules, *self._lacked])
         # A few packages over an environment that has PyTorch spare a download of gigabytes.
-        if module and not setup.python and "torch" not in lacking and packages.package(module):
+        if (
+            not setup.python
+            and "torch" not in lacking
+            and module in lacking
+            and packages.package(module)
+        ):
             added = dict.fromkeys([*setup.packages, *filter(None, map(packages.package, lacking))])
             yield "added", replace(setup, packages=tuple(added))
         for kind, python in packages.environments(self._lacked).items():

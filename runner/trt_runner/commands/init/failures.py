@@ -47,7 +47,7 @@ SETTINGS = {
 
 def next_step(trial: Trial, sources: Sources) -> str:
     """Returns what the user can do about a failure that nothing cured, or nothing."""
-    again = "remove the draft and run `trtbot init` again"
+    again = "Then remove the draft, and run `trtbot init` again."
     if written := trial.left_behind:
         return (
             f"It had written {written[-1]} by then. If that is the file that you ship, put the "
@@ -56,13 +56,13 @@ def next_step(trial: Trial, sources: Sources) -> str:
     if module := trial.missing_module:
         return (
             f"Install `{module}` in your environment, or if the export does not use it, import it "
-            f"only where it is used. Then {again}."
+            f"only where it is used. {again}"
         )
     for path in trial.absent_weights:
         address = rf"https?://[^\s\"'()<>]+/{re.escape(posixpath.basename(path))}"
         links = ((name, re.search(address, sources.text(name))) for name in sources.documents)
         link = next((f" {name} links to {found[0]}." for name, found in links if found), "")
-        return f"It needs {path}, which is not here.{link} Put your checkpoint there, and {again}."
+        return f"It needs {path}, which is not here.{link} Put your checkpoint there. {again}"
     if trial.miscalled:
         return 'Remove the draft, and give the right call: trtbot init --export "COMMAND"'
     return ""

@@ -77,7 +77,7 @@ class Packages:
     def package(self, module: str) -> str | None:
         """Returns the package of a module, if it is well known or the repository names it."""
         holder = _holder(module, self._named)
-        name = known_package(module) or (holder and canonicalize_name(holder.name))
+        name = known_package(module) or (canonicalize_name(holder.name) if holder else None)
         return None if name == "pycuda" else name  # It is built against CUDA, and needs a GPU.
 
     def conflicts(self, python: Python, versions: Mapping[str, str]) -> bool:

@@ -1,5 +1,6 @@
 """Reads the files in which a repository says how it installs, exports and builds its models."""
 
+import html
 import posixpath
 import re
 from collections.abc import Iterator
@@ -128,6 +129,9 @@ def _shown_code(name: str, text: str) -> Iterator[tuple[int, str]]:
         above = token.map[0] if token.map else 0
         if token.type in ("fence", "code_block"):
             found.append((above + (token.type == "fence"), token.content))
+        if token.type in ("html_block", "inline"):
+            blocks = re.findall(r"<(?:pre|code)>(?:<code>)?(.*?)</", token.content, re.DOTALL)
+            found += [(above, html.unescape(code)) for code in blocks]
         found += [(above, s.content) for s in token.children or [] if s.type == "code_inline"]
     for above, code in found:
         code = _OPTIONAL.sub("", _PROMPT.sub("", code))

@@ -22,7 +22,7 @@ from trt_runner.workspace.side import Problem, Side
 from trt_runner.workspace.tree import Tree
 
 _NO_MODULE = re.compile(
-    r"No module named '?(\w+)|Module (\w+) is not installed|(\S+): (?:command )?not found$"
+    r"No module named '?(\w+)(?![\w.])|Module (\w+) is not installed|(\S+): (?:command )?not found$"
     r"|No package metadata was found for (\S+)"
 )
 _MISCALLED = re.compile(r"(?i): error: |No such file|FileNotFoundError|not exist|not found")

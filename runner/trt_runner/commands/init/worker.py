@@ -161,6 +161,9 @@ def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:
         if size ** len(long) <= 2**20:
             yield sizes
             yield from _with_likely_shapes(profile, sizes)
+    # An unnamed axis may count samples, as that of a recurrent state does.
+    for size, name in itertools.product(likely, long if len(long) > 1 else []):
+        yield dict.fromkeys(usual, 1) | dict.fromkeys(channels, 3) | {name: size}
     yield from (dict.fromkeys(usual, size) for size in _LIKELY_SIZES if size <= 16)
 
 
