@@ -159,3 +159,12 @@ def test_only_a_model_that_needs_a_rewrite_loads_the_rewriter():
     modules = "trt_runner.rewriting.worker.run, trt_runner.check.local, trt_runner.suites.worker"
     code = f"import sys, {modules}; sys.exit(bool({{'onnx_ir', 'onnxscript'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_model_that_runs_at_few_of_the_guessed_sizes_is_compared_at_its_own(rewriter):
+    text = """g (float[batch, 3, h, w] x) => (float[n, batch, 2] y) {
+        c = Conv(x, kernel) s = Squeeze(c, height) t = Transpose<perm = [2, 0, 1]>(s)
+        y = com.microsoft.FastGelu(t) }"""
+    net = model(text, domains=', "com.microsoft": 1', kernel=normal(2, 3, 32, 3), height=[2])
+    outcome = rewriter(net)
+    assert outcome.file and "batch=4,h=32," in outcome.basis[1], outcome

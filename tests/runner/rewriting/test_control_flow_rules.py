@@ -30,6 +30,7 @@ def sized(reader):
 def test_an_if_on_a_size_goes_only_if_the_model_fails_in_its_other_branch(rewriter):
     """No compared shape takes that branch."""
     rewriter.applies(sized("y = Gemm(r, w)"), "inline-branch")
+    rewriter.applies(sized("y = Transpose<perm = [0, 1]>(r)"), "inline-branch")
     rewriter.refuses(sized("y = Flatten(r)"), "its condition varies")
 
 
@@ -46,7 +47,7 @@ def test_sequences_that_are_split_built_and_edited(rewriter):
 
 def test_the_list_that_a_loop_fills_becomes_a_scan_output(rewriter):
     nodes = """s = Shape(x) n = Gather(s, one) none = SequenceEmpty() h0 = Gather<axis = 1>(x, zero)
-        rows = SplitToSequence<axis = 1, keepdims = 0>(x)
+        rows = SplitToSequence<axis = 1, keepdims = 0>(x, one)
         all, last = Loop(n, yes, none, h0)
             <body = b (int64 i, bool c, seq(float[batch, 16]) l, float[batch, 16] h)
             => (bool more, seq(float[batch, 16]) m, float[batch, 16] g) {

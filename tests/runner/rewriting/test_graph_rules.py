@@ -327,12 +327,26 @@ def test_max_pools_indices_with_equal_values_and_their_unpooling(rewriter, windo
     rewriter.applies(model(text), "pool-indices", "unpool")
 
 
-def test_a_multinomial_draws_each_class_as_often_as_before(rewriter):
-    text = "g (float[batch, 3] x) => (int64[batch, 1] y) { y = Multinomial<dtype = 7>(x) }"
-    assert rewriter(model(text, 9)).file
-    shares = np.float32([0.1, 0.6, 0.3])
-    [drawn] = answers(onnx.load(rewriter.out), {"x": np.tile(np.log(5 * shares), (40_000, 1))})
-    np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, shares, atol=0.02)
+@pytest.mark.parametrize(
+    ("opset", "nodes", "mean"),
+    [
+        (9, "l = Log(x) m = Multinomial(l) y = Cast<to = 1>(m)", [1.2]),
+        (18, "y = Bernoulli(x)", [0.1, 0.6, 0.3]),
+        (18, "d = Dropout(x, ratio, yes) y = Mul(d, d)", np.square([0.1, 0.6, 0.3]) / 0.8),
+    ],
+)
+def test_random_values_keep_their_distribution(rewriter, opset, nodes, mean):
+    text = f"g (float[batch, 3] p) => (float[batch, n] y) {{ x = Abs(p) {nodes} }}"
+    outcome = rewriter(model(text, opset, ratio=0.2, yes=True))
+    assert outcome.file, outcome.left
+    given = {"p": np.tile(np.float32([0.1, 0.6, 0.3]), (80_000, 1))}
+    np.testing.assert_allclose(answers(onnx.load(rewriter.out), given)[0].mean(0), mean, atol=0.015)
+
+
+def test_a_bare_squeeze_keeps_the_batch_that_a_gemm_cannot_do_without(rewriter):
+    text = "g (float[batch, 4, 1] x) => (float[batch, 3] y) { s = %s y = Gemm(s, w) }"
+    bare, like = (model(text % each, w=normal(4, 3)) for each in ("Squeeze(x)", "Flatten(x)"))
+    rewriter.applies(bare, "bare-squeeze", like=like)
 
 
 def test_a_node_that_only_rtx_lacks_is_left_to_the_tensorrt_that_takes_it(rewriter):

@@ -44,6 +44,7 @@ class Verdict:
     real_batches: int = 0
     max_error: float = 0.0
     model_fails: bool = False
+    """The original fails at the profile's usual sizes."""
 
     def describe(self) -> str:
         real = f", and on {self.real_batches} of its real inputs" if self.real_batches else ""
@@ -112,6 +113,7 @@ def _compare(
     before: ModelSession, after: ModelSession, freed_batch: str | None, suspect: list[Sizes]
 ) -> Verdict:
     verdict, finite, failure = Verdict(), False, ""
+    usual_failures: set[str] = set()
     # Both have the same Q/DQ, so only their float type excuses a difference.
     tolerance = Tolerance(rounding_of(before).precision, producers=before.producers)
     comparison = Comparison(after.reference, before.reference, tolerance, before.graph)
@@ -122,6 +124,7 @@ def _compare(
         except RunError as error:
             failure = f" At {at}: {before.cause(error)}."
             if not (singles := _by_sample(before, batch, freed_batch)):
+                usual_failures.update([at] if batch.sizes == profile.corner("opt") else [])
                 continue
             expected = {}
         try:
@@ -141,7 +144,7 @@ def _compare(
     if not finite:
         problem = f"The original fails or gives NaN at each shape that was tried.{failure}"
         return Verdict(f"{problem} Give its sizes under `dims`, or `samples`.", model_fails=True)
-    return verdict
+    return replace(verdict, model_fails=not usual_failures.issubset(verdict.shapes))
 
 
 def _batches(

@@ -190,9 +190,13 @@ def _failing(
                     yield from _failing(branch, shapes, entered, opset)
         elif is_standard(node) and node.op_type in RULES:
             operands = tuple(map(shapes.tensors.get, node.input))
+            order = walk.attribute(node, "perm")
+            if order and operands[0] and len(order) != len(operands[0].shape):
+                yield node.name
             try:
                 RULES[node.op_type](Operation(node, opset, operands))
             except (FailsEverywhereError, ValueError, IndexError):
-                yield node.name
+                # Where a rule cannot read a node, ONNX's own inference has had its say too.
+                yield from [] if node.output[0] in shapes.tensors else [node.name]
             except (UndecidedError, ArithmeticError, KeyError, TypeError):
                 continue

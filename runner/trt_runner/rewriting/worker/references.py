@@ -51,19 +51,25 @@ def _saturates(node: NodeProto, working: WorkingGraph) -> bool:
 
 def has_noise_tables(working: WorkingGraph) -> bool:
     """Whether ``with_fixed_noise`` can take the place of all the model's random nodes."""
-    operators = {node.op_type for node in working.nodes.values()}
-    return walk.opset(working.model) >= 11 and "Multinomial" not in operators
+    drawing = {node.operator for node in working.flow.nodes.values() if node.tag in node.random}
+    return walk.opset(working.model) >= 11 and drawing.isdisjoint({"Multinomial", "Dropout"})
 
 
 def without_noise(working: WorkingGraph) -> WorkingGraph:
-    """Returns the model with one value for all noise, and each Multinomial's likeliest class."""
+    """Returns the model with one high value for all noise.
+
+    So a Multinomial gives its likeliest class, and a Dropout keeps every value.
+    """
 
     def likeliest(node: NodeProto, emit: Emitter) -> None:
         if node.op_type == "Multinomial" and walk.attribute(node, "sample_size", 1) == 1:
             drawn = emit("ArgMax", node.input[0], axis=1)
+        elif node.op_type == "Dropout" and working.flow.nodes[node.name].random:
+            ratio = emit.as_float(node.input[1]) if node.input[1] else emit.floats(0.5)
+            drawn = emit("Div", emit.as_float(node.input[0]), emit("Sub", emit.floats(1), ratio))
         elif node.op_type in ("RandomNormalLike", "RandomUniformLike"):
-            half = numpy_helper.from_array(np.array([0.5], np.float32))
-            drawn = emit("ConstantOfShape", emit("Shape", node.input[0]), value=half)
+            high = numpy_helper.from_array(np.array([0.999], np.float32))
+            drawn = emit("ConstantOfShape", emit("Shape", node.input[0]), value=high)
         else:
             return
         emit("Cast", drawn, output=node.output[0], to=working.element_type(node.output[0]))

@@ -68,10 +68,9 @@ class _Rounds:
 
             freed = self._sweep.batch_name if draft.frees_batch else None
             verdict = compare(self._first_sweep, self._sweep, self._files.data_folder, freed)
+            refused = refused.but(wrong_sizes=verdict.model_fails)
             if verdict.problem:
-                return refused.but(
-                    left=[verdict.problem, *messages], wrong_sizes=verdict.model_fails
-                )
+                return refused.but(left=[verdict.problem, *messages])
             basis.append(verdict.describe())
         file = self._files.finish() if applied else self._task.file
         return refused.but(left=[], file=file, basis=basis, data_files=self._files.data_files)

@@ -5,6 +5,7 @@ PyTorch writes the latter for a test of a size or rank. A merged decoder needs a
 
 import onnx_ir as ir
 
+from trt_runner.rewriting.worker.obstacles import PROFILE, REJECTED
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.rules import squeeze_if
 from trt_runner.rewriting.worker.site import RefusalError, Site, inner_nodes, producers, require
@@ -48,5 +49,6 @@ RULE = Rule(
     operators=["If"],
     condition=condition,
     replacement=replacement,
+    fixes=[REJECTED, PROFILE],
     reshapes=True,
 )

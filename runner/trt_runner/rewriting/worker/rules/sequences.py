@@ -21,9 +21,16 @@ def _history(sequence: Any) -> list[Any]:
     return nodes[::-1]
 
 
+def _operands(split: Site) -> list[Any]:
+    """Returns a SplitToSequence's tensor and sizes. PyTorch's ``unbind`` gives 1 to mean none."""
+    x, sizes = split.inputs(2)
+    stored = None if sizes is None else split.known.constant(sizes)
+    return [x, None if stored is not None and stored.tolist() == 1 else sizes]
+
+
 def _count(split: Site) -> Any:
     """Returns the number of a SplitToSequence's parts, as a tensor of one element."""
-    op, (x, sizes) = split.op, split.inputs(2)
+    op, (x, sizes) = split.op, _operands(split)
     if sizes is not None and split.rank(sizes):
         return op.Shape(sizes)
     size = op.size(x, split.attribute("axis", 0))
@@ -39,13 +46,13 @@ def _wide(op: Any, value: Any) -> Any:
 
 
 def _part(split: Site, index: Any) -> Any:
-    op, (x, sizes), axis = split.op, split.inputs(2), split.attribute("axis", 0)
+    op, (x, sizes), axis = split.op, _operands(split), split.attribute("axis", 0)
     if sizes is None:
         return op.Gather(
             x, op.Reshape(index, [1]) if split.attribute("keepdims", 1) else index, axis=axis
         )
     index, sizes = _wide(op, op.Reshape(index, [1])), _wide(op, sizes)
-    if split.rank(split.inputs(2)[1]):
+    if split.rank(_operands(split)[1]):
         start, size = op.ReduceSum(op.Slice(sizes, [0], index, [0])), op.Gather(sizes, index)
     else:
         start, size = (
@@ -56,7 +63,7 @@ def _part(split: Site, index: Any) -> Any:
 
 
 def _parts(split: Site) -> list[Any]:
-    x, sizes = split.inputs(2)
+    x, sizes = _operands(split)
     if sizes is not None and split.rank(sizes):
         number = split.static_size(sizes, 0)
     else:
@@ -114,7 +121,7 @@ def replacement(site: Site) -> Outputs:
         return [items[_place(site, index, items)]]
     if (
         split
-        and split.inputs(2)[1] is None
+        and _operands(split)[1] is None
         and not split.attribute("axis")
         and not split.attribute("keepdims", 1)
     ):

@@ -3,8 +3,6 @@
 import functools
 from string import ascii_lowercase
 
-import onnx_ir as ir
-
 from trt_runner.rewriting.worker.rule import Outputs, Rule
 from trt_runner.rewriting.worker.site import Site, is_a, require
 
@@ -48,15 +46,6 @@ def counting(site: Site) -> Outputs:
     return [site.op.Unsqueeze(site.op.positions(site.op.Shape(*site.inputs(1))), axes=[0])]
 
 
-def multinomial(site: Site) -> Outputs:
-    """The largest of the logits, once each has Gumbel noise, is a draw from their distribution."""
-    op, [logits] = site.op, site.inputs(1)
-    require(site.attribute("sample_size", 1) == 1, "it draws several samples")
-    noise = op.Log(op.Neg(op.Log(op.RandomUniformLike(logits, seed=site.attribute("seed")))))
-    drawn = op.ArgMax(op.Sub(logits, noise), axis=1)
-    return [op.Cast(drawn, to=site.attribute("dtype", ir.DataType.INT32))]
-
-
 def eye(site: Site) -> Outputs:
     op, [x] = site.op, site.inputs(1)
     rows = op.Unsqueeze(op.Add(op.positions(op.size(x, 0)), site.attribute("k", 0)), axes=[1])
@@ -88,13 +77,6 @@ RULES = (
         operators=["NonZero"],
         condition=_counts,
         replacement=counting,
-    ),
-    Rule(
-        id="multinomial",
-        title="Draw a Multinomial's class with uniform noise",
-        operators=["Multinomial"],
-        replacement=multinomial,
-        caveat="It draws other samples, from the same distribution.",
     ),
     Rule(
         id="shape-range",
