@@ -1,5 +1,6 @@
 """Searches for an edit to an exported model's source or export call that removes its failure."""
 
+import re
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ MAX_SECONDS = 600
 MAX_EDITS = 3
 _PROPOSE = "trt_runner.repair.worker.proposal:propose"
 _AFTER_ALL_OTHERS = 100
-_TITLE_CHARACTERS = 200
+_TITLE_CHARACTERS, _CAUSE_CHARACTERS = 200, 100
 _GROUPS = ("others", "rejected", "traced")
 """What TensorRT rejects and what fails at some sizes are mostly separate faults."""
 
@@ -102,7 +103,8 @@ def _group_of(symptom: Symptom) -> str:
 
 def _cause(failure: Result) -> Hashable:
     """Tells two exceptions of one export apart, since the second is the next thing to fix."""
-    return identity(failure), *(raised.type for raised in failure.raised[:1])
+    said = (re.sub(r"\d", "", f"{each.type} {each.message}") for each in failure.raised[:1])
+    return identity(failure), *(text[:_CAUSE_CHARACTERS] for text in said)
 
 
 class _ModelSearch:
@@ -221,10 +223,12 @@ class _ModelSearch:
         if left or (worse := proof.setbacks(found, after)):
             troubles = left or worse
             curable = [r for r in troubles if r.model == name and symptom_of(r)]
-            helped = self._has_helped(after, group)
-            self._build_on(patch, after, curable, 0 if helped else _AFTER_ALL_OTHERS)
             known = set(map(_cause, failures if left else []))
-            if not (new := next((r for r in troubles if _cause(r) not in known), None)):
+            new = next((r for r in troubles if _cause(r) not in known), None)
+            # An export that raised before, and now raises otherwise, may have come further.
+            rank = 1 if new and not found.head[name].task else _AFTER_ALL_OTHERS
+            self._build_on(patch, after, curable, 0 if self._has_helped(after, group) else rank)
+            if not new:
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
         # Of lines that are taken back, what stays beside them may be no more than an import.

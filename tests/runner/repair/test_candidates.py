@@ -69,7 +69,8 @@ def scripts(text, **clues):
         ("h = math.floor(x.size(2) * 0.75)", "h = x.size(2) * 3 // 4"),
         ("b = int(x.shape[0] / (h * w / s / s))", "b = x.shape[0] * s * s // (h * w)"),
         ("n = x.max().item()", "n = x.max()"),
-        ("y = x[: int(x[0])]", "y = x[: x[0]]"),
+        ("n = int(x.size(2) + self.pad)", "n = x.size(2) + self.pad"),
+        ("h = int(math.ceil(x.size(2) / 8) * 8)", "h = ((x.size(2) + 7) // 8) * 8"),
         (
             "p = -x.size(2) % 8\nif p: x = pad(x)",
             f"p = -x.size(2) % 8\nif {TRACING} or p: x = pad(x)",
@@ -129,6 +130,7 @@ def edited(body, **clues):
         ("k = min(9, x.size(1))", "k = traced_min(9, x.size(1))"),
         ("p = max(math.ceil(x.size(2) / 2), 0)", "p = traced_max((x.size(2) + 1) // 2, 0)"),
         ("h = int(self.scale * x.size(2))", "h = traced_times(x.size(2), self.scale)"),
+        ("y = x[: int(x[0])]", "y = x[: traced_int(x[0])]"),
         ("n = int(math.sqrt(x.size(1) - 1))", "n = traced_isqrt(x.size(1) - 1)"),
         ("s = torch.Tensor([x.size(1), 1])", "s = traced_tensor([x.size(1), 1], torch.float32)"),
     ],
@@ -143,6 +145,7 @@ def test_pythons_functions_of_a_size_get_a_stand_in(before, after):
         ("aten::linalg_inv", "y = (x @ x).inverse()", "y = exportable_inverse((x @ x))"),
         ("op_type:CumSum", "y = (x > 0).cumsum(-1)", "y = exportable_cumsum((x > 0), -1)"),
         ("aten::col2im", "p = torch.nn.Fold(4, 2)", "p = ExportableFold(4, 2)"),
+        ("aten::rms_norm", "n = torch.nn.RMSNorm if x else N", "n = ExportableRMSNorm if x else N"),
         ("aten::__ior_", "x |= a < b", "x = x | (a < b)"),
         ("NonZero", "x[x < 0] = 1", "x.masked_fill_(x < 0, 1)"),
         ("avg_pool2d", "y = F.avg_pool2d(x, x.shape[2:])", "y = x.mean([-2, -1], keepdim=True)"),
@@ -185,6 +188,28 @@ def test_bases_form_comes_back_with_its_import_and_without_the_other_changes():
     found = proposal(File(path="net.py", text=head, on_base=base, blamed=[5])).candidates
     assert found[0].texts["net.py"] == text % ("from a import b\n\n", 1, "b(x)", 3, "return")
     assert found[0].reverts and found[0].needs_code
+
+
+@pytest.mark.parametrize(
+    "line", ["y = g(x).clamp(max=9)", "y = g(x) if x.any() else x", "y = g(x + 1e-6)"]
+)
+def test_what_may_show_only_on_rare_inputs_is_not_taken_back(line):
+    net = File(path="net.py", text=forward(line), on_base=forward("y = f(x)"), changed=[5])
+    assert not any(each.reverts for each in proposal(net).candidates)
+
+
+@pytest.mark.parametrize(
+    ("symptom", "branch", "guard"),
+    [
+        ("sizes", "x.size(2) % 2:\n        x = pad(x)", "torch.onnx.is_in_onnx_export() or"),
+        ("export", "x.any():\n        raise ValueError", "not torch.onnx.is_in_onnx_export() and"),
+    ],
+)
+def test_a_branch_is_guarded_for_the_other_exporter_too(symptom, branch, guard):
+    text = f"import torch\ndef f(x):\n    if {branch}\ntorch.onnx.export(f, dynamo=True)"
+    file = File(path="e.py", text=text, changed=[3], blamed=[3] * (symptom == "export"))
+    texts = [each.texts["e.py"] for each in proposal(file, symptoms=[symptom]).candidates]
+    assert text.replace("if ", f"if {guard} ") in texts[:2]
 
 
 def test_places_that_cannot_run_are_edited_together_and_others_first_alone():

@@ -364,9 +364,11 @@ def test_an_export_through_make_and_a_shell_script_is_repaired(check_with_pytorc
     assert "as the module that head exports on" in repair.basis
 
 
-def test_an_invalid_graph_is_repaired_with_a_stand_in(check_with_pytorch):
-    report = check_with_pytorch("x * (x > 0).cumsum(1)", TRACED % "")
-    assert "x * exportable_cumsum((x > 0), 1)" in report.suggestions[-1].replacement
+def test_stand_ins_repair_an_export_and_then_its_invalid_graph(check_with_pytorch, monkeypatch):
+    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "2")
+    report = check_with_pytorch("x.deg2rad() * (x > 0).cumsum(1)", TRACED % "")
+    repaired = "exportable_deg2rad(x) * exportable_cumsum((x > 0), 1)"
+    assert repaired in report.suggestions[-1].replacement
 
 
 @pytest.mark.parametrize(("axis", "is_repair"), [(1, True), (0, False)])

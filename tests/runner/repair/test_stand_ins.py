@@ -34,6 +34,7 @@ CASES = [
     "torch.count_nonzero(x.relu(), 1)",
     "x[:, :, : min(x.shape[2], 8), : max(x.shape[3] - 9, 2)]",
     "x[:, :, : isqrt(x.shape[2]), : times(x.shape[3], 0.75)]",
+    "x[:, :, : int(x[0, 0, 0, 0].sigmoid() * 6 + 1)]",
     "x.sum() * torch.tensor([[x.shape[3], 2]], dtype=torch.float32)",
 ]
 SCRIPT = """

@@ -10,6 +10,7 @@ import libcst as cst
 from trt_runner.repair.worker.source import Source, Splice, positional
 
 _ANNOTATION = re.compile(r": Any| -> Any|  # type: .*")
+_USE = re.compile(r"(?m)^(?!\s*(import|from|#)).*\bnn\.[A-Z]")
 _TIGHT = ": Any = ", "="
 
 
@@ -42,11 +43,13 @@ def defining(source: Source, name: str) -> list[Splice]:
     splices = [splice for other in used for splice in defining(source, other)]
     if re.search(rf"^(def|class) {name}\b", source.file.text, re.M):
         return splices
-    definitions = (cst.FunctionDef, cst.ClassDef)
-    first = next((each for each in source.module.body if isinstance(each, definitions)), None)
-    if first is None:
-        return []
-    at = source.start_of(first)
+    # Code above the first definition may use it too, as in a table of layers.
+    users = (
+        each
+        for each in source.module.body
+        if isinstance(each, cst.FunctionDef | cst.ClassDef) or _USE.search(source.code(each))
+    )
+    at = source.start_of(next(users, source.module.body[-1]))
     code = re.sub(r"(?m)^(    )+", lambda m: source.module.default_indent * (len(m[0]) // 4), code)
     copy = Splice(source.file.path, at, at, f"{code}\n\n\n".replace("\n", newline))
     return [*splices, copy, *source.importing("torch")]

@@ -23,6 +23,11 @@ def traced_min(a: Any, b: Any) -> Any:
     return torch.where(smaller, a, b) if torch.is_tensor(smaller) else min(a, b)
 
 
+def traced_int(value: Any) -> Any:
+    """int() that a trace follows."""
+    return value.long() if torch.jit.is_tracing() and torch.is_tensor(value) else int(value)
+
+
 def traced_isqrt(n: Any) -> Any:
     """int(sqrt(n)) that a trace follows. The half keeps a square's root from rounding down."""
     return (n + 0.5).sqrt().long() if torch.is_tensor(n) else int(n**0.5)

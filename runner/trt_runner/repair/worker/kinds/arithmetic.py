@@ -42,7 +42,7 @@ def traced_forms(source: Source, call: cst.Call) -> Iterator[tuple[str, list[Spl
 
 def _by_stand_in(source: Source, call: cst.Call, name: str) -> tuple[str, list[Splice]]:
     splices = [source.replace(call.func, name), *defining(source, name)]
-    return f"use a {called(call)}() that the trace follows", splices
+    return f"use a form of {called(call)}() that the trace follows", splices
 
 
 def _rounded(
@@ -55,6 +55,8 @@ def _rounded(
     elif (pair := _size_and_factor(source, inner)) and not upward:
         product = source.replace(call, f"traced_times({', '.join(map(source.code, pair))})")
         yield "use a product that the trace follows", [product, *defining(source, "traced_times")]
+    elif name == "int" and _is_element(source, inner):
+        yield _by_stand_in(source, call, "traced_int")
     elif (fraction := _fraction(source, inner)) and fraction[1]:
         top, bottom = (" * ".join(factors) or "1" for factors in fraction)
         if upward:
@@ -73,6 +75,16 @@ def _under_root(source: Source, node: cst.BaseExpression) -> cst.BaseExpression 
     return None
 
 
+def _is_element(source: Source, node: cst.BaseExpression) -> bool:
+    """Whether it looks like one of a tensor's values, which may be a float."""
+    match node:
+        case cst.Subscript(value=whole):
+            return not isinstance(source.value(whole), cst.List | cst.Tuple | cst.ListComp)
+        case cst.Call(func=cst.Attribute()):
+            return called(node) in ("sum", "mean", "max", "min", "round", "item")
+    return False
+
+
 def _size_and_factor(source: Source, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     """Returns the sides of ``size * self.scale``, whose factor may be a float."""
     if not (isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Multiply)):
@@ -82,8 +94,12 @@ def _size_and_factor(source: Source, node: cst.BaseExpression) -> list[cst.BaseE
     return [size, factor] if is_setting and is_size(source, size) > is_size(source, factor) else []
 
 
-def has_float(source: Source, node: cst.BaseExpression) -> bool:
-    return bool(source.within(node, cst.Float)) or bool(source.within(node, cst.Divide))
+def has_float(node: cst.CSTNode) -> bool:
+    """Whether an expression has a float or a division that it does not round."""
+    if isinstance(node, cst.Float | cst.Divide):
+        return True
+    is_rounded = called(node) in ("int", "ceil", "floor")
+    return not is_rounded and any(has_float(child) for child in node.children)
 
 
 def _fraction(source: Source, node: cst.BaseExpression) -> tuple[_Factors, _Factors] | None:
@@ -101,6 +117,7 @@ def _fraction(source: Source, node: cst.BaseExpression) -> tuple[_Factors, _Fact
                 return None
             top, bottom = right[::-1] if isinstance(node.operator, cst.Divide) else right
             return left[0] + top, left[1] + bottom
-    if has_float(source, node):
+    # A rounding inside is another edit's.
+    if source.within(node, cst.Divide) or has_float(node):
         return None
     return [source.operand(node)], []

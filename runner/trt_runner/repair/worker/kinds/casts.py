@@ -109,9 +109,8 @@ def _of_unknown(source: Source, call: cst.Call) -> Iterator[tuple[str, list[Spli
             if follows_inputs(source, inner):
                 yield "drop .item()", [Splice(source.file.path, *_suffix(source, call), "")]
         case cst.Call(func=cst.Name(value="int" | "float" as name), args=[cst.Arg(value=inner)]):
-            is_rounded = called(inner) in ("ceil", "floor")
-            has_float = arithmetic.has_float(source, inner)
-            if follows_inputs(source, inner) and (name == "float" or is_rounded or not has_float):
+            is_exact = name == "float" or not arithmetic.has_float(inner)
+            if is_exact and follows_inputs(source, inner):
                 yield f"drop {name}()", _dropped(source, call, inner)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 import libcst as cst
 
@@ -23,6 +24,7 @@ _ALIASES = {"inv": "inverse"}
 _ALSO_NAMED = {
     "inverse": "linalg_inv",
     "fold": "col2im",
+    "adaptive": "adaptive pooling",
     "avg_pool": "averagepool",
     "|=": "__ior_|bitwise_?or",
     "&=": "__iand_|bitwise_?and",
@@ -66,18 +68,42 @@ def _is_named(name: str, suspects: Suspects) -> bool:
 
 
 def _with_stand_ins(source: Source) -> _Found:
+    for name, node, splices in chain(_modules(source), _functions(source)):
+        if splices and not source.is_stand_in(node):
+            splices += defining(source, _stand_in(name))
+            yield name, f"Write {name} in operators that export", node, splices
+
+
+def _stand_in(name: str) -> str:
+    return f"Exportable{name}" if name[:1].isupper() else f"exportable_{name}"
+
+
+def _modules(source: Source) -> Iterator[tuple[str, cst.CSTNode, list[Splice]]]:
+    """A class may be passed around before it is called. Its stand-in is a subclass."""
+    nodes: list[cst.BaseExpression] = [
+        *source.nodes(cst.Attribute),
+        *(c.func for c in source.calls),
+    ]
+    for node in dict.fromkeys(nodes):
+        last = node.attr if isinstance(node, cst.Attribute) else node
+        name = last.value if isinstance(last, cst.Name) else ""
+        if f"Exportable{name}" in stand_ins() and source.imported_name(node).startswith("torch."):
+            owner = source.enclosing(node, cst.ClassDef)
+            is_copy = owner and owner.name.value == _stand_in(name)
+            if not (is_copy or called(source.enclosing(node, cst.Call)) == "isinstance"):
+                yield name, node, [source.replace(node, _stand_in(name))]
+
+
+def _functions(source: Source) -> Iterator[tuple[str, cst.CSTNode, list[Splice]]]:
     for call in source.calls:
         name = _ALIASES.get(called(call), called(call))
-        stand_in = f"Exportable{name}" if name[:1].isupper() else f"exportable_{name}"
-        if stand_in not in stand_ins() or source.is_stand_in(call):
+        if (stand_in := f"exportable_{name}") not in stand_ins():
             continue
         origin = source.imported_name(call.func)
-        if origin.startswith("torch.") and origin != "torch.nn.functional.unfold":
-            splices = [source.replace(call.func, stand_in)] if takes(stand_in, call) else []
-        else:
-            splices = _as_function(source, call, stand_in)
-        if splices and (defined := defining(source, stand_in)):
-            yield name, f"Write {name} in operators that export", call, splices + defined
+        if not origin.startswith("torch.") or origin == "torch.nn.functional.unfold":
+            yield name, call, _as_function(source, call, stand_in)
+        elif takes(stand_in, call):
+            yield name, call, [source.replace(call.func, stand_in)]
 
 
 def _as_function(source: Source, call: cst.Call, name: str) -> list[Splice]:
