@@ -226,7 +226,7 @@ class _ModelSearch:
             known = set(map(_cause, failures if left else []))
             new = next((r for r in troubles if _cause(r) not in known), None)
             # An export that raised before, and now raises otherwise, may have come further.
-            rank = 1 if new and not found.head[name].task else _AFTER_ALL_OTHERS
+            rank = 0.75 if new and not found.head[name].task else _AFTER_ALL_OTHERS
             self._build_on(patch, after, curable, 0 if self._has_helped(after, group) else rank)
             if not new:
                 raise NoRepairError("the failure stays")

@@ -19,7 +19,9 @@ def with_traced_lines(found: Assessment) -> list[Result]:
         base = found.base[name].task if name in found.base else None
         known = {warning.identity for warning in base.tracer_warnings} if base else set()
         suspects = {failure.id: _suspects(warnings, known, failure) for failure in failures}
-        named = {w.place for each in suspects.values() for w in each[:_MOST_LINES]}
+        # Beside a mismatch with the reference, each warning is annotated at its own line.
+        others = (suspects[failure.id] for failure in failures if failure.suite != "parity")
+        named = {warning.place for each in others for warning in each[:_MOST_LINES]}
         results = [
             _naming(r, suspects[r.id]) if r in failures else r
             for r in results
