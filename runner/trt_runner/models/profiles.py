@@ -60,6 +60,12 @@ class ShapeProfile:
         """Returns every dimension at its ``min``, ``opt`` or ``max``."""
         return {name: getattr(dim, which) for name, dim in self.dims.items()}
 
+    def tied_to(self, name: str) -> list[str]:
+        """Returns the unnamed axes that move with an unnamed one. A config must range each."""
+        axes = ((f"{n}:{index}", a) for n, own in self.axes.items() for index, a in enumerate(own))
+        places = [place for place, axis in axes if axis == name]
+        return places[1:] if name in places[:1] else []
+
     def with_every_size(self) -> "ShapeProfile":
         """Returns it with the sizes between the guessed ones too."""
         finer = {
@@ -230,10 +236,11 @@ def _profile(facts: ModelFacts, model: Model, profile_name: str) -> ShapeProfile
         if key in profile.formulas:
             return key
         own = facts.ranges.get(key)
-        dim = ranges.get(key) or (_within(own, None) if own else _guess(spec, index))
+        place = 0 if is_anonymous(declared) and _is_state(spec, facts) else index
+        dim = ranges.get(key) or (_within(own, None) if own else _guess(spec, place))
         if is_anonymous(declared):
             # With no name to go by, axes in the same place with the same range move together.
-            key = unnamed.setdefault((index, dim, key in ranges), key)
+            key = unnamed.setdefault((place, dim, key in ranges), key)
         profile.dims.setdefault(key, dim)
         if key in ranges:
             profile.sources[key] = configured[key][1]
@@ -262,6 +269,13 @@ def _add_shape_input(profile: ShapeProfile, spec: TensorSpec, given: Input) -> N
             profile.sources[name] = ("inputs", spec.name, "range")
         # Unvalidated, because a shape input may hold -1.
         profile.dims[name] = Dim.model_construct(min=low, opt=opt, max=high)
+
+
+def _is_state(spec: TensorSpec, facts: ModelFacts) -> bool:
+    """Whether it looks like an RNN's ``[layers, batch, width]``, beside an unnamed batch."""
+    is_static = [isinstance(dim, int) for dim in spec.dims or []]
+    firsts = (each.dims[0] for each in facts.inputs if each.dims)
+    return is_static == [True, False, True] and any(map(is_anonymous, firsts))
 
 
 def _guess(spec: TensorSpec, index: int) -> Dim:
@@ -293,7 +307,10 @@ def as_config(
     for name, dim in remaining.items():
         keys = profile.sources.get(name, ("dims", name))
         entry = dim.model_dump() if dim.multiple_of > 1 else [dim.min, dim.opt, dim.max]
-        entries.append((["models", model, *keys], entry))
+        entries += [
+            (["models", model, *keys[:-1], key], entry)
+            for key in (keys[-1], *profile.tied_to(name))
+        ]
     return entries
 
 

@@ -168,3 +168,10 @@ def test_a_model_that_runs_at_few_of_the_guessed_sizes_is_compared_at_its_own(re
     net = model(text, domains=', "com.microsoft": 1', kernel=normal(2, 3, 32, 3), height=[2])
     outcome = rewriter(net)
     assert outcome.file and "batch=4,h=32," in outcome.basis[1], outcome
+
+
+def test_unnamed_axes_stay_tied_at_the_sizes_that_run(rewriter):
+    text = """g (float[?, ?] x, float[?, ?] mask, float[2, ?, 4] state) => (float[2, ?, 4] y) {
+        m = Mul(x, mask) h = MatMul(m, w) s = Add(h, state) y = com.microsoft.FastGelu(s) }"""
+    outcome = rewriter(model(text, domains=', "com.microsoft": 1', w=normal(48, 4)))
+    assert outcome.file and "builds it for x:0 1–4, x:1 48." in outcome.basis[0], outcome

@@ -73,3 +73,14 @@ def test_an_lstm_cell_whose_state_leaves_an_if(rewriter):
                 p = Sub(last, c) }> }"""
     net = model(text, w=normal(1, 8, 4), r=normal(1, 8, 2), bias=normal(1, 16))
     rewriter.applies(net, "lstm-cell", given=lambda _: {"flag": np.array(True)})
+
+
+def test_sizes_are_found_that_fit_a_branch_which_generated_inputs_do_not_take(rewriter):
+    text = """g (float[batch, 1, samples] x, int64 rate) => (float[batch, 1, 1] y) {
+        c = Equal(rate, high) m = If(c) <
+            then_branch = a () => (float[] p) { t = Conv(x, long) p = GlobalMaxPool(t) },
+            else_branch = b () => (float[] q) { u = Conv(x, short) q = GlobalMaxPool(u) }>
+        y = com.microsoft.FastGelu(m) }"""
+    windows = {"long": normal(1, 1, 300), "short": normal(1, 1, 40)}
+    outcome = rewriter(model(text, domains=', "com.microsoft": 1', high=16_000, **windows))
+    assert outcome.file, outcome.left

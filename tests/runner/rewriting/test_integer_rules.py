@@ -121,3 +121,10 @@ def test_quantization_of_opset_10_under_the_domains_long_name(rewriter):
     net = model(text, 10, s=0.02, z=np.uint8(100))
     net.opset_import[0].domain = "ai.onnx"
     rewriter.applies(net, "asymmetric-quantization", "newer-opset", tolerance=0)
+
+
+def test_onnx_runtimes_own_pair_of_16_bits(rewriter):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        q = com.microsoft.QuantizeLinear(x, s, z) y = com.microsoft.DequantizeLinear(q, s, z) }"""
+    net = model(text, domains=', "com.microsoft": 1', s=1e-4, z=np.uint16(20_000))
+    rewriter.applies(net, "asymmetric-quantization", tolerance=0)

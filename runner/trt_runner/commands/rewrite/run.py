@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from trt_ci.config.schema import Model, Target
+from trt_ci.config.schema import Dim, Model, Target
 from trt_ci.errors import TrtbotError, UsageError
 from trt_ci.formats import is_program
 from trt_runner.backends.task import Task
@@ -116,8 +116,22 @@ def _with_sizes_that_run(task: Task, pool: Pool, env: WorkerEnv) -> Iterator[tup
         return
     found = {keys[1]: value for keys, value in settings if keys[0] == "dims"}
     dims = Model.model_validate({"path": task.model.path, "dims": found}).dims
-    batch = batch_dimension(guessed)
-    if rest := {name: dim for name, dim in dims.items() if name != batch}:
-        yield task.but(model=task.model.model_copy(update={"dims": rest})), False
+    batch = batch_dimension(guessed) or ""
+    batches = {batch, *guessed.tied_to(batch)}
+    rest = {name: dim for name, dim in dims.items() if name not in batches}
+    attempts = [(rest, False)] if rest else []
     if rest != dims:
-        yield task.but(model=task.model.model_copy(update={"dims": dims})), True
+        attempts.append((dims, True))
+    if "If" in task.facts.operators:
+        # TensorRT holds each branch to the profile, and the one that did not run may need more.
+        longer = {name: _longer(dim) for name, dim in rest.items()}
+        attempts.append((dims | longer, True))
+    for sizes, narrows in attempts:
+        yield task.but(model=task.model.model_copy(update={"dims": sizes})), narrows
+
+
+def _longer(dim: Dim | str) -> Dim | str:
+    """Leaves alone a formula, and an axis as short as a batch."""
+    if isinstance(dim, str) or dim.max <= 4:
+        return dim
+    return Dim(min=4 * dim.max, opt=4 * dim.max, max=4 * dim.max)

@@ -1,4 +1,4 @@
-"""8-bit integers held in FP32, which is exact, for the rules that remove integer operators.
+"""Small integers held in FP32, which is exact, for the rules that remove integer operators.
 
 A rewritten node casts its result back to the old type. The next rewritten node reads the floats
 from before that Cast, so the Cast remains only where an output or another kind of node needs it.
