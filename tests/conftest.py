@@ -35,6 +35,8 @@ def own_cache_and_git_identity(tmp_path_factory):
     template = tmp_path_factory.mktemp("git-template")
     for name in ("hooks", "info"):
         (template / name).mkdir()
+    # Weights do not compress, and each commit would start a process to see that nothing is due.
+    (template / "config").write_text("[core]\ncompression = 0\n[maintenance]\nauto = false\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRTBOT_CACHE_DIR", str(shared_folder(tmp_path_factory, "session-cache")))
         patch.setenv("GIT_TEMPLATE_DIR", str(template))
