@@ -180,6 +180,7 @@ def test_a_committed_model_gets_only_an_export_that_reproduces_it(repo, same):
 @pytest.mark.parametrize(
     "use", ["import rare", "import importlib.metadata as m; m.version('rare')"]
 )
+@pytest.mark.usefixtures("compiled_pip")
 def test_the_declared_packages_are_installed_where_one_is_lacking(repo, tmp_path, use):
     name, content = wheel("rare", "1", {"rare.py": ""})
     (tmp_path / name).write_bytes(content)
@@ -210,6 +211,7 @@ def test_what_an_environment_with_pytorch_lacks_is_added_at_once(
     assert done.returncode == 0 and done.stderr.count("I will install") == 1
 
 
+@pytest.mark.usefixtures("compiled_pip")
 def test_pins_that_cannot_be_installed_give_way_to_the_exports_imports(repo, two_wheels):
     repo.write("requirements.txt", "rare==1\nscarce\nunused")
     done, config = init(repo.write("nets/layers.py", "import rare, scarce"))
