@@ -20,7 +20,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        # The shell has the same engine, and needs half the time since it draws no window.
+        # The shell has the same engine, and is quicker since it draws no window.
         program = shutil.which("chromium-headless-shell") or require("chromium")
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
