@@ -128,3 +128,11 @@ def test_onnx_runtimes_own_pair_of_16_bits(rewriter):
         q = com.microsoft.QuantizeLinear(x, s, z) y = com.microsoft.DequantizeLinear(q, s, z) }"""
     net = model(text, domains=', "com.microsoft": 1', s=1e-4, z=np.uint16(20_000))
     rewriter.applies(net, "asymmetric-quantization", tolerance=0)
+
+
+@pytest.mark.parametrize("zero", [0, -128])
+def test_a_quantized_scalar(rewriter, zero):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        d = DequantizeLinear(k, s, z) y = Mul(x, d) }"""
+    net = model(text, k=np.int8(127), s=0.01, z=np.int8(zero))
+    rewriter.applies(net, "asymmetric-quantization", tolerance=0)

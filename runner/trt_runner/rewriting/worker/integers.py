@@ -31,6 +31,9 @@ def is_narrowing(node: ir.Node) -> bool:
 def floats(site: Site, value: ir.Value) -> Any:
     if (found := widened(value)) is not None:
         return found
+    # TensorRT's parser widens a scalar constant, and then rejects its DequantizeLinear.
+    if site.known.rank(value) == 0 and (stored := site.known.stored(value)) is not None:
+        return site.op.value(stored.astype(np.float32))
     # TensorRT lets no other node read an INT8 constant.
     if site.known.dtype(value) == ir.DataType.INT8:
         return site.op.DequantizeLinear(value, np.float32(1), np.int8(0))

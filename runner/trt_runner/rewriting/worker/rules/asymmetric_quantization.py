@@ -20,6 +20,7 @@ def condition(site: Site) -> bool:
     else:
         dtype, is_alone = site.dtype(zero or x), widened(x) is not None
         site.matched += [x.producer()] if is_alone else []
+        is_alone |= site.known.is_stored(x) and site.rank(x) == 0
     is_symmetric = dtype == _INT8 and (zero is None or not site.constant(zero).any())
     return dtype in _TYPES and (is_alone or not is_symmetric)
 
