@@ -1,5 +1,6 @@
 """Searches for an edit to an exported model's source or export call that removes its failure."""
 
+import heapq
 import re
 import time
 from collections.abc import Hashable, Iterator, Sequence
@@ -188,7 +189,7 @@ class _ModelSearch:
             entry = rank + edit.rank, next(self._order), _Patch((*patch.edits, edit))
             if entry[2].texts not in self._seen and not self._is_empty(entry[2]):
                 self._seen.append(entry[2].texts)
-                self._queue.append(entry)
+                heapq.heappush(self._queue, entry)
 
     def _is_empty(self, patch: _Patch) -> bool:
         return all(text == self._text(path) for path, text in patch.texts.items())
@@ -200,20 +201,12 @@ class _ModelSearch:
     def _next_trials(self, group: str) -> Iterator[Trial[list[Suggestion]]]:
         """Yields the best patch of the queue, for as long as the budget lasts."""
         while self._queue and self._trials < repair_trials() and time.monotonic() <= self._deadline:
-            patch = self._pop()
+            _, _, patch = heapq.heappop(self._queue)
             self._trials += 1
             of_budget = f"trial {self._trials} of at most {repair_trials()}"
             self._search.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
             files = {path: text.encode() for path, text in patch.texts.items()}
             yield Trial(patch.title, files, partial(self._judge, patch, group))
-
-    def _pop(self) -> _Patch:
-        """Takes the best patch. The last third of the trials goes to base's forms, if any."""
-        reverts = [entry for entry in self._queue if entry[2].edits[0].reverts]
-        is_late = repair_trials() - self._trials <= repair_trials() // 3
-        best = min(reverts if reverts and is_late else self._queue)
-        self._queue.remove(best)
-        return best[2]
 
     def _judge(self, patch: _Patch, group: str, after: Assessment) -> list[Suggestion]:
         found, name = self._found, self._name
@@ -231,8 +224,7 @@ class _ModelSearch:
             if not new:
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
-        # Of lines that are taken back, what stays beside them may be no more than an import.
-        if proof.undoes(after, {} if patch.edits[0].reverts else patch.texts, self._search.pool):
+        if proof.undoes(after, patch.texts, self._search.pool):
             raise NoRepairError("that would only undo the pull request")
         frees = any(symptom_of(failure) in ("sizes", "frozen", "traced") for failure in failures)
         if places := proof.new_constants(name, found, after, patch.edits, frees=frees):

@@ -153,20 +153,16 @@ def _files(
         except UnicodeDecodeError:
             unread[path] = "it is not UTF-8"
             continue
-        before = text
+        changed: set[int] = set()
         with suppress(UnicodeDecodeError):
-            before = text_of(base, path) if base else text
-        changed = touched_lines(before, text) if before != text else set()
+            changed = touched_lines(text_of(base, path), text) if base else set()
         lines = [place.line for place in blamed if place.path == path]
         file = File(path=path, text=text, changed=sorted(changed), blamed=lines)
-        if before != text:
-            files.append(file.but(on_base=before))
-        elif file.blamed or _EXPORTS.search(text) or _SUSPECT.search(text) or _has(text, operators):
+        is_suspect = _EXPORTS.search(text) or _SUSPECT.search(text) or _has(text, operators)
+        if changed or file.blamed or is_suspect:
             files.append(file)
     # In a library, many files speak of exports.
-    files.sort(
-        key=lambda f: (not any((f.blamed, f.changed, f.on_base)), not _EXPORTS.search(f.text))
-    )
+    files.sort(key=lambda file: (not (file.blamed or file.changed), not _EXPORTS.search(file.text)))
     return files[:_MOST_FILES], unread
 
 

@@ -32,8 +32,6 @@ class File(Record):
 
     path: str
     text: str
-    on_base: str = ""
-    """Base's text, if the pull request has changed it."""
     changed: list[int] = []
     """The pull request's own lines."""
     blamed: list[int] = []
@@ -88,8 +86,6 @@ class Candidate(Record):
     """It must cure the failure alone. Beside another edit, it might only silence a warning."""
     freezes: bool = False
     """It makes a size a constant on purpose, of which the tracer then warns."""
-    reverts: bool = False
-    """It takes back lines of the pull request."""
     argument: str = ""
     """The one of the export call that it sets. A later edit of its patch may not set it again."""
 

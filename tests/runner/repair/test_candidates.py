@@ -179,25 +179,6 @@ def test_an_outdated_call_is_brought_up_to_date(error, before, after):
     assert found[0] == f"torch.onnx.{after}"
 
 
-def test_bases_form_comes_back_with_its_import_and_without_the_other_changes():
-    text = (
-        "%sSEED = %d\n\ndef f(x):\n    x = %s\n    x = -x\n    return x * %d\n\ndef g():\n    %s\n"
-    )
-    base = text % ("from a import b\n\n", 0, "b(x)", 2, "pass")
-    head = text % ("\n", 1, "x.c()", 3, "return")
-    found = proposal(File(path="net.py", text=head, on_base=base, blamed=[5])).candidates
-    assert found[0].texts["net.py"] == text % ("from a import b\n\n", 1, "b(x)", 3, "return")
-    assert found[0].reverts and found[0].needs_code
-
-
-@pytest.mark.parametrize(
-    "line", ["y = g(x).clamp(max=9)", "y = g(x) if x.any() else x", "y = g(x + 1e-6)"]
-)
-def test_what_may_show_only_on_rare_inputs_is_not_taken_back(line):
-    net = File(path="net.py", text=forward(line), on_base=forward("y = f(x)"), changed=[5])
-    assert not any(each.reverts for each in proposal(net).candidates)
-
-
 @pytest.mark.parametrize(
     ("symptom", "branch", "guard"),
     [

@@ -161,26 +161,6 @@ def test_no_size_is_freed_while_the_trace_has_a_new_constant(repo, monkeypatch, 
     assert "the tracer then records a constant at net.py:7" in notes(report)
 
 
-@pytest.mark.parametrize(
-    ("sign", "scale", "refusal"),
-    [
-        ("", "/ 12", ""),
-        ("", "/ 24", "that would only undo the pull request"),
-        ("-", "/ 12", "it answers differently from head's code"),
-    ],
-)
-def test_bases_form_is_a_repair_if_it_computes_the_same_and_other_changes_stay(
-    repo, monkeypatch, sign, scale, refusal
-):
-    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "1")
-    line = f"x = {sign}x.reshape(x.shape[0].__int__(), -1)"
-    pull(repo, line, reference="net.py:load").write("net.py", (NET % line).replace("/ 24", scale))
-    report = repo.check("main", suites=["shapes"])
-    kept = [each.replacement.strip() for each in report.suggestions]
-    assert kept == ([] if refusal else [SOUND])
-    assert refusal in notes(report)
-
-
 def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo, tmp_path):
     require_sandbox()
     pull(repo, "x = -x.reshape(1, -1)", reference="net.py:load")

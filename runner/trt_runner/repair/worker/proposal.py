@@ -6,7 +6,6 @@ import libcst as cst
 
 from trt_runner.repair.records import Candidate, Clues, Proposal
 from trt_runner.repair.worker.kinds import (
-    base_form,
     casts,
     constant_sizes,
     dynamic_axes,
@@ -26,7 +25,7 @@ from trt_runner.repair.worker.suspects import Suspects
 
 _KINDS = (
     *(dynamic_axes, casts, literal_sizes, squeeze, size_branch, equivalents, constant_sizes),
-    *(outdated_call, example_batch, opset, exporter, folding, rewrite_step, base_form),
+    *(outdated_call, example_batch, opset, exporter, folding, rewrite_step),
 )
 _MOST_CANDIDATES = 20
 

@@ -46,7 +46,6 @@ class Edit:
     needs_code: bool = False
     alone: bool = False
     freezes: bool = False
-    reverts: bool = False
     argument: str = ""
 
 
