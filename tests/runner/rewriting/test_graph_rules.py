@@ -121,19 +121,33 @@ def test_the_if_of_a_squeeze_stays_where_the_rank_matters(rewriter):
     rewriter.refuses(net, "its reader shares (Softmax) depends on the rank")
 
 
-def counting(step):
+def counting(step, trips='""'):
     text = """g (float[seq, 4] x) => (float[seq, 4] y) {
         s = Shape(x) n = Gather(s, zero) enters = Less(zero, n)
-        last, limit, y = Loop("", enters, zero, n) <body = b (int64 t, bool c, int64 i, int64 most)
+        last, limit, y = Loop(%s, enters, zero, n) <body = b (int64 t, bool c, int64 i, int64 most)
             => (bool more, int64 j, int64 same, float[4] row) {
             j = Add(i, step) f = Cast<to = 1>(j) g = Cast<to = 1>(most) more = Less(f, g)
             same = Identity(most) r = Gather(x, i) row = Tanh(r) }> }"""
-    return model(text, zero=0, step=step)
+    return model(text % trips, zero=0, step=step, endless=2**63 - 1)
 
 
 def test_a_loop_gets_its_number_of_iterations_only_if_it_counts_by_one(rewriter):
     rewriter.applies(counting(1), "counted-loop")
+    rewriter.applies(counting(1, "endless"), "counted-loop")
     rewriter.refuses(counting(2), "which grows by 1")
+
+
+def test_axes_lose_a_placeholder_that_would_tie_their_sizes(rewriter):
+    net = model("g (float[a, 3, b, c] x) => (float[a, 3, b, c] y) { y = Relu(x) }")
+    for value in (*net.graph.input, *net.graph.output):
+        for axis in (0, 2, 3):
+            value.type.tensor_type.shape.dim[axis].dim_param = "?"
+    assert [rule.id for rule in rewriter(net).applied] == ["placeholder-axes"]
+    [x] = onnx.load(rewriter.out).graph.input
+    assert [dim.WhichOneof("value") for dim in x.type.tensor_type.shape.dim[:2]] == [
+        None,
+        "dim_value",
+    ]
 
 
 def test_a_merged_decoder_gets_the_exporters_option(rewriter):

@@ -11,6 +11,7 @@ from onnx import ModelProto
 from trt_ci.results import Node
 from trt_runner.models.onnx import walk
 from trt_runner.models.onnx.functions import inlined
+from trt_runner.models.profiles import is_anonymous
 from trt_runner.rewriting.records import Applied
 from trt_runner.rewriting.worker import opsets
 from trt_runner.rewriting.worker.knowledge import Knowledge, name_of
@@ -76,7 +77,7 @@ class Draft:
     def remove(self, obstacles: Sequence[Obstacle], sweep: ProbeSweep) -> bool:
         """Applies the rules for these obstacles. Returns whether anything changed."""
         self.refusals = []
-        if self._inlines(obstacles):
+        if self._inlines(obstacles) or self._unties_axes(obstacles):
             return True
         known = Knowledge(self._model, sweep, self._folder)
         if self._declares_outputs(known):
@@ -114,6 +115,19 @@ class Draft:
             for rule in FALLBACKS
             if any(self._sites(rule, known, {first}))
         )
+
+    def _unties_axes(self, obstacles: Sequence[Obstacle]) -> bool:
+        """Drops placeholders such as `?`, since TensorRT gives all axes of one name one size."""
+        if not any("dimensions with this name" in each.message for each in obstacles):
+            return False
+        graph, changed = self._model.graph, False
+        for value in (*graph.inputs, *(v for node in graph.all_nodes() for v in node.outputs)):
+            names = [dim if isinstance(dim, int) else dim.value for dim in value.shape or ()]
+            if (dims := [None if is_anonymous(name) else name for name in names]) != names:
+                value.shape, changed = ir.Shape(dims), True
+        if changed:
+            self._note("placeholder-axes", "Remove placeholder names from the dynamic axes", [])
+        return changed
 
     def _declares_outputs(self, known: Knowledge) -> bool:
         """Gives each output its type, which a tool that exposes inner tensors often leaves out."""

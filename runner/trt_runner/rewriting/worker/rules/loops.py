@@ -27,6 +27,12 @@ def _operands(value: Any, operator: str) -> list[Any]:
     return list(map(_source, node.inputs))
 
 
+def _has_no_limit(site: Site) -> bool:
+    """Whether a Loop omits its trip limit, or gives the largest integer in its place."""
+    [trips] = site.inputs(1)
+    return trips is None or bool(site.constant(trips).item() >= np.iinfo(np.int32).max)
+
+
 def counted(site: Site) -> Outputs:
     """tf2onnx writes a Keras RNN as a Loop that counts up to a limit in its condition.
 
@@ -117,7 +123,7 @@ COUNTED = Rule(
     id="counted-loop",
     title="Give a counting Loop its number of iterations",
     operators=["Loop"],
-    condition=lambda site: site.inputs(1)[0] is None,
+    condition=_has_no_limit,
     replacement=counted,
     only_where_blamed=True,
 )
