@@ -115,7 +115,7 @@ class _ModelSearch:
         assert search.found.sides
         self._search, self._name, self._found = search, name, search.found
         self._head, self._base = search.found.sides.head, search.found.sides.base
-        self._deadline = deadline
+        self._deadline, self._group = deadline, ""
         self._queue: list[tuple[float, int, _Patch]] = []
         self._order = counter()
         self._seen: list[dict[str, str]] = []
@@ -127,9 +127,9 @@ class _ModelSearch:
 
     def run(self, group: str) -> list[Suggestion]:
         """Returns the parts of a repair of one of the model's groups of failures, or none."""
-        self._queue, refused = [], len(self._refused)
+        self._group, self._queue, refused = group, [], len(self._refused)
         self._propose(_Patch(), self._found, _failures(self._found, self._name, group), 0)
-        for parts in self._search.verified(self._next_trials(group), self._refused.append):
+        for parts in self._search.verified(self._next_trials(), self._refused.append):
             del self._refused[refused:]
             return parts
         self._untried += sum(len(patch.edits) == 1 for _, _, patch in self._queue)
@@ -198,7 +198,7 @@ class _ModelSearch:
         file = self._head.file
         return file.text if file and file.path == path else text_of(self._head, path)
 
-    def _next_trials(self, group: str) -> Iterator[Trial[list[Suggestion]]]:
+    def _next_trials(self) -> Iterator[Trial[list[Suggestion]]]:
         """Yields the best patch of the queue, for as long as the budget lasts."""
         while self._queue and self._trials < repair_trials() and time.monotonic() <= self._deadline:
             _, _, patch = heapq.heappop(self._queue)
@@ -206,10 +206,10 @@ class _ModelSearch:
             of_budget = f"trial {self._trials} of at most {repair_trials()}"
             self._search.progress(f"repairing {self._name}, {of_budget}: {patch.title}")
             files = {path: text.encode() for path, text in patch.texts.items()}
-            yield Trial(patch.title, files, partial(self._judge, patch, group))
+            yield Trial(patch.title, files, partial(self._judge, patch))
 
-    def _judge(self, patch: _Patch, group: str, after: Assessment) -> list[Suggestion]:
-        found, name = self._found, self._name
+    def _judge(self, patch: _Patch, after: Assessment) -> list[Suggestion]:
+        found, name, group = self._found, self._name, self._group
         failures, left = _failures(found, name, group), _failures(after, name, group)
         # `new_constants` judges the warnings.
         left = [] if group == "traced" else left
@@ -220,7 +220,7 @@ class _ModelSearch:
             new = next((r for r in troubles if _cause(r) not in known), None)
             # An export that raised before, and now raises otherwise, may have come further.
             rank = 0.75 if new and not found.head[name].task else _AFTER_ALL_OTHERS
-            self._build_on(patch, after, curable, 0 if self._has_helped(after, group) else rank)
+            self._build_on(patch, after, curable, 0 if self._has_helped(after) else rank)
             if not new:
                 raise NoRepairError("the failure stays")
             raise NoRepairError(f"{new.id} then says “{clip(new.brief, _TITLE_CHARACTERS)}”")
@@ -237,7 +237,8 @@ class _ModelSearch:
     def _build_on(
         self, patch: _Patch, after: Assessment, failures: Sequence[Result], rank: float
     ) -> None:
-        if failures and len(patch.edits) < MAX_EDITS:
+        # A check that only warns is worth one trial.
+        if failures and len(patch.edits) < MAX_EDITS and self._group != "traced":
             # It goes before the other forms of the edit that it follows.
             self._propose(patch, after, failures, rank - len(patch.edits) / 2)
 
@@ -262,7 +263,7 @@ class _ModelSearch:
         }
         return [part.but(**shared) for part in parts]
 
-    def _has_helped(self, after: Assessment, group: str) -> bool:
+    def _has_helped(self, after: Assessment) -> bool:
         """Whether a patch has removed one fault, so that the failure is now another's."""
         assert after.sides
         name, found = self._name, self._found
@@ -273,7 +274,7 @@ class _ModelSearch:
             return True
 
         def places(state: Assessment) -> set[Hashable]:
-            failures = _failures(state, name, group)
+            failures = _failures(state, name, self._group)
             return {(identity(r), *(node.name for node in r.nodes)) for r in failures}
 
         # Another exporter or opset gives the same nodes other names.

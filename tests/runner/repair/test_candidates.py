@@ -11,7 +11,7 @@ from trt_runner.repair.worker.proposal import propose
 BATCH = Axis(tensor="x", position=0, index=0, name="batch", is_batch=True)
 HEIGHT = Axis(tensor="x", position=0, index=2, name="height")
 FROZEN = [BATCH, HEIGHT.but(frozen_at=16)]
-TRACING = "torch.jit.is_tracing()"
+TRACING, EXPORTING = "torch.jit.is_tracing()", "torch.onnx.is_in_onnx_export()"
 EXPORT = "import torch\ntorch.onnx.export(net, torch.randn(%s), 'm.onnx')\n"
 
 
@@ -68,7 +68,7 @@ def scripts(text, **clues):
         ("h = math.ceil(float(x.size(2)) / s)", "h = (x.size(2) + s - 1) // s"),
         ("h = math.floor(x.size(2) * 0.75)", "h = x.size(2) * 3 // 4"),
         ("b = int(x.shape[0] / (h * w / s / s))", "b = x.shape[0] * s * s // (h * w)"),
-        ("n = x.max().item()", "n = x.max()"),
+        ("n = x.max().item()", "n = x.max().detach()"),
         ("n = int(x.size(2) + self.pad)", "n = x.size(2) + self.pad"),
         ("h = int(math.ceil(x.size(2) / 8) * 8)", "h = ((x.size(2) + 7) // 8) * 8"),
         (
@@ -93,6 +93,8 @@ def test_the_first_candidate_frees_a_baked_size(before, after):
         "y = x * self.gain.view(1, -1, 1, 1)",
         "y = x.squeeze(1).squeeze(dim=2)",
         "if x.sum() > 0: x = -x",
+        "s = x.std()\ny = x / float(s)",
+        "y = torch.as_tensor(x)",
         "if x.shape[1] != 3: raise ValueError",
     ],
 )
@@ -146,10 +148,17 @@ def test_pythons_functions_of_a_size_get_a_stand_in(before, after):
         ("op_type:CumSum", "y = (x > 0).cumsum(-1)", "y = exportable_cumsum((x > 0), -1)"),
         ("aten::col2im", "p = torch.nn.Fold(4, 2)", "p = ExportableFold(4, 2)"),
         ("aten::rms_norm", "n = torch.nn.RMSNorm if x else N", "n = ExportableRMSNorm if x else N"),
-        ("aten::__ior_", "x |= a < b", "x = x | (a < b)"),
-        ("NonZero", "x[x < 0] = 1", "x.masked_fill_(x < 0, 1)"),
-        ("avg_pool2d", "y = F.avg_pool2d(x, x.shape[2:])", "y = x.mean([-2, -1], keepdim=True)"),
-        ("max_pool2d", "y = F.max_pool2d(x, (x.size(2), 1))", "y = x.amax([-2], keepdim=True)"),
+        ("aten::__ior_", "m = x > 0; m |= a < b", "m = x > 0; m = m | (a < b)"),
+        (
+            "avg_pool2d",
+            "y = F.avg_pool2d(x, x.size(3))",
+            f"y = x.mean([-2, -1], keepdim=True) if {EXPORTING} else F.avg_pool2d(x, x.size(3))",
+        ),
+        (
+            "max_pool2d",
+            "y = -max_pool2d(x, (x.size(2), 1))",
+            f"y = -(x.amax([-2], keepdim=True) if {EXPORTING} else max_pool2d(x, (x.size(2), 1)))",
+        ),
         ("not constant", "y = x.split(x.size(1) // 2, 1)", "y = x.split(int(x.size(1) // 2), 1)"),
         (
             "kernel of unknown shape",
@@ -160,6 +169,30 @@ def test_pythons_functions_of_a_size_get_a_stand_in(before, after):
 )
 def test_what_does_not_export_is_written_in_another_way(error, before, after):
     assert edited(before, symptoms=["export"], error=error) == after
+
+
+@pytest.mark.parametrize(
+    "body", ["x |= a", "m = self.m\nm |= a", "m = x[0]\nm |= a", "x[mask] = 0"]
+)
+def test_a_write_that_others_may_see_is_left_alone(body):
+    assert bodies(body, symptoms=["export"], error="aten::__ior_ NonZero") == []
+
+
+@pytest.mark.parametrize(
+    ("code", "clues"),
+    [("x.cumsum(0)", {"symptoms": ["export"], "error": "CumSum"}), ("x.item()", {})],
+)
+def test_what_only_the_proof_can_show_right_is_edited_only_where_a_model_runs_it(code, clues):
+    text = forward("return inner(x)\n") + "def inner(x): return %s\ndef train(x): return %s\n"
+    net = File(path="net.py", text=text % (code, code), changed=[6, 7])
+    texts = [each.texts["net.py"] for each in proposal(net, **clues).candidates]
+    assert texts and all(each.count(code) == 1 and each.endswith(f"{code}\n") for each in texts)
+
+
+@pytest.mark.parametrize("line", ["n.train()", "loss.backward()"])
+def test_a_module_that_a_script_trains_keeps_its_mode(line):
+    script = f"torch.onnx.export(n, x, dynamo=True)\n{line}"
+    assert "eval" not in "".join(scripts(script, symptoms=["export"], error="batch_norm"))
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,24 @@ def test_no_size_is_freed_while_the_trace_has_a_new_constant(repo, monkeypatch, 
     assert "the tracer then records a constant at net.py:7" in notes(report)
 
 
+def test_a_script_still_gets_the_tracers_warnings_as_its_filters_ask(repo):
+    pull(repo, "n = int(x.shape[0])", SOUND)
+    script = """import net, tracer, warnings
+with warnings.catch_warnings(record=True) as seen:
+    warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", module="net")
+    tracer.export(net.forward, 1)
+    for action, count in ("always", 2), ("default", 3):
+        warnings.simplefilter(action)
+        for _ in "ab":
+            int(tracer.Size("n", 1))
+        assert len(seen) == count
+"""
+    report = repo.write("export.py", script).commit().check(suites=["parity"])
+    assert report.outcome == "passed"
+    assert "net.py:7" in by_id(report, "m/parity/tracer").message
+
+
 def test_a_runner_repairs_in_its_sandbox_and_leaves_its_checkout_as_it_was(repo, tmp_path):
     require_sandbox()
     pull(repo, "x = -x.reshape(1, -1)", reference="net.py:load")
@@ -359,14 +377,9 @@ def test_only_a_size_that_never_varies_may_become_a_constant(check_with_pytorch,
     assert ("answers differently from head's code" in notes(report)) != is_repair
 
 
-def test_an_edit_must_work_outside_a_trace_too(check_with_pytorch, repo, monkeypatch):
-    monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "2")
-    repo.configure(export="python e.py", dims=BATCH, precisions=["fp32"])
-    export = "x = torch.ones(2, 4)\n" + TRACED % ""
-    repo.write("e.py", TORCH % ("x.view(x.size(0).long(), 4) + self.gain", export)).commit()
-    answer = "x.view(x.size(0).__int__(), 4) + self.gain"
-    repo.write("e.py", TORCH % (answer, f"net.gain += 1\n{export}"))
-    report = repo.check("main", suites=["shapes"])
+def test_an_edit_must_work_outside_a_trace_too(check_with_pytorch):
+    answer = "x.view(int(x.size(0) + (0 if torch.is_tensor(x.size(0)) else HALF)), 4)"
+    report = check_with_pytorch(answer, "HALF = 0.5\n" + TRACED % "", "shapes")
     assert not report.suggestions
     assert "it changes what the module does in Python" in notes(report)
 
@@ -382,6 +395,14 @@ def test_a_new_warning_of_the_tracer_is_repaired_if_it_does_harm(
     assert report.outcome == "passed"
     assert any("Head's file is wrong at batch=" in s.basis for s in report.suggestions) == is_repair
     assert "No repair" not in notes(report)
+
+
+def test_a_check_that_only_warns_gets_one_trial(repo):
+    base = f"m = int(x.shape[1])\n    {SOUND}"
+    lines = "n = int(x.shape[0])", "k = x.shape[0].__int__()", base
+    report = pull(repo, *lines, base=base).check("main", suites=["parity"])
+    assert (report.outcome, report.suggestions) == ("passed", [])
+    assert sum(step.startswith("repairing") for step in repo.steps) == 1
 
 
 def test_constant_folding_removes_a_node_that_tensorrt_rejects(check_with_pytorch):

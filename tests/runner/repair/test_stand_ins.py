@@ -34,13 +34,14 @@ CASES = [
     "torch.count_nonzero(x.relu(), 1)",
     "x[:, :, : min(x.shape[2], 8), : max(x.shape[3] - 9, 2)]",
     "x[:, :, : isqrt(x.shape[2]), : times(x.shape[3], 0.75)]",
+    "x[:, :, : isqrt(x.shape[2] / 2.5)]",
     "x[:, :, : int(x[0, 0, 0, 0].sigmoid() * 6 + 1)]",
     "x.sum() * torch.tensor([[x.shape[3], 2]], dtype=torch.float32)",
 ]
 SCRIPT = """
-from math import isqrt
 import numpy, torch.nn as nn, torch.nn.functional as F
 
+isqrt = lambda n: (n**0.5).__trunc__()
 times = lambda size, factor: int(size * factor)
 
 class Net(nn.Module):
@@ -57,6 +58,11 @@ x = torch.randn(3, 4, 9, 13)
 expected = %s
 for ours, theirs in zip(Net()(x), expected):
     torch.testing.assert_close(ours, theirs)
+same = torch.testing.assert_close
+same(exportable_diff(x > 0), (x > 0).diff())
+same(exportable_cumsum(x * 1j, 0), (x * 1j).cumsum(0))
+one = F.max_pool2d(x[0, :, :8, :12], 2, return_indices=True)
+same(exportable_max_unpool2d(*one, 2), F.max_unpool2d(*one, 2))
 numpy.savez("answers", *expected, x=x)
 """
 

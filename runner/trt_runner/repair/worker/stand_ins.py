@@ -2,8 +2,8 @@
 
 trtbot only reads this file, and drops its annotations. ``exportable_f`` computes what PyTorch's
 ``f`` does, and ``ExportableM`` what its module ``M`` does. ``traced_f`` is Python's ``f`` for
-sizes, which are tensors in a trace. One that is slower than the original leaves it to that outside
-an export.
+sizes, which are tensors in a trace. One that is slower than the original, or takes fewer kinds of
+input, leaves it to that outside an export.
 """
 
 from typing import Any
@@ -30,7 +30,7 @@ def traced_int(value: Any) -> Any:
 
 def traced_isqrt(n: Any) -> Any:
     """int(sqrt(n)) that a trace follows. The half keeps a square's root from rounding down."""
-    return (n + 0.5).sqrt().long() if torch.is_tensor(n) else int(n**0.5)
+    return (n.long() + 0.5).sqrt().long() if torch.is_tensor(n) else int(n**0.5)
 
 
 def traced_times(size: Any, factor: Any) -> Any:
@@ -166,6 +166,9 @@ def exportable_max_unpool2d(
     padding: Any = 0,
     output_size: Any = None,
 ) -> Any:
+    if not torch.onnx.is_in_onnx_export():
+        window = kernel_size, stride, padding
+        return torch.nn.functional.max_unpool2d(x, indices, *window, output_size)
     k, s, p = (per_axis(each, 2) for each in (kernel_size, stride or kernel_size, padding))
     usual = [(x.shape[2 + i] - 1) * s[i] - 2 * p[i] + k[i] for i in (0, 1)]
     height, width = usual if output_size is None else output_size[-2:]
@@ -245,10 +248,14 @@ def exportable_inverse(x: Any) -> Any:
 
 
 def exportable_cumsum(x: Any, dim: Any, dtype: Any = None) -> Any:
+    if not torch.onnx.is_in_onnx_export():
+        return x.cumsum(dim, dtype=dtype)
     return x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)).cumsum(dim)
 
 
 def exportable_diff(x: Any, *, dim: Any = -1) -> Any:
+    if not torch.onnx.is_in_onnx_export():
+        return x.diff(dim=dim)
     x = x.transpose(dim, -1)
     return (x[..., 1:] - x[..., :-1]).transpose(dim, -1)
 

@@ -16,6 +16,11 @@ _ABOUT_SIZES = re.compile(
 )
 
 
+def _function_of(source: Source, node: cst.CSTNode) -> str:
+    function = source.enclosing(node, cst.FunctionDef)
+    return function.name.value if function else ""
+
+
 @dataclass(frozen=True)
 class Suspects:
     clues: Clues
@@ -31,6 +36,19 @@ class Suspects:
                 function = source.enclosing(call, cst.FunctionDef)
                 if function and function.name.value != "__init__":
                     yield source, call
+
+    def is_in_model(self, source: Source, node: cst.CSTNode) -> bool:
+        """Whether the export seems to run it. Of code for training or scoring, no proof speaks."""
+        return source.is_blamed(node) or _function_of(source, node) in self._model_functions
+
+    @cached_property
+    def _model_functions(self) -> set[str]:
+        """``forward``, and the names that it calls through any number of others."""
+        calls = {(_function_of(s, call), called(call)) for s in self.sources for call in s.calls}
+        found = {"forward"}
+        while more := {name for caller, name in calls if name and caller in found} - found:
+            found |= more
+        return found
 
     @cached_property
     def exports(self) -> list[ExportCall]:

@@ -34,9 +34,12 @@ def traced_forms(source: Source, call: cst.Call) -> Iterator[tuple[str, list[Spl
         yield "use math.prod() on a shape", [product, *source.importing("math")]
     elif library == "torch" and name.lower().endswith("tensor") and takes("traced_tensor", call):
         what, splices = _by_stand_in(source, call, "traced_tensor")
-        if name[0].islower():
+        is_list = isinstance(args[0], cst.List | cst.Tuple)
+        # Given a tensor, as_tensor() keeps its gradient, which the stand-in does not.
+        is_new = is_list or is_shape(source, args[0]) or is_size(source, args[0])
+        if name == "tensor" or (name == "as_tensor" and is_new):
             yield what, splices
-        elif isinstance(args[0], cst.List | cst.Tuple):
+        elif is_list:
             yield what, [*splices, source.append(call, "torch.float32")]
 
 

@@ -54,7 +54,8 @@ def _edit_of(source: Source, call: cst.Call, suspects: Suspects) -> Iterator[Edi
     # The source does not show that these leave Python's answers as they are.
     forms = chain(arithmetic.traced_forms(source, call), _of_unknown(source, call))
     by_dynamo = any(export.uses_dynamo for export in suspects.exports)
-    if rank < ELSEWHERE and (called(call) in (*_CASTS, "ceil", "floor") or not by_dynamo):
+    is_likely = rank < ELSEWHERE and suspects.is_in_model(source, call)
+    if is_likely and (called(call) in (*_CASTS, "ceil", "floor") or not by_dynamo):
         yield from (Edit(title(w), s, rank, needs_code=True) for w, s in islice(forms, 1))
 
 
@@ -105,18 +106,16 @@ def _is_share_of_size(source: Source, node: cst.BaseExpression) -> bool:
 def _of_unknown(source: Source, call: cst.Call) -> Iterator[tuple[str, list[Splice]]]:
     """A tensor of one integer serves as that integer, and a caller may have given a size."""
     match call:
-        case cst.Call(func=cst.Attribute(value=inner, attr=cst.Name("item")), args=[]):
+        case cst.Call(func=cst.Attribute(value=inner, attr=cst.Name("item") as item), args=[]):
+            # In training, no gradient passes through a number.
             if follows_inputs(source, inner):
-                yield "drop .item()", [Splice(source.file.path, *_suffix(source, call), "")]
+                yield "use .detach() for .item()", [source.replace(item, "detach")]
         case cst.Call(func=cst.Name(value="int" | "float" as name), args=[cst.Arg(value=inner)]):
-            is_exact = name == "float" or not arithmetic.has_float(inner)
+            calls = map(called, source.within(source.value(inner), cst.Call))
+            has_gradient = any(each != "size" for each in calls)
+            is_exact = not (has_gradient if name == "float" else arithmetic.has_float(inner))
             if is_exact and follows_inputs(source, inner):
                 yield f"drop {name}()", _dropped(source, call, inner)
-
-
-def _suffix(source: Source, call: cst.Call) -> tuple[int, int]:
-    """Returns where the ``.f()`` of a method's call starts and stops."""
-    return source.span(cst.ensure_type(call.func, cst.Attribute).dot)[0], source.span(call)[1]
 
 
 def _dropped(source: Source, call: cst.Call, inner: cst.BaseExpression) -> list[Splice]:

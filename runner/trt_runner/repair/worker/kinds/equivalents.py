@@ -28,10 +28,13 @@ _ALSO_NAMED = {
     "avg_pool": "averagepool",
     "|=": "__ior_|bitwise_?or",
     "&=": "__iand_|bitwise_?and",
-    "masked": "index_put|nonzero|scatternd|masked_scatter",
 }
 """What errors call an operation, besides its own name."""
 _POOLING = re.compile(r"(avg|max)_pool([123])d")
+_MAKES_NEW = re.compile(
+    r"(new_)?(zeros|ones|full)(_like)?|clone|eq|ne|[lg][te]|is(nan|inf)|tri[lu]"
+)
+_EXPORTING = "torch.onnx.is_in_onnx_export()"
 _Found = Iterator[tuple[str, str, cst.CSTNode, list[Splice]]]
 """An operation's name, the title of its edit, where it is, and the splices."""
 
@@ -39,16 +42,16 @@ _Found = Iterator[tuple[str, str, cst.CSTNode, list[Splice]]]
 def edits(suspects: Suspects) -> Iterator[Edit]:
     alike: dict[tuple[str, float], list[Splice]] = defaultdict(list)
     for source in suspects.sources:
-        for find in (_whole_poolings, _with_stand_ins, _in_place):
-            for name, title, node, splices in find(source):
-                distance = source.distance(node)
-                if _is_named(name, suspects):
-                    # The pull request may only have brought an older module into the model.
-                    alike[title, min(distance, 1) - 0.5] += splices
-                elif distance == 0 and suspects.shows("export"):
-                    alike[title, 0.4] += splices
-                elif distance < ELSEWHERE and not suspects.shows("mismatch"):
-                    alike[title, 2 + distance] += splices
+        found = chain(_whole_poolings(source), _with_stand_ins(source, suspects), _in_place(source))
+        for name, title, node, splices in found:
+            distance = source.distance(node)
+            if _is_named(name, suspects):
+                # The pull request may only have brought an older module into the model.
+                alike[title, min(distance, 1) - 0.5] += splices
+            elif distance == 0 and suspects.shows("export"):
+                alike[title, 0.4] += splices
+            elif distance < ELSEWHERE and not suspects.shows("mismatch"):
+                alike[title, 2 + distance] += splices
     for title, rank in alike:
         near = [s for key in alike if key[0] == title and key[1] <= rank for s in alike[key]]
         freezes = any(" int(" in splice.text for splice in near)
@@ -67,8 +70,8 @@ def _is_named(name: str, suspects: Suspects) -> bool:
     return bool(re.search("|".join([rf"(?<![a-z]){re.escape(plain(name))}", *others]), said))
 
 
-def _with_stand_ins(source: Source) -> _Found:
-    for name, node, splices in chain(_modules(source), _functions(source)):
+def _with_stand_ins(source: Source, suspects: Suspects) -> _Found:
+    for name, node, splices in chain(_modules(source), _functions(source, suspects)):
         if splices and not source.is_stand_in(node):
             splices += defining(source, _stand_in(name))
             yield name, f"Write {name} in operators that export", node, splices
@@ -94,14 +97,18 @@ def _modules(source: Source) -> Iterator[tuple[str, cst.CSTNode, list[Splice]]]:
                 yield name, node, [source.replace(node, _stand_in(name))]
 
 
-def _functions(source: Source) -> Iterator[tuple[str, cst.CSTNode, list[Splice]]]:
+def _functions(
+    source: Source, suspects: Suspects
+) -> Iterator[tuple[str, cst.CSTNode, list[Splice]]]:
     for call in source.calls:
         name = _ALIASES.get(called(call), called(call))
         if (stand_in := f"exportable_{name}") not in stand_ins():
             continue
         origin = source.imported_name(call.func)
         if not origin.startswith("torch.") or origin == "torch.nn.functional.unfold":
-            yield name, call, _as_function(source, call, stand_in)
+            # Outside the model, it may be a method of an array or a table.
+            if suspects.is_in_model(source, call):
+                yield name, call, _as_function(source, call, stand_in)
         elif takes(stand_in, call):
             yield name, call, [source.replace(call.func, stand_in)]
 
@@ -124,17 +131,23 @@ def _as_function(source: Source, call: cst.Call, name: str) -> list[Splice]:
 
 
 def _whole_poolings(source: Source) -> _Found:
-    """``avg_pool2d(x, x.shape[2:])`` is a mean, which needs no constant kernel."""
+    """``avg_pool2d(x, x.shape[2:])`` is a mean, which needs no constant kernel.
+
+    Only the proof shows that the kernel covers its axes, so the pooling stays outside an export.
+    """
     for call in source.calls:
         pooling, args = _POOLING.fullmatch(called(call)), positional(call)
         kernel = args[1:2] + keywords(call, "kernel_size")
         if not (pooling and args and kernel) or list(call.args[2:]) != keywords(call, "stride"):
             continue
-        if axes := _whole_axes(source, kernel[0].value, int(pooling[2])):
+        is_done = _EXPORTING in source.code(source.parents[call])
+        if not is_done and (axes := _whole_axes(source, kernel[0].value, int(pooling[2]))):
             reduction = "mean" if pooling[1] == "avg" else "amax"
             code = f"{source.operand(args[0].value)}.{reduction}({axes}, keepdim=True)"
-            title = f"Use {reduction}() for a pooling over whole axes"
-            yield called(call), title, call, [source.replace(call, code)]
+            code += f" if {_EXPORTING} else {source.file.text[slice(*source.span(call))]}"
+            splice = source.replace(call, code if source.stands_alone(call) else f"({code})")
+            title = f"Export {reduction}() for a pooling over whole axes"
+            yield called(call), title, call, [splice, *source.importing("torch")]
 
 
 def _whole_axes(source: Source, kernel: cst.BaseExpression, count: int) -> list[int]:
@@ -148,30 +161,25 @@ def _whole_axes(source: Source, kernel: cst.BaseExpression, count: int) -> list[
 
 
 def _in_place(source: Source) -> _Found:
-    """``mask |= other`` has no ONNX form, and ``x[mask] = 0`` one whose shapes depend on data."""
+    """``mask |= other`` has no ONNX form. Without it, an alias of ``mask`` would miss the write."""
     for statement in source.nodes(cst.AugAssign):
-        if isinstance(statement.operator, cst.BitOrAssign | cst.BitAndAssign):
+        is_bitwise = isinstance(statement.operator, cst.BitOrAssign | cst.BitAndAssign)
+        if is_bitwise and _is_own(source, statement.target):
             sign, target = source.code(statement.operator).strip(), source.code(statement.target)
             code = f"{target} = {target} {sign[0]} {source.operand(statement.value)}"
             yield sign, f"Use {sign[0]} for {sign}", statement, [source.replace(statement, code)]
-    for assign in source.nodes(cst.Assign):
-        match assign.targets:
-            case [
-                cst.AssignTarget(
-                    target=cst.Subscript(
-                        value=cst.Name(value=name),
-                        slice=[cst.SubscriptElement(slice=cst.Index(value=mask))],
-                    )
-                )
-            ] if _is_mask(source, mask):
-                # In place too, since a caller may hold the tensor.
-                code = f"{name}.masked_fill_({source.code(mask)}, {source.code(assign.value)})"
-                title = "Use masked_fill_() for an assignment through a mask"
-                if not source.within(assign.value, cst.Subscript):
-                    yield "masked", title, assign, [source.replace(assign, code)]
 
 
-def _is_mask(source: Source, node: cst.BaseExpression) -> bool:
-    value = source.value(node)
-    is_test = isinstance(value, cst.Comparison) or called(value) in ("isnan", "isinf")
-    return is_test or "mask" in source.code(node).lower()
+def _is_own(source: Source, target: cst.BaseExpression) -> bool:
+    """Whether it is a variable that its function has given a new tensor."""
+    if not (isinstance(target, cst.Name) and source.enclosing(target, cst.FunctionDef)):
+        return False
+    updates = (each.target for each in source.nodes(cst.AugAssign))
+    names = [n for n in updates if isinstance(n, cst.Name) and n.value == target.value]
+    name = target
+    # An update binds the variable too.
+    while (earlier := source.binding(name)) in names and earlier is not name:
+        name = cst.ensure_type(earlier, cst.Name)
+    value = source.assigned(name)
+    is_computed = isinstance(value, cst.Comparison | cst.BinaryOperation | cst.UnaryOperation)
+    return is_computed or bool(_MAKES_NEW.fullmatch(called(value)))

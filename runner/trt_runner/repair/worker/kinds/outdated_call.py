@@ -11,6 +11,8 @@ from trt_runner.repair.worker.source import Edit, Splice, called
 from trt_runner.repair.worker.suspects import Suspects
 
 _UNEXPECTED = re.compile(r"export\(\) got an unexpected keyword argument '(\w+)'")
+_SETS_MODE = re.compile(r"\.(eval|train|backward)\(|\bTrainingMode\b")
+_STAYS = "The module stays in eval mode after the export."
 _OF_TRAINING = {"Dropout", "BatchNormalization", "Bernoulli", "RandomUniformLike"}
 
 
@@ -25,12 +27,13 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
             yield Edit(f"Drop {name}, which PyTorch no longer takes", _without(call, name), 0)
         # The tracer leaves training mode by itself, unless it is told not to.
         model = call.arguments.get("model")
-        if model and call.uses_dynamo and ".eval()" not in source.file.text:
+        # A script that trains would go on in eval mode.
+        if model and call.uses_dynamo and not _SETS_MODE.search(source.file.text):
             is_named = _OF_TRAINING & set(clues.operators) or "batch_norm" in clues.error
             splices = [source.replace(model, f"{source.operand(model)}.eval()")]
             if is_named or suspects.shows("sizes", "mismatch"):
-                rank = 0.25 if is_named else 1.75
-                yield Edit("Export in eval mode", splices, rank, needs_code=True, argument="model")
+                title, rank = "Export in eval mode", 0.25 if is_named else 1.75
+                yield Edit(title, splices, rank, cost=_STAYS, needs_code=True, argument="model")
 
 
 def _without(call: ExportCall, name: str) -> list[Splice]:

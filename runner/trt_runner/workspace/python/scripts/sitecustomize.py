@@ -212,6 +212,8 @@ def _export_as_before_dynamo() -> None:
     gone_too = ("strip_doc_string", "_retain_param_name")
 
     def as_before(*given: Any, **named: Any) -> Any:
+        if len(given) > 3 + len(positional):
+            return export(*given, **named)  # What the later places mean depends on the version.
         options = {**defaults, **dict(zip(positional, given[3:])), **named}  # noqa: B905
         return export(*given[:3], **{k: v for k, v in options.items() if k not in gone + gone_too})
 
@@ -243,7 +245,9 @@ def _show_tracer_warnings() -> None:
         return
     add_filter, show = hooks._add_filter, hooks._showwarnmsg
     # PyTorch ignores those about its own code.
-    ours = ("default", None, _TracerWarning, re.compile(r"(?!torch\.(?!jit))"), 0)
+    ours = ("always", None, _TracerWarning, re.compile(r"(?!torch\.(?!jit))"), 0)
+    printed: set[str] = set()
+    registries: dict[str, Any] = {}
 
     def add_behind_ours(*item: Any, append: bool) -> None:
         add_filter(*item, append=append)
@@ -254,12 +258,17 @@ def _show_tracer_warnings() -> None:
             show(warning)
             return
         what = warning.message, warning.category, warning.filename, warning.lineno
-        with contextlib.suppress(OSError):
-            os.write(2, f"\n{warnings.formatwarning(*what)}".encode(errors="replace"))
-        # The script's own filters and handlers still get it.
+        if (text := warnings.formatwarning(*what)) not in printed:
+            printed.add(text)
+            with contextlib.suppress(OSError):
+                os.write(2, f"\n{text}".encode(errors="replace"))
+        # The script's own filters and handlers still get it. A filter may name its module.
+        frames = (frame for frame, _ in import_module("traceback").walk_stack(sys._getframe()))
+        own = (f for f in frames if f.f_code.co_filename == warning.filename)
+        module = next((f.f_globals.get("__name__") for f in own), None) or warning.filename
         _Tracers.passing_on = True
         try:
-            warnings.warn_explicit(*what)
+            warnings.warn_explicit(*what, module, registries.setdefault(module, {}))
         finally:
             _Tracers.passing_on = False
 
