@@ -62,6 +62,16 @@ def test_the_config_passes_as_written(repo):
 
 
 @pytest.mark.slow
+def test_sides_that_are_dynamic_only_in_name_get_the_traced_size(repo):
+    text = f"""{IMAGE} => (float[batch, 3, 1600] y) {{
+        p = MaxPool<kernel_shape=[8, 8], strides=[8, 8]>(x) y = Reshape(p, traced) }}"""
+    assert init(repo.write("m.onnx", model(text, traced=[0, 3, 1600])).commit()).returncode == 0
+    dims = find_config(repo.root).config.models["m"].dims
+    assert dims["height"].opt == dims["width"].opt == 320
+    assert repo.check(suites=["shapes"]).outcome == "passed"
+
+
+@pytest.mark.slow
 def test_a_kv_cache_and_audio_get_sizes_that_someone_would_use(repo):
     decoder = """g (float[batch, seq, 4] x, float[batch, total] attention_mask,
         float[batch, past, 4] past_key) => (float[batch, total, 4] y) {

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from trt_ci.config.schema import Dim
 from trt_ci.errors import TrtbotError
 from trt_ci.wording import listing
@@ -14,6 +16,7 @@ from trt_runner.commands.init.guesses import Guess, guesses
 from trt_runner.commands.init.text import Entry
 from trt_runner.execution.session import ModelSession
 from trt_runner.isolation.workers.channel import NotRunError
+from trt_runner.models.onnx.sweep.propagation import Propagation
 from trt_runner.models.onnx.walk import attribute
 from trt_runner.models.profiles import (
     ShapeProfile,
@@ -23,6 +26,7 @@ from trt_runner.models.profiles import (
     label,
     shape_profiles,
 )
+from trt_runner.models.vectors import any_of, array, vector
 from trt_runner.suites.contract.triton.worker import pbtxt
 from trt_runner.suites.contract.triton.worker.model import TritonModel
 from trt_runner.suites.shapes.worker import plan
@@ -34,7 +38,7 @@ _SEQUENCE = Dim(min=1, opt=64, max=128)
 _LIKELY_SIZES = (224, 256, 16, 8, 4, 2, 1, 28, 3, 80, 112, 299, 384, 512, 640, 768, 1024)
 _AUDIO_SIZES = (3000, 16_000)
 _MOST_GUESSES = 4
-_MOST_NARROWINGS = 8
+_MOST_NARROWINGS, _MOST_FITS = 8, 64
 _MOST_WIDTHS, _WIDEST = 16, 4096
 
 
@@ -115,7 +119,9 @@ def _narrowed(profile: ShapeProfile, session: ModelSession) -> tuple[ShapeProfil
     trials = Trials(session, 0, session.reference, None)
     weights = session.onnx.working.model.graph.initializer
     widths = list(dict.fromkeys(size for tensor in weights for size in tensor.dims if size))
-    candidates = _candidates(profile, widths[:_MOST_WIDTHS])
+    candidates = itertools.chain(
+        _candidates(profile, widths[:_MOST_WIDTHS]), _fitting(profile, session)
+    )
     working = next((sizes for sizes in candidates if not trials.at(sizes)), None)
     if working is None:
         raise NotRunError("the model fails on the CPU at each shape that was tried")
@@ -165,6 +171,22 @@ def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:
     for size, name in itertools.product(likely, long if len(long) > 1 else []):
         yield dict.fromkeys(usual, 1) | dict.fromkeys(channels, 3) | {name: size}
     yield from (dict.fromkeys(usual, size) for size in _LIKELY_SIZES if size <= 16)
+
+
+def _fitting(profile: ShapeProfile, session: ModelSession) -> Iterator[Sizes]:
+    """Yields the roundest sides or lengths at which the sweep finds that all shapes fit.
+
+    A file may declare them dynamic, and have those of its trace baked in.
+    """
+    long = [name for name, dim in profile.dims.items() if dim.opt == _SEQUENCE.opt]
+    every, least = np.arange(_WIDEST, 0, -1), profile.corner("min")
+    swept = least | dict.fromkeys(long, vector(every))
+    found = Propagation(session.onnx.working, profile.shapes(swept), profile.values(swept), {})
+    misfits = any_of(each.where for each in found.suspects if each.kind == "misfit")
+    # Where most sizes fit, the failure has another cause.
+    if long and len(fits := every[~np.broadcast_to(array(misfits), every.shape)]) <= _MOST_FITS:
+        for size in sorted(fits.tolist(), key=lambda size: -math.gcd(size, 32))[:_MOST_GUESSES]:
+            yield least | dict.fromkeys(long, size)
 
 
 def _with_likely_shapes(profile: ShapeProfile, sizes: Sizes) -> Iterator[Sizes]:
