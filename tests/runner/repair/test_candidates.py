@@ -279,6 +279,23 @@ def test_an_example_of_one_sample_is_enlarged_where_it_is_made(example, larger):
     assert larger in scripts(script, symptoms=["frozen"], axes=[BATCH.but(frozen_at=1)])[0]
 
 
+@pytest.mark.parametrize(
+    ("given", "forms"),
+    [("[0]", ["None", "{'x': {2: 'height'}}"]), ("[2]", ["{'x': {2: 'height'}}"])],
+)
+def test_each_branch_of_a_conditional_gets_the_axis_in_turn(given, forms):
+    script = f"torch.onnx.export(n, x, p, dynamic_axes=None if size else {{'x': {given}}})"
+    found = scripts(script, symptoms=["frozen"], axes=FROZEN)
+    assert [re.search("axes=(.*) if", each)[1] for each in found[: len(forms)]] == forms
+
+
+def test_a_repositorys_own_to_onnx_is_not_taken_for_lightnings():
+    script = "def to_onnx(self, p):\n    torch.onnx.export(self, x, p%s)\nn.to_onnx(p)"
+    found = scripts(script % "", symptoms=["export"], output=ADDED_IN_16)
+    assert found[0] == script % ", opset_version=16"
+    assert all(each.endswith("n.to_onnx(p)") for each in found)
+
+
 def test_the_example_is_enlarged_only_along_an_axis_that_fails():
     axes = [BATCH, HEIGHT.but(fails=True)]
     assert not any("randn(2" in text for text in scripts(EXPORT % "1, 3, 8, 8", axes=axes))

@@ -232,6 +232,9 @@ def export_calls(sources: list[Source], clues: Clues) -> list[ExportCall]:
         for call in source.calls
         if (parameters := _parameters(source, call))
     ]
+    # A repository's own to_onnx() does not take the keywords of Lightning's.
+    if any(re.search(r"\bdef to_onnx\(", source.file.text) for source in sources):
+        found = [call for call in found if call.parameters != _LIGHTNING]
     onnx = [call for call in found if call.to_onnx]
     nearest = min((call.distance for call in onnx), default=0)
     return [call for call in found if call.distance == nearest or not call.to_onnx]

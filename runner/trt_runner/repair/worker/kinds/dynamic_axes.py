@@ -22,12 +22,12 @@ def edits(suspects: Suspects) -> Iterator[Edit]:
         argument = "dynamic_shapes" if by_shapes else "dynamic_axes"
         # The tracer also fixes an output's axis that it is not told of.
         axes = [axis for axis in frozen if axis.position is not None or not by_shapes]
-        splices = _Axes(call, argument).adding(axes)
-        if any(_ANY_SIZE in splice.text for splice in splices):
-            splices += call.source.importing("torch")
         # An output that is fixed alone mostly follows from a size that was baked in.
         is_effect = suspects.shows("sizes") and all(axis.position is None for axis in frozen)
-        yield Edit(f"Add {names} to {argument}", splices, 3 if is_effect else 0)
+        for splices in _Axes(call, argument).adding(axes):
+            if any(_ANY_SIZE in splice.text for splice in splices):
+                splices += call.source.importing("torch")
+            yield Edit(f"Add {names} to {argument}", splices, 3 if is_effect else 0)
 
 
 def as_dynamic_axes(source: Source, axes: Sequence[Axis]) -> str:
@@ -50,13 +50,19 @@ class _Axes:
     def __init__(self, call: ExportCall, argument: str) -> None:
         self._call, self._source, self._argument = call, call.source, argument
 
-    def adding(self, axes: Sequence[Axis]) -> list[Splice]:
+    def adding(self, axes: Sequence[Axis]) -> Iterator[list[Splice]]:
+        """Yields the splices for each value that the argument may have had, with a None last."""
         call, source = self._call, self._source
-        tensors = _by_tensor(axes)
         if (whole := call.get(self._argument)) is None:
-            return call.having(**{self._argument: self._afresh(axes)})
-        if isinstance(whole, cst.IfExp):
-            whole = call.resolved(whole.orelse if source.code(whole.body) == "None" else whole.body)
+            yield call.having(**{self._argument: self._afresh(axes)})
+            return
+        branches = [whole.body, whole.orelse] if isinstance(whole, cst.IfExp) else [whole]
+        empty = [branch for branch in branches if source.code(call.resolved(branch)) == "None"]
+        yield from (self._added_to(call.resolved(b), axes) for b in branches if b not in empty)
+        yield from ([source.replace(branch, self._afresh(axes))] for branch in empty)
+
+    def _added_to(self, whole: cst.BaseExpression, axes: Sequence[Axis]) -> list[Splice]:
+        source, tensors = self._source, _by_tensor(axes)
         if isinstance(whole, cst.DictComp):
             return self._extended(whole.value, next(iter(tensors.values()), []))
         splices, new = [], []
