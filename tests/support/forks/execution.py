@@ -50,6 +50,8 @@ def python_command(argv, variables):
     if argv and argv[0] == str(Path(sys.executable).with_name("trtbot")):
         return [sys.executable, *argv]
     argv = argv[:1] + argv[2:] if argv[1:2] == ["-B"] else argv
+    if argv[1:3] == ["-m", "pip"]:
+        return None  # In a fork, it would install into the server's environment.
     plain = len(argv) > 1 and (argv[1] in ("-c", "-m") or not argv[1].startswith("-"))
     return argv if plain and Path(argv[0]).name.startswith("python") else None
 
