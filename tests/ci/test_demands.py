@@ -42,7 +42,7 @@ def test_every_key_of_the_config_has_a_direction():
         OutputTolerance: {"rtol", "atol"},
         ToleranceConfig: {"rtol", "atol", "outputs"},
         OwnTests: {"run", "junit"},
-        Python: {"requirements", "project", "extras", "groups", "version"},
+        Python: {"requirements", "project", "extras", "groups", "packages", "version"},
         Formatter: {"name", "run"},
     }
     assert declared == {section: set(section.model_fields) for section in sections(Section)}
@@ -74,6 +74,8 @@ FP16 = "precisions: fp16"
         ("inputs: {i: {range: [0, 9]}}", "inputs: {i: {values: [[0, 1], [1, 1], [9, 9]]}}", ".i:"),
         ("inputs: {i: {range: [0, 9]}}", "", "inputs.i: {range: [0, 9]} → not set"),
         ("export: make", "", "export: make → not set"),
+        ("export: make", "export: TRTBOT_LEGACY_EXPORT=1 make", "→ TRTBOT_LEGACY_EXPORT=1 make"),
+        ("export: make", "export: TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 make", "make → TORCH_"),
         ("reference: 'n.py:load'", "", "reference: n.py:load → not set"),
         ("triton: config.pbtxt", "", "triton: config.pbtxt → not set"),
         ("samples: s.npz", "", "samples: s.npz → not set"),
@@ -126,6 +128,7 @@ RULE = "rules: [{match: m/coverage, action: xfail, reason: r}]"
         ("targets: {a: {backend: tensorrt}}", "targets: {a: {}}", "tensorrt → auto"),
         ("", "targets: {a: {backend: ort-cpu}}", "targets: not set → {a: {backend: ort-cpu}}"),
         ("targets: {a: {}}", "targets: {a: {exclude_ops: Relu}}", "[] → [Relu]"),
+        ("targets: {a: {}}", "targets: {a: {env: {TRTBOT_LEGACY_EXPORT: '1'}}}", "a.env: {} → {"),
         ("targets: {a: {allow_fallback: false}}", "targets: {a: {}}", "false → true"),
     ],
 )

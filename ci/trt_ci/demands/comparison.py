@@ -1,6 +1,6 @@
 """The direction in which each key of the config asks more, and the comparison of two configs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,6 +34,8 @@ from trt_ci.rules import glob_matches
 from trt_ci.vocabulary import SUITES, SuiteName
 
 _ON_TENSORRT = ("auto", "tensorrt", "tensorrt-rtx", "torch-tensorrt")
+_EXCUSES = ("TRTBOT_LEGACY_EXPORT", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+"""The variables with which an export passes that fails as it is written."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,11 @@ def _backend(base: str, head: str) -> bool:
     return base in (head, "ort-cpu") or (base == "auto" and head in _ON_TENSORRT)
 
 
+def _no_new_excuse(base: Container[str], head: Container[str]) -> bool:
+    """Compares two commands, or two sets of variables."""
+    return all(name in base for name in _EXCUSES if name in head)
+
+
 def _converts_nothing(model: Model) -> bool:
     return any(set(pattern) == {"*"} for pattern in model.keep_fp32)
 
@@ -269,7 +276,7 @@ DIRECTIONS: dict[type[Section], dict[str, Direction]] = {
     },
     Model: {
         "path": free,
-        "export": by(kept),
+        "export": by(lambda base, head: not base or (bool(head) and _no_new_excuse(base, head))),
         "depends_on": free,
         "reference": by(same_if_set),
         "dims": narrowed_dims,
@@ -315,7 +322,7 @@ DIRECTIONS: dict[type[Section], dict[str, Direction]] = {
         "weakly_typed": by(kept),
         "gpu": by(kept),
         "needs": free,
-        "env": free,
+        "env": by(_no_new_excuse),
         "plugins": free,
         "exclude_ops": by(subset),
         "allow_fallback": by(at_most),
