@@ -154,6 +154,8 @@ def test_python_takes_a_project_and_a_version_that_yaml_reads_as_a_number():
     [
         ("requirements: []", "give `requirements`, `project`, `packages` or `version`"),
         ("packages: [--index-url=x]", "'--index-url=x' is no package"),
+        ("packages: ops-1-py3-none-any.whl", "is a file; use `requirements`"),
+        ("packages: ['ops.tar.gz[gpu]']", "is a file; use `requirements`"),
         ("requirements: r.txt, groups: dev", "add `project: .`"),
         ("project: ..", "leaves the repository"),
         ("project: ., extras: 'a,b'", "[export, test]"),

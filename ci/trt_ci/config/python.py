@@ -34,6 +34,9 @@ def _extra_or_group(name: str) -> str:
 def _package(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]+\])? *([<>=!~][\w.*+!,<>=~ ]+)?", text):
         raise ValueError(f"{text[:40]!r} is no package; write it like onnx or 'torch<2.9'")
+    # uv would install an archive from the repository, whose content no cache key covers.
+    if re.match(r"[\w.-]+\.(txt|whl|zip|t[bglx]z|tar(\.\w+)?)(?![\w.-])", text, re.IGNORECASE):
+        raise ValueError(f"{text[:40]!r} is a file; use `requirements` for it")
     return text
 
 
