@@ -236,6 +236,20 @@ def test_a_package_may_be_named_only_in_a_line_of_the_readme(tmp_path):
     assert list(map(packages.package, ("rare", "install", "other"))) == ["pyrare", None, None]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "rare @ git+http://127.0.0.1/rare"},
+        {"requirements.txt": "--index-url http://127.0.0.1/simple\nrare"},
+        {"pyproject.toml": "project.dependencies = ['rare']\ntool.uv.sources.rare.path = 'a'"},
+        readme("pip install rare -i http://127.0.0.1/simple"),
+        readme("pip install -e rare"),
+    ],
+)
+def test_a_package_from_a_source_of_its_own_is_not_taken_from_the_usual_index(tmp_path, files):
+    assert Packages(sources_of(tmp_path, files), "export.py", "README.md").package("rare") is None
+
+
 IMPORTS = {
     "export.py": "import os, torch, unheard_of\nfrom nets import head\nif 0:\n    import timm",
     "nets/__init__.py": "from .body import Body",

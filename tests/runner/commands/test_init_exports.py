@@ -204,11 +204,12 @@ def test_what_an_environment_with_pytorch_lacks_is_added_at_once(
     repo, two_wheels, torch_env, monkeypatch
 ):
     monkeypatch.setenv("VIRTUAL_ENV", str(torch_env))
-    repo.write("requirements.txt", "rare\nscarce\nunused")
+    repo.write("requirements.txt", "rare==1\nscarce\nunused")
     done, config = init(repo.write("nets/layers.py", "import rare, scarce"))
 
     assert config.prepare == "python -m pip install -q rare scarce" and config.python is None
     assert done.returncode == 0 and done.stderr.count("I will install") == 1
+    assert "though the repository pins rare==1." in done.stderr
 
 
 @pytest.mark.usefixtures("compiled_pip")

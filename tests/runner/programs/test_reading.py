@@ -217,10 +217,12 @@ def test_int8_is_an_error_and_not_a_silent_pass(repo, exported):
     assert by_id(report, "m/load/int8").status == "error"
 
 
-def test_init_finds_a_program_with_its_ranges_and_its_export(repo, exported):
+def test_init_finds_a_program_with_its_ranges_and_its_export(repo, exported, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     repo.write("net.py", (exported / "net.py").read_text())
     repo.write("tokens.pt2", (exported / "head/tokens.pt2").read_bytes()).commit()
-    subprocess.run([TRTBOT, "init"], cwd=repo.root, check=True)
+    done = subprocess.run([TRTBOT, "init"], cwd=repo.root, check=True, capture_output=True)
+    assert b"I will install" not in done.stderr
     text = (repo.root / "trtbot.yml").read_text()
     assert "path: tokens.pt2" in text and "[1, 6, 12]" in text and "python net.py" in text
     assert repo.check(suites=["contract"]).exit_status == 0

@@ -59,12 +59,10 @@ def write_config(folder: Path, exports: list[str], dialog: Dialog) -> tuple[Path
 def _draft(sources: Sources, trials: Trials, given: list[str], dialog: Dialog) -> Draft:
     tree, (versions, remarks) = sources.tree, tensorrt_versions(sources.tree)
     setup = Setup(fetch="dvc pull" if ".dvc/config" in tree.files else "")
-    exporting, chosen = (
-        Exporting(sources, trials, dialog, setup),
-        chosen_exports(sources, given, dialog),
-    )
+    chosen = chosen_exports(sources, given, dialog)
     committed = list(filter(MODEL_FILE.search, sources.tree.files))
     shipped = [path for path in committed if not NOT_SHIPPED.search(path)]
+    exporting = Exporting(sources, trials, dialog, setup, has_models=bool(shipped))
     made: dict[str, Trial] = {}
     runs = []
     for candidate in chosen:

@@ -67,6 +67,8 @@ class Exporting:
     trials: Trials
     dialog: Dialog
     setup: Setup
+    has_models: bool
+    """Whether the repository holds models that can be checked with no export."""
     remarks: list[str] = field(default_factory=list)
     """What the user should know of the exports that ran."""
     _lacked: list[str] = field(default_factory=list)
@@ -78,7 +80,7 @@ class Exporting:
         """Returns the first call that writes a model, or else the failure that got furthest."""
         first, *others = *candidate.ways, *candidate.spare
         self.dialog.say(f"Running `{first}` in a copy (from {candidate.source}).")
-        tried = [self._cured(first, candidate.source)]
+        tried = [self._cured(first, candidate)]
         for way in others:
             last, trial = tried[-1]
             # Another call must not take the place of one that shows a fault in the code.
@@ -91,7 +93,7 @@ class Exporting:
                 break
             alike = (way.program, way.folder) == (last.program, last.folder)
             settings = last.settings if alike else ()
-            tried.append(self._cured(replace(way, settings=settings), candidate.source))
+            tried.append(self._cured(replace(way, settings=settings), candidate))
 
         def progress(way: Invocation, trial: Trial) -> tuple[bool, bool, bool]:
             return bool(trial.models), not _may_be_miscalled(way, trial), bool(trial.absent_weights)
@@ -111,6 +113,14 @@ class Exporting:
         yield from (SETTINGS[each].remark for each in way.settings if each in SETTINGS)
         if way.guessed:
             yield f"The arguments of `{way}` are partly guessed. See that they are what you ship."
+        packages = Packages(self.sources, way.program, "")
+        if pins := [
+            name + pin
+            for module in dict.fromkeys([*packages.imports, *self._lacked])
+            if (name := packages.package(module)) and name in self.setup.packages
+            if re.search("<|==|~=", pin := packages.pin(module))
+        ]:
+            yield f"`prepare` takes newest versions, though the repository pins {listing(pins)}."
         loads = re.search(r"torch\.load|load_state_dict", self.sources.text(way.program))
         if loads and not any(map(WEIGHTS_FILE.search, trial.read())):
             yield (
@@ -118,9 +128,11 @@ class Exporting:
                 "Accuracy and changed answers then say nothing of the model that you ship."
             )
 
-    def _cured(self, way: Invocation, document: str) -> tuple[Invocation, Trial]:
+    def _cured(self, way: Invocation, candidate: Candidate) -> tuple[Invocation, Trial]:
         """Runs a call, and again with each variable or package that it is seen to lack."""
-        packages, refused = Packages(self.sources, way.program, document), set[str]()
+        packages, refused = Packages(self.sources, way.program, candidate.source), set[str]()
+        # A script that is only guessed to make the committed models is worth no guessed packages.
+        may_install = candidate.documented or not self.has_models or packages.names_any
         trial = self._trial(way, self.setup)
         for _ in range(_MOST_CURES):
             if trial.models or (trial.problem and trial.problem.finished.cut_short):
@@ -134,7 +146,7 @@ class Exporting:
                     if again.models or again.gist != trial.gist:
                         way, trial = changed, again
                 continue
-            if not trial.missing_module and _may_be_miscalled(way, trial):
+            if not may_install or (not trial.missing_module and _may_be_miscalled(way, trial)):
                 break
             setups = {k: s for k, s in self._setups(trial, packages) if s not in self._tried}
             kind = next((kind for kind in setups if kind not in self._given_up), None)

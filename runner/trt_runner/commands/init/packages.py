@@ -24,6 +24,7 @@ _LIST = re.compile(r"(^|/)([\w-]*requirements[^/]*|requirements/[^/]*)\.txt$")
 _OPTIONS = {"-r": "requirements", "--requirement": "requirements", "--with": "groups"}
 _OPTIONS |= {"--extra": "extras", "--extras": "extras", "-E": "extras", "--group": "groups"}
 _INSTALLS = re.compile(r"\b(pip\d?|poetry|pdm) install (.*)|\b(poetry|pdm) install|\buv (sync|run)")
+_OTHER_INDEX = re.compile(r"(^|\s)(-i|--index-url|--no-index)\b")
 _FOR_A_GPU = re.compile(r"pycuda|(nvidia-)?tensorrt.*|cupy.*|flash-attn|.*-gpu|nvidia-pyindex")
 
 
@@ -41,14 +42,14 @@ class Packages:
         found = outside_imports(self.sources, self.script)
         if "torch" not in found:
             return found
-        is_old = re.search("<|==|~=", self._pin("torch")) and not self.expects_dynamo
+        is_old = re.search("<|==|~=", self.pin("torch")) and not self.expects_dynamo
         return [*found, "onnx", *([] if is_old else ["onnxscript"])]
 
     @property
     def expects_dynamo(self) -> bool:
         """Whether the script or its PyTorch is one for the exporter that is the default today."""
         named = re.search(r"dynamo\b(?! *= *False)|dynamic_shapes", self.sources.text(self.script))
-        return bool(named or re.search(r"(>=?|==|~=)(2\.(9|\d\d)|[3-9])", self._pin("torch")))
+        return bool(named or re.search(r"(>=?|==|~=)(2\.(9|\d\d)|[3-9])", self.pin("torch")))
 
     def environments(self, lacked: list[str]) -> dict[str, Python]:
         """Returns the ways to get the export's imports and these modules, the truest first.
@@ -64,9 +65,9 @@ class Packages:
         keys = {key: [name for kind, name in parts if kind == key] for key, _ in parts}
         project = {"project": self._project} if keys.keys() - {"requirements"} else {}
         if parts and (project or not any(_FOR_A_GPU.fullmatch(n.lower()) for n in unused)):
-            more = {n + self._pin(m) for m, n in names.items() if not _holder(m, listed)}
+            more = {n + self.pin(m) for m, n in names.items() if not _holder(m, listed)}
             found["declared"] = keys | project | {"packages": sorted(more)}
-        found["pinned"] = {"packages": sorted({n + self._pin(m) for m, n in names.items()})}
+        found["pinned"] = {"packages": sorted({n + self.pin(m) for m, n in names.items()})}
         found["newest"] = {"packages": sorted(set(names.values()))}
         valid = {}
         for kind, settings in found.items():
@@ -77,6 +78,8 @@ class Packages:
     def package(self, module: str) -> str | None:
         """Returns the package of a module, if it is well known or the repository names it."""
         holder = _holder(module, self._named)
+        if holder and canonicalize_name(holder.name) in self._from_elsewhere:
+            holder = None
         name = known_package(module) or (canonicalize_name(holder.name) if holder else None)
         return None if name == "pycuda" else name  # It is built against CUDA, and needs a GPU.
 
@@ -94,7 +97,12 @@ class Packages:
             if (name := canonicalize_name(wanted.name)) in installed
         )
 
-    def _pin(self, module: str) -> str:
+    @property
+    def names_any(self) -> bool:
+        """Whether the repository names any package."""
+        return bool(self._named)
+
+    def pin(self, module: str) -> str:
         """Returns the versions that the repository allows of a module's package, as in ``<2``."""
         holder = _holder(module, self._named)
         # A version such as 2.1.0+cu118 is only in an index of its own.
@@ -103,12 +111,30 @@ class Packages:
     @cached_property
     def _named(self) -> list[Requirement]:
         """Each requirement in a list or a call of pip, those of the export's own lists first."""
-        calls = (_INSTALLS.search(" ".join(line.words)) for line in self.sources.lines)
-        words = [word for call in calls if call and call[2] for word in call[2].split()]
+        words = " ".join(self._calls).split()
         listed = (
             each for part in (*self._declared([]), *self._parts) for each in self._parts[part]
         )
         return [each for each in (*listed, *_requirements(words)) if _applies(each)]
+
+    @cached_property
+    def _calls(self) -> list[str]:
+        """The arguments of each call of pip."""
+        calls = (_INSTALLS.search(" ".join(line.words)) for line in self.sources.lines)
+        return [call[2] for call in calls if call and call[2]]
+
+    @cached_property
+    def _from_elsewhere(self) -> set[str]:
+        """Packages with a source of their own. On the usual index, the name may be a stranger's."""
+        found = [each for each in self._named if each.url]
+        for (key, name), listed in self._parts.items():
+            if key == "requirements" and _OTHER_INDEX.search(self.sources.text(name)):
+                found += listed
+        for call in self._calls:
+            editable = re.findall(r"(?:-e|--editable) (\S+)", call)
+            found += _requirements(call.split() if _OTHER_INDEX.search(call) else editable)
+        uv = Table.parse(self.sources.text(f"{self._project}/pyproject.toml"))["tool"]["uv"]
+        return set(map(canonicalize_name, [*uv["sources"], *(each.name for each in found)]))
 
     def _declared(self, modules: Iterable[str]) -> list[Part]:
         """Returns what the repository says to install, and the parts that hold these modules."""
