@@ -362,6 +362,14 @@ def test_an_export_through_make_and_a_shell_script_is_repaired(check_with_pytorc
     assert "as the module that head exports on" in repair.basis
 
 
+def test_a_model_on_a_gpu_exports_with_dynamo_on_the_cpu(check_with_pytorch):
+    export = "torch.cuda.set_device(0)\nnet, x = net.cuda().eval(), torch.ones(2, 4).cuda()\n"
+    export += TRACED.replace("False", "True") % ""
+    answer = "x * self.gain.cuda() + torch.ones(4, device='cuda')"
+    report = check_with_pytorch(answer, export, export_command="TRTBOT_CUDA_AS_CPU=1 python e.py")
+    assert report.outcome == "passed", [result.message for result in having(report, "failed")]
+
+
 def test_stand_ins_repair_an_export_and_then_its_invalid_graph(check_with_pytorch, monkeypatch):
     monkeypatch.setenv("TRTBOT_REPAIR_TRIALS", "2")
     report = check_with_pytorch("x.deg2rad() * (x > 0).cumsum(1)", TRACED % "")

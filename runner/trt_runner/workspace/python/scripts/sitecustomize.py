@@ -188,7 +188,9 @@ def _take_cpu_for_cuda() -> None:
             return call(*map(on_cpu, args), **{k: on_cpu(v) for k, v in (kwargs or {}).items()})
 
     OnCpu().__enter__()
-    torch.cuda.set_device = torch.cuda.synchronize = lambda device=None: None
+    # Dynamo rejects one function under two names.
+    torch.cuda.set_device = lambda device: None
+    torch.cuda.synchronize = lambda device=None: None
     # A checkpoint names the device of each tensor.
     torch.serialization.register_package(
         0, lambda _: None, lambda storage, place: storage if on_cpu(place) == "cpu" else None
