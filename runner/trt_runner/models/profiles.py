@@ -272,10 +272,16 @@ def _add_shape_input(profile: ShapeProfile, spec: TensorSpec, given: Input) -> N
 
 
 def _is_state(spec: TensorSpec, facts: ModelFacts) -> bool:
-    """Whether it looks like an RNN's ``[layers, batch, width]``, beside an unnamed batch."""
-    is_static = [isinstance(dim, int) for dim in spec.dims or []]
-    firsts = (each.dims[0] for each in facts.inputs if each.dims)
-    return is_static == [True, False, True] and any(map(is_anonymous, firsts))
+    """Whether it looks like an RNN's ``[layers, batch, width]``, beside an unnamed batch.
+
+    One sample's ``[1, time, features]`` looks the same, and may come with a mask or a length.
+    """
+    dims = spec.dims or []
+    if [isinstance(dim, int) for dim in dims] != [True, False, True]:
+        return False
+    is_recurrent = not {"LSTM", "GRU", "RNN"}.isdisjoint(facts.operators)
+    firsts = (each.dims[0] for each in facts.inputs if each.dims and len(each.dims) > 1)
+    return (dims[0] != 1 or is_recurrent) and any(map(is_anonymous, firsts))
 
 
 def _guess(spec: TensorSpec, index: int) -> Dim:
