@@ -41,6 +41,25 @@ def test_a_pipeline_of_preprocessing_moves_to_a_newer_opset(rewriter):
     rewriter.applies(net, "classical-ml", "newer-opset", given=lambda _: given)
 
 
+def test_a_scaler_centers_doubles_before_it_rounds_them(rewriter):
+    net = one_node("Scaler", offset=[1.7e9] * 3, scale=[0.01] * 3)
+    net.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    rewriter.applies(net, "classical-ml", given=lambda _: {"x": np.full((2, 3), 1.7e9 + 50)})
+
+
+@pytest.mark.parametrize(
+    ("keys", "more", "words"),
+    [
+        ([9.0, 9.0], {}, "a key twice"),
+        ([8.0, 9.0], {"default_tensor": onnx.numpy_helper.from_array(np.float32([4]))}, "default"),
+    ],
+)
+def test_an_encoder_whose_table_would_be_misread_is_left(rewriter, keys, more, words):
+    net = one_node("LabelEncoder", keys_floats=keys, values_floats=[1.0, 2.0], **more)
+    net.opset_import[1].version = 4
+    rewriter.refuses(net, words)
+
+
 def test_a_linear_classifier_with_no_standard_opset(rewriter):
     weights = {"coefficients": numbers(9), "intercepts": numbers(3), "classlabels_ints": [4, 9, 2]}
     net = one_node("LinearClassifier", SCORED, post_transform="SOFTMAX", **weights)

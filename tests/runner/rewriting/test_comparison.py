@@ -16,7 +16,7 @@ from trt_runner.models.onnx.inspection import inspect
 from trt_runner.rewriting.worker.equivalence import compare
 from trt_runner.rewriting.worker.probes import ProbeSweep
 
-NUMBERS = {"step": 0.1, "zero": np.int8(0), "rate": 16_000, "second": [1], "size": [96]}
+NUMBERS = {"step": 0.1, "zero": np.int8(0), "rate": 16_000, "second": [1], "size": [96], "far": 1e6}
 
 
 def session(file, nodes):
@@ -36,6 +36,14 @@ def session(file, nodes):
     return closing(ModelSession(task))
 
 
+def problem(folder, original, rewritten):
+    with (
+        session(folder / "a.onnx", original) as before,
+        session(folder / "b.onnx", rewritten) as after,
+    ):
+        return compare(ProbeSweep(before), ProbeSweep(after), folder, None).problem
+
+
 @pytest.mark.parametrize(
     ("original", "rewritten"),
     [
@@ -53,9 +61,9 @@ def session(file, nodes):
     ids=["saturation", "switch", "size"],
 )
 def test_a_rare_difference_is_found(tmp_path, original, rewritten):
-    with (
-        session(tmp_path / "a.onnx", original) as before,
-        session(tmp_path / "b.onnx", rewritten) as after,
-    ):
-        verdict = compare(ProbeSweep(before), ProbeSweep(after), tmp_path, None)
-    assert "answers differently" in verdict.problem
+    assert "answers differently" in problem(tmp_path, original, rewritten)
+
+
+def test_columns_that_are_always_nan_prove_nothing(tmp_path):
+    nodes = "d = Sub(x, far) l = Log(d) h = %s(l) y = Concat<axis = 1>(x, h)"
+    assert "gives NaN" in problem(tmp_path, nodes % "Sin", nodes % "Cos")

@@ -34,6 +34,33 @@ def test_an_if_on_a_size_goes_only_if_the_model_fails_in_its_other_branch(rewrit
     rewriter.refuses(sized("y = Flatten(r)"), "its condition varies")
 
 
+def test_a_gemm_runs_on_the_vector_that_a_branch_gives(rewriter):
+    text = """g (float[batch, 4] x) => (float[n, 3] y) {
+        s = Shape(x) k = Gather(s, zero) e = Equal(k, limit) c = Not(e)
+        r = If(c) <then_branch = a () => (float[] p) { p = Identity(x) },
+                   else_branch = b () => (float[] q) { q = %s(x, first) }>
+        y = Gemm(r, w) }"""
+    stored = {"zero": 0, "first": [0], "w": normal(4, 3)}
+    rewriter.refuses(model(text % "ReduceMin<keepdims = 0>", limit=4, **stored), "varies")
+    rewriter.applies(model(text % "Squeeze", limit=1, **stored), "squeeze-if")
+
+
+def test_a_branch_may_index_a_condition_of_one_axis(rewriter):
+    text = """g (float[batch, 4, seq] x) => (float[batch, n] y) {
+        s = Shape<start = 2>(x) c = Equal(s, limit)
+        r = If(c) <else_branch = b () => (float[] q) { q = ReduceMax<keepdims = 0>(x, last) },
+            then_branch = a () => (float[] p) { k = Gather(c, zero) p = Where(k, x, x) }>
+        y = Flatten(r) }"""
+    rewriter.refuses(model(text, limit=[77], last=[2], zero=0), "its condition varies")
+
+
+def test_a_sequence_that_grows_only_far_beyond_the_profile_is_left(rewriter):
+    text = """g (float[seq, 4] x) => (float[n, 4] y) {
+        s = Slice(x, start, end, start, step) l = SplitToSequence(s)
+        y = ConcatFromSequence<axis = 0>(l) }"""
+    rewriter.refuses(model(text, start=[0], end=[1 << 40], step=[512]), "is dynamic")
+
+
 def test_sequences_that_are_split_built_and_edited(rewriter):
     nodes = """even = SplitToSequence<axis = 2>(x, five) a = SequenceAt(even, back)
         uneven = SplitToSequence<axis = -1>(x, parts) b = SequenceAt(uneven, one)
@@ -63,6 +90,15 @@ def test_a_loop_whose_state_grows_is_unrolled(rewriter):
             => (bool more, float[batch, m] g, int64 step) {
             t = Sin(h) g = Concat<axis = 1>(h, t) more = Identity(c) step = Identity(i) }> }"""
     rewriter.applies(model(text, yes=True, **NUMBERS), "unroll-loop")
+
+
+def test_a_loop_that_draws_from_a_seed_is_not_unrolled(rewriter):
+    text = """g (float[batch, 1] x) => (float[batch, 8] y) {
+        y = Loop(three, yes, x) <body = b (int64 i, bool c, float[batch, n] h)
+            => (bool more, float[batch, m] g) {
+            t = Dropout<seed = 3>(x, ratio, yes) u = Mul(h, t) g = Concat<axis = 1>(h, u)
+            more = Identity(c) }> }"""
+    rewriter.refuses(model(text, yes=True, ratio=0.5, three=3), "would draw the same values")
 
 
 def test_an_lstm_cell_whose_state_leaves_an_if(rewriter):

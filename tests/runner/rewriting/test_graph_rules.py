@@ -345,7 +345,6 @@ def test_max_pools_indices_with_equal_values_and_their_unpooling(rewriter, windo
     ("opset", "nodes", "mean"),
     [
         (9, "l = Log(x) m = Multinomial(l) y = Cast<to = 1>(m)", [1.2]),
-        (18, "y = Bernoulli(x)", [0.1, 0.6, 0.3]),
         (18, "d = Dropout(x, ratio, yes) y = Mul(d, d)", np.square([0.1, 0.6, 0.3]) / 0.8),
     ],
 )
@@ -355,6 +354,10 @@ def test_random_values_keep_their_distribution(rewriter, opset, nodes, mean):
     assert outcome.file, outcome.left
     given = {"p": np.tile(np.float32([0.1, 0.6, 0.3]), (80_000, 1))}
     np.testing.assert_allclose(answers(onnx.load(rewriter.out), given)[0].mean(0), mean, atol=0.015)
+
+
+def test_a_bernoulli_is_left_since_onnx_runtime_draws_it_the_other_way_round(rewriter):
+    rewriter.refuses(tokens("p = Sigmoid(x) y = Bernoulli(p)"), "answers differently")
 
 
 def test_a_bare_squeeze_keeps_the_batch_that_a_gemm_cannot_do_without(rewriter):

@@ -177,8 +177,12 @@ def _batches(
 
 
 def _is_mostly_numbers(values: Any) -> bool:
-    """Whether an output says much, though a generated input may make a part of it NaN."""
-    return bool(2 * np.count_nonzero(values != values) <= np.size(values))
+    """Whether an output says much, though a generated input may make some of its rows NaN.
+
+    A place that is NaN in every row has not been compared at all.
+    """
+    missing = np.atleast_1d(values != values)
+    return bool(not missing.any() or (missing.mean() <= 0.5 and not missing.all(axis=0).any()))
 
 
 def _runs(session: ModelSession, batch: Batch) -> bool:

@@ -148,10 +148,12 @@ class Knowledge:
 
     def fails_if(self, condition: ir.Value, *, holds: bool) -> bool:
         """Whether the model fails at every size, if an If's condition has this value."""
-        if (name := self._names.get(condition)) is None:
+        name, rank = self._names.get(condition), self.rank(condition)
+        if name is None or rank is None:
             return False
         forced = copy.copy(self._working)
-        forced.constants = forced.constants | {name: numpy_helper.from_array(np.array(holds))}
+        value = numpy_helper.from_array(np.full([1] * rank, holds))
+        forced.constants = forced.constants | {name: value}
         around = set(_holders(forced, name))
         after = set(_failing(forced.model.graph, _at_any_size(forced), around, self.opset))
         return bool(after - set(_failing(forced.model.graph, self._proven, around, self.opset)))
@@ -190,6 +192,8 @@ def _failing(
                     yield from _failing(branch, shapes, entered, opset)
         elif is_standard(node) and node.op_type in RULES:
             operands = tuple(map(shapes.tensors.get, node.input))
+            if node.op_type == "Gemm" and operands[0] and len(operands[0].shape) == 1:
+                continue  # ONNX Runtime takes a vector as one row.
             order = walk.attribute(node, "perm")
             if order and operands[0] and len(order) != len(operands[0].shape):
                 yield node.name

@@ -16,6 +16,8 @@ from trt_runner.models.vectors import UNKNOWN, Size, any_of, array, equal, negat
 
 _ODD = (3, 7, 5, 11)
 _SMALLEST, _MOST_SUSPECTS = 512, 4
+_FAR = 1024
+"""Times a dimension's max. Only there may a count of strides or chunks first grow."""
 
 
 def probes(profile: ShapeProfile) -> list[Sizes]:
@@ -57,7 +59,7 @@ class ProbeSweep:
         shapes = [*probes(profile), {name: 2 * dim.max + 2 for name, dim in dims}]
         for name, dim in dims:
             every = range(dim.min, dim.max + 1, dim.multiple_of)
-            shapes += [usual | {name: size} for size in every[:_SMALLEST]]
+            shapes += [usual | {name: size} for size in (*every[:_SMALLEST], _FAR * dim.max)]
         return {name: np.array([sizes[name] for sizes in shapes]) for name in usual}
 
     @cached_property
@@ -113,7 +115,9 @@ class ProbeSweep:
             differs += [negated(equal(*pair)) for pair in pairs if UNKNOWN not in pair]
         where = np.flatnonzero(array(any_of(differs) & negated(self._misfits)))
         found = ({name: int(sizes[at]) for name, sizes in self._sizes.items()} for at in where)
-        return sorted(found, key=volume)[:_MOST_SUSPECTS]
+        dims = self.session.profiles[0].dims.items()
+        runnable = (each for each in found if all(each[n] != _FAR * dim.max for n, dim in dims))
+        return sorted(runnable, key=volume)[:_MOST_SUSPECTS]
 
     @property
     def _misfits(self) -> Size:

@@ -11,7 +11,7 @@ from trt_runner.rewriting.worker.rule import ML, Outputs, Rule
 from trt_runner.rewriting.worker.site import Site, require
 
 _OPSET = 13
-_FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
+_FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
@@ -43,8 +43,12 @@ def transformed(site: Site, scores: Any) -> Any:
 
 
 def _scaler(site: Site) -> Outputs:
-    centered = site.op.Sub(_features(site), site.floats("offset"))
-    return [site.op.Mul(centered, site.floats("scale"))]
+    """Doubles are centered before they are rounded, or a timestamp would lose its seconds."""
+    dtype = _DOUBLE if site.known.dtype(site.inputs(1)[0]) == _DOUBLE else _FLOAT
+    centered = site.op.Sub(
+        _features(site, dtype=dtype), site.floats("offset").astype(dtype.numpy())
+    )
+    return [site.op.Mul(site.op.Cast(centered, to=_FLOAT), site.floats("scale"))]
 
 
 def _normalizer(site: Site) -> Outputs:
@@ -88,6 +92,7 @@ def _hits(site: Site, keys: Any) -> Any:
     """Returns, along a new last axis, whether the input equals each key."""
     require(keys.size, "it reads strings")
     require(not np.isnan(keys).any(), "it has NaN as a key")
+    require(np.unique(keys).size == keys.size, "it has a key twice")
     x = _features(site, dtype=ir.DataType.from_numpy(keys.dtype))
     return site.op.Equal(site.op.Unsqueeze(x, axes=[-1]), keys)
 
@@ -98,6 +103,7 @@ def _one_hot(site: Site) -> Outputs:
 
 def _encoder(site: Site) -> Outputs:
     op, integers = site.op, site.attribute("keys_int64s")
+    require("default_tensor" not in site.node.attributes, "its default is a tensor")
     hits = _hits(site, keys := np.int64(integers) if integers else site.floats("keys_floats"))
     if values := site.attribute("values_int64s"):
         table: Any = [site.attribute("default_int64", -1), *values]

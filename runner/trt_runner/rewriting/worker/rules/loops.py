@@ -109,6 +109,8 @@ def unrolled(site: Site) -> Outputs:
     op, body = site.op, site.attribute("body")
     trips, states = site.constant(site.inputs(1)[0]).item(), site.node.inputs[2:]
     require(trips * len(inner_nodes(site.node)) <= _MOST_UNROLLED, f"it has {trips:,} iterations")
+    is_seeded = any("seed" in node.attributes for node in inner_nodes(site.node))
+    require(not is_seeded, "each copy of a random node with a seed would draw the same values")
     rows = []
     for trip in range(trips):
         counter = np.full([1] * len(body.inputs[0].shape or ()), trip)

@@ -1,4 +1,7 @@
-"""Random operators that TensorRT lacks, drawn from uniform noise."""
+"""Random operators that TensorRT lacks, drawn from uniform noise.
+
+Bernoulli has no rule: ONNX Runtime gives 1 with the probability that the specification gives to 0.
+"""
 
 from typing import Any
 
@@ -22,13 +25,6 @@ def multinomial(site: Site) -> Outputs:
     return [op.Cast(drawn, to=site.attribute("dtype", ir.DataType.INT32))]
 
 
-def bernoulli(site: Site) -> Outputs:
-    """ONNX's own function has the comparison the wrong way round."""
-    [shares] = site.inputs(1)
-    drawn = site.op.Less(_uniform(site, shares), shares)
-    return [site.op.Cast(drawn, to=site.attribute("dtype") or site.dtype(shares))]
-
-
 def dropout(site: Site) -> Outputs:
     op, (x, ratio, training) = site.op, site.inputs(3)
     require(training and site.constant(training), "it is not in training mode")
@@ -36,7 +32,7 @@ def dropout(site: Site) -> Outputs:
     return [op.Where(op.Less(_uniform(site, x), share), 0.0, op.Div(x, 1 - share))]
 
 
-_FORMS = {"Multinomial": multinomial, "Bernoulli": bernoulli, "Dropout": dropout}
+_FORMS = {"Multinomial": multinomial, "Dropout": dropout}
 RULE = Rule(
     id="sampling",
     title="Draw random values from uniform noise",

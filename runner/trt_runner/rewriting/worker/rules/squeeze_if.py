@@ -37,6 +37,8 @@ def require_ignored(site: Site, value: ir.Value, axis: int, rank: int) -> None:
         along = node.attributes.get_int("axis", 1 if node.op_type == "Flatten" else -1)
         if is_a(node, "Flatten"):
             ignores = 0 <= along <= axis or -after <= along < 0
+        elif is_a(node, "Gemm") and (index, axis, rank) == (0, 0, 2):
+            ignores = not node.attributes.get_int("transA", 0)  # A vector counts as one row.
         elif is_a(node, "Reshape") and index == 0:
             target = site.known.tensor(others[0])
             sizes = target.values if target else None
