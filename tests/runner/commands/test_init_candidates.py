@@ -114,6 +114,7 @@ CASES = [
     (readme("python export.py --onnx2trt --fp16_trt"), ["python export.py"]),
     (readme("python export.py --include engine onnx --device 0"),
      ["python export.py --include onnx --device cpu"]),
+    (readme("python export.py --tflite --onnx -q --coreml"), ["python export.py --onnx -q"]),
     (options("'--model-dir', default=''"), ["python export.py"]),
     (options("'--device', default='cuda:0'"), ["python export.py --device cpu"]),
     (readme("python convert.py -q") | {"tools/convert.py": EXPORTS},

@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from trt_runner.commands.init.arguments import MODEL_FILE, completions
 from trt_runner.commands.init.sources import Line, Sources, kind_of
@@ -142,8 +143,7 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
     start, given = words[:length], words[length:]
     # Of `--size small or large`, the first is meant.
     given = [w for n, w in enumerate(given) if "or" not in given[max(n - 1, 0) : n + 1]]
-    # Of `--include onnx engine`, only the first can be made here.
-    given = [w for w in given if not ("onnx" in given and _OTHER_FORMAT.fullmatch(w))]
+    given = _for_onnx_alone(given)
     # A page may leave out the `cd` to its script.
     beside = [posixpath.dirname(name) or "." for name in scripts]
     folder, script = _script_of(sources, start, [*line.folders, *beside])
@@ -169,6 +169,17 @@ def _shown(sources: Sources, line: Line, scripts: list[str]) -> Candidate | None
     # The GPU that a README happens to choose may not exist.
     start = [w for w in settings if not (UNKNOWN.search(w) or w.startswith("CUDA_"))] + start
     return Candidate(_ways(sources, script, folder, start, given), line.file)
+
+
+def _for_onnx_alone(words: list[str]) -> list[str]:
+    """Drops the other formats of `--include onnx engine` or `--onnx --coreml`."""
+
+    def is_other(word: str, after: str) -> bool:
+        is_switch = "--onnx" in words and after.startswith("-")
+        name = word.removeprefix("--") if is_switch else word if "onnx" in words else ""
+        return bool(_OTHER_FORMAT.fullmatch(name))
+
+    return [word for word, after in pairwise([*words, "-"]) if not is_other(word, after)]
 
 
 def _script_of(sources: Sources, start: list[str], folders: list[str]) -> tuple[str, str]:
