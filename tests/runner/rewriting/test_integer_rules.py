@@ -35,6 +35,7 @@ def test_dynamic_quantization_of_a_table_and_of_weights_that_saturate_some_cpus(
     outcome = rewriter(net := onnx.load(tmp_path / "q.onnx"))
     assert outcome.file, outcome.left
     assert "then run in FP32" in outcome.applied[-1].caveat
+    assert "kept from saturating" in outcome.basis[-1]
     given = {"ids": np.arange(8).reshape(2, 4)}
     expected = ReferenceEvaluator(onnx.version_converter.convert_version(net, 19)).run(None, given)
     np.testing.assert_allclose(answers(onnx.load(rewriter.out), given), expected, rtol=1e-6)

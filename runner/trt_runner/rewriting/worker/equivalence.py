@@ -45,6 +45,8 @@ class Verdict:
     max_error: float = 0.0
     model_fails: bool = False
     """The original fails at the profile's usual sizes."""
+    conditions: str = ""
+    """Sentences on how the runs differed from plain ones."""
 
     def describe(self) -> str:
         real = f", and on {self.real_batches} of its real inputs" if self.real_batches else ""
@@ -52,7 +54,7 @@ class Verdict:
         return (
             f"On ONNX Runtime's CPU it answers as the original does, with a max absolute error of "
             f"{figure(self.max_error)}, at {count(len(self.shapes), 'shape')} "
-            f"({'; '.join(self.shapes)}){real}.{by_sample}"
+            f"({'; '.join(self.shapes)}){real}.{by_sample}{self.conditions}"
         )
 
 
@@ -85,10 +87,13 @@ def compare(
     before, after, suspect = old.session, new.session, old.disagreements(new)
     original = before.reference = _AsWritten("the original", before, before.task.file.parent)
     rewrite = after.reference = _AsWritten("the rewritten model", after, data_folder)
+    conditions = ""
     try:
         if exact := without_saturation(before.onnx.working):
+            conditions += " The original's INT8 kernels were kept from saturating, as with VNNI."
             before = before.of_part(exact, before.task.facts.outputs)
         if before.random_nodes:
+            conditions += " Random nodes were given fixed values."
             fix = with_fixed_noise if has_noise_tables(before.onnx.working) else without_noise
             before, after = (_repeatable(session, fix) for session in (before, after))
         verdict = _compare(before, after, freed_batch, suspect)
@@ -96,7 +101,7 @@ def compare(
         return Verdict(f"The rewritten model cannot be compared with the original: {reason}.")
     if original.loads and not rewrite.loads:
         return Verdict("ONNX Runtime loads the original, and not the rewritten model.")
-    return verdict
+    return replace(verdict, conditions=conditions)
 
 
 def _repeatable(
