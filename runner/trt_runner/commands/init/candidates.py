@@ -104,8 +104,8 @@ def _with_spares(sources: Sources, only: Candidate, found: list[Candidate]) -> C
     ways = []
     for one in (one for one in found if one.likely and one.named):
         name = posixpath.basename(one.program)
-        telling = "onnx" in name and _SAYS_SO.search(name) and not _OTHER_STAGE.search(name)
-        ways += one.ways[:1] if one.documented or telling else []
+        is_to_onnx = "onnx" in name and _SAYS_SO.search(name) and not _OTHER_STAGE.search(name)
+        ways += one.ways[:1] if one.documented or is_to_onnx else []
     if only.documented and only.program.endswith(".py") and _SAYS_SO.search(only.program):
         ways += _from_options(sources, only.program).ways[:1]
     known = set(map(str, only.ways))
