@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from tests.support.repository import model, normal
@@ -16,6 +17,7 @@ def test_uint8_is_cast_before_it_is_split_joined_and_measured(rewriter):
     rewriter.applies(model(text), "uint8-layout")
 
 
+@pytest.mark.skipif(onnxruntime.__version__.startswith("1.23."), reason="it has no Max for UINT8")
 def test_uint8_arithmetic_and_casts_still_wrap_around(rewriter):
     text = """g (uint8[batch, 4] x, int64[batch, 4] i) => (float[batch, 4] y, uint8[batch, 4] p) {
         l = Mul(i, large) b = Cast<to = 2>(l) s = Add(x, x) d = Sub(b, s) p = Mul(d, x)
@@ -318,6 +320,8 @@ def test_one_rejected_form(rewriter, nodes, rule):
     ],
 )
 def test_a_linear_operator_on_images(rewriter, nodes, rule):
+    if "inverse = 1, onesided" in nodes and onnx.__version__.startswith("1.20."):
+        pytest.skip("ONNX 1.20 has no inverse of a one-sided DFT")
     opset = 19 if "DFT" in nodes else 20
     text = f"g (float[batch, 3, 12, 2] x) => (float[batch, c, h, w] y) {{ {nodes} }}"
     shapes = {"image": [6, 4], "block": [2, 1], "columns": [0, 6, 12], "matrix": [0, 2, 3]}
