@@ -40,6 +40,8 @@ _AUDIO_SIZES = (3000, 16_000)
 _MOST_GUESSES = 4
 _MOST_NARROWINGS, _MOST_FITS = 8, 64
 _MOST_WIDTHS, _WIDEST = 16, 4096
+_MOST_POSITIONS = 2**20
+"""Along all long axes together. A larger image would take gigabytes."""
 
 
 def fit(task: Task) -> Iterator[Entry]:
@@ -150,11 +152,16 @@ def _narrowed(profile: ShapeProfile, session: ModelSession) -> tuple[ShapeProfil
     return replace(profile, dims={name: _only(size) for name, size in working.items()}), limits
 
 
+def _long_axes(profile: ShapeProfile) -> list[str]:
+    """Returns the dimensions that were guessed to be a length, or the side of an image."""
+    return [name for name, dim in profile.dims.items() if dim.opt == _SEQUENCE.opt]
+
+
 def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:
     """``widths`` are the weights' sizes. An axis that is dynamic only in name must match one."""
     usual = profile.corner("opt")
     yield from (usual, profile.corner("min"), profile.corner("max"))
-    long = [name for name, dim in profile.dims.items() if dim.opt == _SEQUENCE.opt]
+    long = _long_axes(profile)
     channels = [name for name, dim in profile.dims.items() if dim.min == dim.max]
     for width, name in itertools.product(widths, [*channels, *reversed(long)]):
         if width <= _WIDEST:
@@ -163,8 +170,7 @@ def _candidates(profile: ShapeProfile, widths: list[int]) -> Iterator[Sizes]:
     for size, batch, depth in itertools.product(likely, (2, 1), (3, 1)):
         sizes = dict.fromkeys(usual, batch) | dict.fromkeys(long, size)
         sizes |= dict.fromkeys(channels, depth)
-        # Images of that size would take gigabytes.
-        if size ** len(long) <= 2**20:
+        if size ** len(long) <= _MOST_POSITIONS:
             yield sizes
             yield from _with_likely_shapes(profile, sizes)
     # An unnamed axis may count samples, as that of a recurrent state does.
@@ -178,13 +184,15 @@ def _fitting(profile: ShapeProfile, session: ModelSession) -> Iterator[Sizes]:
 
     A file may declare them dynamic, and have those of its trace baked in.
     """
-    long = [name for name, dim in profile.dims.items() if dim.opt == _SEQUENCE.opt]
-    every, least = np.arange(_WIDEST, 0, -1), profile.corner("min")
+    if not (long := _long_axes(profile)):
+        return
+    longest = min(_WIDEST, int(_MOST_POSITIONS ** (1 / len(long))))
+    every, least = np.arange(longest, 0, -1), profile.corner("min")
     swept = least | dict.fromkeys(long, vector(every))
     found = Propagation(session.onnx.working, profile.shapes(swept), profile.values(swept), {})
     misfits = any_of(each.where for each in found.suspects if each.kind == "misfit")
     # Where most sizes fit, the failure has another cause.
-    if long and len(fits := every[~np.broadcast_to(array(misfits), every.shape)]) <= _MOST_FITS:
+    if len(fits := every[~np.broadcast_to(array(misfits), every.shape)]) <= _MOST_FITS:
         for size in sorted(fits.tolist(), key=lambda size: -math.gcd(size, 32))[:_MOST_GUESSES]:
             yield least | dict.fromkeys(long, size)
 
